@@ -17,7 +17,16 @@ from reflexarc.runtime import hal, rotations
 from reflexarc.runtime.clock import NS_PER_MS, Clock
 from reflexarc.runtime.files.robot import Bus, Robot
 from reflexarc.runtime.files.toml_file import in_file
-from reflexarc.runtime.hal import Backend, Floats, Frames, JointCommand, Moment, RobotState, Traffic
+from reflexarc.runtime.hal import (
+    Backend,
+    Floats,
+    Frames,
+    Gains,
+    JointCommand,
+    Moment,
+    RobotState,
+    Traffic,
+)
 from reflexarc.runtime.statistics import Tally
 
 _TIME_STREAMS_EVERY_NS = 100 * NS_PER_MS
@@ -53,7 +62,8 @@ class DeviceBackend(Backend):
         self._robot, self._state, self._clock, self._tally = robot, state, clock, tally
         self._raw = MotorState(robot)
         self._groups = groups_of(robot)
-        self._drivers = [make_driver(g, robot, self._raw, clock, tally) for g in self._groups]
+        at_motors = robot.at_motors()
+        self._drivers = [make_driver(g, at_motors, self._raw, clock, tally) for g in self._groups]
         self._transmission = Transmission(robot, self._raw, state)
         self._mountings = {
             name: None if sensor.mounting is None else imu_to_body(sensor.mounting)
@@ -193,7 +203,7 @@ class DeviceBackend(Backend):
             driver.enable()
 
     def send(self, command: JointCommand) -> int:
-        values = self._transmission.write(command)
+        values = self._transmission.write(command, command.is_stop)
         for driver in self._motor_drivers:
             driver.send(values)
         return self._transmit()
@@ -207,7 +217,7 @@ class DeviceBackend(Backend):
             driver.clear_faults()
 
     def last_words(self, stop: JointCommand, keep_holding: bool) -> tuple[Frames, Frames]:
-        values = self._transmission.write(stop)
+        values = self._transmission.write(stop, is_stop=True, at_rest=keep_holding)
         words: tuple[list[tuple[int, int, bytes]], ...] = [], []
         for descriptor, (driver, _) in self._motor_links.items():
             for frames, said in zip(driver.last_words(values, keep_holding), words, strict=True):
@@ -229,10 +239,10 @@ class DeviceBackend(Backend):
         """Those to which another process cannot write."""
         return [link.name for descriptor, (_, link) in self._motor_links.items() if descriptor < 0]
 
-    def check_gains(self, kp: Floats, kd: Floats) -> None:
+    def prepare(self, gains: Gains) -> None:
         with in_file(self._robot.path):
             for driver in self._drivers:
-                driver.check_gains(*self._transmission.motor_gains(kp, kd))
+                driver.prepare(self._transmission.motor_gains(gains))
 
     def origins(self) -> dict[str, str]:
         return {name: origin for driver in self._drivers for name, origin in driver.origins.items()}

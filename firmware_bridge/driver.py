@@ -12,11 +12,13 @@ from reflexarc.runtime.clock import Clock
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import Table, in_file
-from reflexarc.runtime.hal import Floats, RobotState, Traffic
+from reflexarc.runtime.hal import Floats, Gains, RobotState, Traffic
 from reflexarc.runtime.statistics import Tally
 
 Link = CanLink | SerialLink
 _FAMILIES = {
+    "bridge": "reflexarc.firmware_bridge.bridge.driver:BridgeDriver",
+    "witmotion": "reflexarc.firmware_bridge.witmotion.driver:WitmotionDriver",
     "hipnuc": "reflexarc.firmware_bridge.hipnuc.driver:HipnucDriver",
     "loopback": "reflexarc.firmware_bridge.loopback.driver:LoopbackDriver",
     "robstride": "reflexarc.firmware_bridge.robstride.driver:RobstrideDriver",
@@ -116,7 +118,7 @@ class Driver:
         """As the link's descriptor takes them. Motors that are off must stay off."""
         return [], []
 
-    def check_gains(self, kp: Floats, kd: Floats) -> None:
+    def prepare(self, gains: Gains) -> None:
         pass
 
 

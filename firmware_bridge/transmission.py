@@ -1,12 +1,13 @@
-"""Between motors and joints: sign, gear, offset, and the turns that a motor forgets."""
+"""Between motors and joints: sign, gear, offset, couplings, and the turns that a motor forgets."""
 
 import math
 
 import numpy as np
 
+from reflexarc.firmware_bridge.coupled_pair import CoupledPair
 from reflexarc.firmware_bridge.driver import MotorState
 from reflexarc.runtime.files.robot import Joint, Robot
-from reflexarc.runtime.hal import Floats, JointCommand, Problem, RobotState
+from reflexarc.runtime.hal import Floats, Gains, JointCommand, Problem, RobotState
 
 
 def fitting_turns(position: float, turn: float, low: float, high: float) -> range:
@@ -19,7 +20,7 @@ class Transmission:
 
     def __init__(self, robot: Robot, motors: MotorState, joints: RobotState) -> None:
         self._robot, self._motors, self._joints = robot, motors, joints
-        self._named = list(robot.joints.items())
+        self._named = list(robot.at_motors().joints.items())
         mine = np.array([joint.device is not None for _, joint in self._named])
         self._indices = np.flatnonzero(mine).tolist()
         self._mine = bool(mine.all()) or mine  # numpy is much slower with a mask
@@ -31,6 +32,11 @@ class Transmission:
         self._command: Floats = np.zeros_like(self._to_motor)
         self._position, self._flat = self._command[0], self._command.reshape(-1)
         self._homing: dict[int, Problem] = {}
+        self._pairs = [
+            CoupledPair(robot, coupling)
+            for coupling in robot.couplings.values()
+            if robot.joints[coupling.joints[0]].device
+        ]
 
     def read(self) -> None:
         motors, joints = self._motors, self._joints
@@ -38,21 +44,29 @@ class Transmission:
             self._find_turns()
         np.multiply(motors.joints, self._to_joint, out=joints.joints, where=self._mine)
         np.add(joints.position, self._offset, out=joints.position, where=self._mine)
+        for pair in self._pairs:
+            pair.to_joints(joints.joints)
         if self._homing or joints.problems != motors.problems:
             for i in self._indices:
                 joints.problems[i] = motors.problems[i] or self._homing.get(i)
 
-    def write(self, command: JointCommand) -> Floats:
+    def write(self, command: JointCommand, is_stop: bool = False, at_rest: bool = False) -> Floats:
         """The command as the motors see it, in a buffer that the next call fills again."""
         self._command[...] = command.values
+        for pair in self._pairs:
+            pair.to_motors(self._command, is_stop, at_rest)
         self._position -= self._offset
         self._command *= self._to_motor
         if not math.isfinite(self._flat.dot(self._flat)):  # a frame could not show it
             raise ValueError("a command that is not finite has passed the safety layer")
         return self._command
 
-    def motor_gains(self, kp: Floats, kd: Floats) -> tuple[Floats, Floats]:
-        return kp * self._to_motor[2], kd * self._to_motor[3]
+    def motor_gains(self, gains: Gains) -> Gains:
+        values = np.array(gains[:-1])
+        for pair in self._pairs:
+            pair.gains_to_motors(values)
+        policy_kp, policy_kd, hold_kp, hold_kd, stop_kd = values * self._to_motor[2]
+        return Gains(policy_kp, policy_kd, hold_kp, hold_kd, stop_kd, gains.actions)
 
     def _find_turns(self) -> None:
         """Correct a motor's reading where one answer fits. Tried again as it is moved by hand."""

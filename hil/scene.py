@@ -26,7 +26,9 @@ def own_name(name: str, part: int = 0) -> str:
 
 
 def build_model(robot: Robot) -> Any:
-    """The last actuators of the model are ours, one for each joint, in the robot file's order."""
+    """The last actuators are ours: one for each joint, in the robot file's order, and then one
+    for each coupled motor.
+    """
     mujoco.set_mju_user_warning(lambda text: None)  # else it writes MUJOCO_LOG.TXT where it runs
     with in_file(robot.path):
         if robot.twin is None:
@@ -70,30 +72,47 @@ def _replace_drives(spec: Any, robot: Robot) -> None:
     for name in robot.joints:
         if _named(spec.joints, name, f"joints.{name}", "joint").type not in _ONE_AXIS:
             raise InputError(f"joints.{name}: only hinge and slide joints can be driven")
-        # force = ctrl + bias[1] * position + bias[2] * velocity, so MuJoCo itself closes the PD
-        # loop at every step. The defaults of the scene's own actuators must not leak in.
-        spec.add_actuator(
-            name=own_name(name),
-            target=name,
-            trntype=mujoco.mjtTrn.mjTRN_JOINT,
-            dyntype=mujoco.mjtDyn.mjDYN_NONE,
-            gaintype=mujoco.mjtGain.mjGAIN_FIXED,
-            biastype=mujoco.mjtBias.mjBIAS_AFFINE,
-            gainprm=[1] + [0] * 9,
-            biasprm=[0] * 10,
-            gear=[1, 0, 0, 0, 0, 0],
-            ctrllimited=mujoco.mjtLimited.mjLIMITED_FALSE,
-            actlimited=mujoco.mjtLimited.mjLIMITED_FALSE,
-            forcelimited=mujoco.mjtLimited.mjLIMITED_TRUE,
-            forcerange=[-1, 1],
-            inheritrange=0,
-            armature=0,
-            damping=[0, 0, 0],
-            group=_OWN_GROUP,
-        )
+        _add_drive(spec, own_name(name), name, mujoco.mjtTrn.mjTRN_JOINT)
+    for coupling in robot.couplings.values():
+        for name, row in zip(coupling.joints, coupling.matrix, strict=True):
+            tendon = spec.add_tendon(
+                name=own_name(name, 1),
+                limited=mujoco.mjtLimited.mjLIMITED_FALSE,
+                actfrclimited=mujoco.mjtLimited.mjLIMITED_FALSE,
+                stiffness=[0, 0, 0],
+                damping=[0, 0, 0],
+                frictionloss=0,
+            )
+            for joint, share in zip(coupling.joints, row, strict=True):
+                tendon.wrap_joint(joint, share)
+            _add_drive(spec, tendon.name, tendon.name, mujoco.mjtTrn.mjTRN_TENDON)
     for key in spec.keys:
         if len(key.ctrl):
-            key.ctrl = [*key.ctrl, *[0.0] * len(robot.joints)]
+            key.ctrl = [*key.ctrl, *[0.0] * (len(robot.joints) + 2 * len(robot.couplings))]
+
+
+def _add_drive(spec: Any, name: str, target: str, transmission: Any) -> None:
+    # force = ctrl + bias[1] * position + bias[2] * velocity, so MuJoCo itself closes the PD
+    # loop at every step. The defaults of the scene's own actuators must not leak in.
+    spec.add_actuator(
+        name=name,
+        target=target,
+        trntype=transmission,
+        dyntype=mujoco.mjtDyn.mjDYN_NONE,
+        gaintype=mujoco.mjtGain.mjGAIN_FIXED,
+        biastype=mujoco.mjtBias.mjBIAS_AFFINE,
+        gainprm=[1] + [0] * 9,
+        biasprm=[0] * 10,
+        gear=[1, 0, 0, 0, 0, 0],
+        ctrllimited=mujoco.mjtLimited.mjLIMITED_FALSE,
+        actlimited=mujoco.mjtLimited.mjLIMITED_FALSE,
+        forcelimited=mujoco.mjtLimited.mjLIMITED_TRUE,
+        forcerange=[-1, 1],
+        inheritrange=0,
+        armature=0,
+        damping=[0, 0, 0],
+        group=_OWN_GROUP,
+    )
 
 
 def _add_sensor(spec: Any, name: str, sensor: Sensor, robot: Robot) -> None:

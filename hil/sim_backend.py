@@ -27,7 +27,7 @@ class SimSensors(Backend):
 class SimJoints(Backend):
     def __init__(self, rig: Rig, state: RobotState, clock: Clock) -> None:
         self._rig, self._twin, self._state, self._clock = rig, rig.twin, state, clock
-        self._names = list(rig.robot.joints)
+        self._names, self._all = list(rig.robot.joints), slice(len(rig.robot.joints))
         self._supply_v = rig.senses.supply_v(self._names[0])
         self._enabled = False
 
@@ -54,7 +54,7 @@ class SimJoints(Backend):
     def send(self, command: JointCommand) -> int:
         now_ns, faults = self._catch_up(), self._rig.faults
         if self._enabled:
-            self._twin.drive(slice(None), *command.values)
+            self._twin.drive(self._all, *command.values)
         for i, name in enumerate(self._names if faults.now else ()):
             if faults.find("limp", name):
                 self._twin.drive(i, 0, 0, 0, 0, 0)
@@ -63,7 +63,7 @@ class SimJoints(Backend):
     def disable(self) -> None:
         self._catch_up()
         self._enabled = False
-        self._twin.drive(slice(None), 0, 0, 0, 0, 0)
+        self._twin.drive(self._all, 0, 0, 0, 0, 0)
 
     def origins(self) -> dict[str, str]:
         return dict.fromkeys(self._names, "simulated")

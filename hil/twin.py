@@ -37,8 +37,12 @@ class Twin:
         )
         self.qpos: Floats = data.qpos
         self.qvel: Floats = data.qvel
-        ours = slice(-len(joints), None)
-        self.torque: Floats = data.actuator_force[ours]  # as of the last step
+        coupled = [name for coupling in robot.couplings.values() for name in coupling.joints]
+        ours = slice(-len(joints) - len(coupled), None)
+        # For each joint, the drive that is its motor. In `sim`, every joint has its own.
+        self.motors = {name: index for index, name in enumerate([*robot.joints, *coupled])}
+        self.forces: Floats = data.actuator_force[ours]  # of every drive, as of the last step
+        self.torque: Floats = self.forces[: len(joints)]
         self._control, self._bias = data.ctrl[ours], model.actuator_biasprm[ours]
         self._caps = model.actuator_forcerange[ours]
         for index, joint in enumerate(robot.joints.values()):
@@ -78,11 +82,15 @@ class Twin:
     def drive(
         self, joints: int | slice, position: Any, velocity: Any, kp: Any, kd: Any, torque: Any
     ) -> None:
-        """Set the PD law of one joint from numbers, or of a slice of them from arrays."""
+        """Set the PD law of one drive from numbers, or of a slice of them from arrays."""
         self.sync()
         self._control[joints] = kp * position + kd * velocity + torque
         self._bias[joints, 1] = -kp
         self._bias[joints, 2] = -kd
+
+    def damp_at_least(self, joint: int, damping: float) -> None:
+        dof = self.velocity_index[joint]
+        self.model.dof_damping[dof] = max(self.model.dof_damping[dof], damping)
 
     def set_torque_cap(self, joint: int, torque_nm: float) -> None:
         self._caps[joint] = -torque_nm, torque_nm

@@ -108,6 +108,26 @@ class JointCommand:
         self.targets: Floats = self.values[:2]
         self.gains: Floats = self.values[2:4]
         self.effort: Floats = self.values[2:]  # scaling these three scales the whole torque
+        self.is_stop = False  # then it must stay right without fresh state
+
+
+class Gains(NamedTuple):
+    """What each joint will be asked for. A joint that the policy does not list has zeros there."""
+
+    policy_kp: Floats
+    policy_kd: Floats
+    hold_kp: Floats
+    hold_kd: Floats
+    stop_kd: Floats
+    actions: Sequence[str]  # the field of a command that the policy sets, or ""
+
+    @property
+    def max_kp(self) -> Floats:
+        return np.maximum(self.policy_kp, self.hold_kp)
+
+    @property
+    def max_kd(self) -> Floats:
+        return np.maximum(np.maximum(self.policy_kd, self.hold_kd), self.stop_kd)
 
 
 class Backend:
@@ -168,8 +188,8 @@ class Backend:
         """What the guardian must hold open: the motors' ports, and their locks."""
         return []
 
-    def check_gains(self, kp: Floats, kd: Floats) -> None:
-        """Raise `InputError` if a drive cannot be given these."""
+    def prepare(self, gains: Gains) -> None:
+        """Before the first tick. Raises `InputError` if a drive cannot do what will be asked."""
 
     def origins(self) -> dict[str, str]:
         """For each device that has answered: "real", "emulated" or "simulated"."""
@@ -230,9 +250,9 @@ class CombinedBackend(Backend):
     def descriptors(self) -> list[int]:
         return [descriptor for part in self._parts for descriptor in part.descriptors()]
 
-    def check_gains(self, kp: Floats, kd: Floats) -> None:
+    def prepare(self, gains: Gains) -> None:
         for part in self._parts:
-            part.check_gains(kp, kd)
+            part.prepare(gains)
 
     def origins(self) -> dict[str, str]:
         return {name: origin for part in self._parts for name, origin in part.origins().items()}

@@ -73,7 +73,8 @@ class RobstrideDriver(Driver):
         count = len(self._motors)
         return Traffic(self._bus, count, 2 * count * self._frame_ns, (count - 1) * self._frame_ns)
 
-    def check_gains(self, kp: Floats, kd: Floats) -> None:
+    def prepare(self, gains) -> None:
+        kp, kd = gains.max_kp, gains.max_kd
         for motor in self._motors:
             name, joint, _, model, ranges, *_ = settings = motor.settings
             if settings.continuous and kp[joint] > 0:

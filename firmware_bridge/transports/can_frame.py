@@ -1,36 +1,65 @@
-"""Linux's `struct can_frame`, which is how frames travel everywhere below the drivers."""
+"""Linux's `struct can_frame` and `canfd_frame`: how frames travel everywhere below the drivers."""
 
 import struct
 
 import can
 
 CAN_FRAME = struct.Struct("=IB3x8s")  # identifier with flags, length, data
+FD_FRAME = struct.Struct("=IBB2x64s")  # the same, with FD flags after the length
 EXTENDED, REMOTE, ERROR = 0x80000000, 0x40000000, 0x20000000
 ID_MASK = 0x1FFFFFFF
 BUS_OFF, BUS_ERROR, RESTARTED = 0x040, 0x080, 0x100  # classes in an error frame's identifier
+BIT_RATE_SWITCH, IS_FD = 0x01, 0x04
+Packed = bytes | memoryview
 
 
-def frame_time_ns(data_bytes: int, extended: bool, bitrate: int) -> int:
-    """A classic frame and the gap after it, with worst-case bit stuffing."""
-    return ((80 if extended else 55) + 10 * data_bytes) * 1_000_000_000 // bitrate
+def frame_time_ns(
+    data_bytes: int, extended: bool, bitrate: int, data_bitrate: int | None = None
+) -> int:
+    """A frame and the gap after it, with worst-case bit stuffing. With a data rate it is FD."""
+    if data_bitrate is None:
+        return ((80 if extended else 55) + 10 * data_bytes) * 1_000_000_000 // bitrate
+    fast_bits = 33 + extended + 10 * data_bytes + 5 * (data_bytes > 16)
+    return (57 if extended else 34) * 1_000_000_000 // bitrate + (
+        fast_bits * 1_000_000_000 // data_bitrate
+    )
+
+
+def packed(can_id: int, data: bytes, fd: bool = False) -> bytes:
+    """`can_id` has its flags."""
+    if fd:
+        return FD_FRAME.pack(can_id, len(data), IS_FD | BIT_RATE_SWITCH, data)
+    return CAN_FRAME.pack(can_id, len(data), data)
+
+
+def split(frame: Packed) -> tuple[int, bytes, bool]:
+    """The identifier with its flags, the data, and whether it is FD."""
+    can_id, length, _ = CAN_FRAME.unpack_from(frame)
+    return can_id, bytes(frame[8 : 8 + length]), len(frame) == FD_FRAME.size
 
 
 def pack(message: can.Message) -> bytes:
-    flags = (
+    can_id = message.arbitration_id | (
         EXTENDED * message.is_extended_id
         | REMOTE * message.is_remote_frame
         | ERROR * message.is_error_frame
     )
-    return CAN_FRAME.pack(message.arbitration_id | flags, min(message.dlc, 8), bytes(message.data))
+    if message.is_fd:
+        flags = IS_FD | BIT_RATE_SWITCH * message.bitrate_switch
+        return FD_FRAME.pack(can_id, len(message.data), flags, bytes(message.data))
+    return CAN_FRAME.pack(can_id, min(message.dlc, 8), bytes(message.data))
 
 
-def unpack(frame: bytes | memoryview, timestamp: float = 0.0) -> can.Message:
-    can_id, length, data = CAN_FRAME.unpack(frame)
+def unpack(frame: Packed, timestamp: float = 0.0) -> can.Message:
+    can_id, data, fd = split(frame)
     return can.Message(
         timestamp=timestamp,
         arbitration_id=can_id & ID_MASK,
         is_extended_id=bool(can_id & EXTENDED),
         is_remote_frame=bool(can_id & REMOTE),
         is_error_frame=bool(can_id & ERROR),
-        data=data[:length],
+        is_fd=fd,
+        bitrate_switch=fd and bool(frame[5] & BIT_RATE_SWITCH),
+        dlc=len(data),
+        data=data,
     )

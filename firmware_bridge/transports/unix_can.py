@@ -1,4 +1,4 @@
-"""A python-can interface, "reflexarc_unix", over a unix socket that carries `struct can_frame`.
+"""A python-can interface, "reflexarc_unix", over a unix socket that carries SocketCAN's frames.
 
 It behaves as a SocketCAN socket does, on a kernel that has none or against an emulator.
 """
@@ -11,7 +11,7 @@ from typing import Any
 
 import can
 
-from reflexarc.firmware_bridge.transports.can_frame import CAN_FRAME, pack, unpack
+from reflexarc.firmware_bridge.transports.can_frame import CAN_FRAME, FD_FRAME, pack, unpack
 
 
 class UnixCanBus(can.BusABC):
@@ -29,8 +29,8 @@ class UnixCanBus(can.BusABC):
         super().__init__(channel, can_filters)
 
     def send(self, msg: can.Message, timeout: float | None = None) -> None:
-        if msg.is_fd or len(msg.data) > 8:
-            raise can.CanOperationError("only classic frames are carried", errno.EINVAL)
+        if len(msg.data) > (64 if msg.is_fd else 8):
+            raise can.CanOperationError("the frame is too long", errno.EINVAL)
         try:
             self.socket.send(pack(msg))
         except BlockingIOError:
@@ -42,12 +42,12 @@ class UnixCanBus(can.BusABC):
         if timeout != 0:
             select.select([self.socket], [], [], timeout)
         try:
-            frame = self.socket.recv(CAN_FRAME.size)
+            frame = self.socket.recv(FD_FRAME.size)
         except BlockingIOError:
             return None, False
         except OSError:
             frame = b""
-        if len(frame) != CAN_FRAME.size:
+        if len(frame) not in (CAN_FRAME.size, FD_FRAME.size):
             raise can.CanOperationError("Network is down", errno.ENETDOWN)
         return unpack(frame, time.time()), False
 

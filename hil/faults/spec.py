@@ -16,7 +16,7 @@ from reflexarc.runtime.files.toml_file import Table, in_file, parse_toml, read_t
 
 FORMAT = 1
 MAX_FAULTS = 1000
-Targets = Literal["devices", "joints", "sensors", "estops", "buses", "can", "nothing"]
+Targets = Literal["devices", "joints", "sensors", "estops", "buses", "can", "serial", "nothing"]
 _SECONDS = r"\d+\.?\d*|\.\d+"
 _SPEC = re.compile(rf"(\w+)(?::([^@+]+))?(?:@({_SECONDS})s?)?(?:\+({_SECONDS})s?)?")
 
@@ -56,6 +56,7 @@ KINDS = {
     "queue_full": Kind("can", True),
     "foreign": Kind("can", True),
     "unplug": Kind("buses", True),
+    "echo": Kind("serial", True),
     "freeze": Kind("devices", False, {"only_orientation": Setting(0, 0, 1)}),
     "bias": Kind("devices", False, {"rad": _NUDGE, "gyro": _NUDGE}),
     "nan": Kind("sensors"),
@@ -143,17 +144,19 @@ def _devices(targets: Targets, target: str | None, robot: Robot, key: str) -> fr
             raise InputError(f"{key}: this fault takes no target")
         return frozenset()
     everything = robot.devices()
+    kinds = {name: robot.buses[d.bus].kind for name, d in everything.items() if d.bus}
     eligible = {
         "joints": list(robot.joints),
         "sensors": list(robot.sensors),
         "estops": robot.sensors_of("estop"),
-        "can": [n for n, d in everything.items() if d.bus and robot.buses[d.bus].kind == "can"],
+        "can": [name for name in everything if kinds.get(name) == "can"],
+        "serial": [name for name in robot.joints if kinds.get(name) == "serial"],
         "buses": [name for name, device in everything.items() if device.bus],
     }.get(targets, list(everything))
     eligible = [n for n in eligible if n in robot.joints or not robot.sensors[n].external]
     buses = {everything[name].bus or name: None for name in eligible if everything[name].bus}
     if not eligible:
         raise InputError(f"{key}: this robot has nothing that such a fault could happen to")
-    names = list(buses) if targets in ("can", "buses") else [*eligible, *buses]
+    names = list(buses) if targets in ("can", "serial", "buses") else [*eligible, *buses]
     chosen = matching(target or "*", list(dict.fromkeys(names)), key)
     return frozenset(name for name in eligible if name in chosen or everything[name].bus in chosen)

@@ -43,6 +43,12 @@ class Drive:
         self.off_ns = -1  # when it was last switched off, or lost power
         self.turn_rad, self.homed = math.inf, False
         self.cap_nm, self.timeout_ns = math.inf, 0
+        self.within_limit_ns = 0  # when its torque last was
+        # What kind of drive it is. Its emulator says where it differs.
+        self.has_cap = True  # that the host can set
+        self.is_coupled = False  # then its stops are not those of any one joint
+        self.takes_pieces = False  # a command is several frames
+        self.is_servo = False  # of one stiffness: its cap is how a command limits it
         self.stop_poses: list[float] = []
         self.held_poses = [sum(joint.range_rad or [0]) / 2]  # holding these pushes into no stop
         self.stopped_ns: int | None = 0
@@ -86,9 +92,10 @@ class Drive:
         # Gains are rounded down, which can unbalance a spring and a damper that oppose each other.
         rounding = 2 * (law.kp * step.position + law.kd * step.velocity + step.torque)
         rounding += step.kp * abs(error) + step.kd * abs(speed_error)
-        excess = abs(spring + damper + law.torque) - self.joint.max_torque_nm
+        asked = abs(spring + damper + law.torque)
+        excess = (min(asked, self.cap_nm) if self.is_servo else asked) - self.joint.max_torque_nm
         low, high = min(low, *self.held_poses), max(high, *self.held_poses)
-        if not low < state.position < high:
+        if not (low < state.position < high or self.is_coupled):
             excess = max(
                 excess, math.copysign(1, state.position - low - 1e-9) * (spring + law.torque)
             )

@@ -13,9 +13,11 @@ from reflexarc.hil.monitor.noticing import SPOIL_FRAMES, Noticing
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, VirtualClock
+from reflexarc.runtime.files.robot import Joint
 
 Violation = dict[str, Any]
 _PATROL_NS = 10 * NS_PER_MS
+_UNCAPPED_SHARE = 1.25
 # While one of these acts on a motor, the runtime cannot be blamed for what does not reach it.
 _CUTS_OFF = SPOIL_FRAMES | {"bus_off", "queue_full", "unplug", "foreign"}
 
@@ -98,10 +100,9 @@ class Monitor:
 
     # What the motors do
 
-    def add_drive(self, name: str, step: Law) -> Drive:
+    def add_drive(self, name: str, joint: Joint, step: Law) -> Drive:
         window_ns = 3.5 * self._promises.period_ns + self._promises.slack_ns
-        index, joint = list(self._robot.joints).index(name), self._robot.joints[name]
-        self._drives[name] = Drive(name, index, joint, step, window_ns)
+        self._drives[name] = Drive(name, self._twin.motors[name], joint, step, window_ns)
         return self._drives[name]
 
     def switched_off(self, drive: Drive) -> None:
@@ -125,9 +126,10 @@ class Monitor:
             if not drive.began:
                 self._check_beginning(drive, law, sent_ns)
             self._note_hold(drive, law, sent_ns)
-            if law != drive.last_sent and not self._is_left_holding(drive, law):
-                self._check_torque(drive, law, sent_ns)
-            self._check_freshness(drive, law, sent_ns)
+            if not self._may_be_incomplete(drive, sent_ns):
+                if law != drive.last_sent and not self._is_left_holding(drive, law):
+                    self._check_torque(drive, law, sent_ns)
+                self._check_freshness(drive, law, sent_ns)
             drive.began = True
         if law != drive.last_sent:
             self.latency.new_command(self._drives.values(), sent_ns, self._clock.now_ns())
@@ -148,8 +150,12 @@ class Monitor:
         margin = self._safety.overtravel_rad + 0.01
         if not drive.homed or not any(low - margin <= pose <= high + margin for pose in poses):
             self._violate(2, name, "was armed in a pose that is ambiguous or outside its travel")
-        if drive.cap_nm > 1.01 * drive.joint.max_torque_nm:
+        if drive.has_cap and drive.cap_nm > 1.01 * drive.joint.max_torque_nm:
             self._violate(3, name, "was armed without its own torque cap")
+
+    def _may_be_incomplete(self, drive: Drive, sent_ns: int) -> bool:
+        """Where a command takes several frames, a fault can leave parts of an older one."""
+        return drive.takes_pieces and self._was_cut_off(drive, sent_ns - self._promises.action_age_ns)
 
     def _is_left_holding(self, drive: Drive, law: Law) -> bool:
         """Once the loop has ended nobody reads a state, and its hold goes back to full gains."""
@@ -206,19 +212,35 @@ class Monitor:
             stop != "release" and drive.only_damps_or_holds(law) and drive.holds_one_of(law, held)
         )
 
+    def _check_actual_torque(self, drive: Drive, now_ns: int) -> None:
+        """Without a cap in the drive, nothing holds the limit between two commands. Then the
+        torque may not stay well above it while commands arrive.
+        """
+        share = abs(self._twin.forces.item(drive.index)) / drive.joint.max_torque_nm
+        unsteered = self._ended_ns >= 0 or now_ns - drive.heard_ns > 2 * self._promises.period_ns
+        if share <= _UNCAPPED_SHARE or unsteered:
+            drive.within_limit_ns = now_ns
+        if drive.has_cap:
+            too_much = share > 1.01
+        else:
+            lasting = now_ns - drive.within_limit_ns > self._promises.action_age_ns
+            too_much = lasting and not self._was_cut_off(drive, drive.within_limit_ns)
+        if too_much:
+            self._violate(3, drive.name, "made more torque than its limit")
+
     def _patrol(self) -> None:
         now_ns, promises = self._clock.now_ns(), self._promises
         own_timeout_ns = self._safety.motor_timeout_s * NS_PER_S
         for drive in self._drives.values():
             if not drive.law:
                 continue
-            if abs(self._twin.torque.item(drive.index)) > 1.01 * drive.joint.max_torque_nm:
-                self._violate(3, drive.name, "made more torque than its limit")
             silent_ns = now_ns - drive.heard_ns
+            self._check_actual_torque(drive, now_ns)
             holds_alone = self._safety.stop == "hold" and not drive.timeout_ns
             if silent_ns <= promises.hang_ns or holds_alone:
                 continue
-            if own_timeout_ns and silent_ns > own_timeout_ns + promises.delivery_ns:
+            has_timeout = drive.timeout_ns or not self._safety.accept_no_motor_timeout
+            if has_timeout and own_timeout_ns and silent_ns > own_timeout_ns + promises.delivery_ns:
                 self._violate(6, drive.name, "kept its torque beyond its own timeout")
             unguarded = any(
                 episode.fault.kind == "kill_guardian" for episode in self._faults.history

@@ -19,7 +19,7 @@ _WHILE_THEY_LAST = {
     "freeze",
 }
 _HOWEVER_SHORT = {"reboot", "power", "drive_fault"}
-_HARMLESS = {"duplicate", "disk_full"}
+_HARMLESS = {"duplicate", "disk_full", "echo"}
 _IN_CONTROL = ("holding", "running")
 _NEIGHBOURS_NS = 200 * NS_PER_MS
 

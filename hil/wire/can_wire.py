@@ -21,9 +21,10 @@ class CanFrame(NamedTuple):
     sent_ns: int | None = None  # when the host queued it
     sender: str = ""  # the device, for a frame to the host
     on_arrival: Callable[[], None] | None = None
+    fd: bool = False
 
     def packed(self) -> bytes:
-        return can_frame.CAN_FRAME.pack(self.can_id, len(self.data), self.data)
+        return can_frame.packed(self.can_id, self.data, self.fd)
 
 
 class CanNode(Protocol):
@@ -39,11 +40,20 @@ class CanNode(Protocol):
 
 
 def _priority(can_id: int) -> int:
-    return can_id & can_frame.ID_MASK if can_id & can_frame.EXTENDED else can_id << 18
+    return (can_id & can_frame.ID_MASK) << (0 if can_id & can_frame.EXTENDED else 18)
 
 
 class CanWire:
-    def __init__(self, name: str, bitrate: int, clock: VirtualClock, faults: ActiveFaults) -> None:
+    def __init__(
+        self,
+        name: str,
+        bitrate: int,
+        clock: VirtualClock,
+        faults: ActiveFaults,
+        data_bitrate: int | None = None,
+    ) -> None:
+        self.data_bitrate = data_bitrate  # None where the host's interface has no FD
+        self.instant = False  # behind a real channel, where frames have taken their time already
         self.nodes: list[CanNode] = []
         self.to_host: Callable[[bytes], None] = lambda frame: None
         self._name, self._bitrate, self._clock, self._faults = name, bitrate, clock, faults
@@ -65,8 +75,10 @@ class CanWire:
             raise OSError(errno.ENETDOWN, "Network is down")
         if len(self._from_host) >= HOST_QUEUE_FRAMES:
             raise OSError(errno.ENOBUFS, "No buffer space available")
-        can_id, length, data = can_frame.CAN_FRAME.unpack(packed)
-        self._from_host.append(CanFrame(can_id, data[:length], self._clock.now_ns()))
+        can_id, data, fd = can_frame.split(packed)
+        if fd and not self.data_bitrate:
+            raise OSError(errno.EINVAL, "Invalid argument")
+        self._from_host.append(CanFrame(can_id, data, self._clock.now_ns(), fd=fd))
         if not self._busy:
             self._start_next()
 
@@ -88,9 +100,12 @@ class CanWire:
             return
         self._busy, self._in_flight = True, frame
         wire_ns = can_frame.frame_time_ns(
-            len(frame.data), frame.can_id >= can_frame.EXTENDED, self._bitrate
+            0 if frame.can_id & can_frame.REMOTE else len(frame.data),
+            frame.can_id >= can_frame.EXTENDED,
+            self._bitrate,
+            self.data_bitrate if frame.fd else None,
         )
-        self._clock.call_at(self._clock.now_ns() + wire_ns, self._arrive)
+        self._clock.call_at(self._clock.now_ns() + (0 if self.instant else wire_ns), self._arrive)
 
     def _arrive(self) -> None:
         if frame := self._in_flight:
@@ -137,7 +152,7 @@ class CanWire:
             self._clock.call_at(due_ns, partial(take, frame))
 
     def _give_host(self, frame: CanFrame) -> None:
-        if not self._down:
+        if not self._down and (self.data_bitrate or not frame.fd):
             self.to_host(frame.packed())
             if frame.on_arrival:
                 frame.on_arrival()

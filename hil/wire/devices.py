@@ -10,23 +10,38 @@ from reflexarc.hil.monitor.monitor import Monitor
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.wire.can_wire import CanWire
 from reflexarc.hil.wire.serial_wire import SerialWire
+from reflexarc.hil.wire.servo_wire import ServoWire
 from reflexarc.runtime import plugins
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import in_file
 
 _FAMILIES = {
+    "bridge": "reflexarc.hil.emulators.bridge:BridgeEmulator",
+    "cubemars": "reflexarc.hil.emulators.cubemars:CubemarsEmulator",
+    "cybergear": "reflexarc.hil.emulators.robstride:RobstrideEmulator",
+    "damiao": "reflexarc.hil.emulators.damiao:DamiaoEmulator",
+    "dynamixel": "reflexarc.hil.emulators.dynamixel:DynamixelEmulator",
+    "feetech": "reflexarc.hil.emulators.feetech:FeetechEmulator",
     "hipnuc": "reflexarc.hil.emulators.hipnuc:HipnucEmulator",
     "loopback": "reflexarc.hil.emulators.loopback:LoopbackEmulator",
+    "moteus": "reflexarc.hil.emulators.moteus:MoteusEmulator",
+    "odrive": "reflexarc.hil.emulators.odrive:OdriveEmulator",
     "robstride": "reflexarc.hil.emulators.robstride:RobstrideEmulator",
+    "witmotion": "reflexarc.hil.emulators.witmotion:WitmotionEmulator",
 }
 
 
 @dataclass(frozen=True)
 class Seat:
-    """What an emulator is made from: its joint or sensor in the robot file, and its wire."""
+    """What an emulator is made from: its joint or sensor in the robot file, and its wire.
+
+    An emulator that `serves_whole_bus` is made once, for all of `names`. One that is
+    `half_duplex` gets a `ServoWire`.
+    """
 
     name: str
+    names: list[str]  # all that are on its bus
     wire: CanWire | SerialWire
     robot: Robot
     twin: Twin
@@ -49,16 +64,28 @@ class Devices:
         chance: random.Random,
     ) -> None:
         self.wires: dict[str, CanWire | SerialWire] = {}
-        for name, bus in robot.buses.items():
-            if bus.kind == "can":
-                self.wires[name] = CanWire(name, bus.bitrate, clock, faults)
-            else:
-                self.wires[name] = SerialWire(name, bus.baud or 0, clock, faults, chance)
         self.emulators: dict[str, Any] = {}
+        robot = robot.at_motors()
+        shared = robot, twin, senses, faults, monitor, clock, chance
         with in_file(robot.path):
-            for name, device in robot.devices().items():
-                if device.bus is not None:
-                    key = f"{robot.key_of(name)}.device (its emulator)"
-                    emulator = plugins.find("reflexarc.emulators", device.family, _FAMILIES, key)
-                    shared = robot, twin, senses, faults, monitor, clock, chance
-                    self.emulators[name] = emulator(Seat(name, self.wires[device.bus], *shared))
+            buses = {name: device.bus for name, device in robot.devices().items() if device.bus}
+            kinds = {name: _emulator_of(robot, name) for name in buses}
+            on = {bus: [name for name in buses if buses[name] == bus] for bus in robot.buses}
+            for name, bus in robot.buses.items():
+                if bus.kind == "can":
+                    self.wires[name] = CanWire(name, bus.bitrate, clock, faults, bus.data_bitrate)
+                else:
+                    servos = any(getattr(kinds[device], "half_duplex", False) for device in on[name])
+                    line = ServoWire if servos else SerialWire
+                    self.wires[name] = line(name, bus.baud or 0, clock, faults, chance)
+            for name, kind in kinds.items():
+                names = on[buses[name]]
+                if getattr(kind, "serves_whole_bus", False) and name != names[0]:
+                    self.emulators[name] = self.emulators[names[0]]
+                else:
+                    self.emulators[name] = kind(Seat(name, names, self.wires[buses[name]], *shared))
+
+
+def _emulator_of(robot: Robot, name: str) -> Any:
+    key = f"{robot.key_of(name)}.device (its emulator)"
+    return plugins.find("reflexarc.emulators", robot.devices()[name].family, _FAMILIES, key)

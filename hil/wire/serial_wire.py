@@ -14,6 +14,7 @@ class SerialWire:
         self, name: str, baud: int, clock: VirtualClock, faults: ActiveFaults, chance: random.Random
     ) -> None:
         self.baud = baud
+        self.instant = False  # behind a real port, where bytes have taken their time already
         self.to_host: Callable[[bytes], None] = lambda data: None
         self.to_device: Callable[[bytes], None] = lambda data: None
         self._name, self._clock, self._faults, self._random = name, clock, faults, chance
@@ -27,30 +28,34 @@ class SerialWire:
     def device_is_sending(self) -> bool:
         return self._device_free_ns > self._clock.now_ns()
 
+    def time_ns(self, data: bytes) -> int:
+        return 0 if self.instant else byte_time_ns(len(data), self.baud)
+
     def host_send(self, data: bytes) -> None:
-        self._host_free_ns = max(self._host_free_ns, self._clock.now_ns()) + byte_time_ns(
-            len(data), self.baud
-        )
+        self._host_free_ns = max(self._host_free_ns, self._clock.now_ns()) + self.time_ns(data)
         self._clock.call_at(self._host_free_ns, lambda: self.to_device(data))
 
-    def device_send(self, device: str, data: bytes) -> None:
+    def device_send(
+        self, device: str, data: bytes, on_arrival: Callable[[], None] | None = None
+    ) -> None:
         faults = self._faults
-        self._device_free_ns = max(self._device_free_ns, self._clock.now_ns()) + byte_time_ns(
-            len(data), self.baud
-        )
+        self._device_free_ns = max(self._device_free_ns, self._clock.now_ns()) + self.time_ns(data)
         self._last_due_ns = due_ns = max(
             self._device_free_ns + faults.delay_ns(device), self._last_due_ns
         )
         if faults.now:
             due_ns += faults.overtaken_ns(device)
             if faults.strikes("corrupt", device):
-                at = self._random.randrange(len(data))
-                data = (
-                    data[:at] + bytes([data[at] ^ 1 << self._random.randrange(8)]) + data[at + 1 :]
-                )
+                data, on_arrival = self._spoil(data), None
             data *= 0 if self.is_unplugged else faults.copies(device)
         if data:
-            self._clock.call_at(due_ns, partial(self._give_host, data))
+            self._clock.call_at(due_ns, partial(self._give_host, data, on_arrival))
 
-    def _give_host(self, data: bytes) -> None:
+    def _spoil(self, data: bytes) -> bytes:
+        at = self._random.randrange(len(data))
+        return data[:at] + bytes([data[at] ^ 1 << self._random.randrange(8)]) + data[at + 1 :]
+
+    def _give_host(self, data: bytes, on_arrival: Callable[[], None] | None = None) -> None:
         self.to_host(data)
+        if on_arrival:
+            on_arrival()

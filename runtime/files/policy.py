@@ -163,6 +163,11 @@ class Action:
     target_range: Sequence[float] | None
     rate_limit: float
 
+    @property
+    def field(self) -> str:
+        """The part of a joint's command that it sets."""
+        return "position" if self.mode in POSITION_MODES else self.mode
+
 
 @dataclass(frozen=True)
 class Policy:

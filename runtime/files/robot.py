@@ -1,16 +1,17 @@
 """robot.toml: the hardware, its limits, how it stops, and its twin. See docs/robot-file.md."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
-from reflexarc.runtime import rotations
 from reflexarc.runtime.errors import InputError, suggest
+from reflexarc.runtime.files.coupling import Coupling
+from reflexarc.runtime.files.mounting import parse_mounting
 from reflexarc.runtime.files.names import by_pattern
+from reflexarc.runtime.files.robot_checks import check_robot
 from reflexarc.runtime.files.toml_file import (
     NonNegative,
     Number,
@@ -26,29 +27,6 @@ FORMAT = 1
 MAX_JOINTS = 256
 Seconds = Annotated[float, Field(gt=0, le=3600)]
 Tilt = Annotated[float, Field(gt=0, le=3.15)]
-_DIRECTIONS: dict[str, rotations.Vector] = {
-    "forward": (1, 0, 0),
-    "backward": (-1, 0, 0),
-    "left": (0, 1, 0),
-    "right": (0, -1, 0),
-    "up": (0, 0, 1),
-    "down": (0, 0, -1),
-}
-
-
-def _mounting(value: list[Any]) -> rotations.Quaternion:
-    if len(value) == 3 and all(isinstance(word, str) and word in _DIRECTIONS for word in value):
-        x, y, z = (_DIRECTIONS[word] for word in value)
-        if tuple(np.cross(x, y)) != z:
-            raise ValueError(f"{value} is not a right-handed set of axes. Check each direction.")
-        return rotations.from_axes(x, y, z)
-    numbers = len(value) == 4 and all(type(part) in (int, float) for part in value)
-    if numbers and max(map(abs, value)) < 2 and abs(math.hypot(*value) - 1) < 0.01:
-        return rotations.normalized(value)
-    raise ValueError(
-        f"say where the sensor's x, y and z point ({', '.join(_DIRECTIONS)}), "
-        "or give a unit quaternion [w, x, y, z]"
-    )
 
 
 class Bus(Table):
@@ -57,6 +35,7 @@ class Bus(Table):
     channel: str | None = None
     interface: str = "socketcan"
     bitrate: Annotated[int, Field(ge=10_000, le=1_000_000)] = 1_000_000
+    data_bitrate: Annotated[int, Field(ge=1_000_000, le=8_000_000)] | None = None  # CAN FD
     port: str | None = None
     baud: Annotated[int, Field(ge=1200, le=12_000_000)] | None = None
 
@@ -142,7 +121,7 @@ class Sensor(Device):
     size: Annotated[int, Field(ge=1, le=512)] | None = None  # values: how many
     sim_only: bool = False
     external: bool = False  # sent by a client of the control socket
-    mounting: Annotated[list[Any], AfterValidator(_mounting)] | None = None  # sensor to site
+    mounting: Annotated[list[Any], AfterValidator(parse_mounting)] | None = None  # sensor to site
     rate_hz: Annotated[float, Field(ge=1, le=10_000)] | None = None
     max_age_s: Seconds | None = None
 
@@ -206,6 +185,7 @@ class _RobotFile(Table):
     defaults: dict[str, dict[str, Any]] = {}
     joints: Annotated[dict[str, dict[str, Any]], Field(min_length=1, max_length=MAX_JOINTS)]
     sensors: Annotated[dict[str, Sensor], Field(max_length=64)] = {}
+    couplings: dict[str, Coupling] = {}
 
 
 @dataclass(frozen=True)
@@ -221,6 +201,22 @@ class Robot:
     joints: dict[str, Joint]
     sensors: dict[str, Sensor]
     timing: Timing
+    couplings: dict[str, Coupling] = field(default_factory=dict)
+
+    def at_motors(self) -> "Robot":
+        """The robot as its devices see it: a coupled joint has the limits of its motor's side."""
+        joints = dict(self.joints)
+        for coupling in self.couplings.values():
+            pair = [self.joints[name] for name in coupling.joints]
+            limits = coupling.motor_limits(
+                [joint.travel for joint in pair],
+                [joint.wake_range_rad for joint in pair],
+                [joint.max_torque_nm for joint in pair],
+                [joint.max_velocity_rad_s for joint in pair],
+            )
+            for name, joint, changes in zip(coupling.joints, pair, limits, strict=True):
+                joints[name] = joint.model_copy(update=changes)
+        return replace(self, joints=joints)
 
     def sensors_of(self, kind: str) -> list[str]:
         return [name for name, sensor in self.sensors.items() if sensor.type == kind]
@@ -244,9 +240,8 @@ def parse_robot(text: str, path: Path) -> Robot:
         file = _RobotFile.parse(tables)
         joints = _with_defaults(file)
         parts = file.safety, file.twin, file.buses, joints, file.sensors, file.timing
-        robot = Robot(path, text, file.name, *parts)
-        _check_names(robot)
-        _check_rest_pose(robot)
+        robot = Robot(path, text, file.name, *parts, file.couplings)
+        check_robot(robot)
         return robot
 
 
@@ -264,34 +259,3 @@ def _with_defaults(file: _RobotFile) -> dict[str, Joint]:
         for name, value in by_pattern(values, names, f"defaults ({key})").items():
             merged[name][key] = value
     return {n: Joint.parse(merged[n] | file.joints[n], f"joints.{n}") for n in names}
-
-
-def _check_names(robot: Robot) -> None:
-    for name in robot.sensors.keys() & robot.joints.keys():
-        raise InputError(f"sensors.{name}: a joint has the same name. Rename the sensor.")
-    for name, device in robot.devices().items():
-        if device.bus is not None and device.bus not in robot.buses:
-            hint = suggest(device.bus, robot.buses)
-            raise InputError(f"{robot.key_of(name)}.bus: no bus is named '{device.bus}'. {hint}")
-    motors: dict[object, str] = {}
-    for name, joint in robot.joints.items():
-        if joint.bus and (other := motors.setdefault((joint.bus, joint.id), name)) != name:
-            raise InputError(
-                f"joints.{name}.id: {other} already has id {joint.id} on bus '{joint.bus}'. "
-                "Give each motor its own."
-            )
-    places: dict[object, str] = {}
-    for name, bus in robot.buses.items():
-        if (other := places.setdefault((bus.interface, bus.channel, bus.port), name)) != name:
-            raise InputError(f"buses.{name}: is the same as buses.{other}. Merge the two.")
-
-
-def _check_rest_pose(robot: Robot) -> None:
-    if robot.safety.stop != "hold":
-        return
-    for name, joint in robot.joints.items():
-        if joint.rest_rad is None and not joint.continuous:
-            raise InputError(
-                f'joints.{name}.rest_rad: is missing. A robot with `stop = "hold"` would drop its '
-                "load when parked, unless it has a pose in which it rests without torque."
-            )

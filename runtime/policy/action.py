@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from reflexarc.runtime.files.policy import POSITION_MODES, Policy
+from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats, JointCommand
 
@@ -35,8 +35,7 @@ class ActionMap:
         self.request = JointCommand(len(names))
         for name, joint in policy.joints.items():
             self.request.values[:, names.index(name)] = joint.default_rad, 0, joint.kp, joint.kd, 0
-        fields = ["position" if a.mode in POSITION_MODES else a.mode for a in actions]
-        rows = np.array([JointCommand.FIELDS.index(field) for field in fields])
+        rows = np.array([JointCommand.FIELDS.index(action.field) for action in actions])
         self._slots = rows * len(names) + self._joints
         self._first_target = self.request.values.take(self._slots)
 

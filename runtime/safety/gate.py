@@ -86,7 +86,7 @@ class Gate:
     def send(self) -> int:
         """Returns when the command will have arrived."""
         self.limiter.apply(self.requested, self.applied)
-        self.sent_ns = self._clock.now_ns()
+        self.applied.is_stop, self.sent_ns = self._stopped, self._clock.now_ns()
         return self._backend.send(self.applied)
 
     def rehearse(self) -> None:

@@ -14,6 +14,7 @@ from reflexarc.runtime.safety.gate import Gate
 from reflexarc.runtime.safety.postures import Postures, Ramp, ramp_time_s
 
 _ENABLE_TICKS = 10  # each is a new try, so lost frames do not refuse an arming
+_ENABLE_NS = to_ns(0.35)  # an ODrive may tell its state only ten times a second
 _STILL_RAD_S = 0.2
 _MAX_SINKING_NS = to_ns(3)
 
@@ -44,15 +45,15 @@ class Motions:
         """Enable every drive, then hold the measured pose with the force that it has now."""
         state, gate = self._state, self._gate
         was_holding = state.enabled > 0
-        for _ in range(_ENABLE_TICKS):
+        give_up_ns, tries = self._clock.now_ns() + _ENABLE_NS, 1
+        gate.enable()
+        while not state.enabled.all():
+            if tries >= _ENABLE_TICKS and self._clock.now_ns() >= give_up_ns:
+                name = self._names[state.enabled.argmin()]
+                self._trip(Problem("drive_off", name, f"{name} did not switch on"))
+            yield  # a fault does not come back here
             gate.enable()
-            if state.enabled.all():
-                break
-            yield
-        else:
-            name = self._names[state.enabled.argmin()]
-            self._trip(Problem("drive_off", name, f"{name} did not switch on"))
-            yield  # to the fault, which does not come back here
+            tries += 1
         self._postures.in_place(gate.requested)
         np.copyto(gate.requested.torque, state.torque, where=was_holding)
         gate.energise()

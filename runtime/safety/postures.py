@@ -4,9 +4,9 @@ import numpy as np
 
 from reflexarc.runtime.clock import to_ns
 from reflexarc.runtime.errors import InputError
-from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.files.policy import Policy, PolicyJoint
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.hal import Floats, JointCommand, RobotState
+from reflexarc.runtime.hal import Floats, Gains, JointCommand, RobotState
 
 _SMOOTHSTEP_PEAK = 1.5  # its top speed over its mean speed
 _SHORTEST_RAMP_S = 0.1  # gains and feed-forward blend even when nothing has far to go
@@ -19,6 +19,11 @@ class Postures:
         self._state, self._stop = state, robot.safety.stop
         rows = [_settings(name, robot, policy) for name in robot.joints]
         self.kp, self.kd, self.stop_kd, self._default, self._rest = np.array(rows).T
+        trained = [policy.joints.get(name, PolicyJoint(0, 0, 0)) for name in robot.joints]
+        policy_kp, policy_kd = np.array([(joint.kp, joint.kd) for joint in trained], float).T
+        fields = {name: action.field for name, action in policy.actions.items()}
+        actions = [fields.get(name, "") for name in robot.joints]
+        self.gains = Gains(policy_kp, policy_kd, self.kp, self.kd, self.stop_kd, actions)
 
     def in_place(self, out: JointCommand) -> JointCommand:
         out.values.fill(0)

@@ -7,8 +7,6 @@ any state -> fault, until cleared
 import enum
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from reflexarc.runtime.clock import Clock
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.hal import Backend, JointCommand, Problem
@@ -54,9 +52,8 @@ class Supervisor:
         longest_tick_ns = budget.calm.slots * budget.rates.bus_ns
         self.timeouts = timeouts = timeouts_for(robot, budget.rates.safety_ns, longest_tick_ns)
         postures = Postures(robot, policy, state)
-        self.max_kp = np.maximum(postures.kp, pipeline.request.kp)
-        self.max_kd = np.maximum.reduce([postures.kd, postures.stop_kd, pipeline.request.kd])
-        backend.check_gains(self.max_kp, self.max_kd)
+        self.max_kp, self.max_kd = postures.gains.max_kp, postures.gains.max_kd
+        backend.prepare(postures.gains)
         self.gate = Gate(robot, state, backend, clock, postures, timeouts, tally)
         self.watch = Watch(pipeline, self.gate.applied, pacer.schedule, timeouts, tally, self.warn)
         self._motions = Motions(pipeline, self.gate, postures, clock, self.trip, play)

@@ -1,0 +1,63 @@
+"""What must agree between the tables of a robot file."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from reflexarc.runtime.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from reflexarc.runtime.files.robot import Robot
+
+
+def check_robot(robot: Robot) -> None:
+    _check_names(robot)
+    _check_rest_pose(robot)
+    _check_couplings(robot)
+
+
+def _check_names(robot: Robot) -> None:
+    for name in robot.sensors.keys() & robot.joints.keys():
+        raise InputError(f"sensors.{name}: a joint has the same name. Rename the sensor.")
+    for name, device in robot.devices().items():
+        if device.bus is not None and device.bus not in robot.buses:
+            hint = suggest(device.bus, robot.buses)
+            raise InputError(f"{robot.key_of(name)}.bus: no bus is named '{device.bus}'. {hint}")
+    motors: dict[object, str] = {}
+    for name, joint in robot.joints.items():
+        if joint.bus and (other := motors.setdefault((joint.bus, joint.id), name)) != name:
+            raise InputError(
+                f"joints.{name}.id: {other} already has id {joint.id} on bus '{joint.bus}'. "
+                "Give each motor its own."
+            )
+    places: dict[object, str] = {}
+    for name, bus in robot.buses.items():
+        if (other := places.setdefault((bus.interface, bus.channel, bus.port), name)) != name:
+            raise InputError(f"buses.{name}: is the same as buses.{other}. Merge the two.")
+
+
+def _check_rest_pose(robot: Robot) -> None:
+    if robot.safety.stop != "hold":
+        return
+    for name, joint in robot.joints.items():
+        if joint.rest_rad is None and not joint.continuous:
+            raise InputError(
+                f'joints.{name}.rest_rad: is missing. A robot with `stop = "hold"` would drop its '
+                "load when parked, unless it has a pose in which it rests without torque."
+            )
+
+
+def _check_couplings(robot: Robot) -> None:
+    taken: dict[str, str] = {}
+    for coupling_name, coupling in robot.couplings.items():
+        key = f"couplings.{coupling_name}.joints"
+        for name in coupling.joints:
+            if name not in robot.joints:
+                raise InputError(f"{key}: there is no joint '{name}'. {suggest(name, robot.joints)}")
+            if name in taken:
+                raise InputError(f"{key}: {name} is already in {taken[name]}. Name it only once.")
+            if robot.joints[name].continuous:
+                raise InputError(f"{key}: {name} is continuous. Give a coupled joint a `range_rad`.")
+            taken[name] = key
+        if len({robot.joints[name].device is None for name in coupling.joints}) > 1:
+            raise InputError(f"{key}: only one of them has a `device`. Give both one, or neither.")
