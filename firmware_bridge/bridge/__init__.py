@@ -1,0 +1,1 @@
+"""The bridge: a microcontroller of your own, running the firmware in firmware_bridge/mcu."""

@@ -1,0 +1,119 @@
+"""One joint of a board, as the host knows it."""
+
+from reflexarc.firmware_bridge.bridge import protocol
+from reflexarc.firmware_bridge.bridge.protocol import JointState, Mode
+from reflexarc.firmware_bridge.bridge.settings import JointSettings
+from reflexarc.firmware_bridge.driver import MotorState
+from reflexarc.firmware_bridge.motor import Hold
+from reflexarc.runtime.hal import Problem
+
+_WHY_OFF: dict[int, str] = {
+    Mode.TIMED_OUT: "was switched off by its board, which heard no command in time",
+    Mode.ESTOPPED: "was switched off by its board's e-stop",
+    Mode.LOST_READING: "was switched off by its board, which could not read its position",
+}
+
+
+class Channel:
+    """`estop` names the board's e-stop sensor, if it has one."""
+
+    def __init__(self, settings: JointSettings, state: MotorState, estop: str | None) -> None:
+        self.name, self.place, self.bit = settings.name, settings.place, 1 << settings.channel
+        self._lost_turn_rad, self._state, self._estop = settings.lost_turn_rad, state, estop
+        self.hold = Hold.UNKNOWN
+        self.is_on = self.is_clearing = self._just_enabled = False
+        self.heard = 0  # the sequence number of the newest order that it has answered
+        self._told = 0  # and of the first that carried the last switch-off or clearing
+        self._status: tuple[object, ...] = ()
+        self._outages: int | None = None
+        self._latched: Problem | None = None
+        self._wait("no_answer", "has not answered. Check its board's power, cable and baud rate.")
+
+    # Orders. `sequence` is that of the next frame.
+
+    def enable(self) -> bool:
+        """Returns whether the board is to be told so."""
+        if self.hold is Hold.OFF and not (self.is_on or self._state.problems[self.place]):
+            self.hold = Hold.ENABLING
+        self._just_enabled = self.hold is Hold.ENABLING
+        return self._just_enabled
+
+    def takes_commands(self) -> bool:
+        """Torque goes only to a joint that has been seen to be on since it was enabled."""
+        if self.hold is Hold.ENABLING or self.hold is Hold.INHERITED:
+            if self.is_on:
+                self.hold = Hold.OURS
+            elif not self._just_enabled:
+                self.hold = Hold.OFF
+            self._just_enabled = False
+        return self.hold is Hold.OURS
+
+    def disable(self, sequence: int) -> None:
+        self.hold = Hold.OFF
+        self._await_answer(sequence)
+
+    def clear(self, sequence: int) -> None:
+        self._latched, self.is_clearing = None, True
+        self._await_answer(sequence)
+
+    def _await_answer(self, sequence: int) -> None:
+        self._told, self._status = sequence, ()
+        self._wait("setting_up", "is being set up")
+
+    # What is heard
+
+    def take(self, report: JointState, sequence: int, time_ns: int) -> None:
+        self.heard, self.is_on = sequence, report.mode == Mode.ON
+        self._state.joints[:, self.place] = *report[4:], self.is_on, time_ns
+        if report.outages != self._outages:
+            self._outages = report.outages
+            if self._lost_turn_rad:
+                self._state.lost_turns[self.place] = self._lost_turn_rad
+        if sequence >= self._told and (report.mode, report.faults, self.hold) != self._status:
+            self._judge(report)
+            self._status = report.mode, report.faults, self.hold
+
+    def _judge(self, report: JointState) -> None:
+        self.is_clearing = False
+        if report.faults:
+            names = [name for bit, name in enumerate(protocol.FAULTS) if report.faults >> bit & 1]
+            self._latch("drive_fault", f"reports {' and '.join(names) or 'a fault'}")
+        if self.hold is Hold.UNKNOWN:
+            self.hold = Hold.INHERITED if self.is_on else Hold.OFF
+        elif not self.is_on and self.hold is not Hold.ENABLING:
+            if self.hold is Hold.OURS:
+                self._dropped_out(report.mode)
+            self.hold = Hold.OFF
+        if self.is_on and self.hold is Hold.OFF:
+            self._wait("setting_up", "is being switched off")
+        else:
+            self._state.problems[self.place] = self._latched
+
+    def _dropped_out(self, mode: int) -> None:
+        if mode == Mode.ESTOPPED and self._estop:  # this can arrive before the input's own sample
+            message = f"the e-stop '{self._estop}' is pressed"
+            self._latched = self._latched or Problem("estop", self._estop, message)
+        self._latch("drive_off", _WHY_OFF.get(mode, "switched itself off"))
+
+    def lose_board(self, has_restarted: bool) -> None:
+        if not has_restarted:
+            self._latch("foreign_command", "was claimed by another program. End it, then clear.")
+        elif self.hold is not Hold.OFF and self.hold is not Hold.UNKNOWN:
+            self._latch("drive_rebooted", "is off, since its board started again")
+        if self.hold is not Hold.UNKNOWN:
+            self.hold = Hold.OFF
+        self._state.enabled[self.place] = self.is_on = False
+        self._outages = None
+        self._await_answer(0)
+
+    def _latch(self, code: str, what: str) -> None:
+        self._latched = self._latched or Problem(code, self.name, f"{self.name} {what}")
+
+    def _wait(self, code: str, what: str) -> None:
+        waiting = Problem(code, self.name, f"{self.name} {what}")
+        self._state.problems[self.place] = self._latched or waiting
+
+    def await_reading(self) -> None:
+        """The board answers, but not for this joint."""
+        if self._outages is None:
+            self._wait("no_answer", "has no reading on its board. Check its encoder and its power.")
