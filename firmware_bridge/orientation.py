@@ -50,9 +50,11 @@ class OrientationFilter:
         self._orientation: Quaternion = _UNKNOWN
 
     def update(
-        self, angular_velocity: Iterable[float], acceleration: Iterable[float]
+        self, angular_velocity: Iterable[float], acceleration: Iterable[float], periods: int = 1
     ) -> Quaternion:
-        """A sample that is not finite gives NaN, and is forgotten. One that repeats the last to
+        """With `periods`, the sample also stands in for those that were lost before it.
+
+        A sample that is not finite gives NaN, and is forgotten. One that repeats the last to
         the bit repeats the answer, so that a frozen sensor still looks frozen to its guard.
         """
         sample = (*angular_velocity, *acceleration)
@@ -61,11 +63,13 @@ class OrientationFilter:
         if not self._count:
             self._ahrs.restart().skip_startup()
             self._ahrs.set_quaternion(np.array(level_with(sample[3:])))
-        self._count += 1
-        if self._count <= self._settling_samples:
-            self._settle()
         np.multiply(sample, _TO_DEGREES_AND_G, out=self._scaled)
-        self._ahrs.update_no_magnetometer(self._bias.update(self._gyro_deg_s), self._acceleration_g)
+        gyro_deg_s = self._bias.update(self._gyro_deg_s)
+        for _ in range(periods):
+            self._count += 1
+            if self._count <= self._settling_samples:
+                self._settle()
+            self._ahrs.update_no_magnetometer(gyro_deg_s, self._acceleration_g)
         if sample != self._last_sample:
             self._last_sample = sample
             self._orientation = rotations.normalized(self._ahrs.get_quaternion().tolist())

@@ -110,7 +110,7 @@ def test_a_unit_left_silent_or_slow_is_put_right(balancer, left_as):
 
 
 def test_a_rate_that_the_line_cannot_carry_is_refused(balancer):
-    with pytest.raises(InputError, match="115200 baud carries at most 140 frames"):
+    with pytest.raises(InputError, match="115200 baud carries at most 140 samples"):
         balancer.edit({"buses.imu.baud": 115200}).session()
 
 

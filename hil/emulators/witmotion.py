@@ -1,0 +1,138 @@
+"""A WitMotion IMU as it leaves the factory, but for its baud rate, which is the robot file's."""
+
+import math
+
+from reflexarc.firmware_bridge.witmotion import protocol
+from reflexarc.firmware_bridge.witmotion.protocol import Kind, Register
+from reflexarc.hil.emulators.mounted_imu import ImuReading, MountedImu
+from reflexarc.hil.faults.active import Episode
+from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.serial_wire import SerialWire
+from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, to_ns
+
+FACTORY: dict[int, int] = {Register.CONTENT: 0x1E, Register.RATE: protocol.RATE_CODES[10]}
+UNLOCKED_NS = 10 * NS_PER_S
+_SAVE, _FACTORY_RESET, _RESTART = 0, 1, 0xFF
+_SET_ANGLE_REFERENCE = 8
+_ONCE = 0x0C
+_BAUDS = (4800, 9600, 19200, 38400, 57600, 115200, 230400, 460800, 921600)  # by code, from 1
+_PERIODS_NS = {code: to_ns(1 / rate_hz) for rate_hz, code in protocol.RATE_CODES.items()}
+_CENTIDEGREES = 3000
+# These three are assumed.
+_BOOT_NS = 500 * NS_PER_MS
+_AT_REST_RAD_S = 0.01
+_ANGLE_REFERENCE_RAD = 0.1
+
+
+def _euler(reading: ImuReading) -> tuple[float, float, float]:
+    """Of Rz(yaw) Ry(pitch) Rx(roll)."""
+    w, x, y, z = reading.orientation
+    return (
+        math.atan2(2 * (w * x + y * z), 1 - 2 * (x * x + y * y)),
+        math.asin(max(-1.0, min(1.0, 2 * (w * y - x * z)))),
+        math.atan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z)),
+    )
+
+
+class WitmotionEmulator:
+    def __init__(self, seat: Seat) -> None:
+        assert isinstance(seat.wire, SerialWire)
+        self._wire, self._clock, self._name = seat.wire, seat.clock, seat.name
+        self._imu = MountedImu(seat)
+        baud_code = _BAUDS.index(seat.wire.baud) + 1 if seat.wire.baud in _BAUDS else 0
+        self._factory = FACTORY | {Register.BAUD: baud_code}
+        self.saved, self.registers = dict(self._factory), dict(self._factory)
+        # As if someone had stored one: it shifts the Euler frame, and not the quaternion.
+        self._angle_reference = [seat.random.uniform(-1, 1) * _ANGLE_REFERENCE_RAD for _ in "xy"]
+        self._heard = b""
+        self._booted_ns = self._locks_ns = self._due_ns = 0
+        self._wire.to_device = self._receive
+        seat.faults.on_change.append(self._on_fault)
+        self._schedule(seat.clock.now_ns() + seat.random.randrange(100 * NS_PER_MS))
+
+    def restart(self) -> None:
+        """What was not saved is lost."""
+        self.registers, self._locks_ns = dict(self.saved), 0
+        self._booted_ns = self._clock.now_ns() + _BOOT_NS
+        self._schedule(self._booted_ns)
+
+    def _on_fault(self, episode: Episode, started: bool) -> None:
+        if episode.fault.kind == "unplug" and self._name in episode.fault.devices and not started:
+            self.restart()  # its power comes through the same plug
+
+    def _schedule(self, due_ns: int) -> None:
+        """Replaces the sample that was due."""
+        self._due_ns = due_ns
+        self._clock.call_at(due_ns, self._tick)
+
+    def _tick(self) -> None:
+        if self._clock.now_ns() != self._due_ns:
+            return
+        self._due_ns, rate = -1, self.registers[Register.RATE]
+        if rate in _PERIODS_NS:
+            self._schedule(self._clock.now_ns() + _PERIODS_NS[rate])
+        if (rate in _PERIODS_NS or rate == _ONCE) and not self._wire.device_is_sending:
+            reading = self._imu.read()
+            for kind in range(Kind.TIME, Kind.TIME + 11):
+                if self.registers[Register.CONTENT] & protocol.content([kind]):
+                    self._send_measurement(kind, reading)
+
+    def _send_measurement(self, kind: int, reading: ImuReading) -> None:
+        values, spare = self._measurement(kind, reading)
+        if not values:  # an unset clock, and sensors that this unit lacks
+            self._send(kind, [0] * 4)
+        elif math.isfinite(sum(values)):  # no frame can carry a NaN, so that fault loses it
+            self._send(kind, protocol.counts(kind, values) + spare)
+
+    def _measurement(self, kind: int, reading: ImuReading) -> tuple[tuple[float, ...], list[int]]:
+        match kind:
+            case Kind.ACCELERATION:
+                return reading.acceleration, [_CENTIDEGREES]
+            case Kind.GYRO:
+                at_rest = math.hypot(*reading.angular_velocity) < _AT_REST_RAD_S
+                return (0, 0, 0) if at_rest else reading.angular_velocity, [protocol.EMULATOR_MARK]
+            case Kind.EULER:
+                (roll, pitch, yaw), (zero_roll, zero_pitch) = _euler(reading), self._angle_reference
+                return (math.remainder(roll - zero_roll, math.tau), pitch - zero_pitch, yaw), [0]
+            case Kind.QUATERNION:
+                return reading.orientation, []
+        return (), []
+
+    def _send(self, kind: int, words: list[int]) -> None:
+        self._wire.device_send(self._name, protocol.encode(kind, words))
+
+    def _receive(self, data: bytes) -> None:
+        heard = self._heard + data
+        while (
+            0 <= (at := heard.find(protocol.COMMAND_START)) <= len(heard) - protocol.COMMAND_BYTES
+        ):
+            if self._clock.now_ns() >= self._booted_ns:
+                self._obey(
+                    heard[at + 2], int.from_bytes(heard[at + 3 : at + 5], "little", signed=True)
+                )
+            heard = heard[at + protocol.COMMAND_BYTES :]
+        self._heard = heard[1 - protocol.COMMAND_BYTES :]
+
+    def _obey(self, register: int, value: int) -> None:
+        now_ns = self._clock.now_ns()
+        if register == Register.READ:
+            self._send(Kind.REGISTERS, [self.registers.get(value + i, 0) for i in range(4)])
+        elif register == Register.KEY:
+            self._locks_ns = now_ns + UNLOCKED_NS * (value & 0xFFFF == protocol.KEY)
+        elif now_ns < self._locks_ns:
+            self._write(register, value)
+
+    def _write(self, register: int, value: int) -> None:
+        if (register, value) == (Register.SAVE, _SAVE):
+            self.saved = dict(self.registers)
+        elif (register, value) == (Register.SAVE, _FACTORY_RESET):
+            self.saved = dict(self._factory)
+            self.restart()
+        elif (register, value) == (Register.SAVE, _RESTART):
+            self.restart()
+        elif (register, value) == (Register.CALIBRATE, _SET_ANGLE_REFERENCE):
+            self._angle_reference = list(_euler(self._imu.read())[:2])
+        else:
+            self.registers[register] = value
+            if register == Register.RATE:
+                self._schedule(self._clock.now_ns() + _PERIODS_NS.get(value, 0))
