@@ -6,8 +6,8 @@ import struct
 from reflexarc.firmware_bridge.hipnuc import protocol as hipnuc
 from reflexarc.firmware_bridge.robstride import protocol
 from reflexarc.firmware_bridge.robstride.protocol import Parameter, Type
+from reflexarc.firmware_bridge.transports import can_frame
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED
-from reflexarc.firmware_bridge.transports.can_link import CanLink
 
 RANGES = protocol.RANGES["RS06"]
 HEAD, CODES = struct.Struct("<IB3x"), struct.Struct(">4H")
@@ -56,7 +56,7 @@ class Motor:
                     / RANGES.torque_nm
                 )
         elif reply := self._set_up(kind, data):
-            return CanLink.packed(*reply)
+            return can_frame.packed(EXTENDED | reply[0], reply[1])
         self._count += 1  # in the velocity's last bits, or the encoder would seem frozen
         reply_id = EXTENDED | Type.FEEDBACK << 24 | self._running << 23 | self._id << 8
         torque = MIDDLE + max(-MIDDLE, min(torque, MIDDLE))

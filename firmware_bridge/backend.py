@@ -9,7 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from reflexarc.firmware_bridge.driver import Driver, Link, MotorState, groups_of, make_driver
+from reflexarc.firmware_bridge.driver import Driver, Link, MotorState
+from reflexarc.firmware_bridge.families import groups_of, make_driver
 from reflexarc.firmware_bridge.transmission import Transmission
 from reflexarc.firmware_bridge.transports.can_link import CanLink, CanPort, open_can
 from reflexarc.firmware_bridge.transports.serial_link import Port, SerialLink, open_serial
@@ -86,7 +87,7 @@ class DeviceBackend(Backend):
         open_port: Callable[[str, Bus], Port] = open_serial,
     ) -> None:
         with ExitStack() as opened, in_file(self._robot.path):
-            for (name, _, devices), driver in zip(self._groups, self._drivers, strict=True):
+            for (name, devices), driver in zip(self._groups, self._drivers, strict=True):
                 settings = buses[name]
                 link: Link = (
                     CanLink(name, settings, open_bus(name, settings), self._clock, self._tally)
@@ -101,7 +102,7 @@ class DeviceBackend(Backend):
                 (self._asking if driver.asks else self._streaming).append((driver, link))
                 if sensor := driver.traffic().sensor:
                     self._timed.append((sensor, driver, link))
-                if devices[0] in self._robot.joints:
+                if self._robot.joints.keys() & set(devices):
                     key = link.fileno() if link.fileno() >= 0 else -len(self._links)
                     self._motor_links[key] = driver, link
                     self._motor_drivers.append(driver)
@@ -245,7 +246,7 @@ class DeviceBackend(Backend):
                 driver.prepare(self._transmission.motor_gains(gains))
 
     def origins(self) -> dict[str, str]:
-        return {name: origin for driver in self._drivers for name, origin in driver.origins.items()}
+        return {k: v for driver in self._drivers for k, v in driver.known_origins().items()}
 
     def close(self) -> None:
         self._closing.close()

@@ -1,28 +1,20 @@
-"""What a driver is: all the devices of one family on one bus."""
+"""What a driver is: all the devices on one bus."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal
 
 from reflexarc.firmware_bridge.transports.can_link import CanLink
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink
-from reflexarc.runtime import plugins
 from reflexarc.runtime.clock import Clock
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.files.toml_file import Table, in_file
+from reflexarc.runtime.files.toml_file import Table
 from reflexarc.runtime.hal import Floats, Gains, RobotState, Traffic
 from reflexarc.runtime.statistics import Tally
 
 Link = CanLink | SerialLink
-_FAMILIES = {
-    "bridge": "reflexarc.firmware_bridge.bridge.driver:BridgeDriver",
-    "witmotion": "reflexarc.firmware_bridge.witmotion.driver:WitmotionDriver",
-    "hipnuc": "reflexarc.firmware_bridge.hipnuc.driver:HipnucDriver",
-    "loopback": "reflexarc.firmware_bridge.loopback.driver:LoopbackDriver",
-    "robstride": "reflexarc.firmware_bridge.robstride.driver:RobstrideDriver",
-}
 
 
 class MotorState(RobotState):
@@ -61,9 +53,17 @@ class Driver:
         self.origins: dict[str, str] = {}
         self.sample_ns = math.inf  # a stream gives its sample that is nearest to this time
         self._bus = wiring.bus
+        self._motor_names = [name for name in wiring.names if name in wiring.robot.joints]
 
     def attach(self, link: Link) -> None:
         raise NotImplementedError
+
+    def untimed_motors(self) -> list[str]:
+        """Those that would keep their last command for ever."""
+        return [] if self.has_motor_timeout else self._motor_names
+
+    def known_origins(self) -> dict[str, str]:
+        return self.origins
 
     def traffic(self) -> Traffic:
         """From frame sizes and the bit rate. The backend adds what the adapter holds back."""
@@ -130,49 +130,3 @@ def only_sensor(wiring: Wiring, kind: str) -> str:
         raise InputError(f"{key}: this device is one sensor of type '{kind}', alone on its line")
     Table.parse(sensor.options, f"{key}.options")
     return name
-
-
-class Group(NamedTuple):
-    """The devices that share a bus."""
-
-    bus: str
-    family: str
-    names: list[str]
-
-
-def groups_of(robot: Robot) -> list[Group]:
-    groups: dict[str, Group] = {}
-    for name, device in robot.devices().items():
-        if device.bus is not None:
-            group = groups.setdefault(device.bus, Group(device.bus, device.family, []))
-            if group.family != device.family:
-                raise InputError(
-                    f"{robot.path}: {robot.key_of(name)}.device: bus '{device.bus}' already "
-                    f"carries {group.family} devices. Give each family its own bus."
-                )
-            group.names.append(name)
-    return list(groups.values())
-
-
-def make_driver(
-    group: Group, robot: Robot, state: MotorState, clock: Clock, tally: Tally
-) -> Driver:
-    with in_file(robot.path):
-        key = f"{robot.key_of(group.names[0])}.device"
-        kind: type[Driver] = plugins.find("reflexarc.drivers", group.family, _FAMILIES, key)
-        if kind.bus_kind != robot.buses[group.bus].kind:
-            raise InputError(
-                f"{key}: {group.family} needs a {kind.bus_kind} bus, and '{group.bus}' is not one"
-            )
-        safety, motors = robot.safety, [name for name in group.names if name in robot.joints]
-        if (
-            motors
-            and not (kind.has_motor_timeout and safety.motor_timeout_s)
-            and not safety.accept_no_motor_timeout
-        ):
-            raise InputError(
-                f"safety.accept_no_motor_timeout: {motors[0]} has no timeout of its own, so it "
-                "would keep its last command if the computer or the cable died. "
-                "Set this to true to accept that."
-            )
-        return kind(Wiring(robot, group.bus, group.names, state, clock, tally))

@@ -1,1 +1,1 @@
-"""RobStride motors, on the maker's private 29-bit CAN protocol."""
+"""RobStride and Xiaomi CyberGear motors, on their private 29-bit CAN protocol."""

@@ -10,24 +10,24 @@ import numpy as np
 
 from reflexarc.firmware_bridge.robstride import protocol
 from reflexarc.firmware_bridge.robstride.protocol import TOP_CODE
-from reflexarc.firmware_bridge.robstride.settings import MotorSettings
+from reflexarc.firmware_bridge.robstride.settings import Settings
 from reflexarc.firmware_bridge.transports.can_frame import CAN_FRAME, EXTENDED
 from reflexarc.runtime.hal import Floats
 
 _DATA_AT, _TORQUE_AT = 8, 1  # in a `struct can_frame` on a little-endian computer
 
 
-def _places(motors: Sequence[MotorSettings], rows: int, joint_count: int) -> np.ndarray:
+def _places(motors: Sequence[Settings], rows: int, joint_count: int) -> np.ndarray:
     """For each motor, where its values are in an array that has a row for each field."""
-    return np.add.outer([motor.joint for motor in motors], np.arange(rows) * joint_count)
+    return np.add.outer([motor.spec.index for motor in motors], np.arange(rows) * joint_count)
 
 
 class CommandEncoder:
     """`frames` are views of one buffer, which `encode` fills."""
 
-    def __init__(self, motors: Sequence[MotorSettings], joint_count: int) -> None:
+    def __init__(self, motors: Sequence[Settings], joint_count: int) -> None:
         size, count = CAN_FRAME.size, len(motors)
-        limp = (protocol.impedance(motor.id, motor.ranges, 0, 0, 0, 0, 0) for motor in motors)
+        limp = (protocol.impedance(motor.spec.id, motor.ranges, 0, 0, 0, 0, 0) for motor in motors)
         buffer = bytearray().join(CAN_FRAME.pack(EXTENDED | i, 8, data) for i, data in limp)
         self.frames = [memoryview(buffer)[i * size : (i + 1) * size] for i in range(count)]
         self._data = np.ndarray((count, 4), ">u2", buffer, _DATA_AT, (size, 2))
@@ -59,7 +59,7 @@ class CommandEncoder:
 class FeedbackDecoder:
     """`take` keeps a motor's newest data, and `decode` writes them all to the state's rows."""
 
-    def __init__(self, motors: Sequence[MotorSettings], state: Floats) -> None:
+    def __init__(self, motors: Sequence[Settings], state: Floats) -> None:
         count = len(motors)
         self._motors, self._state = motors, state
         self._buffer = bytearray(8 * count)
@@ -83,14 +83,14 @@ class FeedbackDecoder:
         """For a first reply, a position that wraps, and a temperature below zero."""
         motor, is_cold = self._motors[index], data[6] >= 0x80
         turns_rad = 0.0
-        if motor.continuous:
+        if motor.spec.continuous:
             wrapped = protocol.parse_feedback(0, data, motor.ranges).position
             if math.isfinite(last := self._position[index]):
                 turns_rad = round((last - wrapped) / protocol.WRAP_RAD) * protocol.WRAP_RAD
             self._position[index] = wrapped + turns_rad
         position, velocity, torque = motor.ranges[:3]
         self._offset[index] = turns_rad - position, -velocity, -torque, -6553.6 * is_cold
-        self._needs_care[index] = motor.continuous or is_cold
+        self._needs_care[index] = motor.spec.continuous or is_cold
 
     def decode(self) -> None:
         if self._is_new:

@@ -72,6 +72,9 @@ FAULT_FLAGS = {
     14: "stall",
     16: "overcurrent in phase A",
 }
+CYBERGEAR_STATUS_FLAGS = STATUS_FLAGS | {20: "Hall encoder fault"}
+CYBERGEAR_FAULT_FLAGS = FAULT_FLAGS | dict.fromkeys(range(8, 16), "overload")
+CYBERGEAR_TIMEOUT = 0x200C  # for `write_config`
 WARNING_FLAGS = {0: "overtemperature"}
 
 
@@ -287,6 +290,8 @@ def fault_report(motor: int, host: int, faults: int, warnings: int) -> Frame:
     return _id(Type.FAULT, motor, host), struct.pack("<II", faults, warnings)
 
 
-def parse_fault_report(data: bytes) -> tuple[list[str], list[str]]:
+def parse_fault_report(
+    data: bytes, names: dict[int, str] = FAULT_FLAGS
+) -> tuple[list[str], list[str]]:
     faults, warnings = struct.unpack("<II", data)
-    return flag_names(faults, FAULT_FLAGS), flag_names(warnings, WARNING_FLAGS)
+    return flag_names(faults, names), flag_names(warnings, WARNING_FLAGS)

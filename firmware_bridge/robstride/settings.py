@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
+from reflexarc.firmware_bridge.motor_spec import MotorSpec
 from reflexarc.firmware_bridge.robstride import protocol
-from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import Positive, Table
 
@@ -25,32 +25,23 @@ class Options(Table):
     kd_range: Positive | None = None
     lost_turn_rad: Positive | None = None
     gain_factor: Positive | None = None
+    write_timeout: bool = False  # a CyberGear's, with a frame that is in no manual
 
 
-class MotorSettings(NamedTuple):
-    name: str
-    joint: int  # its place in the robot's arrays
-    id: int
-    model: str
+class Settings(NamedTuple):
+    spec: MotorSpec
     ranges: protocol.Ranges
-    torque_cap_nm: float
-    timeout_counts: int
     lost_turn_rad: float
     gain_factor: float | None
-    continuous: bool
+    is_cybergear: bool
+    has_timeout: bool
 
 
-def motor_settings(robot: Robot, name: str) -> MotorSettings:
-    key, joint = robot.key_of(name), robot.joints.get(name)
-    if joint is None:
-        raise InputError(f"{key}.device: a robstride device is a motor, not a sensor")
-    if joint.model not in MODELS:
-        hint = suggest(joint.device or "", [f"robstride/{model}" for model in MODELS])
-        raise InputError(f"{key}.device: '{joint.device}' names no known model. {hint}")
-    if joint.id is None or not 1 <= joint.id <= protocol.MAX_MOTOR_ID:
-        raise InputError(f"{key}.id: must be 1 to {protocol.MAX_MOTOR_ID}, not {joint.id}")
-    options = Options.parse(joint.options, f"{key}.options")
-    manual = protocol.RANGES[joint.model]
+def settings_of(robot: Robot, name: str) -> Settings:
+    is_cybergear = robot.devices()[name].family == "cybergear"
+    models = [""] if is_cybergear else MODELS
+    spec = MotorSpec(robot, name, models, range(1, protocol.MAX_MOTOR_ID + 1))
+    options, manual = spec.options(Options), protocol.RANGES[spec.model or "CyberGear"]
     ranges = protocol.Ranges(
         options.position_range_rad or manual.position_rad,
         options.velocity_range_rad_s or manual.velocity_rad_s,
@@ -58,32 +49,8 @@ def motor_settings(robot: Robot, name: str) -> MotorSettings:
         options.kp_range or manual.kp,
         options.kd_range or manual.kd,
     )
-    for field, asked, most in (
-        ("max_torque_nm", joint.max_torque_nm, ranges.torque_nm * joint.gear),
-        ("max_velocity_rad_s", joint.max_velocity_rad_s, ranges.velocity_rad_s / joint.gear),
-    ):
-        if asked > most:
-            raise InputError(
-                f"{key}.{field}: {asked:g} is beyond the {most:g} that an {joint.model} can be "
-                "told at this gear. Lower it, or change the motor or the gear."
-            )
-    # The motor wakes within its first turn, anywhere in the travel, and must not reach its wrap.
-    span = (joint.travel[1] - joint.travel[0]) * joint.gear
-    if not joint.continuous and span > ranges.position_rad - math.tau + 0.01:
-        raise InputError(
-            f"{key}.range_rad: the motor turns {span:.1f} rad over this travel, and could leave "
-            "the range in which it takes position commands. Keep it within one turn."
-        )
-    lost_turn = math.tau / _RS01_REDUCTION if joint.model == "RS01" else math.tau
-    return MotorSettings(
-        name=name,
-        joint=list(robot.joints).index(name),
-        id=joint.id,
-        model=joint.model,
-        ranges=ranges,
-        torque_cap_nm=joint.max_torque_nm / joint.gear,
-        timeout_counts=round(robot.safety.motor_timeout_s / protocol.TIMEOUT_UNIT_S),
-        lost_turn_rad=options.lost_turn_rad or lost_turn,
-        gain_factor=options.gain_factor,
-        continuous=joint.continuous,
-    )
+    spec.check_ratings(ranges.torque_nm, ranges.velocity_rad_s)
+    spec.check_wrap(ranges.position_rad, math.tau)
+    lost_turn = options.lost_turn_rad or math.tau / (_RS01_REDUCTION if spec.model == "RS01" else 1)
+    has_timeout = options.write_timeout or not is_cybergear
+    return Settings(spec, ranges, lost_turn, options.gain_factor, is_cybergear, has_timeout)

@@ -5,9 +5,10 @@ import hashlib
 import logging
 import shlex
 import socket
+import struct
 import sys
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import can
 
@@ -15,9 +16,9 @@ from reflexarc.firmware_bridge.transports import can_frame
 from reflexarc.firmware_bridge.transports.can_frame import (
     CAN_FRAME,
     ERROR,
-    EXTENDED,
-    ID_MASK,
+    FD_FRAME,
     REMOTE,
+    Packed,
 )
 from reflexarc.runtime.clock import Clock
 from reflexarc.runtime.errors import DeviceError
@@ -27,6 +28,7 @@ from reflexarc.runtime.statistics import Tally
 
 _PATIENCE_FRAMES = 14  # how long a full queue may stand still: replies can win the bus for a while
 _MAX_FRAMES_PER_READ = 512  # a flooded bus must not hold up the tick
+_HEAD = struct.Struct("=IB").unpack_from
 _FRAME_SOCKETS = ("socketcan", "reflexarc_unix")
 
 logging.getLogger("can").addHandler(logging.NullHandler())  # it warns on stderr otherwise
@@ -35,7 +37,7 @@ logging.getLogger("can").addHandler(logging.NullHandler())  # it warns on stderr
 class FrameSocket(Protocol):
     """What a non-blocking SocketCAN socket does: one `struct can_frame` a call, or an OSError."""
 
-    def send(self, frame: bytes | memoryview, /) -> object: ...
+    def send(self, frame: Packed, /) -> object: ...
 
     def recv(self, size: int, /) -> bytes: ...
 
@@ -65,7 +67,7 @@ class _AnyInterface:
     def __init__(self, bus: can.BusABC) -> None:
         self._bus = bus
 
-    def send(self, frame: bytes | memoryview) -> None:
+    def send(self, frame: Packed) -> None:
         try:
             self._bus.send(can_frame.unpack(frame), timeout=0)
         except can.CanError as error:
@@ -88,13 +90,17 @@ def open_can(name: str, settings: Bus) -> CanPort:
     channel = expand(settings.channel or "", f"buses.{name}.channel")
     claim = _claim(name, f"{settings.interface}/{channel}")
     try:
-        bus = can.Bus(channel, settings.interface, bitrate=settings.bitrate, ignore_config=True)
+        rates: dict[str, Any] = {"bitrate": settings.bitrate}
+        if settings.data_bitrate:
+            rates |= {"fd": True, "data_bitrate": settings.data_bitrate}
+        bus = can.Bus(channel, settings.interface, ignore_config=True, **rates)
     except Exception as error:  # each of python-can's interfaces raises its own kind
         if claim:
             claim.close()
         fix = "Check `channel` and `interface` in the robot file."
         if settings.interface == "socketcan":
             link_up = f"ip link set {shlex.quote(channel)} up type can bitrate {settings.bitrate}"
+            link_up += f" dbitrate {settings.data_bitrate} fd on" * bool(settings.data_bitrate)
             fix += f" To bring it up: sudo {link_up}"
         raise DeviceError(f"cannot open CAN bus '{name}' on {channel}: {error}. {fix}") from None
     if settings.interface not in _FRAME_SOCKETS:
@@ -127,7 +133,15 @@ class CanLink:
 
     def __init__(self, name: str, settings: Bus, port: CanPort, clock: Clock, tally: Tally) -> None:
         self.name, self.port = name, port
-        self._clock, self._tally, self._bitrate = clock, tally, settings.bitrate
+        self._clock, self._tally = clock, tally
+        # By a frame's size, whether it is extended, and the length of its data.
+        self._wire_ns = {
+            size: [
+                [can_frame.frame_time_ns(n, extended, settings.bitrate, rate) for n in range(65)]
+                for extended in (False, True)
+            ]
+            for size, rate in ((CAN_FRAME.size, None), (FD_FRAME.size, settings.data_bitrate))
+        }
         self.write, self._receive = port.frames.send, port.frames.recv
         self.fileno, self.close = port.frames.fileno, port.close
         self._busy_until_ns = 0
@@ -136,20 +150,9 @@ class CanLink:
     def descriptors(self) -> list[int]:
         return [self.fileno(), *([self.port.claim.fileno()] if self.port.claim else [])]
 
-    def frame_time_ns(self, data_bytes: int = 8, extended: bool = True) -> int:
-        return can_frame.frame_time_ns(data_bytes, extended, self._bitrate)
-
-    @staticmethod
-    def packed(can_id: int, data: bytes, extended: bool = True) -> bytes:
-        return CAN_FRAME.pack(can_id | EXTENDED if extended else can_id, len(data), data)
-
-    def send(self, can_id: int, data: bytes, extended: bool = True) -> int:
+    def send(self, frame: Packed) -> int:
         """Returns the earliest time at which the frame can have arrived."""
-        wire_ns = self.frame_time_ns(len(data), extended)
-        return self.send_packed(self.packed(can_id, data, extended), wire_ns)
-
-    def send_packed(self, frame: bytes | memoryview, wire_ns: int) -> int:
-        now_ns = self._clock.now_ns()
+        now_ns, wire_ns = self._clock.now_ns(), self._wire_ns[len(frame)][frame[3] >> 7][frame[4]]
         try:
             self.write(frame)
         except OSError as error:
@@ -162,7 +165,7 @@ class CanLink:
         self._busy_until_ns = max(self._busy_until_ns, now_ns) + wire_ns
         return self._busy_until_ns
 
-    def _queue_later(self, frame: bytes | memoryview, wire_ns: int, refusal: OSError) -> bool:
+    def _queue_later(self, frame: Packed, wire_ns: int, refusal: OSError) -> bool:
         # A burst is paced. A queue that does not move means that nothing acknowledges: then
         # frames are dropped at once, so that the tick keeps its time and no backlog grows.
         for _ in range(_PATIENCE_FRAMES):
@@ -177,24 +180,24 @@ class CanLink:
                 return True
         return False
 
-    def read(self) -> Iterator[tuple[int, bytes, bool]]:
-        """The data frames that have arrived: identifier, data, and whether it is extended."""
+    def read(self) -> Iterator[tuple[int, bytes]]:
+        """The data frames that have arrived: the identifier, with its `EXTENDED` flag, and data."""
         for _ in range(_MAX_FRAMES_PER_READ):
             try:
-                frame = self._receive(CAN_FRAME.size)
+                frame = self._receive(FD_FRAME.size)
             except BlockingIOError:
                 return
             except OSError:
                 frame = b""
-            if len(frame) != CAN_FRAME.size:
+            if len(frame) not in self._wire_ns:
                 self._tally.add("bus_errors", self.name)
                 # A dead socket is always readable: do not let the wait for replies spin on it.
-                self._clock.sleep_until(self._clock.now_ns() + self.frame_time_ns())
+                self._clock.sleep_until(self._clock.now_ns() + self._wire_ns[CAN_FRAME.size][1][8])
                 return
-            can_id, length, data = CAN_FRAME.unpack(frame)
+            can_id, length = _HEAD(frame)
             if can_id & ERROR:  # its class bits would pass for a motor's id
                 self._tally.add(
                     "bus_off" if can_id & can_frame.BUS_OFF else "bus_errors", self.name
                 )
             elif not can_id & REMOTE:
-                yield can_id & ID_MASK, data[:length], can_id >= EXTENDED
+                yield can_id, frame[8 : 8 + length]

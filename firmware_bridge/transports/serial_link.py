@@ -58,6 +58,14 @@ class _ExclusiveSerial(serial.Serial):
             raise OSError(errno.EIO, "the port has hung up")
         return data
 
+    def write(self, data: bytes) -> int | None:  # type: ignore[override]
+        """In one call where it can be: a servo drops a packet that pauses."""
+        try:
+            written = os.write(self.fileno(), data)
+        except BlockingIOError:
+            written = 0
+        return written if written == len(data) else super().write(data[written:])
+
     def close(self) -> None:
         if self.is_open:
             with contextlib.suppress(*_PORT_ERRORS):

@@ -4,10 +4,16 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+from reflexarc.firmware_bridge import mit
 from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.devices import Seat
 
 LIMP = Law(0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+def mit_step(ranges: mit.Ranges) -> Law:
+    position, velocity, torque, kp, kd = (limit / mit.TOP_12 for limit in ranges)
+    return Law(2 * position * mit.TOP_12 / mit.TOP_16, 2 * velocity, kp, kd, 2 * torque)
 
 
 class Shaft:
@@ -16,7 +22,9 @@ class Shaft:
     `step` is the protocol's resolution. A motor wakes with a reading from `wakes_at_rad` up.
     """
 
-    def __init__(self, seat: Seat, step: Law, lost_turn_rad: float, wakes_at_rad: float = 0) -> None:
+    def __init__(
+        self, seat: Seat, step: Law, lost_turn_rad: float, wakes_at_rad: float = 0
+    ) -> None:
         joint, twin, names = seat.robot.joints[seat.name], seat.twin, list(seat.robot.joints)
         self._name, self._twin, self._senses = seat.name, twin, seat.senses
         self._faults, self._monitor, self._clock = seat.faults, seat.monitor, seat.clock
@@ -76,7 +84,9 @@ class Shaft:
     def add_own_damping(self, damping: float) -> None:
         """A motor's back-EMF, unless the scene's joint has that much damping already."""
         for joint, share in self._shares.items():
-            self._twin.damp_at_least(joint, damping * (share * self._ratio) ** 2 * len(self._shares))
+            self._twin.damp_at_least(
+                joint, damping * (share * self._ratio) ** 2 * len(self._shares)
+            )
 
     def obey(self, law: Law, sent_ns: int | None) -> None:
         """`sent_ns` is when the host sent it, or None for a law that was not the host's."""

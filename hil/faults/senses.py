@@ -32,9 +32,7 @@ class Senses:
         noisy: bool,
     ) -> None:
         self._robot, self._twin, self._faults, self._clock = robot, twin, faults, clock
-        self._supply_v = (
-            sum(robot.safety.supply_v) / 2 if robot.safety.supply_v else _USUAL_SUPPLY_V
-        )
+        self._supply_v = sum(robot.safety.supply_v or [0]) / 2
         generator = np.random.default_rng(chance.getrandbits(32))
         self._noise = (
             generator.normal(size=(_NOISE_SAMPLES, 6)) * _NOISE * (1 if noisy else _DITHER)
@@ -84,6 +82,6 @@ class Senses:
             AMBIENT_C + heat.fault.settings["per_s"] * heated_s, heat.fault.settings["celsius"]
         )
 
-    def supply_v(self, name: str) -> float:
+    def supply_v(self, name: str, usual_v: float = _USUAL_SUPPLY_V) -> float:
         sag = self._faults.find("sag", name)
-        return sag.fault.settings["volts"] if sag else self._supply_v
+        return sag.fault.settings["volts"] if sag else self._supply_v or usual_v

@@ -155,7 +155,9 @@ class Monitor:
 
     def _may_be_incomplete(self, drive: Drive, sent_ns: int) -> bool:
         """Where a command takes several frames, a fault can leave parts of an older one."""
-        return drive.takes_pieces and self._was_cut_off(drive, sent_ns - self._promises.action_age_ns)
+        return drive.takes_pieces and self._was_cut_off(
+            drive, sent_ns - self._promises.action_age_ns
+        )
 
     def _is_left_holding(self, drive: Drive, law: Law) -> bool:
         """Once the loop has ended nobody reads a state, and its hold goes back to full gains."""

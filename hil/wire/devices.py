@@ -75,7 +75,9 @@ class Devices:
                 if bus.kind == "can":
                     self.wires[name] = CanWire(name, bus.bitrate, clock, faults, bus.data_bitrate)
                 else:
-                    servos = any(getattr(kinds[device], "half_duplex", False) for device in on[name])
+                    servos = any(
+                        getattr(kinds[device], "half_duplex", False) for device in on[name]
+                    )
                     line = ServoWire if servos else SerialWire
                     self.wires[name] = line(name, bus.baud or 0, clock, faults, chance)
             for name, kind in kinds.items():

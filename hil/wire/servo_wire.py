@@ -86,7 +86,8 @@ class ServoWire(SerialWire):
         said, next_turn, faults = b"", 0, self._faults
         for turn, node in addressed:
             if not node.powered or (
-                faults.now and (not faults.copies(node.name) or faults.strikes("corrupt", node.name))
+                faults.now
+                and (not faults.copies(node.name) or faults.strikes("corrupt", node.name))
             ):
                 continue
             answer = node.receive(request, sent_ns, said)

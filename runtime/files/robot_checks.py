@@ -53,11 +53,15 @@ def _check_couplings(robot: Robot) -> None:
         key = f"couplings.{coupling_name}.joints"
         for name in coupling.joints:
             if name not in robot.joints:
-                raise InputError(f"{key}: there is no joint '{name}'. {suggest(name, robot.joints)}")
+                raise InputError(
+                    f"{key}: there is no joint '{name}'. {suggest(name, robot.joints)}"
+                )
             if name in taken:
                 raise InputError(f"{key}: {name} is already in {taken[name]}. Name it only once.")
             if robot.joints[name].continuous:
-                raise InputError(f"{key}: {name} is continuous. Give a coupled joint a `range_rad`.")
+                raise InputError(
+                    f"{key}: {name} is continuous. Give a coupled joint a `range_rad`."
+                )
             taken[name] = key
         if len({robot.joints[name].device is None for name in coupling.joints}) > 1:
             raise InputError(f"{key}: only one of them has a `device`. Give both one, or neither.")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from reflexarc.firmware_bridge.robstride import protocol
 from reflexarc.firmware_bridge.robstride.codec import CommandEncoder, FeedbackDecoder
-from reflexarc.firmware_bridge.robstride.settings import motor_settings
+from reflexarc.firmware_bridge.robstride.settings import settings_of
 from reflexarc.firmware_bridge.transports.can_frame import CAN_FRAME, ID_MASK
 from reflexarc.runtime.files.robot import load_robot
 
@@ -19,7 +19,7 @@ models = st.sampled_from(sorted(protocol.RANGES))
 
 def motors(*names):
     """In the opposite order to the robot's joints."""
-    settings = [motor_settings(ROBOT, joint) for joint in reversed(ROBOT.joints)]
+    settings = [settings_of(ROBOT, joint) for joint in reversed(ROBOT.joints)]
     return [s._replace(ranges=protocol.RANGES[n]) for s, n in zip(settings, names, strict=True)]
 
 
@@ -36,7 +36,9 @@ def test_commands_agree_to_the_last_bit_or_its_neighbour(first, second, values):
     encoder.encode(command)
     for motor, frame in zip(bus, encoder.frames, strict=True):
         flagged_id, length, data = CAN_FRAME.unpack(frame)
-        can_id, expected = protocol.impedance(motor.id, motor.ranges, *command[:, motor.joint])
+        can_id, expected = protocol.impedance(
+            motor.spec.id, motor.ranges, *command[:, motor.spec.index]
+        )
         assert (flagged_id & ID_MASK & ~0xFFFF00, length) == (can_id & ~0xFFFF00, 8)
         assert np.abs(codes(flagged_id, data) - codes(can_id, expected)).max() <= 1
 

@@ -186,11 +186,11 @@ def test_a_motor_that_lost_power_is_set_up_and_found_again(arm):
         ({"joints.elbow.device": "robstride/RS99"}, {}, "names no known model"),
         ({"defaults.*.device": "robstrid/RS02"}, {}, "Did you mean 'robstride'"),
         ({"joints.elbow.id": 200}, {}, "must be 1 to 127"),
-        ({"joints.elbow.max_torque_nm": 20}, {}, "beyond the 17 that an RS02"),
-        ({"joints.elbow.gear": 3}, {}, "Keep it within one turn"),
+        ({"joints.elbow.max_torque_nm": 20}, {}, "beyond the 17 that a robstride/RS02"),
+        ({"joints.elbow.gear": 3}, {}, "Keep it within 6.3"),
         ({"joints.elbow.options": {"kp_rang": 5}}, {}, "Did you mean 'kp_range'"),
         ({"buses.can": {"port": "x", "baud": 9600}}, {}, "needs a can bus"),
-        ({}, {"gains.kd": 6}, "needs kd = 6 at the motor, and an RS02 takes at most 5"),
+        ({}, {"gains.kd": 6}, "needs kd = 6 at the motor, and a robstride/RS02 takes at most 5"),
     ],
 )
 def test_what_the_motor_cannot_do_is_refused_at_start_up(arm, robot, policy, message):

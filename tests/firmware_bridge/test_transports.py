@@ -5,7 +5,7 @@ import struct
 import can
 import pytest
 
-from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, frame_time_ns
+from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, frame_time_ns, packed
 from reflexarc.firmware_bridge.transports.can_link import CanLink, CanPort, open_can
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink, open_serial
 from reflexarc.hil.faults.active import ActiveFaults
@@ -55,7 +55,7 @@ def test_frame_times_are_the_worst_cases():
 
 def test_a_burst_beyond_the_queue_is_paced_and_its_arrival_is_predicted(virtual):
     link, wire, clock, tally = virtual
-    predicted = [(link.send(i, bytes(8)), i) for i in range(30)]
+    predicted = [(link.send(packed(EXTENDED | i, bytes(8))), i) for i in range(30)]
     clock.sleep_until(10**9)
     assert (wire.nodes[0].heard, tally.as_dict()) == (predicted, {})
 
@@ -64,20 +64,20 @@ def test_a_bus_where_nothing_acknowledges_keeps_no_backlog_and_takes_no_time(vir
     link, wire, clock, tally = virtual
     wire.nodes[0].powered = False
     for i in range(100):
-        link.send(i, bytes(8))
+        link.send(packed(EXTENDED | i, bytes(8)))
     assert clock.now_ns() < 3_000_000
     assert tally.as_dict() == {"unsent_frames": {"bus": 90}}
 
 
 def test_the_lowest_identifier_wins_the_bus(virtual):
     link, wire, clock, _ = virtual
-    link.send(9, bytes(8))
-    link.send(5, bytes(8))
+    link.send(packed(EXTENDED | 9, bytes(8)))
+    link.send(packed(EXTENDED | 5, bytes(8)))
     for can_id in (7, 3):
         wire.node_send(CanFrame(EXTENDED | can_id, bytes(8)))
     clock.sleep_until(10**9)
     assert wire.nodes[0].heard == [(160_000, 9), (480_000, 5)]
-    assert [frame[0] for frame in link.read()] == [3, 7]
+    assert [frame[0] - EXTENDED for frame in link.read()] == [3, 7]
 
 
 def test_the_unix_interface_carries_the_kernels_can_frame(socket_path):
@@ -87,13 +87,13 @@ def test_the_unix_interface_carries_the_kernels_can_frame(socket_path):
         listener.listen()
         link = CanLink("bus", settings, open_can("bus", settings), RealClock(), tally)
         with listener.accept()[0] as peer:
-            link.send(0x0300FD01, b"\x01\x02")
+            link.send(packed(EXTENDED | 0x0300FD01, b"\x01\x02"))
             assert peer.recv(99) == struct.pack("=I", 0x8300FD01) + b"\x02\0\0\0\x01\x02" + bytes(6)
             for can_id in (0x20000004, 0xC0000001, 0x123):  # an error, a remote frame, and data
                 peer.send(struct.pack("=IB3x8s", can_id, 1, b"\x07"))
-            assert list(link.read()) == [(0x123, b"\x07", False)]
+            assert list(link.read()) == [(0x123, b"\x07")]
             assert tally.as_dict() == {"bus_errors": {"bus": 1}}
-        link.send(1, b"")
+        link.send(packed(EXTENDED | 1, b""))
         assert (list(link.read()), tally.as_dict()["unsent_frames"]) == ([], {"bus": 1})
         link.close()
 
@@ -102,11 +102,11 @@ def test_any_python_can_interface_works():
     settings = Bus(channel="reflexarc-test", interface="virtual")
     with can.Bus("reflexarc-test", "virtual", ignore_config=True) as peer:
         link = CanLink("bus", settings, open_can("bus", settings), RealClock(), Tally())
-        link.send(0x1234, b"ab")
+        link.send(packed(EXTENDED | 0x1234, b"ab"))
         heard = peer.recv(1)
         assert (heard.arbitration_id, heard.data, heard.is_extended_id) == (0x1234, b"ab", True)
         peer.send(can.Message(arbitration_id=5, data=b"c", is_extended_id=False))
-        assert list(link.read()) == [(5, b"c", False)]
+        assert list(link.read()) == [(5, b"c")]
         link.close()
 
 

@@ -5,8 +5,7 @@ import pytest
 
 from reflexarc.firmware_bridge import transmission
 from reflexarc.firmware_bridge.robstride import protocol
-from reflexarc.firmware_bridge.robstride.motor import Motor
-from reflexarc.firmware_bridge.robstride.set_up import SetUp
+from reflexarc.firmware_bridge.robstride.motor import RobstrideMotor
 from reflexarc.hil.faults.host import VirtualGuardian
 from reflexarc.runtime.hal import Problem
 from reflexarc.runtime.safety import guards, limits
@@ -41,13 +40,11 @@ def wrong_name(names, state, max_age_ns, joint_age=guards.joint_age):
     return lambda now_ns: check(now_ns) and Problem("stale_joint", names[0], "")
 
 
-def without(index):
-    def write_settings(self, found, write=SetUp._write_settings):
-        cap, timeout = (17, self._settings.timeout_counts) if index == "cap" else (15, 0)
-        self._settings = self._settings._replace(torque_cap_nm=cap, timeout_counts=timeout)
-        return write(self, found)
+def without(left_out):
+    def keep(self, wanted, found, keep_all=RobstrideMotor._keep):
+        return keep_all(self, {key: v for key, v in wanted.items() if key != left_out}, found)
 
-    return write_settings
+    return keep
 
 
 def stop_and_clear(session):
@@ -127,9 +124,9 @@ SABOTAGE = {
     ),
     "an old target is left in the motor": (
         5,
-        Motor,
-        "enable",
-        lambda self, f=Motor.enable: f(self)[1:],
+        RobstrideMotor,
+        "enabling",
+        lambda self, f=RobstrideMotor.enabling: f(self)[1:],
         rearm,
         RELEASE,
         {},
@@ -144,7 +141,15 @@ SABOTAGE = {
         SHORT_ELBOW | {"safety.overtravel_rad": 1},
         {},
     ),
-    "the drive's cap is not set": (3, SetUp, "_write_settings", without("cap"), just_arm, {}, {}),
+    "the drive's cap is not set": (
+        3,
+        RobstrideMotor,
+        "_keep",
+        without(protocol.Parameter.TORQUE_CAP),
+        just_arm,
+        {},
+        {},
+    ),
     "no age guard": (4, guards, "joint_age", no_guard, moving("silent:elbow"), {}, {}),
     "the wrong joint is named": (
         4,
@@ -178,9 +183,9 @@ SABOTAGE = {
     "no guardian for a hang": (6, VirtualGuardian, "_look", nothing, moving("stall+1"), {}, {}),
     "no timeout in the motors": (
         6,
-        SetUp,
-        "_write_settings",
-        without("timeout"),
+        RobstrideMotor,
+        "_keep",
+        without(protocol.Parameter.TIMEOUT),
         moving("unplug"),
         {},
         {},
@@ -202,14 +207,15 @@ def test_the_monitor_catches_a_rule_that_is_switched_off(arm, monkeypatch, name)
     assert broken_rules(arm, scenario) == set()
     monkeypatch.setattr(owner, attribute, replacement)
     if name == "an old target is left in the motor":
-        monkeypatch.setattr(SetUp, "_clear_target", lambda self: iter(()))
+        monkeypatch.setattr(RobstrideMotor, "_clear_target", lambda self: iter(()))
     if name == "clearing arms":
         monkeypatch.setattr(
-            SetUp, "begin", lambda self, *a, f=SetUp.begin: None if self._written else f(self, *a)
+            RobstrideMotor,
+            "begin",
+            lambda self, *a, f=RobstrideMotor.begin: None if self._kept else f(self, *a),
         )
     assert rule in broken_rules(arm, scenario)
 
 
 def test_every_rule_has_such_a_test():
     assert {sabotage[0] for sabotage in SABOTAGE.values()} == {1, 2, 3, 4, 5, 6}
-    assert protocol.RANGES["RS02"].torque_nm == 17  # which `without` takes for no cap at all

@@ -1,0 +1,1 @@
+"""CubeMars (T-Motor) AK motors and Mini Cheetah controllers, in MIT mode."""

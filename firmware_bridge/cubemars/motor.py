@@ -1,0 +1,138 @@
+"""One CubeMars motor as the host knows it.
+
+Every frame is a command, and no reply says whether the motor is on. So that is inferred from which
+frames have been answered, and nothing can be asked of a motor without taking it over.
+"""
+
+import math
+from collections.abc import Collection, Generator, Iterator
+
+from reflexarc.firmware_bridge import mit
+from reflexarc.firmware_bridge.can_motor import CanMotor, Frames
+from reflexarc.firmware_bridge.cubemars import protocol
+from reflexarc.firmware_bridge.cubemars.settings import settings_of
+from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.motor import OURS, Hold, Values
+from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, packed
+from reflexarc.runtime.hal import Gains
+
+_SURE_REPLIES = 2  # one alone could be a late reply to something else
+_MUST_RELEASE = "Support the robot, then order `release`."
+
+
+class CubemarsMotor(CanMotor):
+    def __init__(self, wiring: Wiring, name: str) -> None:
+        spec, self._ranges, lost_turn_rad, self._options = settings_of(wiring.robot, name)
+        super().__init__(wiring, spec, lost_turn_rad)
+        self.command_ns = self.poll_ns = self.reply_ns = self._wire_ns(8)
+        self._limp = packed(self.id, mit.command(self._ranges, 0, 0, 0, 0, 0))
+        self._enable, self._disable = packed(self.id, mit.ENABLE), packed(self.id, mit.DISABLE)
+        self._mark_id = EXTENDED | protocol.EMULATOR_MARK_ID | self.id
+        self._v3_id = EXTENDED | protocol.v3_status_id(self.id)
+        self._polled: bytes | None = None  # until it is answered
+        self._off_replies = 0  # first to limp commands, then to disables
+        self._may_have_restarted = False
+        if wiring.robot.safety.stop == "hold" and not self._options.release_at_start:
+            why = f"may be holding a load, and cannot be asked without letting go. {_MUST_RELEASE}"
+            self._wait_for("unknown_hold", why)
+        else:
+            self.switched_off()
+
+    def prepare(self, gains: Gains) -> None:
+        self.spec.check_gains(gains, self._ranges.kp, self._ranges.kd)
+
+    def identifiers(self) -> Collection[int]:
+        return self.id, 0
+
+    def is_addressed_by(self, can_id: int) -> bool:
+        return can_id == self.id
+
+    def listens_to(self, can_id: int) -> bool:
+        return can_id in (0, self.id, self._mark_id, self._v3_id)
+
+    # Frames to send
+
+    def encode(
+        self, position: float, velocity: float, kp: float, kd: float, torque: float
+    ) -> Frames:
+        return (packed(self.id, mit.command(self._ranges, position, velocity, kp, kd, torque)),)
+
+    def poll(self, is_retry: bool) -> Frames:
+        if self.hold is OURS:
+            return self.command
+        if self.hold is Hold.UNKNOWN:
+            return ()
+        # Enabling replays the last command, which some firmware replaces only while it is on.
+        is_limp = self._off_replies >= _SURE_REPLIES
+        off = self._disable if is_limp else self._limp
+        self._polled = self._enable if self.hold is Hold.ENABLING else off
+        return (self._polled,)
+
+    def enabling(self) -> Frames:
+        self._polled = None
+        return self._limp, self._enable, self._limp
+
+    def disabling(self) -> Frames:
+        self._polled = None
+        return (self._limp,)  # the polls do the rest, once that is known to have arrived
+
+    def last_words(self, stop: Frames, keep_holding: bool) -> tuple[Frames, Frames]:
+        first, final = super().last_words(stop, keep_holding)
+        return first, (*final, self._disable) if final == (self._limp,) else final
+
+    def switched_off(self, by_itself: bool = False) -> None:
+        if self.hold is not Hold.OFF:
+            self._off_replies, self._running = 0, self._running or self.hold is Hold.ENABLING
+        super().switched_off(by_itself)
+
+    # Frames received
+
+    def receive(self, can_id: int, data: bytes, lag_ns: float) -> None:
+        if can_id == self._mark_id:
+            self.origin = "emulated"
+        elif can_id == self._v3_id:
+            why = "is in servo mode or has a V3 driver, whose protocols are not supported"
+            self._wait_for("drive_settings", why)
+        elif len(data) >= 6 and data[0] == self.id and self.hold is not Hold.UNKNOWN:
+            self._on_reply(protocol.parse_reply(data, self._ranges), lag_ns)
+        elif can_id == self.id:
+            self._on_foreign_command()
+
+    def _on_reply(self, reply: protocol.Reply, lag_ns: float) -> None:
+        position, velocity, torque, code, error = reply
+        celsius = math.nan if code is None else code - self._options.temperature_offset_c
+        position = self._unwrap(position, mit.wrap_rad(self._ranges))
+        self._state.joints[:4, self.joint] = position, velocity, torque, celsius
+        self._date_sample(lag_ns)
+        self.origin = self.origin or "real"
+        if self._was_away:
+            self._on_return()
+        polled, self._polled = self._polled, None
+        self._off_replies += polled in (self._limp, self._disable)
+        is_off = self.hold is Hold.OFF and self._off_replies >= 2 * _SURE_REPLIES
+        running = polled == self._enable or (self._running and not is_off)
+        self.on_status(running)
+        self._state.enabled[self.joint] = running  # until it is known to be off
+        if error:
+            self.on_fault([protocol.ERRORS.get(error, f"error {error}")])
+
+    def _on_return(self) -> None:
+        self._was_away, self._may_have_restarted = False, True
+        if self.hold is OURS:
+            self._wait_for("unknown_hold", f"was silent, and may have restarted. {_MUST_RELEASE}")
+        else:
+            self.hold, self._off_replies = Hold.OFF, 0
+            self.begin()
+
+    # Setting up
+
+    def _look(self) -> Generator[bytes | None, None, Values]:
+        while self._off_replies < 2 * _SURE_REPLIES:
+            yield None
+        return {}
+
+    def _configure(self, found: Values) -> Iterator[bytes | None]:
+        if self._may_have_restarted:
+            self._may_have_restarted = False
+            self._forget_turns()
+        yield None

@@ -1,0 +1,86 @@
+"""CubeMars's replies, and the frames of its V3 drivers. No I/O. Commands are those of `mit`."""
+
+import math
+import struct
+from typing import NamedTuple
+
+from reflexarc.firmware_bridge import mit
+from reflexarc.firmware_bridge.mit import Ranges
+
+MAX_MOTOR_ID = 127
+TEMPERATURE_OFFSET_C = 40  # the manual's; two libraries subtract nothing
+# No frame can be asked for, so an emulated motor says this unasked, with its id in the low byte.
+EMULATOR_MARK_ID = 0x1FE4_5200
+_V3_IMPEDANCE, _V3_STATUS = 0x08, 0x29
+ERRORS = {
+    1: "overtemperature",
+    2: "overcurrent",
+    3: "overvoltage",
+    4: "undervoltage",
+    5: "an encoder fault",
+    6: "a phase imbalance",
+}
+
+
+class Model(NamedTuple):
+    ranges: Ranges
+    reduction: float
+
+
+MODELS = {  # from the maker's manual, version 1.0.15
+    "AK10-9": Model(Ranges(12.5, 50, 65), 9),
+    "AK60-6": Model(Ranges(12.5, 45, 15), 6),
+    "AK70-10": Model(Ranges(12.5, 50, 25), 10),
+    "AK80-6": Model(Ranges(12.5, 76, 12), 6),
+    "AK80-8": Model(Ranges(12.5, 37.5, 32), 8),
+    "AK80-9": Model(Ranges(12.5, 50, 18), 9),
+    "AK80-64": Model(Ranges(12.5, 8, 144), 64),
+    "MiniCheetah": Model(Ranges(12.5, 65, 18), 6),
+}
+
+
+class Reply(NamedTuple):
+    position: float
+    velocity: float
+    torque: float
+    temperature_code: int | None = None  # only in replies of 8 bytes
+    error: int = 0
+
+
+class V3Status(NamedTuple):
+    position: float
+    electrical_rpm: float
+    current_a: float
+    temperature_c: int
+    error: int
+
+
+def reply(motor: int, ranges: Ranges, state: Reply) -> bytes:
+    data = bytes([motor]) + mit.motion(ranges, state.position, state.velocity, state.torque)
+    if state.temperature_code is None:
+        return data
+    return data + bytes([min(max(state.temperature_code, 0), 255), state.error])
+
+
+def parse_reply(data: bytes, ranges: Ranges) -> Reply:
+    """The seventh byte of seven is a voltage, or in some builds something else: it is left."""
+    position, velocity, torque = mit.parse_motion(data, ranges)
+    return Reply(position, velocity, torque, *(data[6:] if len(data) == 8 else ()))
+
+
+# V3 and AKA drivers use another protocol, with extended identifiers, under the same name.
+
+
+def v3_status_id(motor: int) -> int:
+    return _V3_STATUS << 8 | motor
+
+
+def v3_impedance(motor: int, ranges: Ranges, *command: float) -> tuple[int, bytes]:
+    position, velocity, kp, kd, torque = mit.command_codes(ranges, *command)
+    bits = kp << 52 | kd << 40 | position << 24 | velocity << 12 | torque
+    return _V3_IMPEDANCE << 8 | motor, bits.to_bytes(8, "big")
+
+
+def parse_v3_status(data: bytes) -> V3Status:
+    position, speed, current, celsius, error = struct.unpack(">hhhbB", data)
+    return V3Status(math.radians(position / 10), speed * 10, current / 100, celsius, error)

@@ -1,0 +1,1 @@
+"""Damiao motors in MIT mode, on classic CAN or CAN FD."""

@@ -1,0 +1,151 @@
+"""One Damiao motor as the host knows it."""
+
+import math
+from collections.abc import Collection, Generator, Iterator
+
+from reflexarc.firmware_bridge import mit
+from reflexarc.firmware_bridge.can_motor import CanMotor, Frames
+from reflexarc.firmware_bridge.damiao import protocol
+from reflexarc.firmware_bridge.damiao.protocol import PARAMETERS_ID, Operation, Register
+from reflexarc.firmware_bridge.damiao.settings import check_ranges, settings_of
+from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.motor import OURS, Hold, Values
+from reflexarc.firmware_bridge.transports.can_frame import packed
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.hal import Gains
+
+_RANGES = Register.POSITION_RANGE, Register.VELOCITY_RANGE, Register.TORQUE_RANGE
+_REGISTERS = frozenset(Register)
+
+
+class DamiaoMotor(CanMotor):
+    has_timeout = True
+    can_fd = "either"
+
+    def __init__(self, wiring: Wiring, name: str) -> None:
+        spec, self._ranges, lost_turn_rad = settings_of(wiring.robot, name)
+        super().__init__(wiring, spec, lost_turn_rad)
+        self.command_ns = self.poll_ns = self.reply_ns = self._wire_ns(8)
+        self._master_id: int | None = None  # feedback is read only once this and the ranges are
+        self._timed_out = False
+
+    def prepare(self, gains: Gains) -> None:
+        self.spec.check_gains(gains, self._ranges.kp, self._ranges.kd)
+
+    def identifiers(self) -> Collection[int]:
+        return self.id, PARAMETERS_ID
+
+    def is_addressed_by(self, can_id: int) -> bool:
+        return can_id & 0xFF == self.id and can_id < PARAMETERS_ID
+
+    def listens_to(self, can_id: int) -> bool:
+        return can_id < PARAMETERS_ID
+
+    # Frames to send
+
+    def encode(
+        self, position: float, velocity: float, kp: float, kd: float, torque: float
+    ) -> Frames:
+        return self._frames(mit.command(self._ranges, position, velocity, kp, kd, torque))
+
+    def poll(self, is_retry: bool) -> Frames:
+        if self.hold is OURS:
+            return self.command
+        if self.hold is Hold.OFF:  # which also makes it forget its last command
+            return self.clearing() if self._timed_out else self.disabling()
+        return () if self._master_id is None else (self._request(Operation.STATE),)
+
+    def enabling(self) -> Frames:
+        return *self._frames(mit.ENABLE), self._ask_for_proof(Register.TIMEOUT)
+
+    def disabling(self) -> Frames:
+        return self._frames(mit.DISABLE)
+
+    def clearing(self) -> Frames:
+        return self._frames(protocol.CLEAR_FAULT)
+
+    def untiming(self) -> Frames:
+        return (self._tell(Register.TIMEOUT, 0),)
+
+    def timed_read(self) -> Frames:
+        return (self._ask(Register.POSITION),)
+
+    def _frames(self, data: bytes) -> Frames:
+        return (packed(self.id, data, self._fd),)
+
+    def _request(self, operation: Operation, register: int = 0, value: float = 0) -> bytes:
+        data = protocol.parameter(self.id, operation, register, value)
+        return packed(PARAMETERS_ID, data, self._fd)
+
+    def _ask(self, key: Register) -> bytes:
+        return self._request(Operation.READ, key)
+
+    def _tell(self, key: Register, value: float) -> bytes:
+        return self._request(Operation.WRITE, key, value)
+
+    # Frames received
+
+    def receive(self, can_id: int, data: bytes, lag_ns: float) -> bool:
+        if len(data) != 8:
+            return False
+        # Feedback looks like this only from a disabled motor that races past the end of its range.
+        if data[0] == self.id and not data[1] and data[2] in (0x33, 0x55) and data[3] in _REGISTERS:
+            _, operation, register, value = protocol.parse_parameter(data)
+            if operation == Operation.READ:
+                self.on_setting(register, value)
+            return register == Register.POSITION
+        if can_id == self._master_id and data[0] & 0xF == self.id:
+            self._on_feedback(protocol.parse_feedback(data, self._ranges), lag_ns)
+        elif self.is_addressed_by(can_id) and self._master_id is not None:
+            self._on_foreign_command()
+        return False
+
+    def _on_feedback(self, feedback: protocol.Feedback, lag_ns: float) -> None:
+        status, position, velocity, torque, *celsius = feedback
+        position = self._unwrap(position, mit.wrap_rad(self._ranges))
+        self._state.joints[:4, self.joint] = position, velocity, torque, max(celsius)
+        self._date_sample(lag_ns)
+        self._timed_out = status == protocol.TIMED_OUT
+        self.on_status(status == protocol.ENABLED, kept_its_power=self._timed_out)
+        if status > protocol.ENABLED and not self._timed_out:
+            self.on_fault([protocol.FAULTS.get(status, f"status {status}")])
+
+    # Setting up
+
+    def _look(self) -> Generator[bytes | None, None, Values]:
+        found = yield from self._read(Register.SERIAL, Register.MASTER_ID, *_RANGES)
+        self.origin = "emulated" if found[Register.SERIAL] == protocol.EMULATOR_MARK else "real"
+        master_id, ranges = found[Register.MASTER_ID], mit.Ranges(*(found[r] for r in _RANGES))
+        if why := self._against_ranges(ranges) or self._against_master_id(master_id):
+            yield from self._refuse(why)
+        self._master_id, self._ranges = master_id, ranges
+        return found | (yield from self._read(Register.MODE, Register.TIMEOUT))
+
+    def _against_ranges(self, ranges: mit.Ranges) -> str | None:
+        stored = "has PMAX, VMAX and TMAX set to {:g}, {:g} and {:g}".format(*ranges)
+        if not all(0 < limit < math.inf for limit in ranges):
+            return f"{stored}. Set them with the maker's tool."
+        try:
+            check_ranges(self.spec, ranges)
+        except InputError as error:
+            return f"{stored}, so {error}"
+        return None
+
+    def _against_master_id(self, master_id: int) -> str | None:
+        for other in (self, *self.neighbours):
+            shared = not isinstance(other, DamiaoMotor) and master_id in other.identifiers()
+            if shared or other.is_addressed_by(master_id):
+                return (
+                    f"answers on the identifier {master_id:#x}, which {other.name} uses. "
+                    "Change its master id with the maker's tool."
+                )
+        return None
+
+    def _obeys_us(self, found: Values) -> bool:
+        return bool(found[Register.MODE] == protocol.MIT_MODE)
+
+    def _configure(self, found: Values) -> Iterator[bytes | None]:
+        timeout = round(self.spec.timeout_s / protocol.TIMEOUT_UNIT_S)
+        yield from self._keep({Register.MODE: protocol.MIT_MODE, Register.TIMEOUT: timeout}, found)
+        while self._timed_out or (self._running and self.hold is Hold.OFF):
+            yield None

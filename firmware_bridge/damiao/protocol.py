@@ -1,0 +1,104 @@
+"""Damiao's frames, in both directions. No I/O. Commands are those of `mit`."""
+
+import enum
+import struct
+from typing import NamedTuple
+
+from reflexarc.firmware_bridge import mit
+from reflexarc.firmware_bridge.mit import Ranges
+
+MAX_MOTOR_ID = 15  # a larger one spills into the status
+PARAMETERS_ID = 0x7FF
+CLEAR_FAULT = b"\xff" * 7 + b"\xfb"  # which also disables
+TIMEOUT_UNIT_S = 50e-6
+MIT_MODE = 1
+EMULATOR_MARK = int.from_bytes(b"RFXE", "little")  # an emulated motor's serial number
+
+
+class Operation(enum.IntEnum):
+    READ = 0x33
+    WRITE = 0x55
+    SAVE = 0xAA
+    STATE = 0xCC
+
+
+class Register(enum.IntEnum):
+    MASTER_ID = 7
+    MOTOR_ID = 8
+    TIMEOUT = 9
+    MODE = 10
+    SERIAL = 15
+    POSITION_RANGE = 21
+    VELOCITY_RANGE = 22
+    TORQUE_RANGE = 23
+    BIT_RATE = 35
+    POSITION = 80
+
+
+_INTEGERS = {7, 8, 9, 10, 13, 14, 15, 16, 35, 36}
+DISABLED, ENABLED, TIMED_OUT = 0, 1, 0xD
+FAULTS = {
+    2: "an output sensor fault",
+    3: "an output sensor fault",
+    4: "an output sensor fault",
+    8: "overvoltage",
+    9: "undervoltage",
+    0xA: "overcurrent",
+    0xB: "overtemperature of the driver",
+    0xC: "overtemperature",
+    0xE: "overload",
+}
+
+# As they leave the factory. Each motor's own are read from it.
+RANGES = {
+    "DM3507": Ranges(12.566, 50, 5),
+    "DM4310": Ranges(12.5, 30, 10),
+    "DM4310_48V": Ranges(12.5, 50, 10),
+    "DM4340": Ranges(12.5, 10, 28),
+    "DM4340_48V": Ranges(12.5, 20, 28),
+    "DM6006": Ranges(12.5, 45, 12),
+    "DM6248P": Ranges(12.566, 20, 120),
+    "DM8006": Ranges(12.5, 45, 20),
+    "DM8009": Ranges(12.5, 45, 54),
+    "DM10010": Ranges(12.5, 20, 200),
+    "DM10010L": Ranges(12.5, 25, 200),
+}
+
+
+class Feedback(NamedTuple):
+    status: int
+    position: float
+    velocity: float
+    torque: float
+    driver_c: int
+    winding_c: int
+
+
+def parameter(motor: int, operation: Operation, register: int = 0, value: float = 0) -> bytes:
+    """A request on `PARAMETERS_ID`, or its reply."""
+    if register in _INTEGERS:
+        return struct.pack("<HBBI", motor, operation, register, int(value))
+    return struct.pack("<HBBf", motor, operation, register, value)
+
+
+def parse_parameter(data: bytes) -> tuple[int, int, int, float]:
+    """Motor, operation, register and value. Feedback can look like this too."""
+    return struct.unpack("<HBBI" if data[3] in _INTEGERS else "<HBBf", data)
+
+
+def save_reply(motor: int) -> bytes:
+    return struct.pack("<HBB", motor, Operation.SAVE, 1)
+
+
+def feedback(motor: int, ranges: Ranges, state: Feedback) -> bytes:
+    return (
+        bytes([(state.status << 4 | motor) & 0xFF])
+        + mit.motion(ranges, state.position, state.velocity, state.torque)
+        + bytes([state.driver_c & 0xFF, state.winding_c & 0xFF])
+    )
+
+
+def parse_feedback(data: bytes, ranges: Ranges) -> Feedback:
+    # A winding may pass 127 C, so only the top of the byte is taken as below zero.
+    driver_c, winding_c = (celsius - 256 * (celsius > 205) for celsius in data[6:8])
+    return Feedback(data[0] >> 4, *mit.parse_motion(data, ranges), driver_c, winding_c)

@@ -1,0 +1,140 @@
+"""Feetech's packets, in both directions. No I/O.
+
+FF FF, id, length, an instruction or a status, parameters, and a checksum. Words are little-endian.
+"""
+
+import enum
+
+MAX_ID, BROADCAST = 253, 254
+EMULATOR_FIRMWARE = 0xEE  # its major version
+_HEADER = b"\xff\xff"
+Packet = tuple[int, int, bytes]  # id, instruction or status, parameters
+
+
+class Instruction(enum.IntEnum):
+    PING = 0x01
+    READ = 0x02
+    WRITE = 0x03
+    REG_WRITE = 0x04
+    ACTION = 0x05
+    RESTORE = 0x06
+    RESTART = 0x08
+    BACK_UP = 0x09
+    RESET_TURNS = 0x0A
+    RELABEL = 0x0B
+    SYNC_READ = 0x82
+    SYNC_WRITE = 0x83
+
+
+class Register(enum.IntEnum):
+    """Those below 40 are stored for good if they are written while `LOCK` is 0."""
+
+    FIRMWARE = 0
+    MODEL = 3
+    ID = 5
+    REPLY_LEVEL = 8
+    MIN_POSITION = 9
+    MAX_POSITION = 11
+    MAX_TEMPERATURE = 13
+    MAX_VOLTAGE = 14
+    MIN_VOLTAGE = 15
+    MAX_TORQUE = 16
+    PHASE = 18
+    P_GAIN = 21
+    D_GAIN = 22
+    I_GAIN = 23
+    OFFSET = 31
+    MODE = 33
+    TORQUE_ENABLE = 40
+    ACCELERATION = 41
+    GOAL_POSITION = 42
+    GOAL_SPEED = 46
+    TORQUE_LIMIT = 48
+    LOCK = 55
+    POSITION = 56
+    SPEED = 58
+    LOAD = 60
+    VOLTAGE = 62
+    TEMPERATURE = 63
+    STATUS = 65
+
+
+_WORDS = {3, 9, 11, 16, 31, 42, 46, 48, 56, 58, 60}
+SIZES: dict[int, int] = {register: 1 + (register in _WORDS) for register in Register}
+SIGN_BITS = {31: 11, 42: 15, 46: 15, 56: 15, 58: 15, 60: 10, 69: 15}  # by register
+FINE_SPEED, ZERO_IS_FULL_SPEED, COUNTS_TURNS = 0x04, 0x08, 0x10  # of Register.PHASE
+STATUS_FLAGS = {
+    0x01: "a supply out of range",
+    0x02: "an encoder fault",
+    0x04: "overtemperature",
+    0x08: "overcurrent",
+    0x20: "overload",
+}
+
+
+def signed(raw: int, sign_bit: int) -> int:
+    """Negative numbers are a sign and a magnitude."""
+    magnitude = raw & (1 << sign_bit) - 1
+    return -magnitude if raw >> sign_bit & 1 else magnitude
+
+
+def unsigned(value: int, sign_bit: int) -> int:
+    return min(abs(value), (1 << sign_bit) - 1) | (value < 0) << sign_bit
+
+
+def flag_names(status: int) -> list[str]:
+    bits = (1 << place for place in range(8))
+    return [STATUS_FLAGS.get(bit, f"status {bit:#x}") for bit in bits if status & bit]
+
+
+def packet(servo: int, instruction_or_status: int, parameters: bytes = b"") -> bytes:
+    body = bytes((servo, len(parameters) + 2, instruction_or_status)) + parameters
+    return _HEADER + body + bytes((~sum(body) & 0xFF,))
+
+
+def sync_read(ids: bytes, address: int, size: int, fast: bool = False) -> bytes:
+    return packet(BROADCAST, Instruction.SYNC_READ, bytes((address, size)) + ids)
+
+
+def sync_write(address: int, size: int, rows: bytes) -> bytes:
+    """Each row is an id and its data."""
+    return packet(BROADCAST, Instruction.SYNC_WRITE, bytes((address, size)) + rows)
+
+
+def reply_bytes(count: int, size: int, fast: bool = False) -> int:
+    return count * (6 + size)
+
+
+class Parser:
+    """Requests and replies look alike, nothing is escaped, and the checksum is weak. So a host
+    says what size it expects, and takes nothing else.
+    """
+
+    def __init__(self) -> None:
+        self.buffer = bytearray()  # never more than one packet is kept between calls
+        self.corrupt = 0
+        self._length: int | None = None
+
+    def expect(self, size: int) -> None:
+        self.buffer.clear()
+        self._length = size + 2
+
+    def feed(self, data: bytes) -> list[Packet]:
+        data, packets, at, expected = bytes(self.buffer) + data, [], 0, self._length
+        most_id = BROADCAST if expected is None else MAX_ID
+        while 0 <= (start := data.find(_HEADER, at)) <= len(data) - 4:
+            servo, length, at = data[start + 2], data[start + 3], start + 1
+            if servo > most_id or length != (expected or max(length, 2)):
+                continue
+            if (end := start + 4 + length) > len(data):
+                break
+            if sum(data[start + 2 : end]) & 0xFF == 0xFF:
+                packets.append((servo, data[start + 4], data[start + 5 : end - 1]))
+                at = end
+            else:
+                self.corrupt += 1
+        self.buffer[:] = data[start if start >= 0 else max(at, len(data) - 1) :]
+        return packets
+
+
+reply_parser = Parser

@@ -1,0 +1,28 @@
+"""One moteus controller's settings, from its joint in the robot file."""
+
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from reflexarc.firmware_bridge.moteus import protocol
+from reflexarc.firmware_bridge.motor_spec import MotorSpec
+from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.files.toml_file import Positive, Table
+
+Prefix = Annotated[int, Field(ge=0, le=0x1FFF)]
+
+
+class Options(Table):
+    prefix: Prefix = 0  # the `can.prefix` that is stored in it
+    armed_prefix: Prefix = 0xA5
+    lost_turn_rad: Positive | None = None
+
+
+class Settings(NamedTuple):
+    spec: MotorSpec
+    options: Options
+
+
+def settings_of(robot: Robot, name: str) -> Settings:
+    spec = MotorSpec(robot, name, [""], range(1, protocol.MAX_MOTOR_ID + 1))
+    return Settings(spec, spec.options(Options))

@@ -1,0 +1,260 @@
+"""One ODrive axis as the host knows it.
+
+Its cascade is a spring and a damper if the velocity gain is kd, the position gain is kp / kd and
+there is no integrator. Nothing is acknowledged and gains cannot be read, so every command carries
+them.
+"""
+
+import math
+from collections.abc import Collection, Generator, Iterator
+
+from reflexarc.firmware_bridge.can_motor import CanMotor, Frames
+from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.motor import OURS, TRIES, Hold, Values
+from reflexarc.firmware_bridge.odrive import protocol
+from reflexarc.firmware_bridge.odrive.protocol import Command
+from reflexarc.firmware_bridge.odrive.settings import (
+    TORQUE_CONSTANT,
+    WATCHDOG_ON,
+    WATCHDOG_TIMEOUT,
+    settings_of,
+)
+from reflexarc.firmware_bridge.transports.can_frame import REMOTE, packed
+from reflexarc.runtime.hal import Gains
+
+_SPRING_ROOM = 4  # the velocity limit caps the spring: leave it this many times the torque cap
+_AGREEMENT_RAD = 0.3  # between the encoder's count and the drive's estimate, a moment apart
+_ORDERS = {Command.ESTOP, Command.SET_STATE, *range(Command.SET_MODE, Command.SET_LIMITS + 1)}
+
+
+class OdriveMotor(CanMotor):
+    answers_commands = False
+
+    def __init__(self, wiring: Wiring, name: str) -> None:
+        spec, options, self._torque_constant, self._endpoints = settings_of(wiring.robot, name)
+        super().__init__(wiring, spec, options.lost_turn_rad)
+        self.has_timeout = bool(options.watchdog_s or self._endpoints)
+        self._is_old, self._rad_per_count = spec.model == "0.5", math.tau / options.encoder_cpr
+        self.command_ns = 2 * self._wire_ns(8) + self._wire_ns(4)
+        self.poll_ns, self.reply_ns = 3 * self._wire_ns(0), 3 * self._wire_ns(8)
+        # The torque comes last, and counts as the answer: estimates are also sent unasked.
+        status = (
+            (Command.ERROR, Command.IQ) if self._is_old else (Command.HEARTBEAT, Command.TORQUES)
+        )
+        self._polls = tuple(map(self._ask, (Command.ESTIMATES, *status)))
+        self._velocity_limit = 2 * spec.max_speed_rad_s
+        self._beat = protocol.Heartbeat(0, 0)
+        self._motion: tuple[float, float] | None = None  # heard since the last poll
+        self._last_rad, self._last_ns = 0.0, -math.inf
+        self._counted_rad = math.nan
+        self._agreements = 0  # in a row; negative for disagreements
+
+    def prepare(self, gains: Gains) -> None:
+        i, spec = self.joint, self.spec
+        pairs = (gains.policy_kp[i], gains.policy_kd[i]), (gains.hold_kp[i], gains.hold_kd[i])
+        for kd in (kd for kp, kd in pairs if kp > 0):
+            if kd == 0:
+                raise spec.refusal("", "an ODrive has no stiffness without damping. Give it a kd.")
+            needed = _SPRING_ROOM * spec.torque_cap_nm / kd + spec.max_speed_rad_s
+            self._velocity_limit = max(self._velocity_limit, needed)
+        spec.check_ratings(
+            protocol.MAX_TORQUE_FF_NM if gains.actions[i] == "torque" else math.inf,
+            protocol.MAX_VELOCITY_FF_RAD_S if gains.actions[i] == "velocity" else math.inf,
+        )
+
+    def identifiers(self) -> Collection[int]:
+        return [protocol.can_id(self.id, command) for command in Command]
+
+    def is_addressed_by(self, can_id: int) -> bool:
+        return can_id >> 5 in (self.id, protocol.BROADCAST)
+
+    def listens_to(self, can_id: int) -> bool:
+        return can_id >> 5 == self.id
+
+    # Frames to send
+
+    def encode(
+        self, position: float, velocity: float, kp: float, kd: float, torque: float
+    ) -> Frames:
+        # Without a spring the target is where it is, in case the frame with that gain is lost.
+        target = protocol.set_position(position if kp else self._last_rad, velocity, torque)
+        return (
+            self._frame(Command.SET_POSITION_GAIN, protocol.set_position_gain(kd and kp / kd)),
+            self._frame(Command.SET_VELOCITY_GAINS, protocol.set_velocity_gains(kd)),
+            self._frame(Command.SET_POSITION, target),
+        )
+
+    def poll(self, is_retry: bool) -> Frames:
+        self._motion = None
+        if self.hold is OURS:
+            return self._polls
+        counts = (self._ask(Command.ENCODER_COUNT),) if self._is_old else ()
+        if self.hold is not Hold.OFF or is_retry:
+            return *counts, *self._polls
+        # An order to idle would also end a calibration. The target feeds a watchdog.
+        order = self.disabling() if self._running else self.encode(0, 0, 0, 0, 0)[1:]
+        return *order, *(self.clearing() if self._timed_out else ()), *counts, *self._polls
+
+    def enabling(self) -> Frames:
+        """Whichever part of this a queue keeps over a power cut, it has the gains of zero."""
+        limp = self.encode(0, 0, 0, 0, 0)
+        start = self._frame(Command.SET_STATE, protocol.set_state(protocol.CLOSED_LOOP))
+        return limp[1:] if self._running else (*self._basics(), *limp[1:], start, limp[1])
+
+    def disabling(self) -> Frames:
+        return (self._frame(Command.SET_STATE, protocol.set_state(protocol.IDLE)),)
+
+    def clearing(self) -> Frames:
+        return (self._frame(Command.CLEAR_ERRORS, b"\0"),)
+
+    def untiming(self) -> Frames:
+        return (self._tell(WATCHDOG_ON, False),) if self._endpoints else ()
+
+    def slow_read(self) -> Frames:
+        heat = () if self._is_old else (self._ask(Command.TEMPERATURE),)
+        return *heat, *(self._basics() if self.hold is OURS else ())
+
+    def timed_read(self) -> Frames:
+        return (self._ask(Command.SUPPLY),)
+
+    def _basics(self) -> Frames:
+        current_a = self.spec.torque_cap_nm / self._torque_constant
+        return (
+            self._frame(Command.SET_LIMITS, protocol.set_limits(self._velocity_limit, current_a)),
+            self._frame(Command.SET_MODE, protocol.set_mode()),
+        )
+
+    def _frame(self, command: Command, data: bytes) -> bytes:
+        return packed(protocol.can_id(self.id, command), data)
+
+    def _ask(self, key: Command | str) -> bytes:
+        if isinstance(key, Command):
+            return packed(REMOTE | protocol.can_id(self.id, key), b"")
+        return self._tell(key, None)
+
+    def _tell(self, key: str, value: float | None) -> bytes:
+        assert self._endpoints
+        return self._frame(
+            Command.PARAMETER, protocol.parameter(*self._endpoints.places[key], value)
+        )
+
+    # Frames received
+
+    @property
+    def _timed_out(self) -> bool:
+        return bool(self._beat.error & protocol.WATCHDOG[self.spec.model])
+
+    def receive(self, can_id: int, data: bytes, lag_ns: float) -> bool:
+        command = can_id & 0x1F
+        if command in _ORDERS:
+            self._on_foreign_command()
+        elif len(data) != 8:
+            return False
+        elif command in (Command.ESTIMATES, Command.ENCODER_COUNT):
+            self._on_motion(command, data)
+        elif command == (Command.IQ if self._is_old else Command.TORQUES):
+            scale = self._torque_constant if self._is_old else 1
+            self._on_torque(protocol.FLOATS.unpack(data)[1] * scale, lag_ns)
+        elif command == Command.HEARTBEAT:
+            self._on_heartbeat(protocol.parse_heartbeat(data))
+        elif command == Command.SUPPLY:
+            self._state.voltage[self.joint] = protocol.FLOATS.unpack(data)[0]
+        else:
+            self._on_other(command, data)
+        return command == Command.SUPPLY
+
+    def _on_motion(self, command: int, data: bytes) -> None:
+        """Firmware 0.5.6 estimates zero until it has been in closed loop, so then counts serve."""
+        uses_counts = self._is_old and not self._state.enabled[self.joint]
+        if command == Command.ENCODER_COUNT:
+            self._counted_rad = counted = protocol.COUNTS.unpack(data)[0] * self._rad_per_count
+            if uses_counts and self.asked_ns > self._last_ns:
+                self._motion = (
+                    counted,
+                    (counted - self._last_rad) * 1e9 / (self.asked_ns - self._last_ns),
+                )
+        elif not uses_counts:
+            self._motion = protocol.parse_estimates(data)
+        elif self._running and self.hold is not Hold.OFF and self._motion:
+            position, velocity = protocol.parse_estimates(data)
+            agrees = abs(position - self._counted_rad) < _AGREEMENT_RAD + abs(velocity) / 100
+            self._agreements = max(self._agreements, 0) + 1 if agrees else self._agreements - 1
+            if self._agreements < -TRIES:
+                self.latch("drive_settings", "counts otherwise than options.encoder_cpr says")
+
+    def _on_torque(self, torque: float, lag_ns: float) -> None:
+        if self._motion is None:
+            return
+        self._state.joints[:3, self.joint] = *self._motion, torque
+        if abs(self._motion[0]) < 1e30:  # it goes back into a float32
+            self._last_rad, self._last_ns = self._motion[0], self.asked_ns
+        self._motion = None
+        self._date_sample(lag_ns + self.poll_ns)
+        if self._running and not self._was_away:
+            self._on_heartbeat(self._beat)
+
+    def _on_heartbeat(self, beat: protocol.Heartbeat) -> None:
+        self._beat, running = beat, beat.state == protocol.CLOSED_LOOP
+        self._agreements *= running
+        self.on_status(running, kept_its_power=self._timed_out)
+        if self._is_old and self.hold is Hold.ENABLING and self._agreements <= 0:
+            self._state.enabled[self.joint] = False
+        if self.origin:  # the two lines have different errors
+            self.on_fault(protocol.error_names(beat.error, self.spec.model))
+
+    def _on_other(self, command: int, data: bytes) -> None:
+        if command == Command.ERROR and self._is_old:
+            if self.origin and (error := int.from_bytes(data, "little")):
+                self.on_fault([f"motor error {error:#x}"])
+        elif command == Command.TEMPERATURE and not self._is_old:
+            known = filter(math.isfinite, protocol.FLOATS.unpack(data))
+            self._state.temperature[self.joint] = max(known, default=math.nan)
+        elif command == Command.PARAMETER_REPLY and self._endpoints:
+            for name, (endpoint, kind) in self._endpoints.places.items():
+                if endpoint == protocol.parse_endpoint(data):
+                    self.on_setting(name, protocol.parse_parameter(data, kind))
+        else:
+            self.on_setting(command, data)
+
+    # Setting up
+
+    def _look(self) -> Generator[bytes | None, None, Values]:
+        version = yield from self._find_version()
+        if (version is None) != self._is_old:
+            other = "0.6" if version else "0.5"
+            yield from self._refuse(f'has firmware {other}. Set its `device` to "odrive/{other}".')
+        mark = version or (yield from self._read(Command.PARAMETER_REPLY))[Command.PARAMETER_REPLY]
+        self.origin = "emulated" if mark[-1] == protocol.EMULATOR_MARK else "real"
+        if not (self._endpoints and version):
+            return {}
+        if (versions := protocol.parse_version(version)) != self._endpoints.versions:
+            why = "is hardware {} with firmware {}, and options.endpoints is for {} with {}"
+            yield from self._refuse(why.format(*versions, *self._endpoints.versions))
+        return (yield from self._read(*self._endpoints.places))
+
+    def _find_version(self) -> Generator[bytes | None, None, bytes | None]:
+        """0.5 ignores the question, so a try counts only if another one is answered."""
+        self._values.pop(Command.VERSION, None)
+        tries = 0
+        while Command.VERSION not in self._values and tries < TRIES * (1 if self._is_old else 4):
+            self._state.voltage[self.joint] = math.nan
+            yield self._ask(Command.VERSION)
+            yield self._ask(Command.SUPPLY)
+            tries += math.isfinite(self._state.voltage[self.joint])
+        version: bytes | None = self._values.get(Command.VERSION)
+        return version
+
+    def _configure(self, found: Values) -> Iterator[bytes | None]:
+        if self._endpoints:
+            if not math.isclose(
+                stored := found[TORQUE_CONSTANT], self._torque_constant, rel_tol=0.02
+            ):
+                yield from self._refuse(f"has the torque constant {stored:g}, unlike its `options`")
+            timeout_s = self.spec.timeout_s
+            wanted = {WATCHDOG_TIMEOUT: timeout_s, WATCHDOG_ON: timeout_s > 0}
+            yield from self._keep(wanted, found)
+        for _ in range(TRIES):  # they cannot be read back
+            yield from map(bytes, self._basics())
+        while self.hold is Hold.OFF and (self._beat.state != protocol.IDLE or self._timed_out):
+            self._wait_for("setting_up", "is not idle yet. Is it calibrating?")
+            yield None

@@ -1,0 +1,74 @@
+"""One ODrive axis's settings, from its joint in the robot file."""
+
+import json
+import math
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from reflexarc.firmware_bridge.motor_spec import MotorSpec
+from reflexarc.firmware_bridge.odrive import protocol
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.files.toml_file import Positive, Table, read_text, resolve_path
+
+WATCHDOG_ON = "axis0.config.enable_watchdog"
+WATCHDOG_TIMEOUT = "axis0.config.watchdog_timeout"
+TORQUE_CONSTANT = "axis0.config.motor.torque_constant"
+
+
+class Options(Table):
+    torque_constant_nm_a: Positive | None = None
+    encoder_cpr: Annotated[int, Field(ge=4, le=1 << 24)] = 8192  # 0.5
+    watchdog_s: Positive | None = None  # as the user has stored it in the drive
+    endpoints: str | None = None  # 0.6: the firmware's flat_endpoints.json
+    lost_turn_rad: Positive = math.tau
+
+
+class Endpoints(NamedTuple):
+    versions: tuple[str, str]  # of the hardware and the firmware that they are for
+    places: dict[str, tuple[int, str]]  # each one's number and type
+
+
+class Settings(NamedTuple):
+    spec: MotorSpec
+    options: Options
+    torque_constant: float
+    endpoints: Endpoints | None
+
+
+def settings_of(robot: Robot, name: str) -> Settings:
+    spec = MotorSpec(robot, name, protocol.WATCHDOG, range(protocol.MAX_NODE + 1))
+    options = spec.options(Options)
+    if options.torque_constant_nm_a is None:
+        raise spec.refusal(
+            "options.torque_constant_nm_a",
+            "is missing, and the torque cap is set as a current. Give the `torque_constant` that "
+            "the drive is configured with.",
+        )
+    if options.watchdog_s and options.watchdog_s > (spec.timeout_s or math.inf):
+        raise spec.refusal(
+            "options.watchdog_s",
+            f"is longer than safety.motor_timeout_s, {spec.timeout_s:g}. Make the two agree.",
+        )
+    endpoints = _endpoints(spec, options.endpoints, robot) if options.endpoints else None
+    return Settings(spec, options, options.torque_constant_nm_a, endpoints)
+
+
+def _endpoints(spec: MotorSpec, text: str, robot: Robot) -> Endpoints:
+    key = "options.endpoints"
+    if spec.model != "0.6":
+        raise spec.refusal(key, "only firmware 0.6 has parameters over CAN. Use `watchdog_s`.")
+    try:
+        file = json.loads(read_text(resolve_path(text, robot.path, key)))
+        names = WATCHDOG_ON, WATCHDOG_TIMEOUT, TORQUE_CONSTANT
+        places = {name: tuple(map(file["endpoints"][name].get, ("id", "type"))) for name in names}
+        if all(n in range(1 << 16) and t in protocol.PARAMETER_FORMATS for n, t in places.values()):
+            return Endpoints((str(file["hw_version"]), str(file["fw_version"])), places)
+    except InputError as error:
+        raise spec.refusal(key, str(error)) from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    raise spec.refusal(
+        key, f"{text} is not a flat_endpoints.json. Get the one for your firmware from ODrive."
+    )

@@ -1,0 +1,206 @@
+"""A position servo on a shared serial line. No method does I/O.
+
+Its loop sets a PWM duty in proportion to the error, so it is a spring of one stiffness with a
+ceiling. A command becomes a goal and a ceiling, which are in its RAM and take effect at once.
+"""
+
+import math
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple, Protocol
+
+from reflexarc.firmware_bridge.driver import MotorState
+from reflexarc.firmware_bridge.motor import OURS, Hold, Motor, Values
+from reflexarc.firmware_bridge.servo_settings import MIDDLE, TICK_RAD, TICKS, ServoSettings
+from reflexarc.runtime.hal import Gains
+
+Reply = tuple[int, int, bytes]  # id, status, data
+Sample = tuple[float, ...]  # the first rows of a state
+Goal = tuple[int, int, int]  # id, position in ticks, and the ceiling on its duty
+_FULL_SHARE = 0.99  # of its stiffness: a command with less is being limited or faded
+_LIMIT_TOLERANCE_RAD = 0.1
+
+
+class Transfer(NamedTuple):
+    """A write if it has data, else a read."""
+
+    address: int
+    size: int
+    data: bytes | None = None
+
+
+class ReplyParser(Protocol):
+    corrupt: int
+
+    def expect(self, size: int) -> None:
+        """Forget what is left, and take replies with so many bytes of data."""
+
+    def feed(self, data: bytes) -> list[Reply]: ...
+
+
+class Dialect(Protocol):
+    """A family's protocol module. Only broadcasts are sent, so an echo never passes for a reply."""
+
+    @property
+    def SIZES(self) -> Mapping[int, int]: ...  # noqa: N802
+
+    def reply_parser(self) -> ReplyParser: ...
+
+    def sync_read(self, ids: bytes, address: int, size: int, fast: bool = False) -> bytes: ...
+
+    def sync_write(self, address: int, size: int, rows: bytes) -> bytes: ...
+
+    def reply_bytes(self, count: int, size: int, fast: bool = False) -> int: ...
+
+
+class Servo(Motor[Transfer]):
+    dialect: ClassVar[Dialect]
+    state_block: ClassVar[Transfer]  # read in every tick
+    slow_blocks: ClassVar[Sequence[Transfer]]  # read in turn; no two are of one size
+    torque_enable: ClassVar[int]  # a register
+    proof: ClassVar[int]  # one that a restart would change
+    full_duty: ClassVar[int]
+    most_p_gain: ClassVar[int]
+
+    def __init__(self, settings: ServoSettings, state: MotorState) -> None:
+        self.is_known = False  # whether it has been identified since it was last away
+        self.known_since_ns = 0
+        super().__init__(settings.spec, state, lost_turn_rad=None)
+        self.settings, self.reads_fast = settings, False
+        self.position, self.goal_rad = math.nan, 0.0
+        self._duty_per_nm = self.full_duty / settings.stall_torque_nm
+        self._cap = min(int(self.spec.torque_cap_nm * self._duty_per_nm), self.full_duty)
+        self._p_gain, self._stiffness, self._full_kp = 0, 0.0, 0.0
+        self._lowest, self._highest = 0, TICKS - 1
+
+    def prepare(self, gains: Gains) -> None:
+        i, spec, per_count = self.joint, self.spec, self.settings.kp_per_count
+        if gains.actions[i] not in ("", "position"):
+            why = f"a {spec.device} takes only positions, and the policy gives it a "
+            raise spec.refusal("", f"{why}{gains.actions[i]}. Use another motor or policy.")
+        kp = gains.policy_kp[i] or gains.hold_kp[i]
+        self._p_gain = round(kp / per_count)
+        if not 1 <= self._p_gain <= self.most_p_gain:
+            raise spec.refusal(
+                "",
+                f"needs kp = {kp:g} at the servo, and a {spec.device} gives {per_count:.3g} to "
+                f"{per_count * self.most_p_gain:.3g}. Change the gain, the servo or the gear.",
+            )
+        self._stiffness = self._p_gain * per_count
+        self._full_kp = _FULL_SHARE * min(kp, gains.hold_kp[i] or kp)
+
+    # What a family fills in
+
+    def sample(self, status: int, data: bytes) -> Sample:
+        """From the reply to `state_block`. It also keeps `position`."""
+        raise NotImplementedError
+
+    @classmethod
+    def goal_packets(cls, goals: Sequence[Goal]) -> bytes:
+        raise NotImplementedError
+
+    @classmethod
+    def limp_packets(cls, ids: Sequence[int]) -> bytes:
+        """A ceiling of zero. It must switch nothing on."""
+        raise NotImplementedError
+
+    @classmethod
+    def enabling_packets(cls, goals: Sequence[Goal]) -> bytes:
+        raise NotImplementedError
+
+    def clearing(self) -> bytes:
+        return b""
+
+    def untiming(self) -> bytes:
+        """What switches its timeout off, for a hold that is to outlast the runtime."""
+        return b""
+
+    # Commands
+
+    def goal(self, position: float, kp: float, torque: float) -> Goal:
+        """A weaker spring than its own is that spring's present torque, as a ceiling."""
+        ceiling = self._cap
+        if kp < self._full_kp:
+            asked = abs(kp * (position - self.position) + torque) * self._duty_per_nm
+            ceiling = int(asked) if asked < ceiling else ceiling
+        self.goal_rad = position = position + torque / self._stiffness
+        ticks = round(position / TICK_RAD) + MIDDLE
+        if not self._lowest <= ticks <= self._highest:  # a Dynamixel would refuse it
+            ticks = min(max(ticks, self._lowest), self._highest)
+        return self.id, ticks, ceiling
+
+    def takes_goals(self) -> bool:
+        """A goal can bring a servo back that has given up, so one with a fault gets none."""
+        return self.hold is OURS and not self._faulted and self.is_known
+
+    def resting_goal(self) -> Goal:
+        if self._proof_key is None and not self._running:
+            self._proof_key = self.proof
+        return self.goal(self.position, 0, 0)
+
+    # Settings
+
+    def next_request(self) -> Transfer | None:
+        if request := super().next_request():
+            return request
+        if self.hold is Hold.ENABLING and not self._state.enabled[self.joint]:
+            return self._ask(self.proof if self._proof_key else self.torque_enable)
+        if self.hold is Hold.OFF and self._running:
+            self._running = False
+            return self._tell(self.torque_enable, 0)
+        return self._ask(self.torque_enable) if self.waiting and self.is_known else None
+
+    def on_block(self, address: int, status: int, data: bytes) -> None:
+        sizes = self.dialect.SIZES
+        for register in range(address, address + len(data)):
+            if register in sizes and (end := register - address + sizes[register]) <= len(data):
+                self._on_register(
+                    register, int.from_bytes(data[register - address : end], "little")
+                )
+
+    def _on_register(self, register: int, value: int) -> None:
+        self.on_setting(register, value)
+        if register == self.torque_enable:
+            self.on_status(value != 0)
+
+    def lost(self) -> None:
+        """It may come back restarted, and must then be sent no goal."""
+        self.is_known, self._kept = False, None
+        if self.hold is not Hold.OFF:
+            self.hold = Hold.UNKNOWN
+        self.begin("no_answer", "does not answer. Check its power and cable.")
+
+    def _ask(self, key: int) -> Transfer:
+        return Transfer(key, self.dialect.SIZES[key])
+
+    def _tell(self, key: int, value: float) -> Transfer:
+        size = self.dialect.SIZES[key]
+        return Transfer(key, size, int(value).to_bytes(size, "little"))
+
+    def _identify(
+        self, model: int, names: Mapping[int, str], is_emulated: bool
+    ) -> Iterator[Transfer | None]:
+        self.origin, self.is_known = "emulated" if is_emulated else "real", True
+        self._wait_for("setting_up", "is being set up")
+        if model != self.settings.model_number:
+            name = names.get(model, f"model {model}")
+            yield from self._refuse(
+                f"is a {name}, not a {self.spec.model}. Check `device` and `id`."
+            )
+
+    def _use_limits(self, lowest: int, highest: int) -> Iterator[Transfer | None]:
+        low, high = ((ticks - MIDDLE) * TICK_RAD for ticks in (lowest, highest))
+        wanted_low, wanted_high = self.settings.travel_rad
+        if max(low - wanted_low, wanted_high - high) > _LIMIT_TOLERANCE_RAD:
+            joint = self.spec.joint
+            ends = sorted(joint.sign * end / joint.gear + joint.offset_rad for end in (low, high))
+            yield from self._refuse(
+                f"has position limits stored in it that allow only {ends[0]:.2f} to {ends[1]:.2f} "
+                "rad. Narrow its `range_rad`, or widen them with the maker's tool."
+            )
+        self._lowest, self._highest = lowest, highest
+
+    def _recall(self, *keys: int) -> Generator[Transfer | None, None, Values]:
+        """For what only another program could change while it answers."""
+        if self._kept is None or not self._kept.keys() >= set(keys):
+            return (yield from self._read(*keys))
+        return {key: self._kept[key] for key in keys}

@@ -1,0 +1,144 @@
+"""A Damiao motor, after Enactic's measurements and a reconstruction of the V3 firmware."""
+
+import math
+
+from reflexarc.firmware_bridge import mit
+from reflexarc.firmware_bridge.damiao import protocol
+from reflexarc.firmware_bridge.damiao.protocol import PARAMETERS_ID, Operation, Register
+from reflexarc.firmware_bridge.damiao.settings import settings_of
+from reflexarc.hil.emulators.motor import EmulatedCanMotor
+from reflexarc.hil.emulators.shaft import LIMP, Shaft, mit_step
+from reflexarc.hil.monitor.drive import Law
+from reflexarc.hil.wire.can_wire import CanFrame
+from reflexarc.hil.wire.devices import Seat
+from reflexarc.runtime.clock import NS_PER_MS, to_ns
+
+_RANGES = Register.POSITION_RANGE, Register.VELOCITY_RANGE, Register.TORQUE_RANGE
+_CLASSIC_1M, _FD_5M = 4, 9  # codes of Register.BIT_RATE
+_UNDERVOLTAGE, _OVERCURRENT, _WINDING_HOT = 9, 0xA, 0xC
+_MIN_VOLTS, _MAX_CELSIUS = 15, 100
+_SAVING_NS = 18 * NS_PER_MS
+_ALLOWED: dict[int, tuple[float, float]] = {
+    Register.MASTER_ID: (0, 0x7FE),
+    Register.MOTOR_ID: (0, 0x7FE),
+    Register.TIMEOUT: (0, 1 << 32),
+    Register.MODE: (1, 4),
+    Register.BIT_RATE: (0, 9),
+    **dict.fromkeys(_RANGES, (1e-3, 1e6)),
+}
+
+
+class DamiaoEmulator(EmulatedCanMotor):
+    """`stored` is its flash, and `registers` its RAM."""
+
+    reply_delay_ns = 100_000, 300_000
+
+    def __init__(self, seat: Seat) -> None:
+        spec, ranges, lost_turn_rad = settings_of(seat.robot, seat.name)
+        self._peak_nm = ranges.torque_nm
+        self.stored: dict[int, float] = {
+            Register.MASTER_ID: 0x10 + spec.id,
+            Register.MOTOR_ID: spec.id,
+            Register.TIMEOUT: 0,
+            Register.MODE: protocol.MIT_MODE,
+            Register.SERIAL: protocol.EMULATOR_MARK,
+            Register.BIT_RATE: _FD_5M if spec.bus.data_bitrate else _CLASSIC_1M,
+            **dict(zip(_RANGES, ranges, strict=False)),
+        }
+        super().__init__(seat, Shaft(seat, mit_step(ranges), lost_turn_rad, -lost_turn_rad / 2))
+        self.shaft.watched.has_cap = False
+
+    @property
+    def id(self) -> int:
+        return int(self.registers[Register.MOTOR_ID])
+
+    @property
+    def _ranges(self) -> mit.Ranges:
+        return mit.Ranges(*(self.registers[register] for register in _RANGES))
+
+    def _boot(self) -> None:
+        self.registers, self.fault, self._deaf_until_ns = dict(self.stored), 0, 0
+        self._use_registers()
+        self.shaft.forget_turns()
+
+    def _trip_on_overcurrent(self) -> None:
+        self._trip(_OVERCURRENT)
+
+    def _time_out(self) -> None:
+        self._trip(protocol.TIMED_OUT)
+
+    def _trip(self, status: int) -> None:
+        self.fault = self.fault or status
+        self._switch_off()
+
+    def is_for(self, frame: CanFrame) -> bool:
+        if len(frame.data) != 8 or frame.can_id > PARAMETERS_ID:
+            return False
+        if frame.can_id == PARAMETERS_ID:
+            return int.from_bytes(frame.data[:2], "little") == self.id
+        return frame.can_id & 0xFF == self.id  # it looks at no more of the identifier
+
+    def foreign_command(self) -> CanFrame:
+        return CanFrame(self.id, mit.command(self._ranges, 0, 0, 0, 0, 0))
+
+    def receive(self, frame: CanFrame) -> None:
+        if not self.powered or self._clock.now_ns() < self._deaf_until_ns:
+            return
+        if frame.can_id == PARAMETERS_ID:  # these do not restart the timeout
+            self._on_parameter(frame.data)
+            return
+        if frame.data == mit.ENABLE:
+            if not (self.running or self.fault):
+                self.running = True
+                self.shaft.obey(LIMP, frame.sent_ns)
+        elif frame.data in (mit.DISABLE, protocol.CLEAR_FAULT):
+            self._switch_off()
+            self.fault *= frame.data == mit.DISABLE
+        elif frame.data == mit.SET_ZERO:
+            self.shaft.set_zero()
+        elif self.running and (frame.can_id >> 8, self.registers[Register.MODE]) == (0, 1):
+            self.shaft.obey(Law(*mit.parse_command(frame.data, self._ranges)), frame.sent_ns)
+        self._feed()
+        self._give_feedback()
+
+    def _on_parameter(self, data: bytes) -> None:
+        _, operation, register, value = protocol.parse_parameter(data)
+        if operation == Operation.STATE:
+            self._give_feedback()
+        elif operation == Operation.SAVE and not self.running:
+            self.stored, self._deaf_until_ns = (
+                dict(self.registers),
+                self._clock.now_ns() + _SAVING_NS,
+            )
+            self._say(protocol.save_reply(self.id))
+        elif operation == Operation.READ:
+            live = self.shaft.measure()[0] * (register in (80, 81))
+            value = self.registers.get(register, live)
+            self._say(protocol.parameter(self.id, Operation.READ, register, value))
+        elif operation == Operation.WRITE:
+            low, high = _ALLOWED.get(register, (math.inf, 0))
+            if low <= value <= high:
+                self.registers[register] = value
+                self._use_registers()
+            value = self.registers[register] if register in _ALLOWED else 0
+            self._say(protocol.parameter(self.id, Operation.WRITE, register, value))
+
+    def _give_feedback(self) -> None:
+        celsius = round(self._senses.temperature_c(self.name))
+        if celsius >= _MAX_CELSIUS:
+            self._trip(_WINDING_HOT)
+        if self._senses.supply_v(self.name) < _MIN_VOLTS:
+            self._trip(_UNDERVOLTAGE)
+        position, velocity, torque = self.shaft.measure()
+        status = self.fault or int(self.running)
+        state = protocol.Feedback(status, position, velocity, torque * self.running, 30, celsius)
+        self._say(protocol.feedback(self.id, self._ranges, state), (position, velocity))
+
+    def _say(self, data: bytes, motion: tuple[float, float] | None = None) -> None:
+        fd = self.registers[Register.BIT_RATE] > _CLASSIC_1M  # whatever it was asked with
+        self._send(int(self.registers[Register.MASTER_ID]), data, motion, fd)
+
+    def _use_registers(self) -> None:
+        self._timeout_ns = to_ns(self.registers[Register.TIMEOUT] * protocol.TIMEOUT_UNIT_S)
+        self.shaft.set_limits(self._peak_nm, self._timeout_ns)
+        self._watch_timeout()

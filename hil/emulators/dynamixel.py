@@ -1,0 +1,245 @@
+"""A Dynamixel X servo in position mode. Where nothing is known, it takes the less kind reading."""
+
+import math
+import struct
+from collections.abc import Callable
+
+from reflexarc.firmware_bridge.dynamixel import protocol
+from reflexarc.firmware_bridge.dynamixel.protocol import BROADCAST, Error, Instruction, Register
+from reflexarc.firmware_bridge.dynamixel.settings import (
+    FULL_DUTY,
+    MODELS,
+    has_later_features,
+    settings_of,
+)
+from reflexarc.firmware_bridge.servo_settings import TICKS
+from reflexarc.hil.emulators.servo import EmulatedServo, row_for
+from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.servo_wire import Answer, Request, RequestParser
+from reflexarc.runtime.clock import to_ns
+
+_VOLTAGE, _HOT, _OVERLOAD = 0x01, 0x04, 0x20
+_GOALS = {Register.GOAL_PWM, Register.GOAL_CURRENT, Register.GOAL_VELOCITY, Register.GOAL_POSITION}
+_READ_ONLY = {*range(Register.ID), Register.HARDWARE_ERROR, *range(120, 256)}
+_MOST = {
+    Register.TORQUE_ENABLE: 1,
+    Register.LED: 1,
+    Register.REPLY_LEVEL: 2,
+    Register.WATCHDOG: 127,
+}
+_GROUP_READS = Instruction.SYNC_READ, Instruction.FAST_SYNC_READ
+_GOAL_SWITCHES_ON = 0x08  # of Register.DRIVE_MODE
+_TURNAROUND_NS = 10_000  # assumed
+_SPAN, _BULK = struct.Struct("<HH"), struct.Struct("<BHH")
+
+
+class DynamixelEmulator(EmulatedServo):
+    sizes, full_duty = protocol.SIZES, FULL_DUTY
+
+    def __init__(self, seat: Seat) -> None:
+        settings = settings_of(seat.robot, seat.name)
+        stored: dict[int, int] = {
+            Register.MODEL: settings.model_number,
+            Register.MODEL_INFORMATION: protocol.EMULATOR_MARK,
+            Register.FIRMWARE: 48,
+            Register.ID: settings.spec.id,
+            Register.RETURN_DELAY: 250,
+            Register.MODE: protocol.POSITION_MODE,
+            Register.MAX_TEMPERATURE: 80,
+            Register.PWM_LIMIT: FULL_DUTY,
+            Register.MAX_POSITION: TICKS - 1,
+        }
+        super().__init__(seat, settings, MODELS[settings.spec.model].volts, stored)
+
+    @property
+    def id(self) -> int:
+        return self[Register.ID]
+
+    def _boot(self) -> None:
+        self.table, self._timeout_ns = bytearray(self.stored), 0
+        self[Register.REPLY_LEVEL] = 2
+        self._reset_controller()
+        self.shaft.forget_turns()
+        if self[Register.STARTUP] & 1:
+            self[Register.GOAL_POSITION], self[Register.TORQUE_ENABLE] = self._measure()[0], 1
+            self._control(None)
+
+    def _reset_controller(self) -> None:
+        self[Register.P_GAIN], self[Register.GOAL_PWM] = 800, self[Register.PWM_LIMIT]
+        for register in Register.I_GAIN, Register.PROFILE_ACCELERATION, Register.PROFILE_VELOCITY:
+            self[register] = 0
+
+    def _trip_on_overcurrent(self) -> None:
+        self._trip(_OVERLOAD)
+
+    def _trip(self, error: int) -> None:
+        self[Register.HARDWARE_ERROR] |= error
+        self._switch_off()
+
+    def _switch_off(self) -> None:
+        self[Register.TORQUE_ENABLE] = 0
+        super()._switch_off()
+
+    def _time_out(self) -> None:
+        """It stops, and goes on holding."""
+        self[Register.WATCHDOG], self._timeout_ns = protocol.WATCHDOG_TRIPPED, 0
+        self[Register.GOAL_POSITION] = self._measure()[0] + self._offset()
+        self._control(None)
+
+    # Packets
+
+    def new_parser(self) -> RequestParser:
+        return protocol.Parser()
+
+    def turn_in(self, request: Request) -> int | None:
+        servo, instruction, parameters = request
+        if servo != BROADCAST:
+            return 0 if servo == self.id else None
+        if instruction in (*_GROUP_READS, Instruction.BULK_READ):
+            ids = (
+                parameters[:: _BULK.size]
+                if instruction == Instruction.BULK_READ
+                else parameters[4:]
+            )
+            return None if (place := ids.find(self.id)) < 0 else place
+        return 0
+
+    def receive(self, request: Request, sent_ns: int, said: bytes) -> Answer | None:
+        servo, instruction, parameters = request
+        self._feed()  # any packet does, also one that only reads
+        if instruction == Instruction.PING:
+            return self._answer(0, bytes(self.table[:2]) + bytes([self[Register.FIRMWARE]]))
+        if instruction == Instruction.BULK_READ:
+            parameters = parameters[(self.turn_in(request) or 0) * _BULK.size + 1 :]
+        if instruction in (Instruction.READ, Instruction.BULK_READ, *_GROUP_READS):
+            is_addressed = servo != BROADCAST or instruction != Instruction.READ
+            answers = is_addressed and len(parameters) >= _SPAN.size and self[Register.REPLY_LEVEL]
+            return self._read(instruction, parameters, said) if answers else None
+        answers = servo != BROADCAST and self[Register.REPLY_LEVEL] == 2
+        error = self._carry_out(instruction, parameters, sent_ns)
+        return self._answer(error) if answers else None
+
+    def _read(self, instruction: int, parameters: bytes, said: bytes) -> Answer | None:
+        address, size = _SPAN.unpack_from(parameters)
+        if address + size > len(self.table):
+            return self._answer(Error.ACCESS)
+        on_arrival = self._refresh()
+        data = bytes(self.table[address : address + size])
+        if not address <= Register.POSITION < address + size:
+            on_arrival = None
+        if instruction != Instruction.FAST_SYNC_READ:
+            return self._answer(0, data, on_arrival)
+        if not has_later_features(self._settings.spec.model, self[Register.FIRMWARE]):
+            return None
+        part = protocol.fast_reply(said, len(parameters) - _SPAN.size, self.id, self._alert(), data)
+        return Answer(part, self._delay_ns(), on_arrival)
+
+    def _answer(
+        self, error: int, data: bytes = b"", on_arrival: Callable[[], None] | None = None
+    ) -> Answer:
+        return Answer(
+            protocol.reply(self.id, error | self._alert(), data), self._delay_ns(), on_arrival
+        )
+
+    def _alert(self) -> int:
+        return protocol.ALERT * bool(self[Register.HARDWARE_ERROR])
+
+    def _delay_ns(self) -> int:
+        return _TURNAROUND_NS + 2000 * self[Register.RETURN_DELAY]
+
+    def _carry_out(self, instruction: int, parameters: bytes, sent_ns: int) -> int:
+        address = int.from_bytes(parameters[:2], "little")
+        if instruction == Instruction.WRITE:
+            return self._write(address, parameters[2:], sent_ns)
+        if instruction == Instruction.SYNC_WRITE:
+            size = int.from_bytes(parameters[2:4], "little")
+            if data := row_for(self.id, parameters[4:], size):
+                self._write(address, data, sent_ns)
+        elif instruction == Instruction.REG_WRITE:
+            self._pending = address, parameters[2:]
+        elif instruction == Instruction.ACTION and self._pending:
+            pending, self._pending = self._pending, None
+            return self._write(*pending, sent_ns)
+        elif instruction == Instruction.REBOOT:
+            self._restart()
+        elif instruction == Instruction.CLEAR:
+            self.shaft.forget_turns()
+        else:
+            return Error.INSTRUCTION
+        return 0
+
+    def _write(self, address: int, data: bytes, sent_ns: int) -> int:
+        before, end = bytearray(self.table), address + len(data)
+        touched = {register for register in self.sizes if address <= register < end}
+        is_stored = address < Register.TORQUE_ENABLE
+        if (
+            not _READ_ONLY.isdisjoint(range(address, end))
+            or end > 256
+            or (is_stored and self.running)
+        ):
+            return Error.ACCESS
+        if any(register + self.sizes[register] > end for register in touched):
+            return Error.LENGTH
+        self.table[address:end] = data
+        if error := self._against(touched, was_tripped=before[Register.WATCHDOG] > 127):
+            self.table = before
+            return error
+        if is_stored:
+            self.stored[address:end], self.stored_writes = data, self.stored_writes + 1
+        if Register.MODE in touched:
+            self._reset_controller()
+        if Register.WATCHDOG in touched:
+            self._timeout_ns = to_ns(self[Register.WATCHDOG] * protocol.WATCHDOG_UNIT_S)
+        if touched & _GOALS and self[Register.DRIVE_MODE] & _GOAL_SWITCHES_ON:
+            self[Register.TORQUE_ENABLE] = 1
+        self._control(sent_ns if touched & {*_GOALS, Register.TORQUE_ENABLE} else None)
+        return 0
+
+    def _against(self, touched: set[int], was_tripped: bool) -> int:
+        if any(self[register] > most for register, most in _MOST.items() if register in touched):
+            return Error.RANGE
+        if was_tripped and (
+            touched & _GOALS or (Register.WATCHDOG in touched and self[Register.WATCHDOG])
+        ):
+            return Error.RANGE
+        goal, duty = self[Register.GOAL_POSITION], self[Register.GOAL_PWM]
+        in_limits = self[Register.MIN_POSITION] <= goal <= self[Register.MAX_POSITION]
+        if Register.GOAL_POSITION in touched and not in_limits:
+            return Error.LIMIT
+        too_much = min(duty, 0x10000 - duty) > self[Register.PWM_LIMIT]
+        return Error.LIMIT if Register.GOAL_PWM in touched and too_much else 0
+
+    # Control
+
+    def _offset(self) -> int:
+        return (self[Register.HOMING_OFFSET] + (1 << 31)) % (1 << 32) - (1 << 31)
+
+    def _control(self, sent_ns: int | None) -> None:
+        if not self[Register.TORQUE_ENABLE] or self[Register.HARDWARE_ERROR]:
+            self._switch_off()
+            return
+        if not self.running:  # it keeps its old goal
+            self.running = True
+            self.shaft.forget_turns()
+            self._feed()
+        duty = min(self[Register.GOAL_PWM], 0x10000 - self[Register.GOAL_PWM])
+        duty *= self[Register.MODE] in (3, 4)
+        self._pull(
+            self[Register.GOAL_POSITION] - self._offset(), self[Register.P_GAIN], duty, sent_ns
+        )
+
+    def _refresh(self) -> Callable[[], None] | None:
+        ticks, velocity, duty, on_arrival = self._measure()
+        volts, celsius = self._supply_v(), self._senses.temperature_c(self.name)
+        if celsius > self[Register.MAX_TEMPERATURE]:
+            self._trip(_HOT)
+        if not 0.6 * self._volts <= volts <= 1.4 * self._volts:
+            self._trip(_VOLTAGE)
+        self[Register.PWM] = self[Register.CURRENT] = duty
+        self[Register.VELOCITY] = round(velocity * 60 / math.tau / protocol.VELOCITY_UNIT_RPM)
+        self[Register.POSITION] = ticks + self._offset()
+        self[Register.VOLTAGE], self[Register.TEMPERATURE] = (
+            round(10 * volts),
+            min(round(celsius), 255),
+        )
+        return on_arrival

@@ -1,0 +1,240 @@
+"""An ODrive axis. 0.5 follows the open firmware, and 0.6 its documents. It has no integrator."""
+
+import math
+import struct
+from functools import partial
+
+from reflexarc.firmware_bridge.odrive import protocol
+from reflexarc.firmware_bridge.odrive.protocol import FLOATS, Command
+from reflexarc.firmware_bridge.odrive.settings import (
+    TORQUE_CONSTANT,
+    WATCHDOG_ON,
+    WATCHDOG_TIMEOUT,
+    settings_of,
+)
+from reflexarc.firmware_bridge.transports.can_frame import REMOTE
+from reflexarc.hil.emulators.motor import EmulatedCanMotor
+from reflexarc.hil.emulators.shaft import Shaft
+from reflexarc.hil.monitor.drive import Law
+from reflexarc.hil.wire.can_wire import CanFrame
+from reflexarc.hil.wire.devices import Seat
+from reflexarc.runtime.clock import NS_PER_MS, to_ns
+
+_STEP = Law(1e-5, math.tau / 1000, 1e-4, 1e-6, 0.001)
+_STARTING_NS = NS_PER_MS  # assumed
+_OVERSPEED = 1.2  # times the velocity limit
+_MIN_VOLTS, _MAX_CELSIUS = 10.5, 120
+_ERRORS = {  # on 0.5 and on 0.6
+    "overcurrent": (0x40, 0x1000),
+    "undervoltage": (0x40, 0x200),
+    "hot": (0x40, 0x2000),
+    "overspeed": (0x200, 0x8000),
+    "estop": (0x4000, 0x2000000),
+    "watchdog": (0x800, 0x1000000),
+}
+_SETPOINTS = Command.SET_POSITION, Command.SET_VELOCITY, Command.SET_TORQUE
+
+
+class OdriveEmulator(EmulatedCanMotor):
+    """`stored` is its saved configuration, and `parameters` its RAM."""
+
+    def __init__(self, seat: Seat) -> None:
+        spec, options, torque_constant, self._endpoints = settings_of(seat.robot, seat.name)
+        self.id, self.is_old, self.counts_per_turn = (
+            spec.id,
+            spec.model == "0.5",
+            options.encoder_cpr,
+        )
+        self.stored = {
+            WATCHDOG_ON: float(options.watchdog_s is not None),
+            WATCHDOG_TIMEOUT: options.watchdog_s or 0.0,
+            TORQUE_CONSTANT: torque_constant,
+        }
+        super().__init__(seat, Shaft(seat, _STEP, options.lost_turn_rad))
+        self.shaft.watched.takes_pieces = True
+        for period_ms, command in (100, Command.HEARTBEAT), (10, Command.ESTIMATES):
+            every = partial(
+                self._clock.call_every, period_ms * NS_PER_MS, partial(self._say, command)
+            )
+            self._clock.call_at(
+                self._clock.now_ns() + self._random.randrange(10 * NS_PER_MS), every
+            )
+
+    def _boot(self) -> None:
+        self.parameters, self.error = dict(self.stored), 0
+        self._is_starting = self._has_run = False
+        self.mode, self._input = protocol.POSITION_MODE, (0.0, 0.0, 0.0)
+        self._position_gain, self._kd = 20.0, 1 / 6 / math.tau
+        self._velocity_limit, self._current_a = math.tau * (2 if self.is_old else 10), 10.0
+        self._fed_ns = self._clock.now_ns()
+        self._use_parameters()
+        self.shaft.forget_turns()
+
+    def _trip_on_overcurrent(self) -> None:
+        self._trip("overcurrent")
+
+    def _timeout_counts(self) -> bool:
+        return self.powered  # also while it is idle
+
+    def _time_out(self) -> None:
+        self._trip("watchdog")
+
+    def _trip(self, cause: str) -> None:
+        self.error |= _ERRORS[cause][not self.is_old]
+        self._switch_off()
+
+    def _switch_off(self) -> None:
+        self._is_starting = False
+        super()._switch_off()
+
+    # Frames
+
+    def is_for(self, frame: CanFrame) -> bool:
+        node = (frame.can_id & ~REMOTE) >> 5
+        return node == self.id or (node == protocol.BROADCAST and not self.is_old)
+
+    def foreign_command(self) -> CanFrame:
+        return CanFrame(protocol.can_id(self.id, Command.SET_VELOCITY), bytes(8))
+
+    def receive(self, frame: CanFrame) -> None:
+        if not self.powered:
+            return
+        command, data = frame.can_id & 0x1F, frame.data.ljust(8, b"\0")
+        if self.is_old or command in _SETPOINTS:  # on 0.5 even a request feeds the watchdog
+            self._feed()
+        if frame.can_id & REMOTE or (not frame.data and self._reading(command)):
+            if not (self.is_old and command == Command.HEARTBEAT):
+                self._say(command)
+        elif command in _SETPOINTS:
+            self._take_setpoint(command, data)
+            if self.running:
+                self.shaft.obey(self._law(), frame.sent_ns)
+        else:
+            self._carry_out(command, data)
+            if self.running:  # the monitor hears of new gains with the setpoint that follows them
+                self.shaft.steer(self._law())
+
+    def _take_setpoint(self, command: int, data: bytes) -> None:
+        (position, velocity, _), (first, second) = self._input, FLOATS.unpack(data)
+        if command == Command.SET_POSITION:
+            self._input = protocol.parse_set_position(data)
+        elif command == Command.SET_VELOCITY:
+            self._input = position, first * math.tau, second
+        else:
+            self._input = position, velocity, first
+
+    def _carry_out(self, command: int, data: bytes) -> None:
+        first, second = FLOATS.unpack(data)
+        if command == Command.SET_STATE and data[0] == protocol.CLOSED_LOOP:
+            self._is_starting = not (self.running or self.error)
+            self._clock.call_at(self._clock.now_ns() + _STARTING_NS, self._start)
+        elif command == Command.SET_STATE:
+            self._switch_off()
+        elif command == Command.ESTOP:
+            self._trip("estop")
+        elif command == Command.CLEAR_ERRORS:
+            self.error = 0
+            self._watch_timeout()
+        elif command == Command.REBOOT:
+            self.stored = dict(self.parameters) if data[0] == 1 else self.stored
+            self._restart()
+        elif command == Command.SET_MODE:
+            if data[0] == protocol.POSITION_MODE != self.mode:
+                self._input = self.shaft.measure()[0], 0.0, 0.0
+            self.mode = data[0]
+        elif command == Command.SET_LIMITS:
+            self._velocity_limit, self._current_a = first * math.tau, second
+            self._use_parameters()
+        elif command == Command.SET_POSITION_GAIN:
+            self._position_gain = first
+        elif command == Command.SET_VELOCITY_GAINS:
+            self._kd = first / math.tau
+        elif command == Command.SET_ABSOLUTE:
+            counted = protocol.COUNTS.unpack(data)[0] / self.counts_per_turn
+            self.shaft.set_zero(math.tau * (counted if self.is_old else first))
+        elif command == Command.PARAMETER and self._endpoints:
+            self._on_parameter(data)
+
+    def _start(self) -> None:
+        if self._is_starting:
+            self._is_starting, self.running, self._has_run = False, True, True
+            self._input = self.shaft.measure()[0], 0.0, 0.0
+            self.shaft.obey(self._law(), self._clock.now_ns())
+
+    def _law(self) -> Law:
+        (target, velocity, torque), kd, limit = self._input, self._kd, self._velocity_limit
+        if self.mode == protocol.TORQUE_MODE:
+            return Law(0, 0, 0, 0, torque)
+        gain = self._position_gain * (self.mode == protocol.POSITION_MODE)
+        wanted = gain * (target - self.shaft.measure()[0]) + velocity
+        if abs(wanted) > limit:
+            return Law(0, math.copysign(limit, wanted), 0, kd, torque)
+        return Law(target, velocity, gain * kd, kd, torque)
+
+    def _on_parameter(self, data: bytes) -> None:
+        assert self._endpoints
+        for name, (endpoint, kind) in self._endpoints.places.items():
+            if endpoint == protocol.parse_endpoint(data) and data[0]:
+                self.parameters[name] = protocol.parse_parameter(data, kind)
+                self._use_parameters()
+            elif endpoint == protocol.parse_endpoint(data):
+                reply = b"\0" + protocol.parameter(endpoint, kind, self.parameters[name])[1:]
+                self._send(protocol.can_id(self.id, Command.PARAMETER_REPLY), reply)
+
+    def _use_parameters(self) -> None:
+        parameters = self.parameters
+        self._timeout_ns = to_ns(parameters[WATCHDOG_TIMEOUT] * parameters[WATCHDOG_ON])
+        self.shaft.set_limits(self._current_a * parameters[TORQUE_CONSTANT], self._timeout_ns)
+        self._watch_timeout()
+
+    # What it says
+
+    def _say(self, command: int) -> None:
+        if self.powered and (data := self._reading(command)):
+            has_motion = command == Command.ENCODER_COUNT or (
+                command == Command.ESTIMATES and (self._has_run or not self.is_old)
+            )
+            self._send(
+                self.id << 5 | command, data, self.shaft.measure()[:2] if has_motion else None
+            )
+
+    def _reading(self, command: int) -> bytes | None:
+        position, velocity, torque = self.shaft.measure()
+        volts, celsius = self._senses.supply_v(self.name), self._senses.temperature_c(self.name)
+        for cause, is_so in (
+            ("undervoltage", volts < _MIN_VOLTS),
+            ("hot", celsius >= _MAX_CELSIUS),
+            ("overspeed", self.running and abs(velocity) > _OVERSPEED * self._velocity_limit),
+        ):
+            if is_so:
+                self._trip(cause)
+        torque *= self.running
+        match command, self.is_old:
+            case Command.HEARTBEAT, _:
+                state = protocol.CLOSED_LOOP if self.running else protocol.IDLE
+                return protocol.heartbeat(protocol.Heartbeat(self.error, state))
+            case Command.ESTIMATES, is_old:
+                blind = is_old and not self._has_run
+                return bytes(8) if blind else protocol.estimates(position, velocity)
+            case Command.IQ, _:
+                return FLOATS.pack(*[torque / self.parameters[TORQUE_CONSTANT]] * 2)
+            case Command.SUPPLY, _:
+                return FLOATS.pack(volts, torque * velocity / max(volts, 1))
+            case Command.ERROR, True:
+                return struct.pack("<Q", 0x1000 * bool(self.error & 0x40))
+            case Command.ERROR, False:
+                return struct.pack("<II", 0, self.error)
+            case Command.ENCODER_COUNT, True:
+                count = round(position / math.tau * self.counts_per_turn)
+                return protocol.COUNTS.pack(count, count % self.counts_per_turn)
+            case Command.PARAMETER_REPLY, True:
+                return bytes(7) + bytes([protocol.EMULATOR_MARK])
+            case Command.TEMPERATURE, is_old:
+                return bytes(8) if is_old else FLOATS.pack(30, celsius)
+            case Command.TORQUES, False:
+                return FLOATS.pack(torque, torque)
+            case Command.VERSION, False:
+                versions = self._endpoints.versions if self._endpoints else ("5.2.0", "0.6.10")
+                parts = (int(part) for version in versions for part in version.split("."))
+                return bytes([2, *parts, protocol.EMULATOR_MARK])
+        return None

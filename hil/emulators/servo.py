@@ -1,0 +1,78 @@
+"""What emulated position servos share: a table of registers, and a loop that sets a PWM duty."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import ClassVar
+
+from reflexarc.firmware_bridge.servo_settings import MIDDLE, TICK_RAD, ServoSettings
+from reflexarc.hil.emulators.motor import EmulatedMotor
+from reflexarc.hil.emulators.shaft import LIMP, Shaft
+from reflexarc.hil.monitor.drive import Law
+from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.servo_wire import Answer, Request, RequestParser, ServoWire
+
+_STEP = Law(TICK_RAD, 1e-9, 0, 0, 1e-9)
+
+
+class EmulatedServo(EmulatedMotor):
+    """`stored` is its EEPROM, and `table` what it works with."""
+
+    half_duplex = True
+    boot_ns = 500_000_000  # less kind than the 1.8 s that Feetech gives
+    sizes: ClassVar[Mapping[int, int]]
+    full_duty: ClassVar[int]
+    waits_for_its_turn = True
+
+    def __init__(
+        self, seat: Seat, settings: ServoSettings, volts: float, stored: Mapping[int, int]
+    ) -> None:
+        assert isinstance(seat.wire, ServoWire)
+        self._settings, self._volts = settings, volts
+        self.table = bytearray(256)
+        for register, value in stored.items():
+            self[register] = value
+        self.stored, self.stored_writes = bytearray(self.table), 0
+        self._pending: tuple[int, bytes] | None = None  # a write that waits for an action
+        super().__init__(seat, Shaft(seat, _STEP, math.tau, -math.pi))
+        watched = self.shaft.watched
+        watched.is_servo = watched.takes_pieces = True
+        self.shaft.add_own_damping(settings.damping)
+        seat.wire.nodes.append(self)
+
+    def new_parser(self) -> RequestParser:
+        raise NotImplementedError
+
+    def turn_in(self, request: Request) -> int | None:
+        raise NotImplementedError
+
+    def receive(self, request: Request, sent_ns: int, said: bytes) -> Answer | None:
+        raise NotImplementedError
+
+    def __getitem__(self, register: int) -> int:
+        return int.from_bytes(self.table[register : register + self.sizes[register]], "little")
+
+    def __setitem__(self, register: int, value: int) -> None:
+        size = self.sizes[register]
+        self.table[register : register + size] = (value % (1 << 8 * size)).to_bytes(size, "little")
+
+    def _measure(self) -> tuple[int, float, int, Callable[[], None]]:
+        """Ticks, speed, duty, and what to call once the host has been told."""
+        position, velocity, torque = self.shaft.measure()
+        ticks = round(position / TICK_RAD)
+        duty = round(torque * self.running / self._settings.stall_torque_nm * self.full_duty)
+        return ticks + MIDDLE, velocity, duty, self.shaft.on_report(ticks * TICK_RAD, velocity)
+
+    def _supply_v(self) -> float:
+        return self._senses.supply_v(self.name, self._volts)
+
+    def _pull(self, goal_ticks: int, p_gain: int, most_duty: int, sent_ns: int | None) -> None:
+        stall_nm, kp = self._settings.stall_torque_nm, p_gain * self._settings.kp_per_count
+        self.shaft.set_limits(max(most_duty / self.full_duty * stall_nm, 1e-9), self._timeout_ns)
+        law = Law((goal_ticks - MIDDLE) * TICK_RAD, 0, kp, 0, 0)
+        self.shaft.obey(law if most_duty else LIMP, sent_ns)
+
+
+def row_for(servo: int, rows: bytes, size: int) -> bytes | None:
+    """Its data in a sync write."""
+    place = rows[:: size + 1].find(servo)
+    return None if place < 0 else rows[place * (size + 1) + 1 :][:size]
