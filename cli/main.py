@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from reflexarc.cli import control, policy, run
+from reflexarc.cli import control, emulate, policy, run
 from reflexarc.runtime.errors import ReflexarcError
 
 
@@ -20,7 +20,7 @@ def reflexarc() -> None:
     """
 
 
-for command in (run.demo, run.run, policy.policy, *control.COMMANDS):
+for command in (run.demo, run.run, emulate.emulate, policy.policy, *control.COMMANDS):
     reflexarc.add_command(command)
 
 

@@ -1,16 +1,41 @@
 """The arguments and options that several commands share."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
+Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)  # the readers give the better message
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 socket = click.option(
     "--socket", type=PATH, help="The control socket, where it is not the default one."
 )
+faults = click.option(
+    "--fault",
+    "faults",
+    multiple=True,
+    metavar="SPEC",
+    help="Inject KIND:TARGET@TIME+SPAN,KEY=VALUE, or the faults in a .toml file.",
+)
+seed = click.option(
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Seeds the emulated devices and the faults.",
+)
+
+
+def joints(flag: str, help: str) -> Callable[[Command], Command]:
+    """Names or patterns. The option can be repeated, and each can list several with commas."""
+
+    def split(context: object, option: object, given: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name.strip() for names in given for name in names.split(","))
+
+    return click.option(flag, multiple=True, metavar="JOINTS", callback=split, help=help)
 
 
 class Seconds(click.ParamType[float, Any]):

@@ -1,10 +1,7 @@
 """`reflexarc run` and `reflexarc demo`."""
 
 import os
-import signal
 import sys
-import time
-from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,10 +10,10 @@ import click
 
 from reflexarc.cli import options
 from reflexarc.cli.output import print_json
+from reflexarc.cli.signals import count_interruptions
 from reflexarc.cli.summary import print_summary
 from reflexarc.runtime.errors import require_extra
 
-_SAME_SIGNAL_S = 0.15
 _realtime = click.option(
     "--realtime", is_flag=True, help="Use the real clock, with the emulator in a second process."
 )
@@ -45,20 +42,9 @@ _view = click.option("--view", is_flag=True, help="Watch the run in a window.")
 @click.option(
     "--command", type=options.CommandValues(), help="The policy's command, as 0.5,0,0 or vx=0.5."
 )
-@click.option(
-    "--fault",
-    "faults",
-    multiple=True,
-    metavar="SPEC",
-    help="Inject KIND:TARGET@TIME+SPAN,KEY=VALUE, or the faults in a .toml file.",
-)
-@click.option(
-    "--seed",
-    type=click.IntRange(0),
-    default=0,
-    metavar="N",
-    help="Seeds the emulated devices and the faults.",
-)
+@options.joints("--real", "With --on wire: these joints are real motors. Implies --manual.")
+@options.faults
+@options.seed
 @_record
 @_view
 @click.option(
@@ -78,6 +64,7 @@ def run(
     realtime: bool,
     duration: float | None,
     command: object,
+    real: tuple[str, ...],
     faults: tuple[str, ...],
     seed: int,
     record: Path | None,
@@ -90,7 +77,7 @@ def run(
     """Run POLICY on ROBOT. Ctrl-C parks the robot; a second one stops it at once.
 
     In sim and wire this plays the operator: it holds the base as a gantry would, arms, starts the
-    policy and lets go. On hardware it waits, idle, for `reflexarc arm` and `reflexarc start`.
+    policy and lets go. With real motors it waits, idle, for `reflexarc arm` and `reflexarc start`.
     """
     os.environ.setdefault("MUJOCO_GL", "disable")  # nothing is rendered here, and it loads slowly
     from reflexarc.hil import run as runs
@@ -101,11 +88,12 @@ def run(
     from reflexarc.runtime.policy.pipeline import Pipeline
 
     pipeline = Pipeline(load_robot(robot), load_policy(policy))
-    manual = manual or on == "hardware"
+    manual = manual or on == "hardware" or bool(real)
     realtime = realtime or manual or socket is not None
     settings = Options(
         on=on,
         realtime=realtime,
+        real=real,
         seed=seed,
         gantry=not manual if gantry is None else gantry,
         record=record,
@@ -114,24 +102,9 @@ def run(
         console=realtime or not as_json,
         duration_s=duration or (None if manual else runs.DEFAULT_DURATION_S),
     )
-    summary = runs.run(pipeline, settings, command, faults, manual, _count_interruptions())
+    summary = runs.run(pipeline, settings, command, faults, manual, count_interruptions())
     (print_json if as_json else print_summary)(summary)
     sys.exit(0 if summary["ok"] else 1)
-
-
-def _count_interruptions() -> Callable[[], int]:
-    """The handler only counts, so a tick is never cut in half."""
-    received_s: list[float] = []
-
-    def note(*_: object) -> None:
-        # A wrapper such as `timeout` delivers one signal twice, which must still mean "park".
-        if not received_s or time.monotonic() - received_s[-1] > _SAME_SIGNAL_S:
-            received_s.append(time.monotonic())
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # under nohup
-            signal.signal(number, note)
-    return received_s.__len__
 
 
 @click.command()

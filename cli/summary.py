@@ -51,6 +51,8 @@ def _rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     rows.append(
         ("devices", ", ".join(f"{n} {origin}" for origin, n in origins.items()) or "none answered")
     )
+    if summary["world"] == "wire" and summary["real_joints"]:
+        rows.append(("on the bench", ", ".join(summary["real_joints"])))
     rows += describe_budget(summary["budget"])
     if summary["latency_ms"]["p50"] is not None:
         rows.append(("latency", _milliseconds(summary["latency_ms"])))
@@ -58,7 +60,8 @@ def _rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
             (f"age of {name}", _milliseconds(age)) for name, age in summary["sensor_age_ms"].items()
         ]
     if summary["world"] == "wire" and not summary["violations"]:
-        rows.append(("safety rules", "all six kept"))
+        watched = ", where the motors are emulated" * bool(summary["real_joints"])
+        rows.append(("safety rules", f"all six kept{watched}"))
     rows.append(("missed deadlines", str(summary["missed_deadlines"])))
     rows += describe_counts(summary["counts"]) or [("interventions", "none")]
     if not summary["realtime"] and summary["realtime_factor"]:

@@ -1,6 +1,6 @@
 """How a session is to be run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -21,9 +21,14 @@ class Options:
     view: bool = False
     console: bool = False
     duration_s: float | None = None
+    real: Sequence[str] = ()  # in `wire`: names or patterns of joints whose motors are real
     twin_robot: Robot | None = None  # the robot as it really is, where its file is to be wrong
     after_step: Callable[[], None] | None = None  # called whenever the policy has run
 
     @property
     def real_time(self) -> bool:
-        return self.realtime or self.on == "hardware"
+        return self.realtime or self.has_real_motors
+
+    @property
+    def has_real_motors(self) -> bool:
+        return self.on == "hardware" or bool(self.real)

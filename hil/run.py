@@ -39,7 +39,7 @@ def run(
     with Session(pipeline, options) as session:
         session.set_command(values)
         operator = _Operator(session, injected, interruptions)
-        if manual or session.rig is None:
+        if manual or options.has_real_motors or session.rig is None:
             operator.stand_by()
         else:
             operator.drive()
@@ -166,6 +166,7 @@ def summarize(session: Session, measured: Summary) -> Summary:
         "budget": loop.budget.as_dict(loop.pacer.armed_plan),
         "counts": loop.tally.as_dict(),
         "devices": loop.safety.gate.origins(),
+        "real_joints": list(session.real_joints),
         "recording": session.helpers and session.helpers.recording_summary(),
         "notices": session.notices,
         **measured,

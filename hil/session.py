@@ -27,6 +27,10 @@ def checked_faults(specs: Sequence[str], pipeline: Pipeline, options: Options) -
     for fault in faults:
         if options.on == "hardware":
             raise InputError(f"fault '{fault.text}': faults are for sim and wire, never hardware")
+        if options.real:
+            raise InputError(
+                f"fault '{fault.text}': faults are never for real motors. Drop --real."
+            )
         if options.on == "sim" and KINDS[fault.kind].wire_only:
             raise InputError(f"fault '{fault.text}': needs the emulated devices. Use --on wire.")
         if options.duration_s and fault.at_s >= options.duration_s:
@@ -57,9 +61,10 @@ class Session:
         if options.socket:  # claimed first: a second runtime must not even open the buses
             listener = stack.enter_context(address.listening(options.socket))
         world = opener(pipeline, options, tally, stack)
+        self.real_joints = world.real_joints
         self.rig, self.loop = world.rig, Loop(pipeline, world.backend, world.clock, tally)
         loop = self.loop
-        self.notices += loop.budget.notices()
+        self.notices += [*world.notices, *loop.budget.notices()]
         if loop.budget.beside and options.real_time:
             self._start_worker(stack)
         if self.rig:

@@ -5,9 +5,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.options import Options, WorldName
 from reflexarc.runtime.clock import NS_PER_MS, Clock, RealClock, VirtualClock, to_ns
 from reflexarc.runtime.errors import InputError, require_extra
+from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Backend, CombinedBackend
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.safety.guards import watched_sensors
@@ -26,6 +28,8 @@ class World:
     backend: Backend
     rig: "RigControl | None"  # None on hardware
     unguarded_buses: Sequence[str] = ()
+    real_joints: Sequence[str] = ()  # those on the robot file's own buses
+    notices: Sequence[str] = ()
 
 
 Opener = Callable[[Pipeline, Options, Tally, ExitStack], World]
@@ -33,12 +37,14 @@ Opener = Callable[[Pipeline, Options, Tally, ExitStack], World]
 
 def open_world(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack) -> World:
     """Imports are late because the robot has no MuJoCo, and `sim` needs no python-can."""
+    if options.real and options.on != "wire":
+        raise InputError("--real mixes real motors with emulated ones. Use it with --on wire.")
     if options.on != "sim":
         _check_devices(pipeline, options.on)
     if options.on != "hardware":
         require_extra("sim", "mujoco")
     opener = {"sim": _sim, "wire": _wire, "hardware": _hardware}[options.on]
-    world = opener(pipeline, options, tally, stack)
+    world = (_mixed if options.real else opener)(pipeline, options, tally, stack)
     stack.callback(world.backend.close)
     return world
 
@@ -83,18 +89,14 @@ def _sim(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack) -
 
 def _wire(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack) -> World:
     from reflexarc.firmware_bridge.backend import DeviceBackend
-    from reflexarc.hil.monitor.promises import Promises
     from reflexarc.hil.rig import Rig
-    from reflexarc.hil.sim_backend import SimSensors
     from reflexarc.hil.wire.remote_rig import RemoteRig
     from reflexarc.hil.wire.virtual_ports import VirtualPorts
 
     robot, state, truth = pipeline.robot, pipeline.state, options.twin_robot or pipeline.robot
     clock: Clock = real_clock(pipeline) if options.real_time else VirtualClock()
     devices = DeviceBackend(robot, state, clock, tally)
-    sensors = frozenset(watched_sensors(robot, pipeline.sensors_used))
-    period_ns = rates_for(robot, pipeline.policy).safety_ns
-    promises = Promises(truth, period_ns, sensors, _REAL_TIME_SLACK_NS * options.real_time)
+    promises = _promises(truth, pipeline, options)
     rig: RigControl
     if isinstance(clock, VirtualClock):
         rig = local = Rig(truth, clock, options.seed, promises)
@@ -105,9 +107,49 @@ def _wire(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack) 
     else:
         rig = remote = stack.enter_context(RemoteRig(promises, options.seed, options.gantry))
         devices.open(remote.robot.buses)
-    sim_only = [name for name, sensor in robot.sensors.items() if sensor.sim_only]
-    backend = CombinedBackend(devices, SimSensors(rig, state, sim_only)) if sim_only else devices
-    return World(clock, backend, rig)
+    return World(clock, _with_sim_only_sensors(devices, rig, pipeline), rig)
+
+
+def _mixed(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack) -> World:
+    """Each side has drivers and links of its own, so a bus in the file can be on both."""
+    from reflexarc.firmware_bridge.backend import DeviceBackend
+    from reflexarc.hil.wire.mirror import MeasuredToMirror
+    from reflexarc.hil.wire.real_joints import choose_joints, without_devices
+    from reflexarc.hil.wire.remote_rig import RemoteRig
+
+    robot, state, clock = pipeline.robot, pipeline.state, real_clock(pipeline)
+    names = choose_joints(robot, options.real, "--real")
+    others = robot.devices().keys() - names
+    real = DeviceBackend(without_devices(robot, others), state, clock, tally)
+    emulated = DeviceBackend(without_devices(robot, names), state, clock, tally)
+    real.open(robot.buses)
+    stack.callback(real.close)
+    promises = _promises(without_devices(options.twin_robot or robot, names), pipeline, options)
+    rig = stack.enter_context(RemoteRig(promises, options.seed, options.gantry))
+    emulated.open(rig.robot.buses)
+    # The real motors come first: for a stop, and so that their lost replies are asked for again.
+    devices = CombinedBackend(real, emulated, MeasuredToMirror(state, rig.mirror))
+    notices = [f"real motors will move once armed: {', '.join(names)}"] + [
+        f"the e-stop '{name}' is emulated, so the real switch is not read. "
+        "Keep one that cuts the motors' power within reach."
+        for name in robot.sensors_of("estop")
+        if not robot.sensors[name].external
+    ]
+    backend = _with_sim_only_sensors(devices, rig, pipeline)
+    return World(clock, backend, rig, real.unguarded_buses(), names, notices)
+
+
+def _promises(truth: Robot, pipeline: Pipeline, options: Options) -> Promises:
+    sensors = frozenset(watched_sensors(pipeline.robot, pipeline.sensors_used))
+    period_ns = rates_for(pipeline.robot, pipeline.policy).safety_ns
+    return Promises(truth, period_ns, sensors, _REAL_TIME_SLACK_NS * options.real_time)
+
+
+def _with_sim_only_sensors(devices: Backend, rig: "RigControl", pipeline: Pipeline) -> Backend:
+    from reflexarc.hil.sim_backend import SimSensors
+
+    names = [name for name, sensor in pipeline.robot.sensors.items() if sensor.sim_only]
+    return CombinedBackend(devices, SimSensors(rig, pipeline.state, names)) if names else devices
 
 
 def _hardware(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack) -> World:
@@ -116,4 +158,4 @@ def _hardware(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitSta
     clock = real_clock(pipeline)
     devices = DeviceBackend(pipeline.robot, pipeline.state, clock, tally)
     devices.open(pipeline.robot.buses)
-    return World(clock, devices, None, devices.unguarded_buses())
+    return World(clock, devices, None, devices.unguarded_buses(), list(pipeline.robot.joints))

@@ -1,6 +1,7 @@
 """The emulated wires behind unix sockets and ptys, where any program can reach them."""
 
 import contextlib
+import fcntl
 import os
 import socket
 import termios
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from reflexarc.firmware_bridge.transports.can_frame import CAN_FRAME
+from reflexarc.firmware_bridge.transports.can_frame import CAN_FRAME, FD_FRAME
 from reflexarc.hil.wire.can_wire import CanWire
 from reflexarc.hil.wire.serial_wire import SerialWire
 
@@ -41,14 +42,14 @@ class CanSocket:
     def _take(self, client: socket.socket) -> None:
         while self._wire.has_room:
             try:
-                frame = client.recv(CAN_FRAME.size + 1)
+                frame = client.recv(FD_FRAME.size + 1)
             except (BlockingIOError, ConnectionResetError):  # a reset still leaves frames to read
                 return
-            if len(frame) != CAN_FRAME.size:
+            if len(frame) not in (CAN_FRAME.size, FD_FRAME.size):
                 self.clients.remove(client)
                 client.close()
                 return
-            with contextlib.suppress(OSError):  # the bus is down
+            with contextlib.suppress(OSError):  # the bus is down, or has no FD
                 self._wire.host_send(frame)
                 if len(self.clients) > 1:
                     self._broadcast(frame, sender=client)
@@ -58,6 +59,10 @@ class CanSocket:
             if client is not sender:
                 with contextlib.suppress(OSError):  # a full buffer loses frames, as in the kernel
                     client.send(frame)
+
+    def close(self) -> None:
+        for end in (*self.clients, self._listener):
+            end.close()
 
 
 class SerialPty:
@@ -80,12 +85,14 @@ class SerialPty:
 
     def handlers(self) -> Handlers:
         if self._ends and self._wire.is_unplugged:
-            self._path.unlink()
-            while self._ends:
-                os.close(self._ends.pop())
+            self.close()
         elif not self._ends and not self._wire.is_unplugged:
             self._plug()
-        return {self._ends[0]: self._take} if self._ends else {}
+        if not self._ends:
+            return {}
+        # A real port forgets a killed client's exclusive hold. This one, kept open here, would not.
+        fcntl.ioctl(self._ends[1], termios.TIOCNXCL)
+        return {self._ends[0]: self._take}
 
     def _speeds_agree(self) -> bool:
         return self._speed is None or termios.tcgetattr(self._ends[0])[5] == self._speed
@@ -100,3 +107,8 @@ class SerialPty:
         if self._ends:
             with contextlib.suppress(OSError):
                 os.write(self._ends[0], data if self._speeds_agree() else bytes(len(data) // 8))
+
+    def close(self) -> None:
+        self._path.unlink(missing_ok=True)
+        while self._ends:
+            os.close(self._ends.pop())

@@ -29,6 +29,7 @@ class RemoteRig:
                 "robot_text": robot.text,
                 "robot_path": str(robot.path),
                 "promises": [promises.period_ns, sorted(promises.sensors), promises.slack_ns],
+                "not_emulated": [name for name, d in robot.devices().items() if not d.device],
                 "seed": seed,
                 "gantry": gantry,
             }
@@ -45,8 +46,8 @@ class RemoteRig:
         }
         self.robot = dataclasses.replace(robot, buses=buses)
         self.epoch_ns: int = answer["epoch_ns"]  # the rig's time zero, on the real clock
-        self._mirror = Mirror(self._memory, robot, answer["pose_size"])
-        self.pose: Floats = self._mirror.pose
+        self.mirror = Mirror(self._memory, robot, answer["pose_size"])
+        self.pose: Floats = self.mirror.pose
 
     def fit(self, kp: Floats, kd: Floats, period_ns: int) -> list[str]:
         return list(self._ask("fit", kp, kd, period_ns))
@@ -81,8 +82,8 @@ class RemoteRig:
         return outcome
 
     def read_sensor(self, name: str, out: Floats) -> float:
-        out[:] = self._mirror.sensors[name]
-        return float(self._mirror.time_ns[name][0])
+        out[:] = self.mirror.sensors[name]
+        return float(self.mirror.time_ns[name][0])
 
     def _tell(self, method: str, *arguments: object, wants_reply: bool = False) -> None:
         with contextlib.suppress(OSError):  # its silence stops the robot, and `_ask` says why

@@ -1,0 +1,156 @@
+"""`reflexarc emulate`."""
+
+import contextlib
+import os
+import shlex
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from reflexarc.cli import options
+from reflexarc.cli.output import print_json
+from reflexarc.cli.signals import count_interruptions, count_signals
+from reflexarc.runtime.errors import require_extra
+
+if TYPE_CHECKING:
+    from reflexarc.hil.wire.emulation import Emulation
+
+_STDIN = 0
+
+
+@click.command()
+@click.argument("robot", type=options.PATH)
+@click.option(
+    "--bus",
+    "places",
+    multiple=True,
+    metavar="NAME=PLACE",
+    help="Serve this bus on a real serial port, or on a CAN channel: [INTERFACE:]CHANNEL.",
+)
+@options.joints("--without", "Leave out these motors, since the real ones share the CAN channel.")
+@click.option(
+    "-o",
+    "--output",
+    type=options.PATH,
+    metavar="FILE",
+    help="Where to write the robot file that points at the emulator.",
+)
+@click.option("--duration", type=options.Seconds(), help="End after so long.  [default: no end]")
+@click.option(
+    "--gantry/--no-gantry",
+    default=True,
+    help="Hold the base. Enter or SIGUSR1 lets go, or takes hold.  [default: gantry]",
+)
+@options.faults
+@options.seed
+@options.as_json
+def emulate(robot: Path, duration: float | None, gantry: bool, as_json: bool, **given: Any) -> None:
+    """Serve ROBOT's twin in real time as its motors and sensors, until Ctrl-C.
+
+    Its buses are on ptys and unix sockets. With --bus they are on real ports, so that this computer
+    plays the robot for the robot's own.
+    """
+    os.environ.setdefault("MUJOCO_GL", "disable")
+    require_extra("sim", "mujoco", "tomlkit")
+    from reflexarc.hil.wire.emulation import Emulation
+    from reflexarc.runtime.files.robot import load_robot
+
+    interruptions, signals = count_interruptions(), count_signals(signal.SIGUSR1)
+    with Emulation(load_robot(robot), duration_s=duration, notify=_say, **given) as emulation:
+        operator = _GantryOperator(emulation, gantry, signals)
+        emulation.server.take_priority()
+        (print_json if as_json else _print_ready)(_describe(emulation, robot, operator))
+        while not (interruptions() or emulation.is_over):
+            emulation.server.turn(operator.handlers())
+        _say(f"ended after {emulation.time_s:.1f} s")
+
+
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError):  # the robot must not vanish because a terminal has
+        click.echo(text, err=True)
+
+
+class _GantryOperator:
+    """Each Enter and each SIGUSR1 lets go or takes hold."""
+
+    def __init__(self, emulation: "Emulation", holding: bool, signals: Callable[[], int]) -> None:
+        self._emulation, self._rig, self._signals = emulation, emulation.server.rig, signals
+        self.is_needed, self.has_keyboard = self._rig.twin.floats, os.isatty(_STDIN)
+        self.holding, self._signals_obeyed = holding, 0
+        self._rig.set_gantry(holding)
+
+    def handlers(self) -> dict[int, Callable[[], None]]:
+        if self._signals() > self._signals_obeyed:
+            self._signals_obeyed += 1
+            self._toggle()
+        return {_STDIN: self._read_line} if self.has_keyboard and _in_foreground() else {}
+
+    def _read_line(self) -> None:
+        self.has_keyboard = False
+        with contextlib.suppress(OSError):
+            if os.read(_STDIN, 4096):
+                self.has_keyboard = True
+                self._toggle()
+
+    def _toggle(self) -> None:
+        if self.is_needed:
+            self.holding = not self.holding
+            self._rig.set_gantry(self.holding)
+            _say(f"{self._emulation.time_s:.1f} s: the gantry {_HOLDING[self.holding]}")
+
+
+_HOLDING = {True: "holds the base", False: "has let go"}
+
+
+def _in_foreground() -> bool:
+    """A job in the background would be stopped for reading its terminal."""
+    try:
+        return os.tcgetpgrp(_STDIN) == os.getpgrp()
+    except OSError:  # it is not this process's own terminal
+        return True
+
+
+def _describe(emulation: "Emulation", robot: Path, operator: _GantryOperator) -> dict[str, Any]:
+    server, policy = emulation.server, robot.with_name("policy.toml")
+    devices = server.rig.robot.devices()
+    files = [emulation.robot_file.absolute(), policy.absolute() if policy.is_file() else "POLICY"]
+    return {
+        "ok": True,
+        "robot": server.rig.robot.name,
+        "robot_file": str(files[0]),
+        "run": shlex.join(["reflexarc", "run", *map(str, files), "--on", "hardware"]),
+        "buses": {
+            name: {
+                **port.settings,
+                "real": name in emulation.outside,
+                "devices": [device for device in devices if devices[device].bus == name],
+            }
+            for name, port in server.ports.items()
+        },
+        "without": emulation.without,
+        "gantry": operator.holding if operator.is_needed else None,
+        "pid": os.getpid(),
+    }
+
+
+def _print_ready(ready: dict[str, Any]) -> None:
+    click.echo(f"\n{ready['robot']} is being emulated. Ctrl-C ends it.\n")
+    width = max(map(len, ready["buses"]))
+    for name, bus in ready["buses"].items():
+        place = bus.get("port") or f"{bus['interface']}:{bus['channel']}"
+        names = bus["devices"]
+        devices = ", ".join(names) if 0 < len(names) <= 3 else f"{len(names)} devices"
+        click.echo(f"  {name:{width}}  {place}  ({devices})")
+    if ready["without"]:
+        click.echo(f"\nLeft to real motors: {', '.join(ready['without'])}.")
+    click.echo(f"\nTry, in another terminal:\n\n  {ready['run']}\n")
+    for name, bus in ready["buses"].items():
+        if bus["real"] and "port" in bus:
+            click.echo(f"That file keeps its own port for '{name}': the cable's other end.")
+    if ready["gantry"] is not None:
+        how = "Enter, or " * os.isatty(_STDIN) + f"kill -USR1 {ready['pid']}"
+        now, then = ("holds the base", "let go") if ready["gantry"] else ("is off", "take hold")
+        click.echo(f"The gantry {now}. To {then}: {how}")

@@ -1,0 +1,71 @@
+"""Where `reflexarc emulate` serves each bus, and a copy of the robot file that points there."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import can
+import tomlkit
+
+from reflexarc.runtime.errors import InputError, suggest
+from reflexarc.runtime.files.robot import Bus, Robot
+from reflexarc.runtime.files.toml_file import resolve_path
+
+
+def parse_places(specs: Iterable[str], robot: Robot) -> dict[str, Bus]:
+    """Each is NAME=PORT, or NAME=[INTERFACE:]CHANNEL. The rates stay the robot file's."""
+    places: dict[str, Bus] = {}
+    for spec in specs:
+        name, _, place = spec.partition("=")
+        key = f"--bus '{spec}'"
+        if not place:
+            raise InputError(f"{key}: write it as NAME=PLACE, as in legs=can0 or imu=/dev/ttyUSB0")
+        if name not in robot.buses:
+            raise InputError(f"{key}: no bus is named '{name}'. {suggest(name, robot.buses)}")
+        bus = robot.buses[name]
+        bus = bus.model_copy(update=_channel(place, key) if bus.kind == "can" else {"port": place})
+        for other, taken in places.items():
+            if other == name or _where(taken) == _where(bus):
+                raise InputError(
+                    f"{key}: clashes with '{other}'. Give each bus one place of its own."
+                )
+        places[name] = bus
+    return places
+
+
+def _where(bus: Bus) -> tuple[str | None, ...]:
+    return bus.interface, bus.channel, bus.port
+
+
+def _channel(place: str, key: str) -> dict[str, str]:
+    interface, channel = place.split(":", 1) if ":" in place else ("socketcan", place)
+    if interface not in can.VALID_INTERFACES:
+        hint = suggest(interface, sorted(can.VALID_INTERFACES))
+        raise InputError(f"{key}: python-can has no interface '{interface}'. {hint}")
+    if not channel or (interface == "socketcan" and "/" in channel):
+        raise InputError(f"{key}: this is a CAN bus. Give a channel, as can0 or slcan:/dev/ttyACM0")
+    if interface == "reflexarc_unix":
+        channel = str(Path(channel).absolute())
+    return {"interface": interface, "channel": channel}
+
+
+def pointed_copy(robot: Robot, buses: Mapping[str, Mapping[str, str]]) -> str:
+    """The robot file's text with these keys of its buses changed, to be saved in any folder."""
+    document = tomlkit.parse(robot.text).unwrap()
+    for name, changes in buses.items():
+        document["buses"][name] |= changes
+    if robot.twin:
+        scene = resolve_path(robot.twin.scene, robot.path, "twin.scene")
+        document["twin"]["scene"] = str(scene.absolute())
+    for kind in ("defaults", "joints", "sensors"):
+        for table in document.get(kind, {}).values():
+            _anchor_files(table.get("options", {}), robot.path.absolute().parent)
+    return "# Written by `reflexarc emulate`, and good while that runs.\n" + tomlkit.dumps(document)
+
+
+def _anchor_files(options: dict[str, Any], folder: Path) -> None:
+    """Only a family knows which options are paths. Any that names a file is taken for one."""
+    for key, value in options.items():
+        if isinstance(value, str) and os.path.isfile(folder / value):  # noqa: PTH113 (never raises)
+            options[key] = str(folder / value)
