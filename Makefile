@@ -4,16 +4,19 @@ PACKAGES := cli firmware_bridge hil models runtime training
 COVERAGE := --cov=runtime/safety --cov-branch --cov-report=term-missing:skip-covered --cov-fail-under=100
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: help demo test lint format bench demo-policy clean
+.PHONY: help demo test test-firmware lint format bench demo-policy clean
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 14
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
 
 demo: .venv/.sim ## Drive the demo robot through real drivers and emulated devices
 	@$(BIN)/reflexarc demo
 
 test: .venv/.dev ## Run the tests; ARGS="-k name" chooses some
 	$(BIN)/pytest -n 2 $(if $(ARGS),$(ARGS),$(COVERAGE))
+
+test-firmware: .venv/.dev ## Test only the bridge's C: on this computer, fuzzed, and in QEMU
+	$(BIN)/pytest tests/mcu $(ARGS)
 
 lint: .venv/.dev build/src ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 /* The reflexarc bridge: joints, an IMU and digital inputs behind one serial line.
  *
- * Portable C99 with no heap, no globals and no library calls. docs/bridge.md is the manual.
+ * Portable C99 with no heap and no globals. docs/bridge.md is the manual.
  * Call these functions from one thread of control: none may interrupt another.
  */
 #ifndef BRIDGE_H

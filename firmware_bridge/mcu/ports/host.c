@@ -1,4 +1,4 @@
-/* The port for a PC: a board whose pins are a struct. hil/emulators/bridge_firmware.py mirrors it. */
+/* The port for a PC. Its pins are a struct, which hil/emulators/bridge_firmware.py mirrors. */
 #include "../bridge.h"
 
 typedef struct {
