@@ -48,6 +48,7 @@ class ImuStream(Driver, Generic[Sample]):
         self._taken: Sample | None = None
         self._reviewed_ns: int | None = None
         self._samples_since_review = 0
+        self._judges_rate = True  # cleared by a driver that holds samples back, for one review
 
     def _parse(self, data: bytes, now_ns: int) -> tuple[Sequence[Sample], int]:
         """The samples that these bytes complete, and the number of corrupt frames among them."""
@@ -85,9 +86,12 @@ class ImuStream(Driver, Generic[Sample]):
             self._take(sample)
         if now_ns - self._reviewed_ns >= _REVIEW_NS:
             expected = (now_ns - self._reviewed_ns) / self._period_ns
-            if self._samples_since_review < LEAST_SHARE_OF_RATE * expected - 1:
+            if (
+                self._judges_rate
+                and self._samples_since_review < LEAST_SHARE_OF_RATE * expected - 1
+            ):
                 self._on_slow_stream()
-            self._reviewed_ns, self._samples_since_review = now_ns, 0
+            self._reviewed_ns, self._samples_since_review, self._judges_rate = now_ns, 0, True
         return True
 
     def is_settled(self) -> bool:

@@ -89,7 +89,10 @@ class WitmotionDriver(ImuStream[Dated]):
         if self._filter:
             samples = list(map(self._with_orientation, samples, times_ns))
         self._set_up.step(samples)
-        return list(zip(times_ns, samples, strict=True)) if self._set_up.is_trusted else (), corrupt
+        if not self._set_up.is_trusted:
+            self._judges_rate = False
+            return (), corrupt
+        return list(zip(times_ns, samples, strict=True)), corrupt
 
     def _with_orientation(self, sample: Sample, time_ns: int) -> Sample:
         assert self._filter
@@ -109,6 +112,5 @@ class WitmotionDriver(ImuStream[Dated]):
         return (*orientation, *angular_velocity, *acceleration), is_emulated
 
     def _on_slow_stream(self) -> None:
-        if self._set_up.is_trusted:
-            self._tally.add("slow_sensor", self._name)
-            self._set_up.check_again()
+        self._tally.add("slow_sensor", self._name)
+        self._set_up.check_again()

@@ -68,6 +68,7 @@ def test_a_unit_from_the_factory_is_set_up_without_saving_or_a_late_tick(
         unit = unit_of(session)
         factory = dict(unit.saved)
         until_ready(session)
+        session.run(1)
         assert (registers.items() <= unit.registers.items(), unit.saved) == (True, factory)
         assert (session.loop.schedule.missed, counts(session)) == (0, {})
         assert session.loop.safety.gate.origins()["imu"] == "emulated"
