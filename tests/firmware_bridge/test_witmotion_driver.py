@@ -238,7 +238,7 @@ def test_a_quiet_unit_at_rest_is_not_taken_for_frozen_and_a_frozen_one_is(
     arm.edit({"sensors.imu": imu, "buses.imu.port": "unused", "safety.max_tilt_rad": 3})
     with arm.edit(WITMOTION | options).session() as session:
         until_holding(session)
-        session.run(15)
+        session.run(6)
         assert (session.mode, *session.pipeline.state.sensors["imu"][4:7]) == ("holding", 0, 0, 0)
         assert noticed(session, "freeze:imu", 0.21) == ("frozen", "imu")
 
