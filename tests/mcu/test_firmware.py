@@ -1,5 +1,6 @@
 """The firmware's promises, one at a time, on its host build."""
 
+import ctypes
 import math
 
 import pytest
@@ -7,6 +8,7 @@ from mcu.toolchain import needs_cc  # noqa: F401
 
 from reflexarc.firmware_bridge.bridge import framing, protocol
 from reflexarc.firmware_bridge.bridge.protocol import LAW, WRAP, Imu, Mode, Order, Terms, Verdict
+from reflexarc.hil.emulators import bridge_firmware
 from reflexarc.hil.emulators.bridge_firmware import CLOSED, OPEN, OVERCURRENT, UNREADABLE, Firmware
 
 TERMS = Terms(timeout_us=200_000, max_late_us=70_000, stream_us=0, estops=1, caps_nm=[3])
@@ -125,6 +127,8 @@ def test_a_late_order_can_damp_or_switch_off_and_nothing_else():
     bench = Bench().pushing()
     assert bench.order(command(torque=2), late_us=70_000).verdict == Verdict.OBEYED
     assert bench.order(command(torque=3), late_us=70_001).verdict == Verdict.LATE
+    bench.order(command(velocity=1, kd=1), late_us=70_001)
+    bench.order(command(kp=1), late_us=70_001)
     assert bench.joint.torque_nm == 2
     bench.order(command(kd=1), late_us=900_000)
     assert (bench.joint.on, bench.joint.torque_nm) == (True, 0)
@@ -171,6 +175,25 @@ def test_a_last_word_switches_nothing_on():
     assert not bench.joint.on
 
 
+def test_a_last_word_that_is_neither_of_the_two_is_ignored():
+    bench = Bench().pushing()
+    header = protocol.HEADER.pack(protocol.VERSION, protocol.Kind.LAST_WORD, bench.session, 3, 0)
+    bench.say(framing.frame(header + Order(off=1).packed()))
+    assert (bench.joint.on, bench.order(Order()).verdict) == (True, Verdict.OBEYED)
+
+
+@pytest.mark.parametrize("cap_nm", [math.nan, math.inf, -1])
+def test_a_claim_with_a_cap_that_is_no_cap_is_refused(cap_nm):
+    assert not Bench().say(protocol.claim(0, 1, TERMS._replace(caps_nm=[cap_nm]))).grants_claim
+
+
+def test_a_new_hosts_e_stop_also_cuts_a_joint_that_it_found_holding():
+    bench = Bench().pushing(estops=0).claim(estops=1)
+    bench.pins.levels[0] = OPEN
+    bench.run(1)
+    assert not bench.joint.on
+
+
 def test_a_new_claim_leaves_a_holding_joint_with_its_law_and_limits():
     bench = Bench().pushing(timeout_us=0).claim(caps_nm=[0.5], estops=0)
     bench.run(1000)
@@ -212,6 +235,21 @@ def test_a_fault_is_latched_until_it_is_gone_and_cleared():
     bench.joint.reading.faults = 0
     assert bench.order(Order(enable=1)).joints[0][1:3] == (Mode.OFF, OVERCURRENT)
     assert bench.order(Order(clear=1, enable=1)).joints[0][1:3] == (Mode.ON, 0)
+
+
+def test_a_frame_that_is_cut_short_is_not_completed_from_the_one_before():
+    bench, hello = Bench(), protocol.hello(1)
+    assert bench.say(hello)
+    assert bench.say(hello[:-2] + b"\0") is None
+
+
+def test_runs_too_long_for_one_cobs_block_are_framed_as_the_host_frames_them():
+    code = bridge_firmware.load()
+    for size in (*range(245, 260), 400):
+        writer, frame = (ctypes.c_uint64 * 128)(), framing.frame(b"\x07" * size)
+        for _ in range(size):
+            code.frame_put(writer, 7, 1)
+        assert (code.frame_finish(writer), frame in bytes(writer)) == (len(frame), True)
 
 
 def test_a_host_of_another_version_is_told_ours_and_an_echo_is_not_answered():
