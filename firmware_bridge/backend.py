@@ -123,6 +123,8 @@ class DeviceBackend(Backend):
 
     def _transmit(self) -> int:
         """Each bus gets its first frame before any gets its second, so that all start at once."""
+        if len(self._motor_drivers) == 1:
+            return self._motor_drivers[0].transmit()
         for driver in self._motor_drivers:
             driver.transmit(1)
         return max([driver.transmit() for driver in self._motor_drivers], default=0)
@@ -149,19 +151,26 @@ class DeviceBackend(Backend):
 
     def _await_replies(self, deadline_ns: int) -> int:
         """Waits on all buses at once, and asks again for what is lost while there is time."""
-        waiting, waits = self._asking, deadline_ns > 0
-        while waiting := [(driver, link) for driver, link in waiting if not driver.collect()]:
-            now_ns, wake_ns = self._clock.now_ns(), float(deadline_ns)
-            if now_ns >= deadline_ns:
-                for driver, _ in waiting if waits else ():
-                    driver.give_up()
+        waiting = self._asking
+        while True:
+            late, descriptors, wake_ns = [], [], deadline_ns
+            for driver, link in waiting:
+                if not driver.collect():
+                    late.append((driver, link))
+            now_ns, waiting = self._clock.now_ns(), late
+            if not late or now_ns >= deadline_ns:
                 break
-            for driver, _ in waiting:
-                if now_ns >= driver.retry_at_ns():
+            for driver, link in late:
+                if now_ns >= (retry_ns := driver.retry_at_ns()):
                     driver.retry()
-                wake_ns = min(wake_ns, driver.retry_at_ns())
-            self._clock.wait_readable([link.fileno() for _, link in waiting], math.ceil(wake_ns))
-        return self._clock.now_ns()
+                    retry_ns = driver.retry_at_ns()
+                if retry_ns < wake_ns:
+                    wake_ns = math.ceil(retry_ns)
+                descriptors.append(link.fileno())
+            self._clock.wait_readable(descriptors, wake_ns)
+        for driver, _ in late if deadline_ns else ():
+            driver.give_up()
+        return now_ns
 
     def _await_stragglers(self, deadline_ns: int) -> None:
         while self._clock.now_ns() < deadline_ns:

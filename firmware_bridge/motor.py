@@ -183,8 +183,8 @@ class Motor(Generic[Request]):
             return
         if self.hold is Hold.OFF:
             self._wait_for("setting_up", "is being set up")
-        self._kept = found
         yield from self._configure(found)
+        self._kept = found
         self._wait_for(None)
 
     def _read(self, *keys: object) -> Generator[Request | None, None, Values]:

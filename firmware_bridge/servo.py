@@ -1,21 +1,17 @@
-"""A position servo on a shared serial line. No method does I/O.
+"""A position servo on a shared serial line, as the host knows it. No method does I/O."""
 
-Its loop sets a PWM duty in proportion to the error, so it is a spring of one stiffness with a
-ceiling. A command becomes a goal and a ceiling, which are in its RAM and take effect at once.
-"""
-
-import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 from reflexarc.firmware_bridge.driver import MotorState
 from reflexarc.firmware_bridge.motor import OURS, Hold, Motor, Values
 from reflexarc.firmware_bridge.servo_settings import MIDDLE, TICK_RAD, TICKS, ServoSettings
 from reflexarc.runtime.hal import Gains
 
+if TYPE_CHECKING:
+    from reflexarc.firmware_bridge.servo_codec import ServoCodec
+
 Reply = tuple[int, int, bytes]  # id, status, data
-Sample = tuple[float, ...]  # the first rows of a state
-Goal = tuple[int, int, int]  # id, position in ticks, and the ceiling on its duty
 _FULL_SHARE = 0.99  # of its stiffness: a command with less is being limited or faded
 _LIMIT_TOLERANCE_RAD = 0.1
 
@@ -37,6 +33,17 @@ class ReplyParser(Protocol):
     def feed(self, data: bytes) -> list[Reply]: ...
 
 
+class ReplyLayout(Protocol):
+    """The replies to a group read, as they lie in the stream when nothing is amiss."""
+
+    start: int  # of the first servo's data
+    stride: int
+    length: int
+
+    def fits(self, stream: bytes) -> bool:
+        """Whether this is all of them, sound, in order and without a flag."""
+
+
 class Dialect(Protocol):
     """A family's protocol module. Only broadcasts are sent, so an echo never passes for a reply."""
 
@@ -49,11 +56,12 @@ class Dialect(Protocol):
 
     def sync_write(self, address: int, size: int, rows: bytes) -> bytes: ...
 
-    def reply_bytes(self, count: int, size: int, fast: bool = False) -> int: ...
+    def reply_layout(self, ids: bytes, size: int, fast: bool = False) -> ReplyLayout: ...
 
 
 class Servo(Motor[Transfer]):
     dialect: ClassVar[Dialect]
+    codec: ClassVar[type["ServoCodec"]]
     state_block: ClassVar[Transfer]  # read in every tick
     slow_blocks: ClassVar[Sequence[Transfer]]  # read in turn; no two are of one size
     torque_enable: ClassVar[int]  # a register
@@ -62,15 +70,15 @@ class Servo(Motor[Transfer]):
     most_p_gain: ClassVar[int]
 
     def __init__(self, settings: ServoSettings, state: MotorState) -> None:
-        self.is_known = False  # whether it has been identified since it was last away
-        self.known_since_ns = 0
+        self.is_known = False  # whether it has answered since it was last away
         super().__init__(settings.spec, state, lost_turn_rad=None)
         self.settings, self.reads_fast = settings, False
-        self.position, self.goal_rad = math.nan, 0.0
-        self._duty_per_nm = self.full_duty / settings.stall_torque_nm
-        self._cap = min(int(self.spec.torque_cap_nm * self._duty_per_nm), self.full_duty)
-        self._p_gain, self._stiffness, self._full_kp = 0, 0.0, 0.0
-        self._lowest, self._highest = 0, TICKS - 1
+        self.was_missed = False  # for a whole tick, and its torque has not been read since
+        self.speed_unit_rad_s, self.found_goal = TICK_RAD, MIDDLE
+        self.duty_per_nm = self.full_duty / settings.stall_torque_nm
+        self.cap = min(int(self.spec.torque_cap_nm * self.duty_per_nm), self.full_duty)
+        self._p_gain, self.stiffness, self.full_kp = 0, 1.0, 0.0
+        self.limits = 0, TICKS - 1
 
     def prepare(self, gains: Gains) -> None:
         i, spec, per_count = self.joint, self.spec, self.settings.kp_per_count
@@ -85,26 +93,13 @@ class Servo(Motor[Transfer]):
                 f"needs kp = {kp:g} at the servo, and a {spec.device} gives {per_count:.3g} to "
                 f"{per_count * self.most_p_gain:.3g}. Change the gain, the servo or the gear.",
             )
-        self._stiffness = self._p_gain * per_count
-        self._full_kp = _FULL_SHARE * min(kp, gains.hold_kp[i] or kp)
+        self.stiffness = self._p_gain * per_count
+        self.full_kp = _FULL_SHARE * min(kp, gains.hold_kp[i] or kp)
 
     # What a family fills in
 
-    def sample(self, status: int, data: bytes) -> Sample:
-        """From the reply to `state_block`. It also keeps `position`."""
-        raise NotImplementedError
-
-    @classmethod
-    def goal_packets(cls, goals: Sequence[Goal]) -> bytes:
-        raise NotImplementedError
-
-    @classmethod
-    def limp_packets(cls, ids: Sequence[int]) -> bytes:
-        """A ceiling of zero. It must switch nothing on."""
-        raise NotImplementedError
-
-    @classmethod
-    def enabling_packets(cls, goals: Sequence[Goal]) -> bytes:
+    def on_flags(self, status: int) -> None:
+        """From a reply to `state_block`."""
         raise NotImplementedError
 
     def clearing(self) -> bytes:
@@ -116,28 +111,32 @@ class Servo(Motor[Transfer]):
 
     # Commands
 
-    def goal(self, position: float, kp: float, torque: float) -> Goal:
-        """A weaker spring than its own is that spring's present torque, as a ceiling."""
-        ceiling = self._cap
-        if kp < self._full_kp:
-            asked = abs(kp * (position - self.position) + torque) * self._duty_per_nm
-            ceiling = int(asked) if asked < ceiling else ceiling
-        self.goal_rad = position = position + torque / self._stiffness
-        ticks = round(position / TICK_RAD) + MIDDLE
-        if not self._lowest <= ticks <= self._highest:  # a Dynamixel would refuse it
-            ticks = min(max(ticks, self._lowest), self._highest)
-        return self.id, ticks, ceiling
+    def facts(self) -> tuple[object, ...]:
+        """All that its line's codec is made from."""
+        return self.stiffness, self.cap, self.limits, self.speed_unit_rad_s, self.found_goal
 
     def takes_goals(self) -> bool:
-        """A goal can bring a servo back that has given up, so one with a fault gets none."""
-        return self.hold is OURS and not self._faulted and self.is_known
+        """A goal can bring back a servo that has given up, or that may have while unheard."""
+        return self.hold is OURS and not (self._faulted or self.was_missed)
 
-    def resting_goal(self) -> Goal:
-        if self._proof_key is None and not self._running:
+    def start_enabling(self) -> bool:
+        if self.hold is Hold.OFF:
             self._proof_key = self.proof
-        return self.goal(self.position, 0, 0)
+        return super().start_enabling()
 
     # Settings
+
+    def is_busy(self) -> bool:
+        """Whether `next_request` may have anything."""
+        is_changing = self.hold is Hold.ENABLING or (self.hold is Hold.OFF and self._running)
+        return (
+            bool(is_changing or self.waiting or self._faulted or self.was_missed)
+            or self._kept is None
+        )
+
+    def summons(self) -> Transfer:
+        """For one that has not answered."""
+        return self._ask(self.torque_enable)
 
     def next_request(self) -> Transfer | None:
         if request := super().next_request():
@@ -147,9 +146,9 @@ class Servo(Motor[Transfer]):
         if self.hold is Hold.OFF and self._running:
             self._running = False
             return self._tell(self.torque_enable, 0)
-        return self._ask(self.torque_enable) if self.waiting and self.is_known else None
+        return self._ask(self.torque_enable) if self.waiting or self.was_missed else None
 
-    def on_block(self, address: int, status: int, data: bytes) -> None:
+    def on_block(self, address: int, data: bytes) -> None:
         sizes = self.dialect.SIZES
         for register in range(address, address + len(data)):
             if register in sizes and (end := register - address + sizes[register]) <= len(data):
@@ -160,6 +159,7 @@ class Servo(Motor[Transfer]):
     def _on_register(self, register: int, value: int) -> None:
         self.on_setting(register, value)
         if register == self.torque_enable:
+            self.was_missed = False
             self.on_status(value != 0)
 
     def lost(self) -> None:
@@ -179,7 +179,7 @@ class Servo(Motor[Transfer]):
     def _identify(
         self, model: int, names: Mapping[int, str], is_emulated: bool
     ) -> Iterator[Transfer | None]:
-        self.origin, self.is_known = "emulated" if is_emulated else "real", True
+        self.origin = "emulated" if is_emulated else "real"
         self._wait_for("setting_up", "is being set up")
         if model != self.settings.model_number:
             name = names.get(model, f"model {model}")
@@ -197,7 +197,7 @@ class Servo(Motor[Transfer]):
                 f"has position limits stored in it that allow only {ends[0]:.2f} to {ends[1]:.2f} "
                 "rad. Narrow its `range_rad`, or widen them with the maker's tool."
             )
-        self._lowest, self._highest = lowest, highest
+        self.limits = lowest, highest
 
     def _recall(self, *keys: int) -> Generator[Transfer | None, None, Values]:
         """For what only another program could change while it answers."""

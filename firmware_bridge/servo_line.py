@@ -2,75 +2,107 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 from reflexarc.firmware_bridge.reply_timer import ReplyTimer
-from reflexarc.firmware_bridge.servo import Dialect, Reply, Transfer
+from reflexarc.firmware_bridge.servo import Dialect, Reply, ReplyLayout, Transfer
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, Clock
 from reflexarc.runtime.statistics import Tally
 
-_MOST_PACKETS = 64  # that are kept ready-made
+
+class GroupRead(NamedTuple):
+    ids: bytes
+    block: Transfer
+    request: bytes
+    layout: ReplyLayout
+
+
+@lru_cache(maxsize=256)
+def group_read(dialect: Dialect, ids: bytes, block: Transfer, fast: bool = False) -> GroupRead:
+    request = dialect.sync_read(ids, block.address, block.size, fast)
+    return GroupRead(ids, block, request, dialect.reply_layout(ids, block.size, fast))
 
 
 class ServoLine:
     def __init__(self, link: SerialLink, dialect: Dialect, clock: Clock, tally: Tally) -> None:
-        self._link, self._dialect, self._clock, self._tally = link, dialect, clock, tally
+        self._link, self._clock, self._tally = link, clock, tally
         self._parser, self._timer = dialect.reply_parser(), ReplyTimer()
         self._byte_ns = 10 * NS_PER_S / link.baud
-        self._packets: dict[tuple[bytes, Transfer, bool], tuple[bytes, float]] = {}
-        self.block = Transfer(0, 0)  # that was last asked for
-        self.missing: list[int] = []  # the ids that have not answered it, in their order
-        self._written_ns = self._due_ns = self._latest_ns = 0.0
+        self.adapter_ns = (link.latency_timer() or (0,))[0]
+        self.asked = group_read(dialect, b"", Transfer(0, 0))
+        self.missing: Sequence[int] = b""  # the ids that have not answered it, in their order
+        self._stream, self._parsed, self._is_new = b"", 0, False
+        self._written_ns = self._due_ns = self._heard_ns = 0.0
 
     @property
     def give_up_ns(self) -> float:
-        return min(self._due_ns, self._latest_ns) + self._timer.patience_ns
+        """Servos with a return delay take their time. Noise that never ends must not."""
+        quiet_ns = self._due_ns
+        if self._heard_ns > quiet_ns:
+            quiet_ns = min(self._heard_ns, quiet_ns + len(self.asked.ids) * NS_PER_MS)
+        return quiet_ns + self.adapter_ns + self._timer.patience_ns
 
-    def read_time_ns(self, count: int, block: Transfer) -> float:
-        request = self._dialect.sync_read(bytes(count), block.address, block.size)
-        return (len(request) + self._dialect.reply_bytes(count, block.size)) * self._byte_ns
+    def time_ns(self, read: GroupRead) -> float:
+        return (len(read.request) + read.layout.length) * self._byte_ns
 
     def write(self, packets: bytes) -> int:
         """Returns when they will have arrived."""
-        now_ns = self._clock.now_ns()
+        if (now_ns := self._clock.now_ns()) > self._written_ns:
+            self._written_ns = now_ns
         self._link.write(packets)
-        self._written_ns = max(self._written_ns, now_ns) + len(packets) * self._byte_ns
+        self._written_ns += len(packets) * self._byte_ns
         return int(self._written_ns)
 
-    def ask(self, ids: Sequence[int], block: Transfer, fast: bool) -> int:
+    def ask(self, read: GroupRead) -> int:
         """Replies have no number, so whatever has come late for an earlier read is dropped."""
-        key = bytes(ids), block, fast
-        if key not in self._packets:
-            if len(self._packets) >= _MOST_PACKETS:
-                self._packets.clear()
-            self._packets[key] = (
-                self._dialect.sync_read(key[0], block.address, block.size, fast),
-                self._dialect.reply_bytes(len(ids), block.size, fast) * self._byte_ns,
-            )
-        request, replies_ns = self._packets[key]
         self._link.read()
-        self._parser.expect(block.size)
-        self.block, self.missing, arrival_ns = block, list(ids), self.write(request)
-        self._due_ns = arrival_ns + replies_ns
-        self._latest_ns = self._due_ns + len(ids) * NS_PER_MS  # even if noise never ends
+        arrival_ns = self.write(read.request)
+        self.asked, self.missing, self._stream, self._parsed = read, read.ids, b"", 0
+        self._due_ns, self._is_new = arrival_ns + read.layout.length * self._byte_ns, True
         return arrival_ns
 
-    def replies(self, asked_again: bool = False) -> list[Reply]:
+    def listen(self, asked_again: bool) -> bytes | list[Reply]:
+        """The whole stream, once it fits its layout. If it does not, the replies found in it."""
+        if self._is_new:
+            self._is_new = False
+            if self._clock.now_ns() < self._written_ns:  # the request is still on its way
+                return []
         if not (self.missing and (data := self._link.read())):
             return []
-        replies, missing, size = [], self.missing, self.block.size
-        for reply in self._parser.feed(data):
+        if not self._stream:  # an adapter may echo
+            data = data.removeprefix(self.asked.request)
+        self._heard_ns, self._stream = self._clock.now_ns(), self._stream + data
+        heard: bytes | list[Reply] = self._stream
+        if self.asked.layout.fits(self._stream):
+            self.missing = b""
+        else:
+            heard = self._parse()
+        if not self.missing:
+            self._timer.add(self._heard_ns - self._due_ns, asked_again)
+        return heard
+
+    def _parse(self) -> list[Reply]:
+        parser, size, missing, replies = self._parser, self.asked.block.size, list(self.missing), []
+        if not self._parsed:
+            parser.expect(size)
+        for reply in parser.feed(self._stream[self._parsed :]):
             if reply[0] in missing and len(reply[2]) == size:
                 missing.remove(reply[0])
                 replies.append(reply)
-        if self._parser.corrupt:
-            self._tally.add("corrupt_frames", self._link.name, self._parser.corrupt)
-            self._parser.corrupt = 0
-        now_ns = self._clock.now_ns()
-        if not missing:
-            self._timer.add(int(now_ns - self._due_ns), asked_again)
-        self._due_ns = max(self._due_ns, now_ns)  # servos with a return delay take their time
+        self._stream = self._stream[: self.asked.layout.length + 1]  # any longer, it cannot fit
+        self.missing, self._parsed = missing, len(self._stream)
+        if parser.corrupt:
+            self._tally.add("corrupt_frames", self._link.name, parser.corrupt)
+            parser.corrupt = 0
         return replies
+
+    def split(self, stream: bytes) -> list[Reply]:
+        """The replies in a stream that fits."""
+        ids, block, _, layout = self.asked
+        starts = range(layout.start, layout.length, layout.stride)
+        return [(i, 0, stream[at : at + block.size]) for i, at in zip(ids, starts, strict=True)]
 
     def wait(self) -> bool:
         """For more bytes. False once there is no more hope of any."""

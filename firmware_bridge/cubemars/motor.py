@@ -113,7 +113,7 @@ class CubemarsMotor(CanMotor):
         running = polled == self._enable or (self._running and not is_off)
         self.on_status(running)
         self._state.enabled[self.joint] = running  # until it is known to be off
-        if error:
+        if error and (is_off or self.hold is not Hold.OFF):  # a disable may yet clear it
             self.on_fault([protocol.ERRORS.get(error, f"error {error}")])
 
     def _on_return(self) -> None:

@@ -1,12 +1,12 @@
 """One Dynamixel servo as the host knows it."""
 
 import math
-import struct
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from typing import ClassVar
 
 from reflexarc.firmware_bridge.driver import Wiring
 from reflexarc.firmware_bridge.dynamixel import protocol
+from reflexarc.firmware_bridge.dynamixel.codec import DynamixelCodec
 from reflexarc.firmware_bridge.dynamixel.protocol import Instruction, Register
 from reflexarc.firmware_bridge.dynamixel.settings import (
     FULL_DUTY,
@@ -15,13 +15,9 @@ from reflexarc.firmware_bridge.dynamixel.settings import (
     settings_of,
 )
 from reflexarc.firmware_bridge.motor import TRIES, Hold, Values
-from reflexarc.firmware_bridge.servo import Dialect, Goal, Sample, Servo, Transfer
-from reflexarc.firmware_bridge.servo_settings import MIDDLE, TICK_RAD, TICKS
+from reflexarc.firmware_bridge.servo import Dialect, Servo, Transfer
 
-_STATE = struct.Struct("<h2xii").unpack
-_POSITION, _CEILING = struct.Struct("<Bi").pack, struct.Struct("<BH").pack
-_SPEED_RAD_S = protocol.VELOCITY_UNIT_RPM * math.tau / 60
-_FIXED = Register.MODEL_INFORMATION, Register.FIRMWARE, Register.PWM_LIMIT
+_FIXED = Register.MODEL, Register.MODEL_INFORMATION, Register.FIRMWARE, Register.PWM_LIMIT
 _LIMITS = Register.MIN_POSITION, Register.MAX_POSITION
 _STORED = {Register.MODE: protocol.POSITION_MODE, Register.RETURN_DELAY: 0}
 _ZEROS = Register.I_GAIN, Register.PROFILE_ACCELERATION, Register.PROFILE_VELOCITY
@@ -31,6 +27,7 @@ _TORQUE_AT_POWER_UP = 1  # of Register.STARTUP
 class DynamixelServo(Servo):
     has_timeout = True
     dialect: ClassVar[Dialect] = protocol
+    codec = DynamixelCodec
     state_block = Transfer(Register.PWM, 12)
     slow_blocks = (
         Transfer(Register.TORQUE_ENABLE, 2),
@@ -42,39 +39,15 @@ class DynamixelServo(Servo):
 
     def __init__(self, wiring: Wiring, name: str) -> None:
         super().__init__(settings_of(wiring.robot, name), wiring.state)
-        self._damping = self.settings.damping
+        self.speed_unit_rad_s = protocol.VELOCITY_UNIT_RPM * math.tau / 60
         self._watchdog = min(math.floor(self.spec.timeout_s / protocol.WATCHDOG_UNIT_S + 1e-6), 127)
         self._watchdog = self._watchdog or int(self.spec.timeout_s > 0)
-        self._is_alerting = False
+        self._is_alerting, self._summoned = False, 0
 
-    def sample(self, status: int, data: bytes) -> Sample:
-        duty, speed, ticks = _STATE(data)
+    def on_flags(self, status: int) -> None:
         if status & protocol.ALERT and not self._faulted:
             self._is_alerting = True
             self.on_fault(["a hardware error"])
-        # With its torque off it counts turns, which it forgets when it is switched on.
-        self.position = position = (ticks % TICKS - MIDDLE) * TICK_RAD
-        velocity = speed * _SPEED_RAD_S
-        return position, velocity, duty / self._duty_per_nm - self._damping * velocity
-
-    @classmethod
-    def goal_packets(cls, goals: Sequence[Goal]) -> bytes:
-        """The goal comes first, or a raised ceiling would act on the old one."""
-        positions = b"".join([_POSITION(i, ticks) for i, ticks, _ in goals])
-        ceilings = b"".join([_CEILING(i, ceiling) for i, _, ceiling in goals])
-        return protocol.sync_write(Register.GOAL_POSITION, 4, positions) + protocol.sync_write(
-            Register.GOAL_PWM, 2, ceilings
-        )
-
-    @classmethod
-    def limp_packets(cls, ids: Sequence[int]) -> bytes:
-        return protocol.sync_write(Register.GOAL_PWM, 2, b"".join(_CEILING(i, 0) for i in ids))
-
-    @classmethod
-    def enabling_packets(cls, goals: Sequence[Goal]) -> bytes:
-        ids = [servo_id for servo_id, _, _ in goals]
-        on = protocol.sync_write(Register.TORQUE_ENABLE, 1, b"".join(bytes((i, 1)) for i in ids))
-        return cls.limp_packets(ids) + on + cls.goal_packets(goals)
 
     def clearing(self) -> bytes:
         """Only a restart clears a hardware error. Its reply is kept off the shared line."""
@@ -84,6 +57,11 @@ class DynamixelServo(Servo):
 
     def untiming(self) -> bytes:
         return protocol.sync_write(Register.WATCHDOG, 1, bytes((self.id, 0)))
+
+    def summons(self) -> Transfer:
+        """It may have been told to answer only pings."""
+        self._summoned += 1
+        return super().summons() if self._summoned % TRIES else self._tell(Register.REPLY_LEVEL, 2)
 
     def next_request(self) -> Transfer | None:
         return self._ask(Register.HARDWARE_ERROR) if self._is_alerting else super().next_request()
@@ -104,21 +82,14 @@ class DynamixelServo(Servo):
                 self.begin("drive_off", "was stopped by its own watchdog")
 
     def _look(self) -> Generator[Transfer | None, None, Values]:
-        self._values.pop(Register.MODEL, None)
-        while Register.MODEL not in self._values:
-            for _ in range(TRIES):
-                if Register.MODEL not in self._values:
-                    yield self._ask(Register.MODEL)
-            if Register.MODEL not in self._values:  # it may have been told to answer only pings
-                yield self._tell(Register.REPLY_LEVEL, 2)
         found = yield from self._recall(*_FIXED, *_LIMITS)
         is_recent = has_later_features(self.spec.model, found[Register.FIRMWARE])
         self.reads_fast = is_recent and self.settings.options.fast_sync_read
         names = {model.number: name for name, model in MODELS.items()}
         is_emulated = found[Register.MODEL_INFORMATION] == protocol.EMULATOR_MARK
-        yield from self._identify(self._values[Register.MODEL], names, is_emulated)
+        yield from self._identify(found[Register.MODEL], names, is_emulated)
         yield from self._use_limits(*(found[limit] for limit in _LIMITS))
-        self._cap = min(self._cap, found[Register.PWM_LIMIT])  # it would refuse more
+        self.cap = min(self.cap, found[Register.PWM_LIMIT])  # it would refuse more
         startup = (Register.STARTUP,) if is_recent else ()
         return found | (yield from self._read(*_STORED, *startup))
 

@@ -84,6 +84,7 @@ class Register(enum.IntEnum):
     TEMPERATURE = 146
 
 
+_SYNC_WRITE = int(Instruction.SYNC_WRITE)  # looking a member up is slow
 _WIDE = dict.fromkeys((0, 36, 80, 82, 84, 100, 102, 124, 126, 144), 2) | dict.fromkeys(
     (2, 20, 48, 52, 104, 108, 112, 116, 128, 132), 4
 )
@@ -127,11 +128,33 @@ def sync_read(ids: bytes, address: int, size: int, fast: bool = False) -> bytes:
 
 def sync_write(address: int, size: int, rows: bytes) -> bytes:
     """Each row is an id and its data."""
-    return packet(BROADCAST, Instruction.SYNC_WRITE, span(address, size) + rows)
+    return packet(BROADCAST, _SYNC_WRITE, span(address, size) + rows)
 
 
-def reply_bytes(count: int, size: int, fast: bool = False) -> int:
-    return 8 + count * (4 + size) if fast else count * (11 + size)
+class ReplyLayout:
+    """The replies to a group read, as they lie in the stream when nothing is amiss or stuffed."""
+
+    def __init__(self, ids: bytes, size: int, fast: bool = False) -> None:
+        self.start, self.stride = (10, 4 + size) if fast else (9, 11 + size)
+        self.length = 8 * fast + len(ids) * self.stride
+        clean, ends = b"", range(self.stride, self.length + 1, self.stride)
+        for servo in ids:
+            data = bytes(size)
+            clean += fast_reply(clean, len(ids), servo, 0, data) if fast else reply(servo, 0, data)
+        self._packets = [(0, self.length)] if fast else [(end - self.stride, end) for end in ends]
+        mask = bytearray(b"\xff" * self.length)
+        for at in range(self.start, self.length, self.stride):  # data and CRCs vary
+            mask[at : at + size + 2] = bytes(size + 2)
+        self._mask = int.from_bytes(mask)
+        self._expected = int.from_bytes(clean) & self._mask
+
+    def fits(self, stream: bytes) -> bool:
+        if len(stream) != self.length or int.from_bytes(stream) & self._mask != self._expected:
+            return False
+        for start, end in self._packets:
+            if crc(stream[start : end - 2]) != stream[end - 2] | stream[end - 1] << 8:
+                return False
+        return True
 
 
 class Parser:
@@ -195,4 +218,4 @@ def _is_sealed(data: bytes, start: int, end: int) -> bool:
     return crc(data[start : end - 2]) == data[end - 2] | data[end - 1] << 8
 
 
-reply_parser = Parser
+reply_parser, reply_layout = Parser, ReplyLayout

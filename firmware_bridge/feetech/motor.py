@@ -1,74 +1,60 @@
 """One Feetech servo as the host knows it. It has no watchdog, and any goal switches it on."""
 
-import math
-import struct
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from typing import ClassVar
 
 from reflexarc.firmware_bridge.driver import Wiring
 from reflexarc.firmware_bridge.feetech import protocol
+from reflexarc.firmware_bridge.feetech.codec import FeetechCodec
 from reflexarc.firmware_bridge.feetech.protocol import Register
 from reflexarc.firmware_bridge.feetech.settings import MODELS, settings_of
-from reflexarc.firmware_bridge.motor import Values
-from reflexarc.firmware_bridge.servo import Dialect, Goal, Sample, Servo, Transfer
+from reflexarc.firmware_bridge.motor import Hold, Values
+from reflexarc.firmware_bridge.servo import Dialect, Servo, Transfer
 from reflexarc.firmware_bridge.servo_settings import MIDDLE, TICK_RAD, TICKS
 
-_STATE = struct.Struct("<HHHBB").unpack
-_GOAL = struct.Struct("<BHHHH").pack  # id, position, a time that it ignores, speed, ceiling
-_FASTEST_TICKS_S = 5000  # beyond any model. Zero means "stop" or "full speed", by a setting
 _FIXED = Register.FIRMWARE, Register.MODEL, Register.PHASE
 _LIMITS = Register.MIN_POSITION, Register.MAX_POSITION
 
 
 class FeetechServo(Servo):
     dialect: ClassVar[Dialect] = protocol
-    state_block = Transfer(Register.POSITION, 8)
-    slow_blocks = [Transfer(Register.TORQUE_ENABLE, size) for size in (1, 2, 4)]
+    codec = FeetechCodec
+    state_block = Transfer(Register.POSITION, 6)
+    slow_blocks = (
+        Transfer(Register.TORQUE_ENABLE, 1),
+        Transfer(Register.VOLTAGE, 2),
+        Transfer(Register.TORQUE_ENABLE, 4),
+    )
     torque_enable, proof = Register.TORQUE_ENABLE, Register.P_GAIN
     full_duty, most_p_gain = 1000, 254
 
     def __init__(self, wiring: Wiring, name: str) -> None:
         super().__init__(settings_of(wiring.robot, name), wiring.state)
-        self._speed_rad_s = TICK_RAD  # of one count
-        self._damping = self.settings.damping
 
-    def sample(self, status: int, data: bytes) -> Sample:
-        ticks, speed, load, decivolts, celsius = _STATE(data)
-        if status:
-            self.on_fault(protocol.flag_names(status))
-        ticks = (0x8000 - ticks if ticks >= 0x8000 else ticks) % TICKS  # some units count turns
-        self.position = position = (ticks - MIDDLE) * TICK_RAD
-        velocity = (0x8000 - speed if speed >= 0x8000 else speed) * self._speed_rad_s
-        # The load is a duty, whose sign is unverified: it pulls towards the goal.
-        duty_nm = math.copysign((load & 0x3FF) / self._duty_per_nm, self.goal_rad - position)
-        return position, velocity, duty_nm - self._damping * velocity, celsius, decivolts / 10
+    def on_flags(self, status: int) -> None:
+        self.on_fault(protocol.flag_names(status))
 
-    @classmethod
-    def goal_packets(cls, goals: Sequence[Goal]) -> bytes:
-        rows = b"".join(
-            [_GOAL(i, ticks, 0, _FASTEST_TICKS_S, ceiling) for i, ticks, ceiling in goals]
-        )
-        return protocol.sync_write(Register.GOAL_POSITION, 8, rows)
-
-    @classmethod
-    def limp_packets(cls, ids: Sequence[int]) -> bytes:
-        return protocol.sync_write(
-            Register.TORQUE_LIMIT, 2, b"".join(bytes((i, 0, 0)) for i in ids)
-        )
-
-    @classmethod
-    def enabling_packets(cls, goals: Sequence[Goal]) -> bytes:
-        on = b"".join(bytes((servo_id, 1)) for servo_id, _, _ in goals)
-        return cls.goal_packets(goals) + protocol.sync_write(Register.TORQUE_ENABLE, 1, on)
+    def clearing(self) -> bytes:
+        """Nobody knows what ends a protection: a goal, here with no torque, or a switching off."""
+        ticks = round(self._state.position[self.joint] / TICK_RAD) + MIDDLE
+        goal = bytes((self.id,)) + ticks.to_bytes(2, "little") + bytes(6)
+        off = protocol.sync_write(Register.TORQUE_ENABLE, 1, bytes((self.id, 0)))
+        return protocol.sync_write(Register.GOAL_POSITION, 8, goal) + off
 
     def _on_register(self, register: int, value: int) -> None:
-        if register == Register.GOAL_POSITION:  # of a servo that was found holding, too
-            self.goal_rad = (protocol.signed(value, 15) - MIDDLE) * TICK_RAD
         super()._on_register(register, value)
+        if register == Register.VOLTAGE:
+            self._state.voltage[self.joint] = value / 10
+        elif register == Register.TEMPERATURE:
+            self._state.temperature[self.joint] = value
+        elif register == Register.GOAL_POSITION and self.hold is Hold.INHERITED:
+            self.found_goal = protocol.signed(value, 15)
 
     def _look(self) -> Generator[Transfer | None, None, Values]:
         found = yield from self._recall(*_FIXED, *_LIMITS)
-        self._speed_rad_s = TICK_RAD * (1 if found[Register.PHASE] & protocol.FINE_SPEED else 50)
+        self.speed_unit_rad_s = TICK_RAD * (
+            1 if found[Register.PHASE] & protocol.FINE_SPEED else 50
+        )
         names = {model.number: name for name, model in MODELS.items()}
         is_emulated = found[Register.FIRMWARE] == protocol.EMULATOR_FIRMWARE
         yield from self._identify(found[Register.MODEL], names, is_emulated)

@@ -5,6 +5,8 @@ FF FF, id, length, an instruction or a status, parameters, and a checksum. Words
 
 import enum
 
+import numpy as np
+
 MAX_ID, BROADCAST = 253, 254
 EMULATOR_FIRMWARE = 0xEE  # its major version
 _HEADER = b"\xff\xff"
@@ -59,6 +61,7 @@ class Register(enum.IntEnum):
     STATUS = 65
 
 
+_SYNC_WRITE = int(Instruction.SYNC_WRITE)  # looking a member up is slow
 _WORDS = {3, 9, 11, 16, 31, 42, 46, 48, 56, 58, 60}
 SIZES: dict[int, int] = {register: 1 + (register in _WORDS) for register in Register}
 SIGN_BITS = {31: 11, 42: 15, 46: 15, 56: 15, 58: 15, 60: 10, 69: 15}  # by register
@@ -98,11 +101,26 @@ def sync_read(ids: bytes, address: int, size: int, fast: bool = False) -> bytes:
 
 def sync_write(address: int, size: int, rows: bytes) -> bytes:
     """Each row is an id and its data."""
-    return packet(BROADCAST, Instruction.SYNC_WRITE, bytes((address, size)) + rows)
+    return packet(BROADCAST, _SYNC_WRITE, bytes((address, size)) + rows)
 
 
-def reply_bytes(count: int, size: int, fast: bool = False) -> int:
-    return count * (6 + size)
+class ReplyLayout:
+    """The replies to a group read, as they lie in the stream when nothing is amiss."""
+
+    def __init__(self, ids: bytes, size: int, fast: bool = False) -> None:
+        self.start, self.stride, self.length = 5, 6 + size, len(ids) * (6 + size)
+        self._stream = bytearray(self.length)
+        self._packets = np.ndarray((len(ids), self.stride), np.uint8, self._stream)
+        # One product picks out each packet's first five bytes, and adds up those that are summed.
+        self._weights = np.eye(self.stride, 6, dtype=np.uint8)
+        self._weights[2:, 5] = 1
+        self._expected = b"".join(_HEADER + bytes((servo, size + 2, 0, 0xFF)) for servo in ids)
+
+    def fits(self, stream: bytes) -> bool:
+        if len(stream) != self.length:
+            return False
+        self._stream[:] = stream
+        return bool(self._packets.dot(self._weights).tobytes() == self._expected)
 
 
 class Parser:
@@ -137,4 +155,4 @@ class Parser:
         return packets
 
 
-reply_parser = Parser
+reply_parser, reply_layout = Parser, ReplyLayout

@@ -142,6 +142,7 @@ class CanLink:
             ]
             for size, rate in ((CAN_FRAME.size, None), (FD_FRAME.size, settings.data_bitrate))
         }
+        self._long_frame_ns = self._wire_ns[CAN_FRAME.size][True][8]
         self.write, self._receive = port.frames.send, port.frames.recv
         self.fileno, self.close = port.frames.fileno, port.close
         self._busy_until_ns = 0
@@ -156,7 +157,7 @@ class CanLink:
         try:
             self.write(frame)
         except OSError as error:
-            self._stuck = self._stuck or not self._queue_later(frame, wire_ns, error)
+            self._stuck = self._stuck or not self._queue_later(frame, error)
             now_ns = self._clock.now_ns()
             if self._stuck:
                 self._tally.add("unsent_frames", self.name)
@@ -165,13 +166,13 @@ class CanLink:
         self._busy_until_ns = max(self._busy_until_ns, now_ns) + wire_ns
         return self._busy_until_ns
 
-    def _queue_later(self, frame: Packed, wire_ns: int, refusal: OSError) -> bool:
+    def _queue_later(self, frame: Packed, refusal: OSError) -> bool:
         # A burst is paced. A queue that does not move means that nothing acknowledges: then
         # frames are dropped at once, so that the tick keeps its time and no backlog grows.
         for _ in range(_PATIENCE_FRAMES):
             if refusal.errno not in (errno.ENOBUFS, errno.EAGAIN):
                 break
-            self._clock.sleep_until(self._clock.now_ns() + wire_ns)
+            self._clock.sleep_until(self._clock.now_ns() + self._long_frame_ns)
             try:
                 self.write(frame)
             except OSError as error:
@@ -192,7 +193,7 @@ class CanLink:
             if len(frame) not in self._wire_ns:
                 self._tally.add("bus_errors", self.name)
                 # A dead socket is always readable: do not let the wait for replies spin on it.
-                self._clock.sleep_until(self._clock.now_ns() + self._wire_ns[CAN_FRAME.size][1][8])
+                self._clock.sleep_until(self._clock.now_ns() + self._long_frame_ns)
                 return
             can_id, length = _HEAD(frame)
             if can_id & ERROR:  # its class bits would pass for a motor's id

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import fcntl
 import os
-import select
 import termios
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +19,7 @@ from reflexarc.runtime.statistics import Tally
 
 USB_SERIAL_DEVICES = Path("/sys/bus/usb-serial/devices")
 _CHUNK_BYTES = 4096
-_MAX_CHUNKS_PER_READ = 16
+_MOST_BYTES_PER_READ = 65_536
 _REOPEN_NS = NS_PER_S // 2
 _PORT_ERRORS = (OSError, termios.error)  # termios.error is not an OSError
 
@@ -46,22 +45,28 @@ class _ExclusiveSerial(serial.Serial):
 
     def open(self) -> None:
         super().open()
-        fcntl.ioctl(self.fileno(), termios.TIOCEXCL)
+        self._descriptor = self.fileno()
+        fcntl.ioctl(self._descriptor, termios.TIOCEXCL)
+        settings = termios.tcgetattr(self._descriptor)
+        settings[6][termios.VMIN] = 1  # so that an empty read means only a hang-up
+        termios.tcsetattr(self._descriptor, termios.TCSANOW, settings)
         with contextlib.suppress(ValueError, NotImplementedError):  # ptys have no such mode
             self.set_low_latency_mode(True)
 
     def read(self, size: int = 1) -> bytes:
         """Never waits, and takes a fraction of the time of pyserial's own."""
-        if not select.select([self.fileno()], (), (), 0)[0]:
+        try:
+            data = os.read(self._descriptor, size)
+        except BlockingIOError:
             return b""
-        if not (data := os.read(self.fileno(), size)):
+        if not data:
             raise OSError(errno.EIO, "the port has hung up")
         return data
 
     def write(self, data: bytes) -> int | None:  # type: ignore[override]
         """In one call where it can be: a servo drops a packet that pauses."""
         try:
-            written = os.write(self.fileno(), data)
+            written = os.write(self._descriptor, data)
         except BlockingIOError:
             written = 0
         return written if written == len(data) else super().write(data[written:])
@@ -122,10 +127,9 @@ class SerialLink:
         data = b""
         if port := self._port or self._reopen():
             try:
-                for _ in range(_MAX_CHUNKS_PER_READ):
-                    data += (chunk := port.read(_CHUNK_BYTES))
-                    if len(chunk) < _CHUNK_BYTES - 1:  # a tty gives at most 4095 at a time
-                        break
+                data = chunk = port.read(_CHUNK_BYTES)
+                while len(chunk) >= _CHUNK_BYTES - 1 and len(data) < _MOST_BYTES_PER_READ:
+                    data += (chunk := port.read(_CHUNK_BYTES))  # a tty gives 4095 at most
             except _PORT_ERRORS:
                 self._lose_port()
         return data

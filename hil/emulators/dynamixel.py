@@ -220,7 +220,7 @@ class DynamixelEmulator(EmulatedServo):
             return
         if not self.running:  # it keeps its old goal
             self.running = True
-            self.shaft.forget_turns()
+            self.shaft.fold()
             self._feed()
         duty = min(self[Register.GOAL_PWM], 0x10000 - self[Register.GOAL_PWM])
         duty *= self[Register.MODE] in (3, 4)

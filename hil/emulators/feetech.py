@@ -13,6 +13,7 @@ from reflexarc.runtime.clock import NS_PER_S
 
 _VOLTAGE, _HOT, _OVERCURRENT, _OVERLOAD = 0x01, 0x04, 0x08, 0x20
 _OVERLOAD_DUTY, _OVERLOAD_NS, _DUTY_AFTER_OVERLOAD = 800, 2 * NS_PER_S, 200
+_UNLOADED_NS = NS_PER_S // 10  # after a protection has acted, until a goal undoes it: assumed
 _REPLY_DELAY_NS = 20_000, 60_000  # assumed
 _WRITABLE = range(Register.ID, Register.POSITION)
 _RELABEL = 128  # in Register.TORQUE_ENABLE
@@ -46,11 +47,16 @@ class FeetechEmulator(EmulatedServo):
     def _boot(self) -> None:
         self.table, self.flags = bytearray(self.stored), 0
         self[Register.TORQUE_LIMIT], self[Register.LOCK] = self[Register.MAX_TORQUE], 1
+        self._unloaded_until_ns = 0
         self._easy_ns = self._clock.now_ns()  # when its load was last below the threshold
         self.shaft.forget_turns()
 
     def _trip_on_overcurrent(self) -> None:
-        self.flags |= _OVERCURRENT
+        self._unload(_OVERCURRENT)
+
+    def _unload(self, flags: int) -> None:
+        self.flags |= flags
+        self._unloaded_until_ns = self._clock.now_ns() + _UNLOADED_NS
         self._switch_off()
 
     def _switch_off(self) -> None:
@@ -112,6 +118,9 @@ class FeetechEmulator(EmulatedServo):
             self.table[place] = data[place - address]
             if place < Register.TORQUE_ENABLE and not self[Register.LOCK]:
                 self.stored[place], self.stored_writes = self.table[place], self.stored_writes + 1
+        if self._clock.now_ns() < self._unloaded_until_ns:
+            self._switch_off()
+            return
         if self[Register.TORQUE_ENABLE] == _RELABEL:
             self[Register.TORQUE_ENABLE] = self.running
             self._relabel(MIDDLE)
@@ -119,7 +128,6 @@ class FeetechEmulator(EmulatedServo):
             self[Register.TORQUE_ENABLE], self.flags = 1, self.flags & ~(_OVERLOAD | _OVERCURRENT)
         if self[Register.TORQUE_ENABLE] != 1:
             self._switch_off()
-            self.flags &= ~(_OVERLOAD | _OVERCURRENT) if Register.TORQUE_ENABLE in touched else 0xFF
         else:  # so switching on jumps to the old goal
             self.running = True
             self._control(sent_ns if address >= Register.TORQUE_ENABLE else None)
@@ -161,9 +169,10 @@ class FeetechEmulator(EmulatedServo):
         now_ns = self._clock.now_ns()
         is_supplied = self[Register.MIN_VOLTAGE] <= 10 * volts <= self[Register.MAX_VOLTAGE]
         unloading = _VOLTAGE * (not is_supplied) | _HOT * (celsius > self[Register.MAX_TEMPERATURE])
-        self.flags = self.flags & ~(_VOLTAGE | _HOT) | unloading
         if unloading:
-            self._switch_off()
+            self._unload(unloading)
+        elif now_ns >= self._unloaded_until_ns:
+            self.flags &= ~(_VOLTAGE | _HOT)
         if abs(duty) <= _OVERLOAD_DUTY:
             self._easy_ns = now_ns
         elif now_ns - self._easy_ns > _OVERLOAD_NS and self.running:

@@ -65,7 +65,7 @@ class EmulatedMotor:
             self._announce()
 
     def _feed(self) -> None:
-        self._fed_ns = self._clock.now_ns()
+        self._fed_ns = self.shaft.watched.fed_ns = self._clock.now_ns()
         self._watch_timeout()
 
     def _watch_timeout(self) -> None:

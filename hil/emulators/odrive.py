@@ -108,11 +108,11 @@ class OdriveEmulator(EmulatedCanMotor):
         elif command in _SETPOINTS:
             self._take_setpoint(command, data)
             if self.running:
-                self.shaft.obey(self._law(), frame.sent_ns)
-        else:
+                self.shaft.announce(self._law(), frame.sent_ns)
+        else:  # the monitor hears of new gains with the setpoint that follows them
             self._carry_out(command, data)
-            if self.running:  # the monitor hears of new gains with the setpoint that follows them
-                self.shaft.steer(self._law())
+        if self.running:
+            self.shaft.steer(self._within_velocity_limit(self._law()))
 
     def _take_setpoint(self, command: int, data: bytes) -> None:
         (position, velocity, _), (first, second) = self._input, FLOATS.unpack(data)
@@ -162,14 +162,17 @@ class OdriveEmulator(EmulatedCanMotor):
             self.shaft.obey(self._law(), self._clock.now_ns())
 
     def _law(self) -> Law:
-        (target, velocity, torque), kd, limit = self._input, self._kd, self._velocity_limit
+        (target, velocity, torque), kd = self._input, self._kd
         if self.mode == protocol.TORQUE_MODE:
             return Law(0, 0, 0, 0, torque)
         gain = self._position_gain * (self.mode == protocol.POSITION_MODE)
-        wanted = gain * (target - self.shaft.measure()[0]) + velocity
-        if abs(wanted) > limit:
-            return Law(0, math.copysign(limit, wanted), 0, kd, torque)
         return Law(target, velocity, gain * kd, kd, torque)
+
+    def _within_velocity_limit(self, law: Law) -> Law:
+        """The spring acts through a velocity, so that limit caps it too."""
+        spring = law.kp * (law.position - self.shaft.measure()[0])
+        wanted, limit = law.velocity + (law.kd and spring / law.kd), self._velocity_limit
+        return law if abs(wanted) <= limit else Law(0, math.copysign(limit, wanted), 0, *law[3:])
 
     def _on_parameter(self, data: bytes) -> None:
         assert self._endpoints

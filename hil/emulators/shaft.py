@@ -48,10 +48,14 @@ class Shaft:
         self._applied: Law | None = None
 
     def forget_turns(self) -> None:
-        """As at power-up: the reading starts again within the first turn."""
+        """As at power-up."""
+        self.fold()
+        self.watched.homed = False
+
+    def fold(self) -> None:
+        """The reading starts again within the first turn."""
         turns = math.floor((self.measure()[0] - self._wakes_at_rad) / self._lost_turn_rad)
         self._zero_rad += turns * self._lost_turn_rad
-        self.watched.homed = False
 
     def set_zero(self, reading_rad: float = 0) -> None:
         self._zero_rad += self.measure()[0] - reading_rad

@@ -76,11 +76,6 @@ class ActiveFaults:
             else 0
         )
 
-    def since(self, time_ns: float, kinds: Collection[str], device: str, bus: str | None) -> bool:
-        """Whether the device has had any of these, at any time since then."""
-        return any(
-            # Frames that are corrupted are sent again, and hold up those behind them.
-            device in fault.devices or (fault.kind == "corrupt" and bus in fault.buses)
-            for fault, _, end_ns in self.history
-            if end_ns >= time_ns and fault.kind in kinds
-        )
+    def since(self, time_ns: float, kinds: Collection[str]) -> list[Fault]:
+        """Those of these kinds that have been in force at any time since then."""
+        return [f for f, _, end_ns in self.history if end_ns >= time_ns and f.kind in kinds]

@@ -40,6 +40,7 @@ class Drive:
         self.last_sent: Law | None = None
         self.began = False  # whether it has made torque since it was enabled
         self.heard_ns = self.sent_ns = 0  # of its last command
+        self.fed_ns = 0  # when its timeout last started again, which on some a read does too
         self.off_ns = -1  # when it was last switched off, or lost power
         self.turn_rad, self.homed = math.inf, False
         self.cap_nm, self.timeout_ns = math.inf, 0

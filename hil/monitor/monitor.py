@@ -18,6 +18,7 @@ from reflexarc.runtime.files.robot import Joint
 Violation = dict[str, Any]
 _PATROL_NS = 10 * NS_PER_MS
 _UNCAPPED_SHARE = 1.25
+_REOPEN_NS = NS_PER_S // 2  # how often a serial port that has gone is looked for
 # While one of these acts on a motor, the runtime cannot be blamed for what does not reach it.
 _CUTS_OFF = SPOIL_FRAMES | {"bus_off", "queue_full", "unplug", "foreign"}
 
@@ -205,7 +206,17 @@ class Monitor:
                 )
 
     def _was_cut_off(self, drive: Drive, since_ns: float) -> bool:
-        return self._faults.since(since_ns, _CUTS_OFF, drive.name, drive.joint.bus)
+        # A corrupted frame holds up those behind it, and servos share their packets.
+        bus_wide = ("corrupt", "delay", "jitter") if drive.is_servo else ("corrupt",)
+        if drive.joint.bus and self._robot.buses[drive.joint.bus].kind == "serial":
+            unplugged = self._faults.since(since_ns - _REOPEN_NS, ["unplug"])
+            if any(drive.joint.bus in fault.buses for fault in unplugged):
+                return True
+        return any(
+            drive.name in fault.devices
+            or (fault.kind in bus_wide and drive.joint.bus in fault.buses)
+            for fault in self._faults.since(since_ns, _CUTS_OFF)
+        )
 
     def _is_stop(self, drive: Drive, law: Law, poses: list[float] | None = None) -> bool:
         stop = self._safety.stop
@@ -242,7 +253,8 @@ class Monitor:
             if silent_ns <= promises.hang_ns or holds_alone:
                 continue
             has_timeout = drive.timeout_ns or not self._safety.accept_no_motor_timeout
-            if has_timeout and own_timeout_ns and silent_ns > own_timeout_ns + promises.delivery_ns:
+            unfed_ns = now_ns - max(drive.heard_ns, drive.fed_ns)
+            if has_timeout and own_timeout_ns and unfed_ns > own_timeout_ns + promises.delivery_ns:
                 self._violate(6, drive.name, "kept its torque beyond its own timeout")
             unguarded = any(
                 episode.fault.kind == "kill_guardian" for episode in self._faults.history

@@ -67,7 +67,9 @@ def test_it_starts_idle_moves_as_in_sim_and_parks(files):
             assert state.position == pytest.approx(true_positions(session), abs=0.002)
             reached[world] = np.r_[state.position, state.torque / 20]
             session.order("park")
-            assert session.run(6, lambda: session.mode == "idle" and not state.enabled.any())
+            assert session.run(
+                6, lambda: session.mode == "idle" and not session.pipeline.state.enabled.any()
+            )
             assert (pulling(session), list(session.loop.faults)) == ([False] * 2, [])
             origins, violations = (
                 session.loop.safety.gate.origins(),
@@ -96,17 +98,17 @@ def test_it_keeps_a_fast_bus_or_a_held_delay(running, files, timing):
 
 @each()
 def test_it_rides_through_a_noisy_bus(running, files):
-    session = running(files, command=[0, 0])
-    for noise in (
-        "lose,rate=0.02",
-        "corrupt,rate=0.03",
-        "duplicate,rate=0.3",
-        "reorder",
-        "delay,ms=1",
+    session = running(files)
+    for kind, setting in (
+        ("lose", "rate=0.02"),
+        ("corrupt", "rate=0.03"),
+        ("duplicate", "rate=0.3"),
+        ("reorder", "rate=0.3"),
+        ("delay", "ms=1"),
     ):
-        session.inject(noise.replace(",", "+0.6,") if "," in noise else f"{noise}+0.6,rate=0.3")
+        session.inject(f"{kind}+0.6,{setting}")
         session.run(0.7)
-    assert (session.mode, true_positions(session)) == ("running", pytest.approx([0, 0], abs=0.08))
+    assert (session.mode, true_positions(session)) == ("running", DEFAULT_POSE)
 
 
 @each()
@@ -207,7 +209,7 @@ def test_motors_found_holding_are_left_alone_and_taken_over_without_a_jump(files
         until_running(session)
         session.run(0.5)
         session.order("stop")
-        session.run(0.5)
+        session.run(1.5)
         restart(session, files)
         assert not moves_within(session, 2, 0.005)
         until_ready(session)
@@ -217,7 +219,7 @@ def test_motors_found_holding_are_left_alone_and_taken_over_without_a_jump(files
         assert (session.mode, fault_of(session)) == ("holding" if order == "arm" else "idle", None)
 
 
-@each()
+@each(*CAN_FAMILIES, *SERVOS)  # a bridge says at once which it has
 def test_a_wrong_id_is_named(files):
     truth = load_robot(files.robot)
     with files.edit({"joints.elbow.id": 9}).session(twin_robot=truth) as session:

@@ -1,0 +1,50 @@
+"""A line of Dynamixel servos' goals and states."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from reflexarc.firmware_bridge.dynamixel import protocol
+from reflexarc.firmware_bridge.dynamixel.protocol import Register
+from reflexarc.firmware_bridge.servo import ReplyLayout, Servo
+from reflexarc.firmware_bridge.servo_codec import Chosen, ServoCodec
+from reflexarc.runtime.hal import Floats
+
+_GOAL = int(Register.GOAL_POSITION)
+
+
+class DynamixelCodec(ServoCodec):
+    def __init__(self, servos: Sequence[Servo], layout: ReplyLayout, state: Floats) -> None:
+        super().__init__(servos, layout, state)
+        self._duty, self._ticks_and_speed = self._view("<i2", 0)[0], self._view("<i4", 4, 2)[::-1]
+        self._position_and_velocity = self._motion[:2]
+        self._goals, self._ceilings = self._table(("at", "<i4")), self._table(("duty", "<u2"))
+        self._goal_ticks = self._goals["at"]
+        self._ceilings_for: Chosen | None = None  # whom the next packet was made for
+        self._ceiling_packet = b""
+
+    def _decode(self) -> None:
+        position = self._position
+        self._position_and_velocity[...], self._torque[...] = self._ticks_and_speed, self._duty
+        np.remainder(
+            position, self._turn, position
+        )  # it counts turns, until its torque is switched on
+
+    def _set_ceilings(self, duty: Floats) -> None:
+        self._ceilings["duty"], self._ceilings_for = duty, None
+
+    def goal_packets(self, chosen: Chosen) -> bytes:
+        """The goal comes first, or a raised ceiling would act on the old one."""
+        if chosen != self._ceilings_for:
+            rows = self._ceilings[chosen].tobytes()
+            self._ceilings_for = chosen
+            self._ceiling_packet = protocol.sync_write(Register.GOAL_PWM, 2, rows)
+        self._goal_ticks[...] = self._ticks
+        return protocol.sync_write(_GOAL, 4, self._goals[chosen].tobytes()) + self._ceiling_packet
+
+    def limp_packets(self, chosen: Sequence[int]) -> bytes:
+        return protocol.sync_write(Register.GOAL_PWM, 2, self._rows(chosen, bytes(2)))
+
+    def enabling_packets(self, chosen: list[int]) -> bytes:
+        on = protocol.sync_write(Register.TORQUE_ENABLE, 1, self._rows(chosen, b"\x01"))
+        return self.limp_packets(chosen) + on + self.goal_packets(chosen)

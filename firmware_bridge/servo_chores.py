@@ -1,0 +1,111 @@
+"""What is done for the servos on a line between ticks: setting up, slow reads, finding them."""
+
+import itertools
+from collections.abc import Sequence
+
+from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.servo import Reply, Servo, Transfer
+from reflexarc.firmware_bridge.servo_line import ServoLine
+from reflexarc.firmware_bridge.servo_reader import ServoReader
+from reflexarc.runtime.clock import NS_PER_MS
+
+_SET_UP_ROUNDS = 6  # in one stretch of spare time, so that other buses get some
+_SLOW_EVERY_NS = 45 * NS_PER_MS
+_OVERDUE_NS = 50 * NS_PER_MS
+_TURNAROUND_NS = 2 * NS_PER_MS  # of a USB adapter, at worst
+_COULD_REBOOT_NS = 250 * NS_PER_MS  # far less than a servo takes to start
+# Replies have no number, so on a line that lags by whole ticks they look punctual. The slow reads
+# differ in size, and in this order no two in a row fit the replies to earlier ones.
+_SLOW_ORDER = (0, 0, 1, 0, 2, 1, 1, 2, 2)
+
+
+class ServoChores:
+    def __init__(
+        self, wiring: Wiring, servos: Sequence[Servo], line: ServoLine, reader: ServoReader
+    ) -> None:
+        self._clock, self._time_ns = wiring.clock, wiring.state.time_ns
+        self._servos, self._kind, self._line, self._reader = servos, type(servos[0]), line, reader
+        self._by_id = {servo.id: servo for servo in servos}
+        self._slow_turns = itertools.cycle([self._kind.slow_blocks[i] for i in _SLOW_ORDER])
+        self._slow_answers = 0  # in a row
+        self._greeted_ns: dict[Servo, int] = {}  # when each began to answer
+        self._done_ns = self._slow_ns = 0
+        longest = reader.group(bytes(self._by_id), Transfer(0, 4))
+        self._needed_ns = line.time_ns(longest) + _TURNAROUND_NS + line.adapter_ns
+
+    def do(self, until_ns: int) -> None:
+        """What has found no spare time for long goes anyway, and makes one tick a little late."""
+        line, reader, now_ns = self._line, self._reader, self._clock.now_ns()
+        is_busy = any(servo.is_busy() for servo in self._servos)
+        free_ns = max(line.give_up_ns if line.missing else 0, now_ns)
+        if not (is_busy or now_ns - self._slow_ns >= _SLOW_EVERY_NS):
+            self._done_ns = now_ns
+            return
+        if free_ns + self._needed_ns > until_ns and now_ns - self._done_ns < _OVERDUE_NS:
+            return
+        reader.finish()
+        self._done_ns = self._slow_ns = now_ns
+        self._notice_silence(now_ns)
+        if reader.polled and self._read_slowly() and is_busy:
+            for _ in range(_SET_UP_ROUNDS):
+                if not self._set_up() or self._clock.now_ns() + self._needed_ns > until_ns:
+                    break
+        self._summon()
+        reader.review()
+
+    def _notice_silence(self, now_ns: int) -> None:
+        for servo, greeted_ns in self._greeted_ns.items():
+            silent_ns = now_ns - max(self._time_ns[servo.joint], greeted_ns)
+            if servo.is_known and silent_ns > _COULD_REBOOT_NS:
+                servo.lost()
+                self._reader.review()
+
+    def _read_slowly(self) -> bool:
+        """Returns whether replies can be trusted to be those to the last request."""
+        reader, block = self._reader, next(self._slow_turns)
+        replies = reader.read(reader.polled, block, reader.is_fast)
+        self._slow_answers = self._slow_answers + 1 if replies else 0
+        if len(replies) == len(self._servos):
+            reader.order = list(self._servos)
+        if self._slow_answers < 2:
+            return False
+        reader.trusted_until_ns = self._clock.now_ns() + _COULD_REBOOT_NS
+        self._hand_out(block, replies)
+        return True
+
+    def _set_up(self) -> bool:
+        """One step for each servo. Those that want the same share a packet. Returns whether to
+        go on: after a reply has been missed, it could still come and pass for the next.
+        """
+        groups = self._grouped([(s, s.next_request()) for s in self._reader.order if s.is_known])
+        for transfer, ids in groups.items():
+            if transfer.data is None:
+                self._hand_out(transfer, replies := self._reader.read(bytes(ids), transfer))
+                if len(replies) < len(ids):
+                    return False
+        return bool(groups)
+
+    def _summon(self) -> None:
+        groups = self._grouped([(s, s.summons()) for s in self._reader.order if not s.is_known])
+        for transfer, ids in groups.items():
+            for servo_id, _, _ in (
+                self._reader.read(bytes(ids), transfer) if transfer.data is None else ()
+            ):
+                servo = self._by_id[servo_id]
+                servo.is_known, self._greeted_ns[servo] = True, self._clock.now_ns()
+
+    def _grouped(self, wishes: list[tuple[Servo, Transfer | None]]) -> dict[Transfer, list[int]]:
+        """The writes among them are sent at once."""
+        groups: dict[Transfer, list[int]] = {}
+        for servo, transfer in wishes:
+            if transfer:
+                groups.setdefault(transfer, []).append(servo.id)
+        for (address, size, data), ids in groups.items():
+            if data is not None:
+                rows = b"".join(bytes([servo_id]) + data for servo_id in ids)
+                self._line.write(self._kind.dialect.sync_write(address, size, rows))
+        return groups
+
+    def _hand_out(self, block: Transfer, replies: list[Reply]) -> None:
+        for servo_id, _, data in replies:
+            self._by_id[servo_id].on_block(block.address, data)

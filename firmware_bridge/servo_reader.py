@@ -1,0 +1,105 @@
+"""Reading the servos on a line: whom to ask, in which order, and whom to blame for silence."""
+
+import math
+from collections.abc import Sequence
+
+from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.motor import OURS
+from reflexarc.firmware_bridge.servo import Reply, Servo, Transfer
+from reflexarc.firmware_bridge.servo_codec import ServoCodec
+from reflexarc.firmware_bridge.servo_line import GroupRead, ServoLine, group_read
+
+RETRIES = 2
+
+
+class ServoReader:
+    """A silent servo silences those after it in a group read, so it is moved to the end."""
+
+    codec: ServoCodec
+
+    def __init__(self, wiring: Wiring, servos: Sequence[Servo], line: ServoLine) -> None:
+        self._tally, self._joints, self._line = wiring.tally, wiring.state.joints, line
+        self._servos, self._kind = servos, type(servos[0])
+        self._places = {servo.id: place for place, servo in enumerate(servos)}
+        self.order = list(servos)
+        self.retries = 0
+        self.trusted_until_ns = math.inf  # later samples are dated no later than this
+        self.is_steady = False  # the driver sets it, and anything unusual takes it back
+        self._asked_ns = 0
+        self._blocks: list[Reply] = []
+        self._facts: object = None  # about the servos, from which the codec was made
+        self.review()
+
+    def review(self) -> None:
+        """After anything that may have changed what is known of a servo."""
+        servos, kind, self.is_steady = self._servos, self._kind, False
+        known = [servo for servo in self.order if servo.is_known]
+        self.polled = bytes(servo.id for servo in known)
+        self.is_fast = bool(known) and all(servo.reads_fast for servo in known)
+        self._poll = self.group(self.polled, kind.state_block, self.is_fast)
+        self._whole = self.group(bytes(self._places), kind.state_block, self.is_fast)
+        if (facts := [self.is_fast, *(servo.facts() for servo in servos)]) != self._facts:
+            self._facts, self.codec = facts, kind.codec(servos, self._whole.layout, self._joints)
+
+    def group(self, ids: bytes, block: Transfer, fast: bool = False) -> GroupRead:
+        return group_read(self._kind.dialect, ids, block, fast)
+
+    def ask_state(self) -> None:
+        if self._line.missing:
+            self.finish()
+        if self.polled:
+            self._asked_ns = self._line.ask(self._poll)
+
+    def read(self, ids: bytes, block: Transfer, fast: bool = False) -> list[Reply]:
+        """Waits for the replies."""
+        self._blocks = []
+        self._line.ask(self.group(ids, block, fast))
+        self.finish()
+        return self._blocks
+
+    def collect(self) -> bool:
+        line = self._line
+        if heard := line.listen(self.retries < RETRIES):
+            time_ns = min(self._asked_ns, self.trusted_until_ns)
+            if not isinstance(heard, bytes):
+                self._take(heard, time_ns)
+            elif line.asked is self._whole:
+                self.codec.take_all(heard, time_ns)
+            else:
+                self._take(line.split(heard), time_ns)
+        return not line.missing
+
+    def _take(self, replies: list[Reply], time_ns: float) -> None:
+        if self._line.asked.block != self._kind.state_block:
+            self._blocks += replies
+            return
+        self.codec.take({self._places[servo_id]: data for servo_id, _, data in replies}, time_ns)
+        for servo_id, status, _ in replies:
+            if status:
+                self.is_steady = False
+                self._servos[self._places[servo_id]].on_flags(status)
+
+    def retry(self) -> None:
+        line, self.retries = self._line, self.retries - 1
+        first, *others = line.missing
+        self._blame(first)
+        line.ask(self.group(bytes([*others, first]), line.asked.block, self.is_fast))
+
+    def finish(self) -> None:
+        """Until the line is free."""
+        line = self._line
+        while not self.collect() and line.wait():
+            pass
+        if line.missing:
+            was_whole_tick = line.asked.block == self._kind.state_block and not self.retries
+            self._blame(line.missing[0]).was_missed |= was_whole_tick
+            line.missing = b""
+
+    def _blame(self, servo_id: int) -> Servo:
+        servo = self._servos[self._places[servo_id]]
+        if servo.hold is OURS:
+            self._tally.add("lost_replies", servo.name)
+        self.order.remove(servo)
+        self.order.append(servo)
+        self.review()
+        return servo
