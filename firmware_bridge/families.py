@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from reflexarc.firmware_bridge.can_driver import CanDriver
-from reflexarc.firmware_bridge.can_motor import CanMotor
 from reflexarc.firmware_bridge.driver import Driver, MotorState, Wiring
-from reflexarc.firmware_bridge.servo import Servo
-from reflexarc.firmware_bridge.servo_driver import ServoDriver
+from reflexarc.firmware_bridge.motors.can_driver import CanDriver
+from reflexarc.firmware_bridge.motors.can_motor import CanMotor
+from reflexarc.firmware_bridge.servos.driver import ServoDriver
+from reflexarc.firmware_bridge.servos.servo import Servo
 from reflexarc.runtime import plugins
 from reflexarc.runtime.clock import Clock
 from reflexarc.runtime.errors import InputError

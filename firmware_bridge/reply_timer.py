@@ -12,7 +12,9 @@ class ReplyTimer:
     def __init__(self) -> None:
         self.patience_ns = float(_LEAST_NS)
 
-    def add(self, late_ns: int, asked_again: bool) -> None:
+    def add(self, late_ns: float, asked_again: bool) -> None:
         """After asking again, nobody knows which request was answered: back off, as TCP does."""
         needed_ns = 1.25 * self.patience_ns if asked_again else 2 * late_ns
-        self.patience_ns = min(max(needed_ns, self.patience_ns * _FORGETTING, _LEAST_NS), _MOST_NS)
+        if needed_ns > _LEAST_NS or self.patience_ns > _LEAST_NS:
+            fading_ns = self.patience_ns * _FORGETTING
+            self.patience_ns = min(max(needed_ns, fading_ns, _LEAST_NS), _MOST_NS)

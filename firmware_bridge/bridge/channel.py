@@ -4,7 +4,7 @@ from reflexarc.firmware_bridge.bridge import protocol
 from reflexarc.firmware_bridge.bridge.protocol import JointState, Mode
 from reflexarc.firmware_bridge.bridge.settings import JointSettings
 from reflexarc.firmware_bridge.driver import MotorState
-from reflexarc.firmware_bridge.motor import Hold
+from reflexarc.firmware_bridge.motors.motor import Hold
 from reflexarc.runtime.hal import Problem
 
 _WHY_OFF: dict[int, str] = {

@@ -11,7 +11,7 @@ from reflexarc.firmware_bridge.bridge.protocol import Info, Order, Sensors, Stat
 from reflexarc.firmware_bridge.bridge.sensors import SensorStream
 from reflexarc.firmware_bridge.bridge.settings import BoardSettings
 from reflexarc.firmware_bridge.driver import Driver, Link, Wiring
-from reflexarc.firmware_bridge.motor import Hold
+from reflexarc.firmware_bridge.motors.motor import Hold
 from reflexarc.firmware_bridge.reply_timer import ReplyTimer
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink, byte_time_ns
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S

@@ -7,12 +7,12 @@ frames have been answered, and nothing can be asked of a motor without taking it
 import math
 from collections.abc import Collection, Generator, Iterator
 
-from reflexarc.firmware_bridge import mit
-from reflexarc.firmware_bridge.can_motor import CanMotor, Frames
 from reflexarc.firmware_bridge.cubemars import protocol
 from reflexarc.firmware_bridge.cubemars.settings import settings_of
 from reflexarc.firmware_bridge.driver import Wiring
-from reflexarc.firmware_bridge.motor import OURS, Hold, Values
+from reflexarc.firmware_bridge.motors import mit
+from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
+from reflexarc.firmware_bridge.motors.motor import OURS, Hold, Values
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, packed
 from reflexarc.runtime.hal import Gains
 

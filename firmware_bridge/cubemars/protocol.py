@@ -4,8 +4,8 @@ import math
 import struct
 from typing import NamedTuple
 
-from reflexarc.firmware_bridge import mit
-from reflexarc.firmware_bridge.mit import Ranges
+from reflexarc.firmware_bridge.motors import mit
+from reflexarc.firmware_bridge.motors.mit import Ranges
 
 MAX_MOTOR_ID = 127
 TEMPERATURE_OFFSET_C = 40  # the manual's; two libraries subtract nothing

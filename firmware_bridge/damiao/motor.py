@@ -3,13 +3,13 @@
 import math
 from collections.abc import Collection, Generator, Iterator
 
-from reflexarc.firmware_bridge import mit
-from reflexarc.firmware_bridge.can_motor import CanMotor, Frames
 from reflexarc.firmware_bridge.damiao import protocol
 from reflexarc.firmware_bridge.damiao.protocol import PARAMETERS_ID, Operation, Register
 from reflexarc.firmware_bridge.damiao.settings import check_ranges, settings_of
 from reflexarc.firmware_bridge.driver import Wiring
-from reflexarc.firmware_bridge.motor import OURS, Hold, Values
+from reflexarc.firmware_bridge.motors import mit
+from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
+from reflexarc.firmware_bridge.motors.motor import OURS, Hold, Values
 from reflexarc.firmware_bridge.transports.can_frame import packed
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.hal import Gains

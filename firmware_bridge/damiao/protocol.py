@@ -4,8 +4,8 @@ import enum
 import struct
 from typing import NamedTuple
 
-from reflexarc.firmware_bridge import mit
-from reflexarc.firmware_bridge.mit import Ranges
+from reflexarc.firmware_bridge.motors import mit
+from reflexarc.firmware_bridge.motors.mit import Ranges
 
 MAX_MOTOR_ID = 15  # a larger one spills into the status
 PARAMETERS_ID = 0x7FF

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from reflexarc.firmware_bridge.damiao import protocol
-from reflexarc.firmware_bridge.mit import Ranges
-from reflexarc.firmware_bridge.motor_spec import MotorSpec
+from reflexarc.firmware_bridge.motors.mit import Ranges
+from reflexarc.firmware_bridge.motors.spec import MotorSpec
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import Positive, Table
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from reflexarc.firmware_bridge.dynamixel import protocol
 from reflexarc.firmware_bridge.dynamixel.protocol import Register
-from reflexarc.firmware_bridge.servo import ReplyLayout, Servo
-from reflexarc.firmware_bridge.servo_codec import Chosen, ServoCodec
+from reflexarc.firmware_bridge.servos.codec import Chosen, ServoCodec
+from reflexarc.firmware_bridge.servos.servo import ReplyLayout, Servo
 from reflexarc.runtime.hal import Floats
 
 _GOAL = int(Register.GOAL_POSITION)

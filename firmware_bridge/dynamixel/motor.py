@@ -14,8 +14,8 @@ from reflexarc.firmware_bridge.dynamixel.settings import (
     has_later_features,
     settings_of,
 )
-from reflexarc.firmware_bridge.motor import TRIES, Hold, Values
-from reflexarc.firmware_bridge.servo import Dialect, Servo, Transfer
+from reflexarc.firmware_bridge.motors.motor import TRIES, Hold, Values
+from reflexarc.firmware_bridge.servos.servo import Dialect, Servo, Transfer
 
 _FIXED = Register.MODEL, Register.MODEL_INFORMATION, Register.FIRMWARE, Register.PWM_LIMIT
 _LIMITS = Register.MIN_POSITION, Register.MAX_POSITION

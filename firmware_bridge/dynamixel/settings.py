@@ -1,7 +1,7 @@
 """The Dynamixel models, and one servo's settings."""
 
 from reflexarc.firmware_bridge.dynamixel import protocol
-from reflexarc.firmware_bridge.servo_settings import (
+from reflexarc.firmware_bridge.servos.settings import (
     TICK_RAD,
     ServoModel,
     ServoSettings,

@@ -7,9 +7,9 @@ import numpy as np
 
 from reflexarc.firmware_bridge.feetech import protocol
 from reflexarc.firmware_bridge.feetech.protocol import Register
-from reflexarc.firmware_bridge.servo import ReplyLayout, Servo
-from reflexarc.firmware_bridge.servo_codec import Chosen, ServoCodec
-from reflexarc.firmware_bridge.servo_settings import TICKS
+from reflexarc.firmware_bridge.servos.codec import Chosen, ServoCodec
+from reflexarc.firmware_bridge.servos.servo import ReplyLayout, Servo
+from reflexarc.firmware_bridge.servos.settings import TICKS
 from reflexarc.runtime.hal import Floats
 
 _FASTEST_TICKS_S = 5000  # beyond any model. Zero means "stop" or "full speed", by a setting

@@ -8,9 +8,9 @@ from reflexarc.firmware_bridge.feetech import protocol
 from reflexarc.firmware_bridge.feetech.codec import FeetechCodec
 from reflexarc.firmware_bridge.feetech.protocol import Register
 from reflexarc.firmware_bridge.feetech.settings import MODELS, settings_of
-from reflexarc.firmware_bridge.motor import Hold, Values
-from reflexarc.firmware_bridge.servo import Dialect, Servo, Transfer
-from reflexarc.firmware_bridge.servo_settings import MIDDLE, TICK_RAD, TICKS
+from reflexarc.firmware_bridge.motors.motor import Hold, Values
+from reflexarc.firmware_bridge.servos.servo import Dialect, Servo, Transfer
+from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS
 
 _FIXED = Register.FIRMWARE, Register.MODEL, Register.PHASE
 _LIMITS = Register.MIN_POSITION, Register.MAX_POSITION

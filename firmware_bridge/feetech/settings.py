@@ -1,7 +1,7 @@
 """The Feetech models, and one servo's settings."""
 
 from reflexarc.firmware_bridge.feetech import protocol
-from reflexarc.firmware_bridge.servo_settings import ServoModel, ServoSettings, servo_settings
+from reflexarc.firmware_bridge.servos.settings import ServoModel, ServoSettings, servo_settings
 from reflexarc.runtime.files.robot import Robot
 
 MODELS = {

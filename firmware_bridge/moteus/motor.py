@@ -7,13 +7,13 @@ off. So while it is armed it listens on another CAN prefix, which lasts only as 
 import math
 from collections.abc import Collection, Generator, Iterator
 
-from reflexarc.firmware_bridge.can_motor import CanMotor, Frames
 from reflexarc.firmware_bridge.driver import Wiring
 from reflexarc.firmware_bridge.moteus import protocol
 from reflexarc.firmware_bridge.moteus.console import Console
 from reflexarc.firmware_bridge.moteus.protocol import QUERY, STOP, Kind, Mode, Register, Type, write
 from reflexarc.firmware_bridge.moteus.settings import settings_of
-from reflexarc.firmware_bridge.motor import OURS, Hold, Values
+from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
+from reflexarc.firmware_bridge.motors.motor import OURS, Hold, Values
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, packed, split
 
 KP, KD = "servo.pid_position.kp", "servo.pid_position.kd"

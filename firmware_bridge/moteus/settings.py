@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from reflexarc.firmware_bridge.moteus import protocol
-from reflexarc.firmware_bridge.motor_spec import MotorSpec
+from reflexarc.firmware_bridge.motors.spec import MotorSpec
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import Positive, Table
 

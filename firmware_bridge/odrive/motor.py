@@ -8,9 +8,9 @@ them.
 import math
 from collections.abc import Collection, Generator, Iterator
 
-from reflexarc.firmware_bridge.can_motor import CanMotor, Frames
 from reflexarc.firmware_bridge.driver import Wiring
-from reflexarc.firmware_bridge.motor import OURS, TRIES, Hold, Values
+from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
+from reflexarc.firmware_bridge.motors.motor import OURS, TRIES, Hold, Values
 from reflexarc.firmware_bridge.odrive import protocol
 from reflexarc.firmware_bridge.odrive.protocol import Command
 from reflexarc.firmware_bridge.odrive.settings import (

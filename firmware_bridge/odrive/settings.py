@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from reflexarc.firmware_bridge.motor_spec import MotorSpec
+from reflexarc.firmware_bridge.motors.spec import MotorSpec
 from reflexarc.firmware_bridge.odrive import protocol
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Robot

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from functools import partial
 
-from reflexarc.firmware_bridge.can_motor import Batch, CanMotor, Frames
 from reflexarc.firmware_bridge.driver import Wiring
-from reflexarc.firmware_bridge.motor import OURS, TRIES, Hold, Values
+from reflexarc.firmware_bridge.motors.can_motor import Batch, CanMotor, Frames
+from reflexarc.firmware_bridge.motors.motor import OURS, TRIES, Hold, Values
 from reflexarc.firmware_bridge.robstride import protocol
 from reflexarc.firmware_bridge.robstride.codec import CommandEncoder, FeedbackDecoder
 from reflexarc.firmware_bridge.robstride.protocol import Parameter, Type

@@ -2,9 +2,9 @@
 
 import math
 
-from reflexarc.firmware_bridge import mit
 from reflexarc.firmware_bridge.cubemars import protocol
 from reflexarc.firmware_bridge.cubemars.settings import settings_of
+from reflexarc.firmware_bridge.motors import mit
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED
 from reflexarc.hil.emulators.motor import EmulatedCanMotor
 from reflexarc.hil.emulators.shaft import LIMP, Shaft, mit_step

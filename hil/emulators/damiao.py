@@ -2,10 +2,10 @@
 
 import math
 
-from reflexarc.firmware_bridge import mit
 from reflexarc.firmware_bridge.damiao import protocol
 from reflexarc.firmware_bridge.damiao.protocol import PARAMETERS_ID, Operation, Register
 from reflexarc.firmware_bridge.damiao.settings import settings_of
+from reflexarc.firmware_bridge.motors import mit
 from reflexarc.hil.emulators.motor import EmulatedCanMotor
 from reflexarc.hil.emulators.shaft import LIMP, Shaft, mit_step
 from reflexarc.hil.monitor.drive import Law

@@ -12,7 +12,7 @@ from reflexarc.firmware_bridge.dynamixel.settings import (
     has_later_features,
     settings_of,
 )
-from reflexarc.firmware_bridge.servo_settings import TICKS
+from reflexarc.firmware_bridge.servos.settings import TICKS
 from reflexarc.hil.emulators.servo import EmulatedServo, row_for
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.hil.wire.servo_wire import Answer, Request, RequestParser

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from reflexarc.firmware_bridge.feetech import protocol
 from reflexarc.firmware_bridge.feetech.protocol import BROADCAST, Instruction, Register
 from reflexarc.firmware_bridge.feetech.settings import MODELS, settings_of
-from reflexarc.firmware_bridge.servo_settings import MIDDLE, TICK_RAD, TICKS
+from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS
 from reflexarc.hil.emulators.servo import EmulatedServo, row_for
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.hil.wire.servo_wire import Answer, Request, RequestParser

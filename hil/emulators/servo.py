@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
-from reflexarc.firmware_bridge.servo_settings import MIDDLE, TICK_RAD, ServoSettings
+from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, ServoSettings
 from reflexarc.hil.emulators.motor import EmulatedMotor
 from reflexarc.hil.emulators.shaft import LIMP, Shaft
 from reflexarc.hil.monitor.drive import Law

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from reflexarc.firmware_bridge import mit
+from reflexarc.firmware_bridge.motors import mit
 from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.devices import Seat
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from reflexarc.firmware_bridge.driver import Wiring
-from reflexarc.firmware_bridge.motor import OURS
-from reflexarc.firmware_bridge.servo import Reply, Servo, Transfer
-from reflexarc.firmware_bridge.servo_codec import ServoCodec
-from reflexarc.firmware_bridge.servo_line import GroupRead, ServoLine, group_read
+from reflexarc.firmware_bridge.motors.motor import OURS
+from reflexarc.firmware_bridge.servos.codec import ServoCodec
+from reflexarc.firmware_bridge.servos.line import GroupRead, ServoLine, group_read
+from reflexarc.firmware_bridge.servos.servo import Reply, Servo, Transfer
 
 RETRIES = 2
 

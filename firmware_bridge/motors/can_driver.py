@@ -4,9 +4,9 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from reflexarc.firmware_bridge.can_motor import CanMotor, Frames
 from reflexarc.firmware_bridge.driver import Driver, Link, Wiring
-from reflexarc.firmware_bridge.motor import OURS
+from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
+from reflexarc.firmware_bridge.motors.motor import OURS
 from reflexarc.firmware_bridge.reply_timer import ReplyTimer
 from reflexarc.firmware_bridge.transports.can_frame import ID_MASK
 from reflexarc.firmware_bridge.transports.can_link import CanLink

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 
 from reflexarc.firmware_bridge.driver import Driver, Link, Wiring
-from reflexarc.firmware_bridge.motor import Hold
-from reflexarc.firmware_bridge.servo import Servo
-from reflexarc.firmware_bridge.servo_chores import ServoChores
-from reflexarc.firmware_bridge.servo_codec import ServoCodec
-from reflexarc.firmware_bridge.servo_line import ServoLine
-from reflexarc.firmware_bridge.servo_reader import RETRIES, ServoReader
+from reflexarc.firmware_bridge.motors.motor import Hold
+from reflexarc.firmware_bridge.servos.chores import ServoChores
+from reflexarc.firmware_bridge.servos.codec import ServoCodec
+from reflexarc.firmware_bridge.servos.line import ServoLine
+from reflexarc.firmware_bridge.servos.reader import RETRIES, ServoReader
+from reflexarc.firmware_bridge.servos.servo import Servo
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink, byte_time_ns
 from reflexarc.runtime.hal import Floats, Gains, Traffic
 

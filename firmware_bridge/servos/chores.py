@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Sequence
 
 from reflexarc.firmware_bridge.driver import Wiring
-from reflexarc.firmware_bridge.servo import Reply, Servo, Transfer
-from reflexarc.firmware_bridge.servo_line import ServoLine
-from reflexarc.firmware_bridge.servo_reader import ServoReader
+from reflexarc.firmware_bridge.servos.line import ServoLine
+from reflexarc.firmware_bridge.servos.reader import ServoReader
+from reflexarc.firmware_bridge.servos.servo import Reply, Servo, Transfer
 from reflexarc.runtime.clock import NS_PER_MS
 
 _SET_UP_ROUNDS = 6  # in one stretch of spare time, so that other buses get some

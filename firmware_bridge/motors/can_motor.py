@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from typing import ClassVar, Literal
 
 from reflexarc.firmware_bridge.driver import Wiring
-from reflexarc.firmware_bridge.motor import Hold, Motor
-from reflexarc.firmware_bridge.motor_spec import MotorSpec
+from reflexarc.firmware_bridge.motors.motor import Hold, Motor
+from reflexarc.firmware_bridge.motors.spec import MotorSpec
 from reflexarc.firmware_bridge.transports.can_frame import Packed, frame_time_ns
 from reflexarc.runtime.clock import NS_PER_MS
 from reflexarc.runtime.hal import Floats

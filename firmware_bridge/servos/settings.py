@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from reflexarc.firmware_bridge.motor_spec import MotorSpec
+from reflexarc.firmware_bridge.motors.spec import MotorSpec
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import Positive, Table
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from reflexarc.firmware_bridge.reply_timer import ReplyTimer
-from reflexarc.firmware_bridge.servo import Dialect, Reply, ReplyLayout, Transfer
+from reflexarc.firmware_bridge.servos.servo import Dialect, Reply, ReplyLayout, Transfer
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, Clock
 from reflexarc.runtime.statistics import Tally

@@ -4,12 +4,12 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 from reflexarc.firmware_bridge.driver import MotorState
-from reflexarc.firmware_bridge.motor import OURS, Hold, Motor, Values
-from reflexarc.firmware_bridge.servo_settings import MIDDLE, TICK_RAD, TICKS, ServoSettings
+from reflexarc.firmware_bridge.motors.motor import OURS, Hold, Motor, Values
+from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS, ServoSettings
 from reflexarc.runtime.hal import Gains
 
 if TYPE_CHECKING:
-    from reflexarc.firmware_bridge.servo_codec import ServoCodec
+    from reflexarc.firmware_bridge.servos.codec import ServoCodec
 
 Reply = tuple[int, int, bytes]  # id, status, data
 _FULL_SHARE = 0.99  # of its stiffness: a command with less is being limited or faded

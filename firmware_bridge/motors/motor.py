@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from reflexarc.firmware_bridge.driver import MotorState
-from reflexarc.firmware_bridge.motor_spec import MotorSpec
+from reflexarc.firmware_bridge.motors.spec import MotorSpec
 from reflexarc.runtime.hal import Gains, Problem
 
 TRIES = 5

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from reflexarc.firmware_bridge.servo import ReplyLayout, Servo
-from reflexarc.firmware_bridge.servo_settings import MIDDLE, TICK_RAD, TICKS
+from reflexarc.firmware_bridge.servos.servo import ReplyLayout, Servo
+from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS
 from reflexarc.runtime.hal import Floats
 
 Chosen = slice | list[int]  # servos, by their place on the line

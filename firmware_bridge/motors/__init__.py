@@ -1,0 +1,1 @@
+"""What all motors share, and the driver of a CAN bus."""

@@ -1,0 +1,1 @@
+"""What position servos share, and the driver of their half-duplex line."""
