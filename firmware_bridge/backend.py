@@ -62,6 +62,7 @@ class DeviceBackend(Backend):
     def __init__(self, robot: Robot, state: RobotState, clock: Clock, tally: Tally) -> None:
         self._robot, self._state, self._clock, self._tally = robot, state, clock, tally
         self._raw = MotorState(robot)
+        self._raw.sensor_problems = state.sensor_problems
         self._groups = groups_of(robot)
         at_motors = robot.at_motors()
         self._drivers = [make_driver(g, at_motors, self._raw, clock, tally) for g in self._groups]
@@ -213,7 +214,7 @@ class DeviceBackend(Backend):
             driver.enable()
 
     def send(self, command: JointCommand) -> int:
-        values = self._transmission.write(command, command.is_stop)
+        values = self._transmission.write(command, command.only_holds)
         for driver in self._motor_drivers:
             driver.send(values)
         return self._transmit()
@@ -227,7 +228,7 @@ class DeviceBackend(Backend):
             driver.clear_faults()
 
     def last_words(self, stop: JointCommand, keep_holding: bool) -> tuple[Frames, Frames]:
-        values = self._transmission.write(stop, is_stop=True, at_rest=keep_holding)
+        values = self._transmission.write(stop, only_holds=True, at_rest=keep_holding)
         words: tuple[list[tuple[int, int, bytes]], ...] = [], []
         for descriptor, (driver, _) in self._motor_links.items():
             for frames, said in zip(driver.last_words(values, keep_holding), words, strict=True):
@@ -244,6 +245,14 @@ class DeviceBackend(Backend):
 
     def descriptors(self) -> list[int]:
         return [d for _, link in self._motor_links.values() for d in link.descriptors() if d >= 0]
+
+    def reopened(self) -> list[tuple[int, int]]:
+        ports = []
+        for first_descriptor, (_, link) in self._motor_links.items():
+            if isinstance(link, SerialLink) and link.was_reopened:
+                link.was_reopened = False
+                ports.append((first_descriptor, link.fileno()))
+        return ports
 
     def unguarded_buses(self) -> list[str]:
         """Those to which another process cannot write."""

@@ -30,7 +30,7 @@ class CoupledPair:
     def gains_to_motors(self, gains: Floats) -> None:
         gains[:, self._columns] = gains[:, self._columns] @ self._own
 
-    def to_motors(self, command: Floats, is_stop: bool, at_rest: bool) -> None:
+    def to_motors(self, command: Floats, only_holds: bool, at_rest: bool) -> None:
         """A stop gets no feed-forward from the state, since it may outlast that state."""
         values = command[:, self._columns]
         targets, gains, torque = values[:2], values[2:4], values[4]
@@ -40,7 +40,7 @@ class CoupledPair:
         errors = np.nan_to_num(targets - self._at_motors)
         errors[1] *= not at_rest
         torque[:] = torque @ self._inverse
-        if not is_stop:
+        if not only_holds:
             torque += (gains @ self._across) @ errors[:, ::-1]
         gains[:] = gains @ self._own
         # Both are scaled alike, which keeps the direction of the joints' torque.

@@ -46,7 +46,7 @@ class Driver:
     """
 
     bus_kind: ClassVar[Literal["can", "serial"]]
-    asks: ClassVar[bool] = True  # False for devices that stream unasked
+    asks = True  # False for devices that stream unasked
     has_motor_timeout: ClassVar[bool] = False  # whether its motors stop when commands do
 
     def __init__(self, wiring: Wiring) -> None:
@@ -122,11 +122,11 @@ class Driver:
         pass
 
 
-def only_sensor(wiring: Wiring, kind: str) -> str:
+def only_sensor(wiring: Wiring, kind: str, options: type[Table] = Table) -> str:
     """The name of the one sensor that a simple driver serves, checked."""
     robot, name = wiring.robot, wiring.names[-1]
     key, sensor = robot.key_of(name), robot.sensors.get(name)
     if len(wiring.names) > 1 or sensor is None or sensor.type != kind:
         raise InputError(f"{key}: this device is one sensor of type '{kind}', alone on its line")
-    Table.parse(sensor.options, f"{key}.options")
+    options.parse(sensor.options, f"{key}.options")
     return name

@@ -17,14 +17,6 @@ _KEPT_S = 0.06  # of samples, to choose from under a held delay: over the longes
 Sample = TypeVar("Sample")
 
 
-def only_imu(wiring: Wiring) -> str:
-    robot, name = wiring.robot, wiring.names[-1]
-    if len(wiring.names) > 1 or name not in robot.sensors_of("imu"):
-        key = robot.key_of(name)
-        raise InputError(f"{key}: this device is one sensor of type 'imu', alone on its line")
-    return name
-
-
 class ImuStream(Driver, Generic[Sample]):
     """Keeps the last few samples, gives the one that is wanted, and watches their rate."""
 
@@ -33,7 +25,7 @@ class ImuStream(Driver, Generic[Sample]):
 
     def __init__(self, wiring: Wiring, rate_hz: float, sample_bytes: int) -> None:
         super().__init__(wiring)
-        self._name, self._rate_hz = only_imu(wiring), rate_hz
+        self._name, self._rate_hz = wiring.names[0], rate_hz
         self._period_ns = round(NS_PER_S / rate_hz)
         baud = wiring.robot.buses[wiring.bus].baud or 0
         self._wire_ns = byte_time_ns(sample_bytes, baud)

@@ -50,11 +50,13 @@ class Transmission:
             for i in self._indices:
                 joints.problems[i] = motors.problems[i] or self._homing.get(i)
 
-    def write(self, command: JointCommand, is_stop: bool = False, at_rest: bool = False) -> Floats:
+    def write(
+        self, command: JointCommand, only_holds: bool = False, at_rest: bool = False
+    ) -> Floats:
         """The command as the motors see it, in a buffer that the next call fills again."""
         self._command[...] = command.values
         for pair in self._pairs:
-            pair.to_motors(self._command, is_stop, at_rest)
+            pair.to_motors(self._command, only_holds, at_rest)
         self._position -= self._offset
         self._command *= self._to_motor
         if not math.isfinite(self._flat.dot(self._flat)):  # a frame could not show it

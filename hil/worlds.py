@@ -119,22 +119,18 @@ def _mixed(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack)
 
     robot, state, clock = pipeline.robot, pipeline.state, real_clock(pipeline)
     names = choose_joints(robot, options.real, "--real")
-    others = robot.devices().keys() - names
+    on_desk = {*names, *robot.sensors_of("estop")}  # real motors need the real switch
+    others = robot.devices().keys() - on_desk
     real = DeviceBackend(without_devices(robot, others), state, clock, tally)
-    emulated = DeviceBackend(without_devices(robot, names), state, clock, tally)
+    emulated = DeviceBackend(without_devices(robot, on_desk), state, clock, tally)
     real.open(robot.buses)
     stack.callback(real.close)
-    promises = _promises(without_devices(options.twin_robot or robot, names), pipeline, options)
+    promises = _promises(without_devices(options.twin_robot or robot, on_desk), pipeline, options)
     rig = stack.enter_context(RemoteRig(promises, options.seed, options.gantry))
     emulated.open(rig.robot.buses)
     # The real motors come first: for a stop, and so that their lost replies are asked for again.
     devices = CombinedBackend(real, emulated, MeasuredToMirror(state, rig.mirror))
-    notices = [f"real motors will move once armed: {', '.join(names)}"] + [
-        f"the e-stop '{name}' is emulated, so the real switch is not read. "
-        "Keep one that cuts the motors' power within reach."
-        for name in robot.sensors_of("estop")
-        if not robot.sensors[name].external
-    ]
+    notices = [f"real motors will move once armed: {', '.join(names)}"]
     backend = _with_sim_only_sensors(devices, rig, pipeline)
     return World(clock, backend, rig, real.unguarded_buses(), names, notices)
 

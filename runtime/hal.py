@@ -91,6 +91,7 @@ class RobotState:
             for name, sensor in robot.sensors.items()
         }
         self.sensor_time_ns: dict[str, float] = dict.fromkeys(robot.sensors, -np.inf)
+        self.sensor_problems: dict[str, Problem] = {}  # why one is silent, where that is known
 
 
 class JointCommand:
@@ -108,7 +109,7 @@ class JointCommand:
         self.targets: Floats = self.values[:2]
         self.gains: Floats = self.values[2:4]
         self.effort: Floats = self.values[2:]  # scaling these three scales the whole torque
-        self.is_stop = False  # then it must stay right without fresh state
+        self.only_holds = False  # a stop, or a first hold: no torque may be added from the state
 
 
 class Gains(NamedTuple):
@@ -188,6 +189,12 @@ class Backend:
         """What the guardian must hold open: the motors' ports, and their locks."""
         return []
 
+    def reopened(self) -> list[tuple[int, int]]:
+        """Ports opened again since the last call: the descriptor that each had at first, by which
+        the last words know it, and its new one.
+        """
+        return []
+
     def prepare(self, gains: Gains) -> None:
         """Before the first tick. Raises `InputError` if a drive cannot do what will be asked."""
 
@@ -249,6 +256,9 @@ class CombinedBackend(Backend):
 
     def descriptors(self) -> list[int]:
         return [descriptor for part in self._parts for descriptor in part.descriptors()]
+
+    def reopened(self) -> list[tuple[int, int]]:
+        return [port for part in self._parts for port in part.reopened()]
 
     def prepare(self, gains: Gains) -> None:
         for part in self._parts:

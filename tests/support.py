@@ -25,7 +25,7 @@ from reflexarc.hil.wire.virtual_ports import VirtualPorts
 from reflexarc.runtime import rotations
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.control.client import Client
-from reflexarc.runtime.errors import DeviceError
+from reflexarc.runtime.errors import DeviceError, RefusedError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.loop import Loop
@@ -198,6 +198,15 @@ def noticed(session, fault, within_s):
     first = session.loop.faults[0]
     assert first["time_s"] - start_s <= within_s
     return first["code"], first["subject"]
+
+
+def refusal(session, after_s=2):
+    """Why it cannot be armed."""
+    session.run(after_s)
+    with pytest.raises(RefusedError) as refused:
+        session.order("arm")
+    assert not any(motor.running for motor in motors(session))
+    return str(refused.value)
 
 
 def counts(session):

@@ -78,6 +78,27 @@ def test_the_quantized_go2_walks_over_the_wire(go2, tmp_path):
     assert summary["distance_m"] == pytest.approx(8.03, rel=0.15)
 
 
+@pytest.mark.parametrize(
+    ("name", "robot_file", "tolerance"),
+    [
+        ("open_duck_mini", "robot.toml", 0.25),
+        ("upkie_mjlab_wheeled", "robot.toml", 0.25),
+        ("g1_rl_gym_lstm", "robot.toml", 0.15),
+        *(
+            ("go2_himloco_history", f"robot-{family}.toml", 0.15)
+            for family in ("cubemars", "cybergear", "damiao", "moteus", "odrive")
+        ),
+    ],
+)
+def test_it_travels_its_reference_distance_on_its_motors(name, robot_file, tolerance, tmp_path):
+    files, command = example(name, tmp_path), reference(name)["command"][0].tolist()
+    pipeline = files._replace(robot=files.robot.with_name(robot_file)).pipeline()
+    summary = run(pipeline, Options(on="wire", duration_s=20), command)
+    assert summary["ok"], summary
+    assert set(summary["devices"].values()) == {"emulated"}
+    assert summary["distance_m"] == pytest.approx(REFERENCE_DISTANCE_M[name], rel=tolerance)
+
+
 def test_a_sim_only_input_is_supplied_over_the_wire(tmp_path):
     summary = run(
         example("go1_playground", tmp_path).pipeline(),

@@ -37,7 +37,7 @@ class BridgeDriver(Driver):
         self._by_number = {j.channel: Channel(j, wiring.state, estop) for j in settings.joints}
         self._channels = list(self._by_number.values())
         self._stream = SensorStream(settings, wiring.state)
-        self.asks = bool(self._channels)  # type: ignore[misc]
+        self.asks = bool(self._channels)
 
         self._baud = baud = wiring.robot.buses[wiring.bus].baud or 0
         self._sample_ns = byte_time_ns(protocol.sensors_bytes(bool(settings.imu)), baud)

@@ -21,7 +21,8 @@ _FIXED = Register.MODEL, Register.MODEL_INFORMATION, Register.FIRMWARE, Register
 _LIMITS = Register.MIN_POSITION, Register.MAX_POSITION
 _STORED = {Register.MODE: protocol.POSITION_MODE, Register.RETURN_DELAY: 0}
 _ZEROS = Register.I_GAIN, Register.PROFILE_ACCELERATION, Register.PROFILE_VELOCITY
-_TORQUE_AT_POWER_UP = 1  # of Register.STARTUP
+# The bits that switch its torque on unasked: with any goal, and at power-up.
+_SELF_STARTS = {Register.DRIVE_MODE: 0x08, Register.STARTUP: 0x01}
 
 
 class DynamixelServo(Servo):
@@ -90,8 +91,7 @@ class DynamixelServo(Servo):
         yield from self._identify(found[Register.MODEL], names, is_emulated)
         yield from self._use_limits(*(found[limit] for limit in _LIMITS))
         self.cap = min(self.cap, found[Register.PWM_LIMIT])  # it would refuse more
-        startup = (Register.STARTUP,) if is_recent else ()
-        return found | (yield from self._read(*_STORED, *startup))
+        return found | (yield from self._read(*_STORED, *(_SELF_STARTS if is_recent else ())))
 
     def _obeys_us(self, found: Values) -> bool:
         return bool(found[Register.MODE] == protocol.POSITION_MODE)
@@ -100,10 +100,8 @@ class DynamixelServo(Servo):
         """A change of mode resets the gains, and a tripped watchdog locks the goals."""
         wanted = {Register.P_GAIN: self._p_gain} | dict.fromkeys(_ZEROS, 0)
         if self.hold is Hold.OFF:
-            stored = dict(_STORED)
-            if Register.STARTUP in found:
-                stored[Register.STARTUP] = found[Register.STARTUP] & ~_TORQUE_AT_POWER_UP
-            yield from self._keep(stored, found)
+            tamed = {key: found[key] & ~bit for key, bit in _SELF_STARTS.items() if key in found}
+            yield from self._keep(_STORED | tamed, found)
             wanted[Register.GOAL_PWM] = 0
         found.update((yield from self._read(Register.WATCHDOG, *wanted)))
         if found[Register.WATCHDOG] == protocol.WATCHDOG_TRIPPED:

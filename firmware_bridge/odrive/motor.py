@@ -196,6 +196,8 @@ class OdriveMotor(CanMotor):
     def _on_heartbeat(self, beat: protocol.Heartbeat) -> None:
         self._beat, running = beat, beat.state == protocol.CLOSED_LOOP
         self._agreements *= running
+        if self._is_old and not running and self._state.enabled[self.joint]:
+            self._state.position[self.joint], self._motion = math.nan, None  # if it restarted, zero
         self.on_status(running, kept_its_power=self._timed_out)
         if self._is_old and self.hold is Hold.ENABLING and self._agreements <= 0:
             self._state.enabled[self.joint] = False

@@ -47,6 +47,8 @@ class ReplyLayout(Protocol):
 class Dialect(Protocol):
     """A family's protocol module. Only broadcasts are sent, so an echo never passes for a reply."""
 
+    def __hash__(self) -> int: ...
+
     @property
     def SIZES(self) -> Mapping[int, int]: ...  # noqa: N802
 

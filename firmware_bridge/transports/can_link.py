@@ -86,23 +86,30 @@ class _AnyInterface:
         return -1
 
 
-def open_can(name: str, settings: Bus) -> CanPort:
-    channel = expand(settings.channel or "", f"buses.{name}.channel")
-    claim = _claim(name, f"{settings.interface}/{channel}")
+def open_python_can(name: str, settings: Bus, channel: str) -> can.BusABC:
+    rates: dict[str, Any] = {"bitrate": settings.bitrate}
+    if settings.data_bitrate:
+        rates |= {"fd": True, "data_bitrate": settings.data_bitrate}
     try:
-        rates: dict[str, Any] = {"bitrate": settings.bitrate}
-        if settings.data_bitrate:
-            rates |= {"fd": True, "data_bitrate": settings.data_bitrate}
-        bus = can.Bus(channel, settings.interface, ignore_config=True, **rates)
+        return can.Bus(channel, settings.interface, ignore_config=True, **rates)
     except Exception as error:  # each of python-can's interfaces raises its own kind
-        if claim:
-            claim.close()
-        fix = "Check `channel` and `interface` in the robot file."
+        fix = "Check its `channel` and `interface`."
         if settings.interface == "socketcan":
             link_up = f"ip link set {shlex.quote(channel)} up type can bitrate {settings.bitrate}"
             link_up += f" dbitrate {settings.data_bitrate} fd on" * bool(settings.data_bitrate)
             fix += f" To bring it up: sudo {link_up}"
         raise DeviceError(f"cannot open CAN bus '{name}' on {channel}: {error}. {fix}") from None
+
+
+def open_can(name: str, settings: Bus) -> CanPort:
+    channel = expand(settings.channel or "", f"buses.{name}.channel")
+    claim = _claim(name, f"{settings.interface}/{channel}")
+    try:
+        bus = open_python_can(name, settings, channel)
+    except DeviceError:
+        if claim:
+            claim.close()
+        raise
     if settings.interface not in _FRAME_SOCKETS:
         return CanPort(bus, _AnyInterface(bus), claim)
     frames: socket.socket = bus.socket  # type: ignore[attr-defined]

@@ -75,6 +75,7 @@ class _ExclusiveSerial(serial.Serial):
         if self.is_open:
             with contextlib.suppress(*_PORT_ERRORS):
                 fcntl.ioctl(self.fileno(), termios.TIOCNXCL)
+                fcntl.flock(self.fileno(), fcntl.LOCK_UN)  # the guardian may still have it open
                 self.reset_output_buffer()  # or closing a stuck port waits for 30 s
         super().close()
 
@@ -106,6 +107,7 @@ class SerialLink:
         self._open_port, self._clock, self._tally = open_port, clock, tally
         self._port: Port | None = open_port()
         self._reopen_ns = 0
+        self.was_reopened = False  # until somebody takes note
 
     def fileno(self) -> int:
         return self._port.fileno() if self._port else -1
@@ -155,5 +157,5 @@ class SerialLink:
         if self._clock.now_ns() >= self._reopen_ns:
             self._reopen_ns = self._clock.now_ns() + _REOPEN_NS
             with contextlib.suppress(DeviceError):
-                self._port = self._open_port()
+                self._port, self.was_reopened = self._open_port(), True
         return self._port

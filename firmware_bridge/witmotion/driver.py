@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from reflexarc.firmware_bridge.driver import Wiring
-from reflexarc.firmware_bridge.imu_stream import ImuStream, only_imu
+from reflexarc.firmware_bridge.driver import Wiring, only_sensor
+from reflexarc.firmware_bridge.imu_stream import ImuStream
 from reflexarc.firmware_bridge.orientation import OrientationFilter
 from reflexarc.firmware_bridge.witmotion import protocol
 from reflexarc.firmware_bridge.witmotion.protocol import Kind, Register, Sample
-from reflexarc.firmware_bridge.witmotion.set_up import SetUp
+from reflexarc.firmware_bridge.witmotion.set_up import FAILURES, SetUp
 from reflexarc.runtime.clock import NS_PER_MS
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.toml_file import Table
+from reflexarc.runtime.hal import Problem
 
 DEFAULT_RATE_HZ = 200
 _RATES_HZ = (20, 50, 100, 125, 200)  # anything slower would look frozen between samples
@@ -48,7 +49,7 @@ class ArrivalClock:
 
 class WitmotionDriver(ImuStream[Dated]):
     def __init__(self, wiring: Wiring) -> None:
-        name = only_imu(wiring)
+        name = only_sensor(wiring, "imu", Options)
         sensor = wiring.robot.sensors[name]
         options = Options.parse(sensor.options, f"sensors.{name}.options")
         if (rate_hz := sensor.rate_hz or DEFAULT_RATE_HZ) not in _RATES_HZ:
@@ -74,8 +75,13 @@ class WitmotionDriver(ImuStream[Dated]):
 
     def _count(self, failure: str) -> None:
         self._tally.add(failure, self._name)
+        self._explain(FAILURES[failure])
         if self._filter and not self._set_up.is_trusted:  # it may have begun on a moving robot
             self._filter.reset()
+
+    def _explain(self, what: str) -> None:
+        problem = Problem("stale_sensor", self._name, f"{self._name} {what}")
+        self._state.sensor_problems[self._name] = problem
 
     def _parse(self, data: bytes, now_ns: int) -> tuple[Sequence[Dated], int]:
         samples, corrupt = [], 0
@@ -91,7 +97,10 @@ class WitmotionDriver(ImuStream[Dated]):
         self._set_up.step(samples)
         if not self._set_up.is_trusted:
             self._judges_rate = False
+            if data and self._name not in self._state.sensor_problems:
+                self._explain("is being set up")
             return (), corrupt
+        self._state.sensor_problems.pop(self._name, None)
         return list(zip(times_ns, samples, strict=True)), corrupt
 
     def _with_orientation(self, sample: Sample, time_ns: int) -> Sample:

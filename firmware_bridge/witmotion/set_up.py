@@ -14,6 +14,15 @@ _AFTER_UNLOCK_NS = 200 * NS_PER_MS  # the longest that any other driver waits
 _AFTER_WRITE_NS = 100 * NS_PER_MS
 _TRIAL_NS = 250 * NS_PER_MS
 _MAX_GRAVITY_ERROR_RAD = math.radians(5)
+FAILURES = {
+    "unanswered_reads": "has not answered. Check its power, both data wires and the baud rate.",
+    "ignored_settings": "does not take its settings. Set them with the maker's tool.",
+    "wrong_sensor_rate": "does not send at `rate_hz`. Set and save that with the maker's tool.",
+    "orientation_against_gravity": (
+        "gives an orientation that disagrees with gravity. Keep it still, or reset its angle "
+        "reference."
+    ),
+}
 
 
 def gravity_error_rad(samples: Sequence[Sample]) -> float:

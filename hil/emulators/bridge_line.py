@@ -4,7 +4,6 @@ One frame carries many devices. So `lose` and `silent` take the devices that the
 frame, and drop it only if none is left. The other faults strike whole frames.
 """
 
-from collections import deque
 from collections.abc import Callable, Collection
 from functools import partial
 
@@ -36,18 +35,10 @@ class BridgeLine:
         self._asked = [joint.name for joint in settings.joints] or settings.sensors
         self._splitter = framing.Splitter()
         self._board_due_ns = self._host_due_ns = 0
-        # The wire does not say when bytes were sent, and the monitor needs to know.
-        self._sent_ns: deque[int] = deque()
-        self._wire_send = self._wire.host_send
-        self._wire.host_send = self._host_send  # type: ignore[method-assign]
         self._wire.to_device = self._arrive
 
-    def _host_send(self, data: bytes) -> None:
-        self._sent_ns.append(self._clock.now_ns())
-        self._wire_send(data)
-
     def _arrive(self, data: bytes) -> None:
-        sent_ns, now_ns = self._sent_ns.popleft(), self._clock.now_ns()
+        sent_ns, now_ns = self._wire.sent_ns, self._clock.now_ns()
         if self._faults.on_bus(self._bus, "echo"):
             self._wire.to_host(data)
         for stuffed in self._splitter.feed(data):

@@ -94,6 +94,10 @@ class EmulatedCanMotor(EmulatedMotor):
         self._last_reply_ns = 0
         self._wire.nodes.append(self)
 
+    def _wake(self, cut: int) -> None:
+        super()._wake(cut)
+        self._wire.node_woke()
+
     def is_for(self, frame: CanFrame) -> bool:
         raise NotImplementedError
 

@@ -37,6 +37,9 @@ class VirtualGuardian:
     def entrust(self, words: Words | None) -> None:
         self._words = words
 
+    def hand_over(self, first_descriptor: int, descriptor: int) -> None:
+        """It writes through the loop's own links."""
+
     def is_alive(self, now_ns: int) -> bool:
         return self.alive
 

@@ -17,7 +17,7 @@ from reflexarc.runtime.files.robot import Joint
 
 Violation = dict[str, Any]
 _PATROL_NS = 10 * NS_PER_MS
-_UNCAPPED_SHARE = 1.25
+_UNCAPPED_SHARE = 1.25  # of the torque limit
 _REOPEN_NS = NS_PER_S // 2  # how often a serial port that has gone is looked for
 # While one of these acts on a motor, the runtime cannot be blamed for what does not reach it.
 _CUTS_OFF = SPOIL_FRAMES | {"bus_off", "queue_full", "unplug", "foreign"}

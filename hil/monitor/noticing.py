@@ -71,7 +71,9 @@ class Noticing:
         subject, what = min(devices), f"had the fault '{episode.fault.text}'"
         if announced := self._announced[seen:]:
             # With several faults at once, or a stop or a fall, another may rightly be named first.
-            first = announced[0]
+            first, robot = announced[0], self._promises.robot
+            if episode.fault.kind in ("power", "reboot"):  # a board takes its sensors with it
+                devices |= {n for n, s in robot.sensors.items() if s.bus in episode.fault.buses}
             if (
                 not others
                 and first["subject"] not in devices

@@ -88,6 +88,11 @@ class CanWire:
         if not self._busy:
             self._start_next()
 
+    def node_woke(self) -> None:
+        """Now somebody acknowledges what has been waiting in the host's queue."""
+        if not self._busy:
+            self._start_next()
+
     def _start_next(self) -> None:
         host, nodes = self._from_host, self._from_nodes
         # Unacknowledged, the host's frame stays at the head of its queue until a node wakes.

@@ -1,14 +1,13 @@
 """The emulated wires behind a real serial port or CAN channel, with another computer beyond."""
 
 import contextlib
-import shlex
 from collections import deque
 from functools import partial
-from typing import Any
 
 import can
 
 from reflexarc.firmware_bridge.transports import can_frame
+from reflexarc.firmware_bridge.transports.can_link import open_python_can
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink, open_serial
 from reflexarc.hil.wire.can_wire import CanWire
 from reflexarc.hil.wire.real_ports import Handlers
@@ -23,24 +22,6 @@ _MAX_FRAMES_PER_READ = 64
 _MAX_WAITING_FRAMES = 64  # real devices each have a mailbox; here they share one adapter's queue
 
 
-def _open_channel(name: str, settings: Bus) -> can.BusABC:
-    """Without the runtime's lock on the channel, since a runtime may be on it too."""
-    rates: dict[str, Any] = {"bitrate": settings.bitrate}
-    if settings.data_bitrate:
-        rates |= {"fd": True, "data_bitrate": settings.data_bitrate}
-    try:
-        return can.Bus(settings.channel, settings.interface, ignore_config=True, **rates)
-    except Exception as error:  # each of python-can's interfaces raises its own kind
-        fix = "Check the channel and its interface."
-        if settings.interface == "socketcan":
-            link_up = f"ip link set {shlex.quote(settings.channel or '')} up type can"
-            fix += f" To bring it up: sudo {link_up} bitrate {settings.bitrate}"
-            fix += f" dbitrate {settings.data_bitrate} fd on" * bool(settings.data_bitrate)
-        raise DeviceError(
-            f"cannot open CAN bus '{name}' on {settings.channel}: {error}. {fix}"
-        ) from None
-
-
 def _descriptor_of(bus: can.BusABC) -> int:
     try:
         return bus.fileno()
@@ -52,7 +33,8 @@ class CanChannel:
     def __init__(self, name: str, wire: CanWire, settings: Bus, clock: VirtualClock) -> None:
         self.settings = {"interface": settings.interface, "channel": settings.channel or ""}
         self._name, self._wire, self._clock = name, wire, clock
-        self._bus = _open_channel(name, settings)
+        # Without the lock on the channel, since a runtime may be on it too.
+        self._bus = open_python_can(name, settings, settings.channel or "")
         self._descriptor = _descriptor_of(self._bus)
         # Some adapters hand back our own frames. SocketCAN marks another program's the same way.
         self._hears_itself = settings.interface != "socketcan"

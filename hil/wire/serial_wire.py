@@ -15,6 +15,7 @@ class SerialWire:
     ) -> None:
         self.baud = baud
         self.instant = False  # behind a real port, where bytes have taken their time already
+        self.sent_ns = 0  # when the host sent the bytes that the device is being given
         self.to_host: Callable[[bytes], None] = lambda data: None
         self.to_device: Callable[[bytes], None] = lambda data: None
         self._name, self._clock, self._faults, self._random = name, clock, faults, chance
@@ -33,7 +34,12 @@ class SerialWire:
 
     def host_send(self, data: bytes) -> None:
         self._host_free_ns = max(self._host_free_ns, self._clock.now_ns()) + self.time_ns(data)
-        self._clock.call_at(self._host_free_ns, lambda: self.to_device(data))
+        arrive = partial(self._give_device, data, self._clock.now_ns())
+        self._clock.call_at(self._host_free_ns, arrive)
+
+    def _give_device(self, data: bytes, sent_ns: int) -> None:
+        self.sent_ns = sent_ns
+        self.to_device(data)
 
     def device_send(
         self, device: str, data: bytes, on_arrival: Callable[[], None] | None = None

@@ -38,7 +38,7 @@ class Gate:
         self._flat = self.requested.values.reshape(-1)
         self.energised = False  # whether commands are going out
         self.sent_ns = self._refreshed_ns = 0
-        self._switched_on = self._found_holding = self._stopped = False
+        self._switched_on = self._found_holding = self._stopped = self._is_first = False
         self._untouched = True  # any drive that is on was left so by an earlier runtime
 
     def request(self, poll: bool) -> int:
@@ -77,7 +77,7 @@ class Gate:
         """`requested` holds a measured pose, which the limits must not move. No torque begins
         before the guardian knows how to end it.
         """
-        self.energised = self._switched_on = True
+        self.energised = self._switched_on = self._is_first = True
         self._stopped = stopped
         self.limiter.widen_travel(self.requested)
         if not stopped:
@@ -86,7 +86,8 @@ class Gate:
     def send(self) -> int:
         """Returns when the command will have arrived."""
         self.limiter.apply(self.requested, self.applied)
-        self.applied.is_stop, self.sent_ns = self._stopped, self._clock.now_ns()
+        self.applied.only_holds, self._is_first = self._stopped or self._is_first, False
+        self.sent_ns = self._clock.now_ns()
         return self._backend.send(self.applied)
 
     def rehearse(self) -> None:

@@ -11,6 +11,7 @@ import mmap
 import os
 import select
 import signal
+import socket
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -94,8 +95,19 @@ class Pulse:
         return bool(select.select([LIFELINE], [], [], 0 if self._works else wait_ns / 1e9)[0])
 
 
-def _watch(header: memoryview, pulse: Pulse, loop_pid: int, timeout_ns: int) -> str:
+def _take_ports(ports: socket.socket) -> None:
+    """One that the loop has opened again takes the place of the one that was unplugged."""
+    while select.select([ports], [], [], 0)[0]:
+        number, (descriptor,), _, _ = socket.recv_fds(ports, 16, 1)
+        os.dup2(descriptor, int(number))
+        os.close(descriptor)
+
+
+def _watch(
+    header: memoryview, pulse: Pulse, ports: socket.socket, loop_pid: int, timeout_ns: int
+) -> str:
     while True:
+        _take_ports(ports)
         header[ALIVE_NS] = now_ns = time.monotonic_ns()
         left_ns = header[FED_NS] + timeout_ns - now_ns if header[SLOT] else _LOOK_EVERY_NS
         if pulse.ends_within(min(max(left_ns, 0), _LOOK_EVERY_NS)):
@@ -107,14 +119,16 @@ def _watch(header: memoryview, pulse: Pulse, loop_pid: int, timeout_ns: int) -> 
             return "hung, and was killed"
 
 
-def main(descriptor: int, loop_pid: int, timeout_ns: int) -> None:
+def main(descriptor: int, ports_descriptor: int, loop_pid: int, timeout_ns: int) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGTSTP, signal.SIGTTOU):
         signal.signal(number, signal.SIG_IGN)  # it ends after the loop, and never before
     memory = memoryview(mmap.mmap(descriptor, 0))
     header, pulse = memory[:24].cast("Q"), Pulse(memory)
     header[ALIVE_NS] = time.monotonic_ns()
     os.write(1, b"{}\n")
-    what = _watch(header, pulse, loop_pid, timeout_ns)
+    with socket.socket(fileno=ports_descriptor) as ports:
+        what = _watch(header, pulse, ports, loop_pid, timeout_ns)
+        _take_ports(ports)
     if header[SLOT]:
         for wait_s in speak(marshal.loads(memory[header[SLOT] * SLOT_BYTES :]), os.write):
             time.sleep(wait_s)

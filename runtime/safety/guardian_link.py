@@ -1,7 +1,9 @@
 """The loop's side of the guardian."""
 
+import contextlib
 import marshal
 import os
+import socket
 import sys
 from collections.abc import Sequence
 from typing import Protocol
@@ -23,6 +25,9 @@ class Guardian(Protocol):
     def entrust(self, words: Words | None) -> None:
         """What to send if the feeding ends. None while no motor is on."""
 
+    def hand_over(self, first_descriptor: int, descriptor: int) -> None:
+        """A port has been unplugged, and opened again."""
+
     def is_alive(self, now_ns: int) -> bool: ...
 
 
@@ -34,9 +39,13 @@ class GuardianProcess:
         self._header = self._memory.bytes[:24].cast("Q")
         self._pulse = guardian.Pulse(self._memory.bytes)
         self._pulse.hold()
-        arguments = self._memory.descriptor, os.getpid(), timeout_ns
-        command = [sys.executable, "-I", "-S", guardian.__file__, *map(str, arguments)]
-        self._helper = HelperProcess("guardian", command, [self._memory.descriptor, *descriptors])
+        self._ports, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._ports.setblocking(False)
+        with theirs:
+            shared = self._memory.descriptor, theirs.fileno()
+            arguments = *shared, os.getpid(), timeout_ns
+            command = [sys.executable, "-I", "-S", guardian.__file__, *map(str, arguments)]
+            self._helper = HelperProcess("guardian", command, [*shared, *descriptors])
         self.pid = self._helper.process.pid
         try:
             self._helper.wait_until_ready()
@@ -56,6 +65,10 @@ class GuardianProcess:
             self._memory.bytes[slot * SLOT_BYTES : slot * SLOT_BYTES + len(data)] = data
         self._header[SLOT] = slot
 
+    def hand_over(self, first_descriptor: int, descriptor: int) -> None:
+        with contextlib.suppress(OSError):  # then it is gone, which `is_alive` tells
+            socket.send_fds(self._ports, [str(first_descriptor).encode()], [descriptor])
+
     def is_alive(self, now_ns: int) -> bool:
         return self._helper.process.poll() is None and now_ns - self._header[ALIVE_NS] < _SILENT_NS
 
@@ -63,4 +76,5 @@ class GuardianProcess:
         """If it still holds words, it says them now."""
         self._pulse.let_go()
         self._helper.close(patience_s=10 if self._header[SLOT] else 1)
+        self._ports.close()
         self._memory.close()

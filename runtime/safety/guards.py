@@ -66,7 +66,7 @@ def sensor_health(name: str, state: RobotState, max_age_ns: int) -> Guard:
 
     def check(now_ns: int) -> Problem | None:
         if (age_ns := now_ns - state.sensor_time_ns[name]) > max_age_ns:
-            return _silence("stale_sensor", name, age_ns)
+            return state.sensor_problems.get(name) or _silence("stale_sensor", name, age_ns)
         if not math.isfinite(sum(values.tolist())):
             return Problem("non_finite", name, f"{name} gave a value that is not finite")
         return None

@@ -27,6 +27,9 @@ class LastWords:
         """The first frames are limited for the present state. A hold that is to last is limited
         as if at rest, or it would stay as weak as one moment of braking made it.
         """
+        if self.guardian:
+            for first_descriptor, descriptor in self._backend.reopened():
+                self.guardian.hand_over(first_descriptor, descriptor)
         np.copyto(self._assumed.joints, self._state.joints)
         self._limiter.widen_travel(stop)
         self._limiter.apply(stop, self._moving)

@@ -168,6 +168,7 @@ def test_old_commands_do_not_play_out_when_power_returns(files):
             session.run(0.5, lambda s=session: s.mode == "fault")
             assert not session.run(1, lambda s=session: any(pulling(s))), cut_at_s
             assert (session.mode, session.rig.outcome()["violations"]) == ("fault", []), cut_at_s
+            recover(session, 0)
 
 
 @each()

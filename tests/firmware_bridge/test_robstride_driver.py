@@ -8,24 +8,24 @@ from hypothesis import strategies as st
 from reflexarc.firmware_bridge.robstride import protocol
 from reflexarc.firmware_bridge.robstride.protocol import Parameter
 from reflexarc.hil.wire.can_wire import CanFrame
-from reflexarc.runtime.errors import InputError, RefusedError
+from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import load_robot
 
-from support import fault_of, motors, true_positions, until_holding, until_ready, until_running
+from support import (
+    fault_of,
+    motors,
+    refusal,
+    true_positions,
+    until_holding,
+    until_ready,
+    until_running,
+)
 
 
 def tell(motor, *command):
     """As an earlier program might have."""
     can_id, data = protocol.impedance(motor.id, protocol.RANGES["RS02"], *command)
     motor.receive(CanFrame(can_id, data))
-
-
-def refusal(session):
-    session.run(1)
-    with pytest.raises(RefusedError) as refused:
-        session.order("arm")
-    assert not any(motor.running for motor in motors(session))
-    return str(refused.value)
 
 
 def test_the_torque_cap_timeout_and_mode_are_set_before_arming(arm):

@@ -9,7 +9,7 @@ from reflexarc.hil.wire.real_joints import choose_joints
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import load_robot
 
-from support import ESTOP, PATIENT, emulated_hardware, eventually, served, until_holding
+from support import ESTOP, PATIENT, emulated_hardware, eventually, fault_of, served, until_holding
 
 NO_TIMEOUT = {"safety.motor_timeout_s": 0, "safety.accept_no_motor_timeout": True}
 
@@ -41,7 +41,13 @@ def test_only_a_person_arms_real_motors(arm):
         assert desk.drives()["elbow"]["stopped_ns"] == 0  # it has never made torque
     assert (summary["realtime"], summary["duration_s"]) == (True, 0)
     assert summary["real_joints"] == ["elbow"]
-    assert "the e-stop 'button' is emulated" in summary["notices"][1]
+
+
+def test_the_real_e_stop_is_read(arm):
+    with emulated_hardware(arm.edit(PATIENT | ESTOP | {"sensors.button.max_age_s": 5})) as desk:
+        desk.inject(parse_fault("estop", desk.robot))
+        with arm.session(real=["elbow"]) as session:
+            assert session.run(20, lambda: fault_of(session) == ("estop", "button"))
 
 
 def test_the_guardian_stops_the_real_motors_when_the_loop_is_killed(arm, socket_path):

@@ -12,12 +12,14 @@ import time
 
 import pytest
 
+from reflexarc.hil.faults.spec import parse_fault
 from reflexarc.runtime.errors import DeviceError
 from reflexarc.runtime.safety import guardian
 from reflexarc.runtime.safety.guardian_link import GuardianProcess
 from reflexarc.runtime.shared_memory import SharedMemory
 from reflexarc.runtime.telemetry.recording import read_recording
 
+from families import light_arm
 from support import PATIENT, emulated_hardware, eventually, reflexarc, served
 
 NO_TIMEOUT = {"safety.motor_timeout_s": 0, "safety.accept_no_motor_timeout": True}
@@ -65,7 +67,14 @@ def test_it_kills_a_hung_loop_before_it_speaks(monkeypatch, capfd, ending, has_r
     started, over = threading.Event(), threading.Event()
     (thread := threading.Thread(target=loop)).start()
     started.wait()
-    guardian.main(memory.descriptor, 12345, 10**8 if ending == "hangs" else 10**11)
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+    with ours, open(os.devnull) as replugged:  # noqa: PTH123
+        socket.send_fds(ours, [str(unplugged := os.dup(reading)).encode()], [replugged.fileno()])
+        guardian.main(
+            memory.descriptor, theirs.detach(), 12345, 10 ** (8 if ending == "hangs" else 11)
+        )
+        assert os.path.sameopenfile(unplugged, replugged.fileno())
+    os.close(unplugged)
     over.set()
     thread.join()
     os.close(reading)
@@ -200,3 +209,31 @@ def test_a_second_runtime_on_the_same_robot_is_refused(arm, socket_path):
         )
         assert (same_bus.returncode, "is using CAN bus 'can'" in same_bus.stderr) == (1, True)
         assert client.status()["state"] == "running"
+
+
+def test_the_guardian_stops_servos_on_a_port_that_was_unplugged_and_opened_again(arm, socket_path):
+    files = light_arm(arm, "feetech").edit(PATIENT | {"safety.stop": "release"})
+    with (
+        emulated_hardware(files) as rig,
+        served(files, socket_path, "--on", "hardware") as (process, client),
+    ):
+        rig.inject(parse_fault("unplug+1", rig.robot))
+        eventually(lambda: client.status()["waiting_for"])
+        eventually(lambda: not client.status()["waiting_for"])
+        client.arm()
+        eventually(lambda: client.status()["state"] == "holding")
+        assert not all_off(rig)
+        process.kill()
+        eventually(lambda: all_off(rig))
+
+
+def test_a_port_is_handed_over_once_and_a_guardian_that_is_gone_is_no_error(running, arm):
+    session = running(light_arm(arm, "feetech"))
+    guardian, handed = session.loop.safety.gate.last_words.guardian, []
+    guardian.hand_over = lambda *descriptors: handed.append(descriptors)
+    session.inject("unplug+0.1")
+    session.run(1)
+    assert len(handed) == 1
+    process = GuardianProcess([], 10**9)
+    process.close()
+    process.hand_over(0, 0)
