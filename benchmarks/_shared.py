@@ -40,9 +40,9 @@ def has_data():
     return Path(os.environ["REFLEXARC_DATA"], "policies").is_dir()
 
 
-def example(name):
+def example(name, robot_file="robot.toml"):
     folder = ROOT / "examples" / name
-    return load_robot(folder / "robot.toml"), load_policy(folder / "policy.toml")
+    return load_robot(folder / robot_file), load_policy(folder / "policy.toml")
 
 
 def retimed(robot, policy, bus_rate_hz=None, **policy_timing):

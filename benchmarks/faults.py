@@ -9,8 +9,19 @@ from functools import cache
 import _shared
 
 from reflexarc.hil.sweep import run_scenario
+from reflexarc.runtime.errors import InputError
 
-ROBOTS = {"demo": "balancer", "go2": _shared.GO2}
+ROBOTS = {
+    "demo": ("balancer",),
+    "go2": (_shared.GO2,),
+    **{
+        f"go2-{family}": (_shared.GO2, f"robot-{family}.toml")
+        for family in ("cubemars", "cybergear", "damiao", "moteus", "odrive")
+    },
+    "duck": ("open_duck_mini",),
+    "g1": ("g1_rl_gym_lstm",),
+    "upkie": ("upkie_mjlab_wheeled",),
+}
 # Seeds take these in turn: half as the files are, and the rest in each other layout of a tick.
 TIMINGS = [
     *[{}] * 6,
@@ -26,8 +37,11 @@ files = cache(_shared.example)
 
 def one(job):
     robot, seed = job
-    timing = TIMINGS[seed % len(TIMINGS)]
-    return robot, run_scenario(*_shared.retimed(*files(ROBOTS[robot]), **timing), seed)
+    both, timing = files(*ROBOTS[robot]), TIMINGS[seed % len(TIMINGS)]
+    try:
+        return robot, run_scenario(*_shared.retimed(*both, **timing), seed)
+    except InputError:  # its buses are too slow for that timing
+        return robot, run_scenario(*both, seed)
 
 
 def measure(arguments):
@@ -37,7 +51,7 @@ def measure(arguments):
         return {"scenarios": 1, **scenario._asdict(), **found}
     counts = {"demo": 200, "go2": 20 * _shared.has_data()}
     if arguments.robot or arguments.scenarios:
-        counts = {arguments.robot or "demo": arguments.scenarios or counts[arguments.robot]}
+        counts = {arguments.robot or "demo": arguments.scenarios or counts.get(arguments.robot, 20)}
     jobs = [(robot, arguments.first + n) for robot, count in counts.items() for n in range(count)]
     failing, noticed, violations = [], Counter(), 0
     with ProcessPoolExecutor(arguments.jobs) as pool:

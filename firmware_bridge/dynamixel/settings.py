@@ -11,7 +11,9 @@ from reflexarc.runtime.files.robot import Robot
 
 FULL_DUTY = 885
 MODELS = {  # as their maker rates them
+    "XL330-M077": ServoModel(1190, 0.215, 40.1, 5),
     "XL330-M288": ServoModel(1200, 0.52, 10.8, 5),
+    "XC330-T181": ServoModel(1210, 0.76, 10.9, 11.1),
     "XC330-T288": ServoModel(1220, 0.92, 6.8, 11.1),
     "XL430-W250": ServoModel(1060, 1.4, 6.0, 11.1),
     "XM430-W210": ServoModel(1030, 3.0, 8.1, 12),
