@@ -1,7 +1,8 @@
 """Two motors that are coupled linearly to two joints: motors = matrix @ joints.
 
 Torque goes the other way, by the transpose. A joint's spring or damper becomes a full matrix at
-the motors, and a motor can close only its own loop. So the rest is sent as feed-forward.
+the motors, and a motor can close only its own loop. So the rest is done by moving its targets:
+as feed-forward it could be beyond what a frame can carry.
 """
 
 import numpy as np
@@ -31,7 +32,7 @@ class CoupledPair:
         gains[:, self._columns] = gains[:, self._columns] @ self._own
 
     def to_motors(self, command: Floats, only_holds: bool, at_rest: bool) -> None:
-        """A stop gets no feed-forward from the state, since it may outlast that state."""
+        """The targets of a stop are not moved, since it may outlast the state."""
         values = command[:, self._columns]
         targets, gains, torque = values[:2], values[2:4], values[4]
         if np.count_nonzero(gains[0]) == 1:  # a joint with no spring has no target of its own
@@ -40,9 +41,11 @@ class CoupledPair:
         errors = np.nan_to_num(targets - self._at_motors)
         errors[1] *= not at_rest
         torque[:] = torque @ self._inverse
+        across, gains[:] = gains @ self._across, gains @ self._own
         if not only_holds:
-            torque += (gains @ self._across) @ errors[:, ::-1]
-        gains[:] = gains @ self._own
+            moves = across[:, None] * errors[:, ::-1] / np.maximum(gains, 1e-12)
+            targets += moves
+            errors += moves
         # Both are scaled alike, which keeps the direction of the joints' torque.
         asked = np.abs((gains * errors).sum(axis=0) + torque).max()
         values[2:] *= self._cap_nm / max(asked, self._cap_nm)

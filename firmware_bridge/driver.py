@@ -25,6 +25,7 @@ class MotorState(RobotState):
         # A driver enters a motor here, by its joint's index, whenever it may have lost its turn
         # count: the value is the angle of which an unknown number of multiples is missing.
         self.lost_turns: dict[int, float] = {}
+        self.only_doubted: set[int] = set()  # of those: it was silent, and may not have restarted
 
 
 @dataclass(frozen=True)

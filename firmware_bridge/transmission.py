@@ -78,23 +78,41 @@ class Transmission:
             if not math.isfinite(position):
                 continue
             turn = motor_turn / joint.gear
-            turns = (
-                range(1)
-                if joint.continuous
-                else fitting_turns(position, turn, *self._window(joint))
-            )
-            if len(turns) == 1:
-                self._offset[i] = joint.offset_rad + turns[0] * turn
+            turns = range(1)
+            if not joint.continuous:
+                turns = fitting_turns(position, turn, *self._window(joint))
+            found_rad = joint.offset_rad + turns[0] * turn if len(turns) == 1 else None
+            if found_rad is None:
+                self._homing[i] = _homing_problem(name, position, turn, turns)
+            elif self._is_in_doubt(i, position, turn, found_rad):
+                self._homing[i] = _doubt(name)
+            else:
+                self._offset[i] = found_rad
                 del self._motors.lost_turns[i]
                 self._homing.pop(i, None)
-            else:
-                self._homing[i] = _homing_problem(name, position, turn, turns)
+
+    def _is_in_doubt(self, i: int, position: float, turn: float, found_rad: float) -> bool:
+        """A wake range says where a joint is at power-up, and silence does not prove one."""
+        joint, margin = self._named[i][1], self._robot.safety.overtravel_rad
+        if i not in self._motors.only_doubted or joint.continuous:
+            return False
+        anywhere = fitting_turns(position, turn, joint.travel[0] - margin, joint.travel[1] + margin)
+        return len(anywhere) > 1 and not math.isclose(found_rad, self._offset[i], abs_tol=1e-6)
 
     def _window(self, joint: Joint) -> tuple[float, float]:
         if joint.wake_range_rad:
             return joint.wake_range_rad[0], joint.wake_range_rad[1]
         margin = self._robot.safety.overtravel_rad
         return joint.travel[0] - margin, joint.travel[1] + margin
+
+
+def _doubt(name: str) -> Problem:
+    return Problem(
+        "ambiguous_pose",
+        name,
+        f"{name} was silent, and may have forgotten whole turns. Put it within its "
+        "`wake_range_rad`. If this stays, restart the runtime.",
+    )
 
 
 def _homing_problem(name: str, position: float, turn: float, turns: range) -> Problem:

@@ -14,6 +14,7 @@ from reflexarc.runtime.clock import NS_PER_S, VirtualClock, to_ns
 from reflexarc.runtime.control import address
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.command import whole_command
+from reflexarc.runtime.files.robot_checks import coupling_notices
 from reflexarc.runtime.loop import Event, Loop
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.policy.worker import WorkerInference
@@ -64,7 +65,10 @@ class Session:
         self.real_joints = world.real_joints
         self.rig, self.loop = world.rig, Loop(pipeline, world.backend, world.clock, tally)
         loop = self.loop
-        self.notices += [*world.notices, *loop.budget.notices()]
+        self.notices += [
+            *world.notices,
+            *[*loop.budget.notices(), *coupling_notices(pipeline.robot)],
+        ]
         if loop.budget.beside and options.real_time:
             self._start_worker(stack)
         if self.rig:

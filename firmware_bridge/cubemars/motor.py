@@ -134,5 +134,5 @@ class CubemarsMotor(CanMotor):
     def _configure(self, found: Values) -> Iterator[bytes | None]:
         if self._may_have_restarted:
             self._may_have_restarted = False
-            self._forget_turns()
+            self._doubt_turns()
         yield None

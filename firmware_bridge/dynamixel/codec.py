@@ -20,15 +20,16 @@ class DynamixelCodec(ServoCodec):
         self._position_and_velocity = self._motion[:2]
         self._goals, self._ceilings = self._table(("at", "<i4")), self._table(("duty", "<u2"))
         self._goal_ticks = self._goals["at"]
+        self._first_tick = np.array([servo.first_tick for servo in servos], float)
         self._ceilings_for: Chosen | None = None  # whom the next packet was made for
         self._ceiling_packet = b""
 
     def _decode(self) -> None:
         position = self._position
         self._position_and_velocity[...], self._torque[...] = self._ticks_and_speed, self._duty
-        np.remainder(
-            position, self._turn, position
-        )  # it counts turns, until its torque is switched on
+        position -= self._first_tick  # it counts turns, until its torque is switched on
+        np.remainder(position, self._turn, position)
+        position += self._first_tick
 
     def _set_ceilings(self, duty: Floats) -> None:
         self._ceilings["duty"], self._ceilings_for = duty, None

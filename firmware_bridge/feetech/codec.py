@@ -9,7 +9,6 @@ from reflexarc.firmware_bridge.feetech import protocol
 from reflexarc.firmware_bridge.feetech.protocol import Register
 from reflexarc.firmware_bridge.servos.codec import Chosen, ServoCodec
 from reflexarc.firmware_bridge.servos.servo import ReplyLayout, Servo
-from reflexarc.firmware_bridge.servos.settings import TICKS
 from reflexarc.runtime.hal import Floats
 
 _FASTEST_TICKS_S = 5000  # beyond any model. Zero means "stop" or "full speed", by a setting
@@ -18,17 +17,17 @@ _GOAL = int(Register.GOAL_POSITION)
 
 @cache
 def _meanings() -> Floats:
-    """Of every word as a position, then as a speed, then as the size of a duty."""
+    """Of every word as a signed number, and then as the size of a duty."""
     words = np.arange(0x10000)
     signed = np.where(words >> 15, 0x8000 - words, words)
-    return np.concatenate([signed % TICKS, signed, words & 0x3FF], dtype=float)  # some count turns
+    return np.concatenate([signed, words & 0x3FF], dtype=float)
 
 
 class FeetechCodec(ServoCodec):
     def __init__(self, servos: Sequence[Servo], layout: ReplyLayout, state: Floats) -> None:
         super().__init__(servos, layout, state)
         self._words, self._indices = self._view("<u2", 0, 3), np.zeros((3, len(servos)), np.intp)
-        self._table_starts = self._indices + np.arange(3)[:, None] * 0x10000
+        self._table_starts = self._indices + [[0], [0], [0x10000]]
         self._goals = self._table(*((name, "<u2") for name in ("at", "time", "speed", "ceiling")))
         self._goals["speed"], self._goal_ticks = _FASTEST_TICKS_S, self._goals["at"]
 

@@ -13,6 +13,7 @@ from reflexarc.firmware_bridge.servos.servo import Dialect, Servo, Transfer
 from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS
 
 _FIXED = Register.FIRMWARE, Register.MODEL, Register.PHASE
+_ENDED_BY_A_GOAL = 0x08 | 0x20  # overcurrent and overload, perhaps
 _LIMITS = Register.MIN_POSITION, Register.MAX_POSITION
 
 
@@ -30,9 +31,17 @@ class FeetechServo(Servo):
 
     def __init__(self, wiring: Wiring, name: str) -> None:
         super().__init__(settings_of(wiring.robot, name), wiring.state)
+        self._is_protecting = False
 
     def on_flags(self, status: int) -> None:
+        self.was_missed |= not self._faulted
+        self._is_protecting |= bool(status & _ENDED_BY_A_GOAL)
         self.on_fault(protocol.flag_names(status))
+
+    def takes_goals(self) -> bool:
+        """One would bring back a servo that has given up, or that may have while unheard."""
+        self._is_protecting &= self._faulted
+        return super().takes_goals() and not (self.was_missed or self._is_protecting)
 
     def clearing(self) -> bytes:
         """Nobody knows what ends a protection: a goal, here with no torque, or a switching off."""
@@ -73,4 +82,6 @@ class FeetechServo(Servo):
 
     def _configure(self, found: Values) -> Iterator[Transfer | None]:
         yield from self._keep({Register.LOCK: 1}, found)  # first, or the rest would be stored
-        yield from self._keep(self._wanted(), found)
+        one_turn = found[Register.PHASE] & ~protocol.COUNTS_TURNS  # some units come with that set
+        phase = {Register.PHASE: one_turn} if self.hold is Hold.OFF else {}
+        yield from self._keep(self._wanted() | phase, found)

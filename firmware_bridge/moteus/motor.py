@@ -47,6 +47,7 @@ class MoteusMotor(CanMotor):
         self.command_ns, self.reply_ns = self._wire_ns(48, True), self._wire_ns(24, True)
         self.poll_ns = self._wire_ns(len(QUERY), True)
         self._watchdog = write(Type.INT16, Register.WATCHDOG, (spec.timeout_s or math.nan) + 1e-4)
+        self._stop_is_hold = wiring.robot.safety.stop == "hold"
         self._console, self._mode = Console(), 0.0
         self._config: Values = {}  # read again only when it has been away
 
@@ -161,8 +162,16 @@ class MoteusMotor(CanMotor):
     def _makes_torque(self, mode: float) -> bool:
         if mode == Mode.TIMEOUT:  # it can be configured to hold its load then
             may_hold = self._config.get(TIMEOUT_MODE, Mode.POSITION) == Mode.POSITION
+            if may_hold and self.hold is OURS and self._stop_is_hold:
+                self.hold = Hold.INHERITED
+                self.begin()
             return may_hold and self.hold in (Hold.UNKNOWN, Hold.INHERITED)
         return mode > 4
+
+    def takes_commands(self) -> bool:
+        """One that holds by itself is deaf to a hold, and taking it over would drop its load."""
+        is_left = self.hold is Hold.INHERITED and self._stop_is_hold and not self._obeys_us({})
+        return not is_left and super().takes_commands()
 
     # Setting up
 
@@ -203,7 +212,7 @@ class MoteusMotor(CanMotor):
         return None
 
     def _obeys_us(self, found: Values) -> bool:
-        return self._mode != Mode.TIMEOUT
+        return self._mode != Mode.TIMEOUT and self._prefix == self._armed
 
     def _configure(self, found: Values) -> Iterator[bytes | None]:
         while self.hold is Hold.OFF and (self._prefix != self._home or self._mode):

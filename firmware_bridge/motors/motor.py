@@ -121,7 +121,7 @@ class Motor(Generic[Request]):
         if self._was_away and not (running and self.hold is OURS):  # that one has not restarted
             self.begin()
             if not (running or kept_its_power):
-                self._forget_turns()
+                self._doubt_turns()
         self._was_away = False
         if self.hold is Hold.UNKNOWN:
             self.hold = Hold.INHERITED if running else Hold.OFF
@@ -227,6 +227,12 @@ class Motor(Generic[Request]):
     def _forget_turns(self) -> None:
         if self._lost_turn_rad:
             self._state.lost_turns[self.joint] = self._lost_turn_rad
+            self._state.only_doubted.discard(self.joint)
+
+    def _doubt_turns(self) -> None:
+        if self.joint not in self._state.lost_turns:
+            self._forget_turns()
+            self._state.only_doubted.add(self.joint)
 
     def _publish_problem(self) -> None:
         self._state.problems[self.joint] = self._latched or self.waiting

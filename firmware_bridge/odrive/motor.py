@@ -20,10 +20,13 @@ from reflexarc.firmware_bridge.odrive.settings import (
     settings_of,
 )
 from reflexarc.firmware_bridge.transports.can_frame import REMOTE, packed
+from reflexarc.runtime.clock import NS_PER_S
 from reflexarc.runtime.hal import Gains
 
 _SPRING_ROOM = 4  # the velocity limit caps the spring: leave it this many times the torque cap
 _AGREEMENT_RAD = 0.3  # between the encoder's count and the drive's estimate, a moment apart
+_COULD_REBOOT_NS = NS_PER_S // 4  # far less than it takes to start
+_MAY_HAVE_RESTARTED = "was silent, and may have restarted. Support the robot, then order `release`."
 _ORDERS = {Command.ESTOP, Command.SET_STATE, *range(Command.SET_MODE, Command.SET_LIMITS + 1)}
 
 
@@ -44,9 +47,10 @@ class OdriveMotor(CanMotor):
         self._polls = tuple(map(self._ask, (Command.ESTIMATES, *status)))
         self._velocity_limit = 2 * spec.max_speed_rad_s
         self._beat = protocol.Heartbeat(0, 0)
-        self._motion: tuple[float, float] | None = None  # heard since the last poll
+        self._estimates: tuple[float, float] | None = None  # these two, since the last poll
+        self._counted_rad: float | None = None
+        self._may_have_restarted = False  # while under torque
         self._last_rad, self._last_ns = 0.0, -math.inf
-        self._counted_rad = math.nan
         self._agreements = 0  # in a row; negative for disagreements
 
     def prepare(self, gains: Gains) -> None:
@@ -76,6 +80,8 @@ class OdriveMotor(CanMotor):
     def encode(
         self, position: float, velocity: float, kp: float, kd: float, torque: float
     ) -> Frames:
+        if kp and self._may_have_restarted:  # in closed loop by itself, and with its turns lost
+            return ()
         # Without a spring the target is where it is, in case the frame with that gain is lost.
         target = protocol.set_position(position if kp else self._last_rad, velocity, torque)
         return (
@@ -85,8 +91,11 @@ class OdriveMotor(CanMotor):
         )
 
     def poll(self, is_retry: bool) -> Frames:
-        self._motion = None
+        self._estimates = self._counted_rad = None
         if self.hold is OURS:
+            if self.asked_ns - self._last_ns > _COULD_REBOOT_NS and not self._may_have_restarted:
+                self._may_have_restarted = True
+                self._wait_for("unknown_hold", _MAY_HAVE_RESTARTED)
             return self._polls
         counts = (self._ask(Command.ENCODER_COUNT),) if self._is_old else ()
         if self.hold is not Hold.OFF or is_retry:
@@ -116,6 +125,12 @@ class OdriveMotor(CanMotor):
 
     def timed_read(self) -> Frames:
         return (self._ask(Command.SUPPLY),)
+
+    def switched_off(self, by_itself: bool = False) -> None:
+        if self._may_have_restarted and not self._timed_out:
+            self._doubt_turns()
+        self._may_have_restarted = False
+        super().switched_off(by_itself)
 
     def _basics(self) -> Frames:
         current_a = self.spec.torque_cap_nm / self._torque_constant
@@ -150,8 +165,10 @@ class OdriveMotor(CanMotor):
             self._on_foreign_command()
         elif len(data) != 8:
             return False
-        elif command in (Command.ESTIMATES, Command.ENCODER_COUNT):
-            self._on_motion(command, data)
+        elif command == Command.ESTIMATES:
+            self._estimates = protocol.parse_estimates(data)
+        elif command == Command.ENCODER_COUNT:
+            self._counted_rad = protocol.COUNTS.unpack(data)[0] * self._rad_per_count
         elif command == (Command.IQ if self._is_old else Command.TORQUES):
             scale = self._torque_constant if self._is_old else 1
             self._on_torque(protocol.FLOATS.unpack(data)[1] * scale, lag_ns)
@@ -163,41 +180,37 @@ class OdriveMotor(CanMotor):
             self._on_other(command, data)
         return command == Command.SUPPLY
 
-    def _on_motion(self, command: int, data: bytes) -> None:
-        """Firmware 0.5.6 estimates zero until it has been in closed loop, so then counts serve."""
-        uses_counts = self._is_old and not self._state.enabled[self.joint]
-        if command == Command.ENCODER_COUNT:
-            self._counted_rad = counted = protocol.COUNTS.unpack(data)[0] * self._rad_per_count
-            if uses_counts and self.asked_ns > self._last_ns:
-                self._motion = (
-                    counted,
-                    (counted - self._last_rad) * 1e9 / (self.asked_ns - self._last_ns),
-                )
-        elif not uses_counts:
-            self._motion = protocol.parse_estimates(data)
-        elif self._running and self.hold is not Hold.OFF and self._motion:
-            position, velocity = protocol.parse_estimates(data)
-            agrees = abs(position - self._counted_rad) < _AGREEMENT_RAD + abs(velocity) / 100
-            self._agreements = max(self._agreements, 0) + 1 if agrees else self._agreements - 1
-            if self._agreements < -TRIES:
-                self.latch("drive_settings", "counts otherwise than options.encoder_cpr says")
-
     def _on_torque(self, torque: float, lag_ns: float) -> None:
-        if self._motion is None:
+        motion = self._estimates
+        if self._is_old and not self._state.enabled[self.joint]:
+            motion = self._motion_from_counts()
+        if motion is None:
             return
-        self._state.joints[:3, self.joint] = *self._motion, torque
-        if abs(self._motion[0]) < 1e30:  # it goes back into a float32
-            self._last_rad, self._last_ns = self._motion[0], self.asked_ns
-        self._motion = None
+        self._state.joints[:3, self.joint] = *motion, torque
+        if abs(motion[0]) < 1e30:  # it goes back into a float32
+            self._last_rad, self._last_ns = motion[0], self.asked_ns
+        self._estimates = self._counted_rad = None
         self._date_sample(lag_ns + self.poll_ns)
         if self._running and not self._was_away:
             self._on_heartbeat(self._beat)
+
+    def _motion_from_counts(self) -> tuple[float, float] | None:
+        """Firmware 0.5.6 estimates zero until it has been in closed loop."""
+        if (counted := self._counted_rad) is None or self.asked_ns <= self._last_ns:
+            return None
+        if self._estimates and self._running and self.hold is not Hold.OFF:
+            position, velocity = self._estimates
+            agrees = abs(position - counted) < _AGREEMENT_RAD + abs(velocity) / 100
+            self._agreements = max(self._agreements, 0) + 1 if agrees else self._agreements - 1
+            if self._agreements < -TRIES:
+                self.latch("drive_settings", "counts otherwise than options.encoder_cpr says")
+        return counted, (counted - self._last_rad) * NS_PER_S / (self.asked_ns - self._last_ns)
 
     def _on_heartbeat(self, beat: protocol.Heartbeat) -> None:
         self._beat, running = beat, beat.state == protocol.CLOSED_LOOP
         self._agreements *= running
         if self._is_old and not running and self._state.enabled[self.joint]:
-            self._state.position[self.joint], self._motion = math.nan, None  # if it restarted, zero
+            self._state.position[self.joint] = math.nan  # if it has restarted, that was a zero
         self.on_status(running, kept_its_power=self._timed_out)
         if self._is_old and self.hold is Hold.ENABLING and self._agreements <= 0:
             self._state.enabled[self.joint] = False

@@ -51,6 +51,12 @@ def settings_of(robot: Robot, name: str) -> Settings:
             "options.watchdog_s",
             f"is longer than safety.motor_timeout_s, {spec.timeout_s:g}. Make the two agree.",
         )
+    if options.watchdog_s and not options.endpoints and robot.safety.stop == "hold":
+        raise spec.refusal(
+            "options.watchdog_s",
+            'cannot be switched off over CAN, so with `stop = "hold"` the load would drop when the '
+            "runtime ends. Give `endpoints` (firmware 0.6), or disable the watchdog in the drive.",
+        )
     endpoints = _endpoints(spec, options.endpoints, robot) if options.endpoints else None
     return Settings(spec, options, options.torque_constant_nm_a, endpoints)
 

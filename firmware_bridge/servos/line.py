@@ -11,6 +11,8 @@ from reflexarc.firmware_bridge.transports.serial_link import SerialLink
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, Clock
 from reflexarc.runtime.statistics import Tally
 
+_MOST_PATIENCE_NS = 8 * NS_PER_MS
+
 
 class GroupRead(NamedTuple):
     ids: bytes
@@ -28,12 +30,13 @@ def group_read(dialect: Dialect, ids: bytes, block: Transfer, fast: bool = False
 class ServoLine:
     def __init__(self, link: SerialLink, dialect: Dialect, clock: Clock, tally: Tally) -> None:
         self._link, self._clock, self._tally = link, clock, tally
-        self._parser, self._timer = dialect.reply_parser(), ReplyTimer()
+        self._parser, self._timer = dialect.reply_parser(), ReplyTimer(_MOST_PATIENCE_NS)
         self._byte_ns = 10 * NS_PER_S / link.baud
         self.adapter_ns = (link.latency_timer() or (0,))[0]
         self.asked = group_read(dialect, b"", Transfer(0, 0))
         self.missing: Sequence[int] = b""  # the ids that have not answered it, in their order
         self._stream, self._parsed, self._is_new = b"", 0, False
+        self._has_heard = False  # until then, nothing is known of how slow the adapter is
         self._written_ns = self._due_ns = self._heard_ns = 0.0
 
     @property
@@ -42,7 +45,11 @@ class ServoLine:
         quiet_ns = self._due_ns
         if self._heard_ns > quiet_ns:
             quiet_ns = min(self._heard_ns, quiet_ns + len(self.asked.ids) * NS_PER_MS)
-        return quiet_ns + self.adapter_ns + self._timer.patience_ns
+        return (
+            quiet_ns
+            + self.adapter_ns
+            + (self._timer.patience_ns if self._has_heard else _MOST_PATIENCE_NS)
+        )
 
     def time_ns(self, read: GroupRead) -> float:
         return (len(read.request) + read.layout.length) * self._byte_ns
@@ -79,8 +86,9 @@ class ServoLine:
             self.missing = b""
         else:
             heard = self._parse()
-        if not self.missing:
-            self._timer.add(self._heard_ns - self._due_ns, asked_again)
+        if not self.missing or (heard and not self._has_heard):
+            self._timer.add(self._heard_ns - self._due_ns - self.adapter_ns, asked_again)
+            self._has_heard = True
         return heard
 
     def _parse(self) -> list[Reply]:

@@ -75,12 +75,12 @@ class Servo(Motor[Transfer]):
         self.is_known = False  # whether it has answered since it was last away
         super().__init__(settings.spec, state, lost_turn_rad=None)
         self.settings, self.reads_fast = settings, False
-        self.was_missed = False  # for a whole tick, and its torque has not been read since
+        self.was_missed = False  # or flagged a fault, and its torque has not been read since
         self.speed_unit_rad_s, self.found_goal = TICK_RAD, MIDDLE
         self.duty_per_nm = self.full_duty / settings.stall_torque_nm
         self.cap = min(int(self.spec.torque_cap_nm * self.duty_per_nm), self.full_duty)
         self._p_gain, self.stiffness, self.full_kp = 0, 1.0, 0.0
-        self.limits = 0, TICKS - 1
+        self.limits, self.first_tick = (0, TICKS - 1), 0  # the latter is where its one turn begins
 
     def prepare(self, gains: Gains) -> None:
         i, spec, per_count = self.joint, self.spec, self.settings.kp_per_count
@@ -115,11 +115,17 @@ class Servo(Motor[Transfer]):
 
     def facts(self) -> tuple[object, ...]:
         """All that its line's codec is made from."""
-        return self.stiffness, self.cap, self.limits, self.speed_unit_rad_s, self.found_goal
+        return (
+            self.stiffness,
+            self.cap,
+            self.limits,
+            self.speed_unit_rad_s,
+            self.found_goal,
+            self.first_tick,
+        )
 
     def takes_goals(self) -> bool:
-        """A goal can bring back a servo that has given up, or that may have while unheard."""
-        return self.hold is OURS and not (self._faulted or self.was_missed)
+        return self.hold is OURS
 
     def start_enabling(self) -> bool:
         if self.hold is Hold.OFF:

@@ -30,7 +30,7 @@ class CubemarsEmulator(EmulatedCanMotor):
         self.reply_bytes, self.replies_on_own_id, self.stores_while_off = 8, True, False
         self._marked_ns = -math.inf
         super().__init__(seat, Shaft(seat, mit_step(self._ranges), lost_turn_rad))
-        self.shaft.watched.has_cap = False
+        self.shaft.watched.has_cap = self.shaft.watched.can_time_out = False
         self.shaft.set_limits(self._ranges.torque_nm, 0)
 
     def _boot(self) -> None:

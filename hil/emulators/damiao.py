@@ -58,6 +58,7 @@ class DamiaoEmulator(EmulatedCanMotor):
 
     def _boot(self) -> None:
         self.registers, self.fault, self._deaf_until_ns = dict(self.stored), 0, 0
+        self._law = LIMP
         self._use_registers()
         self.shaft.forget_turns()
 
@@ -90,16 +91,22 @@ class DamiaoEmulator(EmulatedCanMotor):
         if frame.data == mit.ENABLE:
             if not (self.running or self.fault):
                 self.running = True
-                self.shaft.obey(LIMP, frame.sent_ns)
+                self._obey(LIMP, frame.sent_ns)
         elif frame.data in (mit.DISABLE, protocol.CLEAR_FAULT):
             self._switch_off()
             self.fault *= frame.data == mit.DISABLE
         elif frame.data == mit.SET_ZERO:
             self.shaft.set_zero()
+            self._obey(self._law._replace(position=0), None)
         elif self.running and (frame.can_id >> 8, self.registers[Register.MODE]) == (0, 1):
-            self.shaft.obey(Law(*mit.parse_command(frame.data, self._ranges)), frame.sent_ns)
+            self._obey(Law(*mit.parse_command(frame.data, self._ranges)), frame.sent_ns)
         self._feed()
         self._give_feedback()
+
+    def _obey(self, law: Law, sent_ns: int | None) -> None:
+        if self.running:
+            self._law = law
+            self.shaft.obey(law, sent_ns)
 
     def _on_parameter(self, data: bytes) -> None:
         _, operation, register, value = protocol.parse_parameter(data)
@@ -116,12 +123,17 @@ class DamiaoEmulator(EmulatedCanMotor):
             value = self.registers.get(register, live)
             self._say(protocol.parameter(self.id, Operation.READ, register, value))
         elif operation == Operation.WRITE:
-            low, high = _ALLOWED.get(register, (math.inf, 0))
-            if low <= value <= high:
-                self.registers[register] = value
-                self._use_registers()
-            value = self.registers[register] if register in _ALLOWED else 0
-            self._say(protocol.parameter(self.id, Operation.WRITE, register, value))
+            self._write(register, value)
+
+    def _write(self, register: int, value: float) -> None:
+        low, high = _ALLOWED.get(register, (math.inf, 0))
+        if low <= value <= high:
+            if register == Register.MODE and value != self.registers[register]:
+                self._obey(LIMP, None)
+            self.registers[register] = value
+        value = self.registers[register] if register in _ALLOWED else 0
+        self._say(protocol.parameter(self.id, Operation.WRITE, register, value))
+        self._use_registers()  # so a new bit rate begins after the reply
 
     def _give_feedback(self) -> None:
         celsius = round(self._senses.temperature_c(self.name))
@@ -135,10 +147,10 @@ class DamiaoEmulator(EmulatedCanMotor):
         self._say(protocol.feedback(self.id, self._ranges, state), (position, velocity))
 
     def _say(self, data: bytes, motion: tuple[float, float] | None = None) -> None:
-        fd = self.registers[Register.BIT_RATE] > _CLASSIC_1M  # whatever it was asked with
-        self._send(int(self.registers[Register.MASTER_ID]), data, motion, fd)
+        self._send(int(self.registers[Register.MASTER_ID]), data, motion, self._fd)
 
     def _use_registers(self) -> None:
+        self._fd = self.registers[Register.BIT_RATE] > _CLASSIC_1M  # whatever it is asked with
         self._timeout_ns = to_ns(self.registers[Register.TIMEOUT] * protocol.TIMEOUT_UNIT_S)
         self.shaft.set_limits(self._peak_nm, self._timeout_ns)
         self._watch_timeout()

@@ -27,8 +27,10 @@ _MOST = {
     Register.REPLY_LEVEL: 2,
     Register.WATCHDOG: 127,
 }
+_PROFILES = Register.PROFILE_ACCELERATION, Register.PROFILE_VELOCITY
 _GROUP_READS = Instruction.SYNC_READ, Instruction.FAST_SYNC_READ
 _GOAL_SWITCHES_ON = 0x08  # of Register.DRIVE_MODE
+_RESET_ID_TOO, _MOST_OFFSET_IN_ONE_TURN = b"\xff", 1024
 _TURNAROUND_NS = 10_000  # assumed
 _SPAN, _BULK = struct.Struct("<HH"), struct.Struct("<BHH")
 
@@ -50,6 +52,7 @@ class DynamixelEmulator(EmulatedServo):
             Register.MAX_POSITION: TICKS - 1,
         }
         super().__init__(seat, settings, MODELS[settings.spec.model].volts, stored)
+        self._factory = bytes(self.stored)
 
     @property
     def id(self) -> int:
@@ -66,7 +69,7 @@ class DynamixelEmulator(EmulatedServo):
 
     def _reset_controller(self) -> None:
         self[Register.P_GAIN], self[Register.GOAL_PWM] = 800, self[Register.PWM_LIMIT]
-        for register in Register.I_GAIN, Register.PROFILE_ACCELERATION, Register.PROFILE_VELOCITY:
+        for register in Register.I_GAIN, Register.D_GAIN, *_PROFILES:
             self[register] = 0
 
     def _trip_on_overcurrent(self) -> None:
@@ -96,19 +99,17 @@ class DynamixelEmulator(EmulatedServo):
         if servo != BROADCAST:
             return 0 if servo == self.id else None
         if instruction in (*_GROUP_READS, Instruction.BULK_READ):
-            ids = (
-                parameters[:: _BULK.size]
-                if instruction == Instruction.BULK_READ
-                else parameters[4:]
-            )
+            is_bulk = instruction == Instruction.BULK_READ
+            ids = parameters[:: _BULK.size] if is_bulk else parameters[_SPAN.size :]
             return None if (place := ids.find(self.id)) < 0 else place
-        return 0
+        return self.id if instruction == Instruction.PING else 0
 
     def receive(self, request: Request, sent_ns: int, said: bytes) -> Answer | None:
         servo, instruction, parameters = request
         self._feed()  # any packet does, also one that only reads
         if instruction == Instruction.PING:
-            return self._answer(0, bytes(self.table[:2]) + bytes([self[Register.FIRMWARE]]))
+            identity = bytes(self.table[:2]) + bytes([self[Register.FIRMWARE]])
+            return self._answer(0, identity)._replace(has_own_slot=True)
         if instruction == Instruction.BULK_READ:
             parameters = parameters[(self.turn_in(request) or 0) * _BULK.size + 1 :]
         if instruction in (Instruction.READ, Instruction.BULK_READ, *_GROUP_READS):
@@ -137,9 +138,8 @@ class DynamixelEmulator(EmulatedServo):
     def _answer(
         self, error: int, data: bytes = b"", on_arrival: Callable[[], None] | None = None
     ) -> Answer:
-        return Answer(
-            protocol.reply(self.id, error | self._alert(), data), self._delay_ns(), on_arrival
-        )
+        reply = protocol.reply(self.id, error | self._alert(), data)
+        return Answer(reply, self._delay_ns(), on_arrival)
 
     def _alert(self) -> int:
         return protocol.ALERT * bool(self[Register.HARDWARE_ERROR])
@@ -155,12 +155,22 @@ class DynamixelEmulator(EmulatedServo):
             size = int.from_bytes(parameters[2:4], "little")
             if data := row_for(self.id, parameters[4:], size):
                 self._write(address, data, sent_ns)
+        elif instruction == Instruction.BULK_WRITE:
+            while len(parameters) > _BULK.size:
+                servo, address, size = _BULK.unpack_from(parameters)
+                data, parameters = parameters[_BULK.size :][:size], parameters[_BULK.size + size :]
+                if servo == self.id:
+                    self._write(address, data, sent_ns)
         elif instruction == Instruction.REG_WRITE:
             self._pending = address, parameters[2:]
         elif instruction == Instruction.ACTION and self._pending:
             pending, self._pending = self._pending, None
             return self._write(*pending, sent_ns)
         elif instruction == Instruction.REBOOT:
+            self._restart()
+        elif instruction == Instruction.FACTORY_RESET:
+            self.stored = bytearray(self._factory)
+            self.stored[Register.ID] = 1 if parameters == _RESET_ID_TOO else self.id
             self._restart()
         elif instruction == Instruction.CLEAR:
             self.shaft.forget_turns()
@@ -172,11 +182,8 @@ class DynamixelEmulator(EmulatedServo):
         before, end = bytearray(self.table), address + len(data)
         touched = {register for register in self.sizes if address <= register < end}
         is_stored = address < Register.TORQUE_ENABLE
-        if (
-            not _READ_ONLY.isdisjoint(range(address, end))
-            or end > 256
-            or (is_stored and self.running)
-        ):
+        is_writable = end <= len(self.table) and _READ_ONLY.isdisjoint(range(address, end))
+        if not is_writable or (is_stored and self.running):
             return Error.ACCESS
         if any(register + self.sizes[register] > end for register in touched):
             return Error.LENGTH
@@ -202,17 +209,25 @@ class DynamixelEmulator(EmulatedServo):
             touched & _GOALS or (Register.WATCHDOG in touched and self[Register.WATCHDOG])
         ):
             return Error.RANGE
-        goal, duty = self[Register.GOAL_POSITION], self[Register.GOAL_PWM]
+        goal = self._signed(Register.GOAL_POSITION)
         in_limits = self[Register.MIN_POSITION] <= goal <= self[Register.MAX_POSITION]
-        if Register.GOAL_POSITION in touched and not in_limits:
+        if Register.GOAL_POSITION in touched and self._has_one_turn and not in_limits:
             return Error.LIMIT
-        too_much = min(duty, 0x10000 - duty) > self[Register.PWM_LIMIT]
+        too_much = abs(self._signed(Register.GOAL_PWM)) > self[Register.PWM_LIMIT]
         return Error.LIMIT if Register.GOAL_PWM in touched and too_much else 0
 
     # Control
 
+    @property
+    def _has_one_turn(self) -> bool:
+        return self[Register.MODE] == protocol.POSITION_MODE
+
+    def _signed(self, register: int) -> int:
+        return int.from_bytes(self.table[register:][: self.sizes[register]], "little", signed=True)
+
     def _offset(self) -> int:
-        return (self[Register.HOMING_OFFSET] + (1 << 31)) % (1 << 32) - (1 << 31)
+        offset = self._signed(Register.HOMING_OFFSET)
+        return 0 if self._has_one_turn and abs(offset) > _MOST_OFFSET_IN_ONE_TURN else offset
 
     def _control(self, sent_ns: int | None) -> None:
         if not self[Register.TORQUE_ENABLE] or self[Register.HARDWARE_ERROR]:
@@ -220,13 +235,12 @@ class DynamixelEmulator(EmulatedServo):
             return
         if not self.running:  # it keeps its old goal
             self.running = True
-            self.shaft.fold()
+            if self._has_one_turn:
+                self.shaft.fold()
             self._feed()
-        duty = min(self[Register.GOAL_PWM], 0x10000 - self[Register.GOAL_PWM])
-        duty *= self[Register.MODE] in (3, 4)
-        self._pull(
-            self[Register.GOAL_POSITION] - self._offset(), self[Register.P_GAIN], duty, sent_ns
-        )
+        duty = abs(self._signed(Register.GOAL_PWM)) * (self[Register.MODE] in (3, 4))
+        goal = self._signed(Register.GOAL_POSITION) - self._offset()
+        self._pull(goal, self[Register.P_GAIN], duty, sent_ns)
 
     def _refresh(self) -> Callable[[], None] | None:
         ticks, velocity, duty, on_arrival = self._measure()
@@ -238,8 +252,6 @@ class DynamixelEmulator(EmulatedServo):
         self[Register.PWM] = self[Register.CURRENT] = duty
         self[Register.VELOCITY] = round(velocity * 60 / math.tau / protocol.VELOCITY_UNIT_RPM)
         self[Register.POSITION] = ticks + self._offset()
-        self[Register.VOLTAGE], self[Register.TEMPERATURE] = (
-            round(10 * volts),
-            min(round(celsius), 255),
-        )
+        self[Register.VOLTAGE] = round(10 * volts)
+        self[Register.TEMPERATURE] = min(round(celsius), 255)
         return on_arrival

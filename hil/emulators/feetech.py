@@ -39,6 +39,7 @@ class FeetechEmulator(EmulatedServo):
             Register.D_GAIN: 32,
         }
         super().__init__(seat, settings, MODELS[settings.spec.model].volts, stored)
+        self.shaft.watched.can_time_out = False
 
     @property
     def id(self) -> int:

@@ -10,6 +10,7 @@ from reflexarc.firmware_bridge.odrive.settings import (
     TORQUE_CONSTANT,
     WATCHDOG_ON,
     WATCHDOG_TIMEOUT,
+    Endpoints,
     settings_of,
 )
 from reflexarc.firmware_bridge.transports.can_frame import REMOTE
@@ -32,11 +33,17 @@ _ERRORS = {  # on 0.5 and on 0.6
     "estop": (0x4000, 0x2000000),
     "watchdog": (0x800, 0x1000000),
 }
+_STEER_EVERY_NS = NS_PER_MS  # while its velocity limit acts
+_ENCODER_ERROR, _CONTROLLER_ERROR, _POWERS = 0x04, 0x1D, 0x1D  # readings that no driver asks for
+_DISARMED = 3  # a procedure result
+_CONFIRMS_WRITES_FROM = [0, 6, 11]
 _SETPOINTS = Command.SET_POSITION, Command.SET_VELOCITY, Command.SET_TORQUE
 
 
 class OdriveEmulator(EmulatedCanMotor):
     """`stored` is its saved configuration, and `parameters` its RAM."""
+
+    boot_ns = 500 * NS_PER_MS  # assumed
 
     def __init__(self, seat: Seat) -> None:
         spec, options, torque_constant, self._endpoints = settings_of(seat.robot, seat.name)
@@ -52,6 +59,7 @@ class OdriveEmulator(EmulatedCanMotor):
         }
         super().__init__(seat, Shaft(seat, _STEP, options.lost_turn_rad))
         self.shaft.watched.takes_pieces = True
+        self.shaft.watched.can_time_out = bool(options.watchdog_s or options.endpoints)
         for period_ms, command in (100, Command.HEARTBEAT), (10, Command.ESTIMATES):
             every = partial(
                 self._clock.call_every, period_ms * NS_PER_MS, partial(self._say, command)
@@ -62,7 +70,7 @@ class OdriveEmulator(EmulatedCanMotor):
 
     def _boot(self) -> None:
         self.parameters, self.error = dict(self.stored), 0
-        self._is_starting = self._has_run = False
+        self._is_starting = self._has_run = self._will_steer = False
         self.mode, self._input = protocol.POSITION_MODE, (0.0, 0.0, 0.0)
         self._position_gain, self._kd = 20.0, 1 / 6 / math.tau
         self._velocity_limit, self._current_a = math.tau * (2 if self.is_old else 10), 10.0
@@ -111,8 +119,7 @@ class OdriveEmulator(EmulatedCanMotor):
                 self.shaft.announce(self._law(), frame.sent_ns)
         else:  # the monitor hears of new gains with the setpoint that follows them
             self._carry_out(command, data)
-        if self.running:
-            self.shaft.steer(self._within_velocity_limit(self._law()))
+        self._steer()
 
     def _take_setpoint(self, command: int, data: bytes) -> None:
         (position, velocity, _), (first, second) = self._input, FLOATS.unpack(data)
@@ -153,7 +160,7 @@ class OdriveEmulator(EmulatedCanMotor):
             counted = protocol.COUNTS.unpack(data)[0] / self.counts_per_turn
             self.shaft.set_zero(math.tau * (counted if self.is_old else first))
         elif command == Command.PARAMETER and self._endpoints:
-            self._on_parameter(data)
+            self._on_parameter(data, self._endpoints)
 
     def _start(self) -> None:
         if self._is_starting:
@@ -168,19 +175,32 @@ class OdriveEmulator(EmulatedCanMotor):
         gain = self._position_gain * (self.mode == protocol.POSITION_MODE)
         return Law(target, velocity, gain * kd, kd, torque)
 
-    def _within_velocity_limit(self, law: Law) -> Law:
-        """The spring acts through a velocity, so that limit caps it too."""
+    def _steer(self) -> None:
+        """The spring acts through a velocity, so that limit caps it, until the target is near."""
+        if not self.running:
+            return
+        law, limit = self._law(), self._velocity_limit
         spring = law.kp * (law.position - self.shaft.measure()[0])
-        wanted, limit = law.velocity + (law.kd and spring / law.kd), self._velocity_limit
-        return law if abs(wanted) <= limit else Law(0, math.copysign(limit, wanted), 0, *law[3:])
+        if abs(wanted := law.velocity + (law.kd and spring / law.kd)) > limit:
+            law = Law(0, math.copysign(limit, wanted), 0, law.kd, law.torque)
+            if not self._will_steer:
+                self._will_steer = True
+                self._clock.call_at(self._clock.now_ns() + _STEER_EVERY_NS, self._steer_again)
+        self.shaft.steer(law)
 
-    def _on_parameter(self, data: bytes) -> None:
-        assert self._endpoints
-        for name, (endpoint, kind) in self._endpoints.places.items():
-            if endpoint == protocol.parse_endpoint(data) and data[0]:
-                self.parameters[name] = protocol.parse_parameter(data, kind)
+    def _steer_again(self) -> None:
+        self._will_steer = False
+        self._steer()
+
+    def _on_parameter(self, data: bytes, endpoints: Endpoints) -> None:
+        firmware = [int(part) for part in endpoints.versions[1].split(".")]
+        for name, (endpoint, kind) in endpoints.places.items():
+            if endpoint != protocol.parse_endpoint(data):
+                continue
+            if data[0] and 0 <= (value := protocol.parse_parameter(data, kind)) < 1e6:
+                self.parameters[name] = value
                 self._use_parameters()
-            elif endpoint == protocol.parse_endpoint(data):
+            if not data[0] or firmware >= _CONFIRMS_WRITES_FROM:
                 reply = b"\0" + protocol.parameter(endpoint, kind, self.parameters[name])[1:]
                 self._send(protocol.can_id(self.id, Command.PARAMETER_REPLY), reply)
 
@@ -201,6 +221,12 @@ class OdriveEmulator(EmulatedCanMotor):
                 self.id << 5 | command, data, self.shaft.measure()[:2] if has_motion else None
             )
 
+    def _details(self) -> bytes:
+        """Of a heartbeat. On 0.5, whether the motor, the encoder or the controller has failed."""
+        if self.is_old:
+            return bytes(bool(self.error & failed) for failed in (0x40, 0x100, 0x200))
+        return bytes([_DISARMED * bool(self.error), 0, 0])
+
     def _reading(self, command: int) -> bytes | None:
         position, velocity, torque = self.shaft.measure()
         volts, celsius = self._senses.supply_v(self.name), self._senses.temperature_c(self.name)
@@ -215,7 +241,7 @@ class OdriveEmulator(EmulatedCanMotor):
         match command, self.is_old:
             case Command.HEARTBEAT, _:
                 state = protocol.CLOSED_LOOP if self.running else protocol.IDLE
-                return protocol.heartbeat(protocol.Heartbeat(self.error, state))
+                return protocol.heartbeat(protocol.Heartbeat(self.error, state, self._details()))
             case Command.ESTIMATES, is_old:
                 blind = is_old and not self._has_run
                 return bytes(8) if blind else protocol.estimates(position, velocity)
@@ -227,6 +253,10 @@ class OdriveEmulator(EmulatedCanMotor):
                 return struct.pack("<Q", 0x1000 * bool(self.error & 0x40))
             case Command.ERROR, False:
                 return struct.pack("<II", 0, self.error)
+            case other, True if other in (_ENCODER_ERROR, _CONTROLLER_ERROR):
+                return struct.pack("<Q", other == _CONTROLLER_ERROR and bool(self.error & 0x200))
+            case other, False if other == _POWERS:
+                return FLOATS.pack(*[torque * velocity] * 2)
             case Command.ENCODER_COUNT, True:
                 count = round(position / math.tau * self.counts_per_turn)
                 return protocol.COUNTS.pack(count, count % self.counts_per_turn)

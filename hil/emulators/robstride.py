@@ -29,6 +29,7 @@ class RobstrideEmulator(EmulatedCanMotor):
         self._gains_fixed_in = GAINS_FIXED_IN.get(settings.spec.model, (0, 0, 0, 0))
         self.version = (0, 1, 0, 0) if settings.gain_factor == GAIN_ERROR else (0, 9, 9, 9)
         super().__init__(seat, Shaft(seat, step, settings.lost_turn_rad))
+        self.shaft.watched.can_time_out = settings.has_timeout
 
     def _boot(self) -> None:
         self.flags, self._host = 0, protocol.HOST_ID
@@ -77,8 +78,12 @@ class RobstrideEmulator(EmulatedCanMotor):
         elif kind == Type.READ:
             index = protocol.parse_parameter(data)[0]
             self._say(protocol.read_reply(self.id, host, index, self._read(index)))
-        elif self._is_cybergear and kind in (Type.WRITE_CONFIG, Type.SAVE):
-            self._configure_cybergear(kind, data)
+        elif kind == Type.SAVE:
+            self._say(protocol.ping_reply(self.id, self._unique_id))
+            if self._is_cybergear and data[0] in (2, 3, 4):  # here that sets a lower bit rate
+                self._wire.nodes.remove(self)
+        elif kind == Type.WRITE_CONFIG and self._is_cybergear:
+            self._write_config(*struct.unpack("<H2xI", data))
         elif kind == Type.DISABLE and data[1] and not self._is_cybergear:
             self._say(protocol.version_reply(self.id, host, self.version))
         elif self._carry_out(kind, data):
@@ -104,13 +109,10 @@ class RobstrideEmulator(EmulatedCanMotor):
             return False
         return True
 
-    def _configure_cybergear(self, kind: int, data: bytes) -> None:
-        index, value = struct.unpack("<H2xI", data)
-        if kind == Type.WRITE_CONFIG and index == protocol.CYBERGEAR_TIMEOUT:
+    def _write_config(self, index: int, value: int) -> None:
+        if index == protocol.CYBERGEAR_TIMEOUT:
             self._stored_timeout = value
             self._use_parameters()
-        elif kind == Type.SAVE and data[0] in (2, 3, 4):  # here that sets a lower bit rate
-            self._wire.nodes.remove(self)
 
     def _obey(self) -> None:
         if self.running and self.parameters[Parameter.RUN_MODE] == protocol.IMPEDANCE_MODE:

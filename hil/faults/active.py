@@ -19,6 +19,7 @@ class ActiveFaults:
     def __init__(self, clock: VirtualClock, chance: random.Random) -> None:
         self.now: list[Episode] = []
         self.history: list[Episode] = []
+        self.struck_ns: dict[tuple[str, str], int] = {}  # when each kind last hit each device
         self.on_change: list[Callable[[Episode, bool], None]] = []  # True at its start
         self._clock, self._random = clock, chance
 
@@ -51,9 +52,10 @@ class ActiveFaults:
     def strikes(self, kind: str, device: str) -> Episode | None:
         """For faults with a rate: whether this frame is one of the unlucky."""
         episode = self.find(kind, device)
-        return (
-            episode if episode and self._random.random() < episode.fault.settings["rate"] else None
-        )
+        if not (episode and self._random.random() < episode.fault.settings["rate"]):
+            return None
+        self.struck_ns[kind, device] = self._clock.now_ns()
+        return episode
 
     def copies(self, device: str) -> int:
         """How many times a frame to or from the device arrives."""

@@ -47,6 +47,7 @@ class Drive:
         self.within_limit_ns = 0  # when its torque last was
         # What kind of drive it is. Its emulator says where it differs.
         self.has_cap = True  # that the host can set
+        self.can_time_out = True  # if the host sees to it
         self.is_coupled = False  # then its stops are not those of any one joint
         self.takes_pieces = False  # a command is several frames
         self.is_servo = False  # of one stiffness: its cap is how a command limits it

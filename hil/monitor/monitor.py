@@ -4,6 +4,7 @@ It also hears what an operator would: the orders given, and the modes and faults
 """
 
 import math
+from collections.abc import Set
 from typing import Any
 
 from reflexarc.hil.faults.active import ActiveFaults
@@ -21,6 +22,7 @@ _UNCAPPED_SHARE = 1.25  # of the torque limit
 _REOPEN_NS = NS_PER_S // 2  # how often a serial port that has gone is looked for
 # While one of these acts on a motor, the runtime cannot be blamed for what does not reach it.
 _CUTS_OFF = SPOIL_FRAMES | {"bus_off", "queue_full", "unplug", "foreign"}
+_BY_CHANCE = {"lose", "corrupt"}
 
 
 class Monitor:
@@ -156,9 +158,11 @@ class Monitor:
 
     def _may_be_incomplete(self, drive: Drive, sent_ns: int) -> bool:
         """Where a command takes several frames, a fault can leave parts of an older one."""
-        return drive.takes_pieces and self._was_cut_off(
-            drive, sent_ns - self._promises.action_age_ns
-        )
+        if not (drive.takes_pieces and self._faults.history):
+            return False
+        since_ns = sent_ns - self._promises.period_ns
+        hits = (self._faults.struck_ns.get((kind, drive.name), -math.inf) for kind in _BY_CHANCE)
+        return max(hits) >= since_ns or self._was_cut_off(drive, since_ns, _CUTS_OFF - _BY_CHANCE)
 
     def _is_left_holding(self, drive: Drive, law: Law) -> bool:
         """Once the loop has ended nobody reads a state, and its hold goes back to full gains."""
@@ -205,7 +209,7 @@ class Monitor:
                     f"was sent motion again after {gap_ns / NS_PER_MS:.0f} ms of none",
                 )
 
-    def _was_cut_off(self, drive: Drive, since_ns: float) -> bool:
+    def _was_cut_off(self, drive: Drive, since_ns: float, kinds: Set[str] = _CUTS_OFF) -> bool:
         # A corrupted frame holds up those behind it, and servos share their packets.
         bus_wide = ("corrupt", "delay", "jitter") if drive.is_servo else ("corrupt",)
         if drive.joint.bus and self._robot.buses[drive.joint.bus].kind == "serial":
@@ -215,7 +219,7 @@ class Monitor:
         return any(
             drive.name in fault.devices
             or (fault.kind in bus_wide and drive.joint.bus in fault.buses)
-            for fault in self._faults.since(since_ns, _CUTS_OFF)
+            for fault in self._faults.since(since_ns, kinds)
         )
 
     def _is_stop(self, drive: Drive, law: Law, poses: list[float] | None = None) -> bool:
@@ -252,7 +256,7 @@ class Monitor:
             holds_alone = self._safety.stop == "hold" and not drive.timeout_ns
             if silent_ns <= promises.hang_ns or holds_alone:
                 continue
-            has_timeout = drive.timeout_ns or not self._safety.accept_no_motor_timeout
+            has_timeout = drive.timeout_ns or drive.can_time_out
             unfed_ns = now_ns - max(drive.heard_ns, drive.fed_ns)
             if has_timeout and own_timeout_ns and unfed_ns > own_timeout_ns + promises.delivery_ns:
                 self._violate(6, drive.name, "kept its torque beyond its own timeout")

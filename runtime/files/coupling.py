@@ -28,6 +28,10 @@ class Coupling(Table):
             )
         return self
 
+    def reach_nm(self, motor_cap_nm: float) -> list[float]:
+        """The most torque that each joint can have while the other has none."""
+        return [motor_cap_nm / float(max(abs(row))) for row in np.linalg.inv(self.matrix)]
+
     def motor_limits(
         self,
         travels: Sequence[Sequence[float]],

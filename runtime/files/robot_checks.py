@@ -16,6 +16,19 @@ def check_robot(robot: Robot) -> None:
     _check_couplings(robot)
 
 
+def coupling_notices(robot: Robot) -> list[str]:
+    notices = []
+    for coupling_name, coupling in robot.couplings.items():
+        cap_nm = robot.at_motors().joints[coupling.joints[0]].max_torque_nm
+        for name, reach_nm in zip(coupling.joints, coupling.reach_nm(cap_nm), strict=True):
+            if reach_nm < 0.8 * (limit_nm := robot.joints[name].max_torque_nm):
+                notices.append(
+                    f"on its motors {name} can have only {reach_nm:.3g} of its {limit_nm:g} N m, "
+                    f"since they must also keep the other limit of couplings.{coupling_name}"
+                )
+    return notices
+
+
 def _check_names(robot: Robot) -> None:
     for name in robot.sensors.keys() & robot.joints.keys():
         raise InputError(f"sensors.{name}: a joint has the same name. Rename the sensor.")

@@ -185,7 +185,11 @@ def test_an_odrive_whose_stored_watchdog_has_long_expired_is_armed_and_times_out
     running, arm, family
 ):
     files = light_arm(arm, family).edit({"defaults.*.options": ODRIVE | {"watchdog_s": 0.1}})
-    with files.edit({"safety.accept_no_motor_timeout": False}).session() as session:
+    with pytest.raises(InputError, match="the load would drop when the runtime ends"):
+        files.session()
+    with files.edit(
+        {"safety.accept_no_motor_timeout": False, "safety.stop": "damp"}
+    ).session() as session:
         session.loop.clock.sleep_until(10**9)
         assert all(motor.error for motor in motors(session))
         until_running(session)
@@ -251,7 +255,8 @@ def test_without_its_armed_prefix_a_moteus_would_obey_a_command_from_before_a_po
         assert {violation["rule"] for violation in session.rig.outcome()["violations"]} >= {1}
 
 
-def test_a_moteus_that_holds_by_its_own_timeout_is_left_holding(running, arm):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_moteus_that_holds_by_its_own_timeout_is_left_holding(arm, restarts):
     files = light_arm(arm, "moteus")
     with files.session() as session:
         for motor in motors(session):
@@ -259,8 +264,54 @@ def test_a_moteus_that_holds_by_its_own_timeout_is_left_holding(running, arm):
         until_running(session)
         assert noticed(session, "unplug+0.5", 0.06)[0] == "stale_joint"
         session.run(0.3)
-        session.was_killed = True
-        restart(session, files)
-        session.was_killed = False
+        if restarts:
+            session.was_killed = True
+            restart(session, files)
+            session.was_killed = False
         session.run(3)
         assert true_positions(session) == pytest.approx([-0.35, 0.5], abs=0.1)
+        assert session.pipeline.state.problems[0].code == "other_mode"
+
+
+def test_a_moteus_that_another_program_left_holding_is_not_taken_over_unprotected(arm):
+    files = light_arm(arm, "moteus").edit({"defaults.*.options.armed_prefix": 0})
+    with files.session() as session:
+        until_running(session)
+        restart(session, files.edit({"defaults.*.options": {}}))
+        session.run(3)
+        with pytest.raises(RefusedError, match="Support it, and release"):
+            session.order("arm")
+
+
+@each("cubemars", "odrive_0.5")
+def test_silence_alone_never_moves_a_joint_by_a_turn(running, arm, family):
+    options = FAMILIES[family][2] | {"lost_turn_rad": 1.05}
+    wakes = {
+        "joints.shoulder.wake_range_rad": [-2, -1.2],
+        "joints.elbow.wake_range_rad": [-0.5, 0.5],
+    }
+    files = light_arm(arm, family).edit(wakes | {"defaults.*.options": options})
+    session = running(files.edit({"safety.stop": "damp"}), command=[0, 0.6])
+    session.rig.twin.model.dof_frictionloss[1] = 5  # it stays a whole turn from where it woke
+    session.inject("unplug+0.5")
+    session.run(2)
+    session.order("clear")
+    assert "elbow was silent, and may have forgotten whole turns" in refusal(session)
+
+
+def test_an_odrive_that_was_silent_for_long_gets_no_target_in_what_may_be_new_turns(running, arm):
+    session = running(light_arm(arm, "odrive_0.5"))
+    session.inject("silent:elbow+0.6")
+    session.run(0.5)
+    motors(session)[1].shaft.set_zero(5.0)  # as if it had restarted, straight into closed loop
+    motors(session)[1]._input = 5.0, 0, 0
+    before = true_positions(session)
+    session.run(1)
+    assert true_positions(session) == pytest.approx(before, abs=0.05)
+    assert "may have restarted" in session.pipeline.state.problems[1].message
+
+
+def test_an_odrive_0_5_arms_behind_an_adapter_that_is_slow(arm):
+    with light_arm(arm, "odrive_0.5").session() as session:
+        session.inject("delay,ms=0.5")
+        assert sag(session) == USUAL_SAG

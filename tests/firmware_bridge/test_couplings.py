@@ -103,3 +103,15 @@ def arm_with_room(arm):
 def test_a_coupling_that_cannot_work_is_refused(arm, changes, message):
     with pytest.raises(InputError, match=message):
         load_robot(coupled(arm).edit(changes).robot)
+
+
+def test_a_soft_joint_beside_a_stiff_one_keeps_its_limit_on_motors_without_a_cap(running, arm):
+    files = coupled(arm, "damiao").edit({"defaults.*.max_torque_nm": 6})
+    session = running(files.edit(policy={"gains.kp": [120, 4], "action.rate_limit": 1000}))
+    session.set_command([0, -1.2])
+    assert not session.run(0.5, lambda: abs(session.rig.twin.data.qfrc_actuator).max() > 7.5)
+
+
+def test_a_joint_that_loses_much_torque_to_its_partners_limit_is_named(arm):
+    with coupled(arm).edit({"joints.elbow.max_torque_nm": 0.5}).session("sim") as session:
+        assert "shoulder can have only 0.5 of its 3 N m" in session.notices[0]

@@ -1,11 +1,14 @@
 """What is particular to servos. test_contract.py has what all motors must do."""
 
+import contextlib
+
 import pytest
 
 from reflexarc.firmware_bridge.dynamixel.protocol import Register as Dynamixel
 from reflexarc.firmware_bridge.feetech import protocol as feetech
 from reflexarc.firmware_bridge.feetech.protocol import Register as Feetech
 from reflexarc.runtime.errors import InputError, RefusedError
+from reflexarc.runtime.files.robot import load_robot
 
 from families import SERVOS, each, light_arm
 from support import (
@@ -195,3 +198,45 @@ def test_a_dynamixel_whose_watchdog_has_tripped_takes_goals_again_when_armed(run
     until_running(session, [0.5, -1])
     session.run(2)
     assert true_positions(session) == pytest.approx([0.15, -0.5], abs=0.03)
+
+
+@each(*SERVOS)
+def test_a_servo_that_flags_a_fault_and_keeps_its_torque_is_held(arm, family):
+    with light_arm(arm, family).edit(policy={"action.rate_limit": 1000}).session() as session:
+        until_running(session, [0, -2])
+        session.run(0.04)
+        elbow = motors(session)[1]
+        elbow.flags, elbow._alert = 0x02, lambda: 0x80  # each family's own
+        session.run(1.5)
+        assert fault_of(session) == ("drive_fault", "elbow")
+        assert true_positions(session)[1] > -0.3  # and not at its last goal, -1.5
+
+
+@pytest.mark.parametrize(
+    ("family", "registers"),
+    [
+        ("feetech", {Feetech.PHASE: 0x1C, Feetech.OFFSET: feetech.unsigned(-2040, 11)}),
+        ("dynamixel", {Dynamixel.HOMING_OFFSET: 1024}),
+    ],
+)
+def test_a_reading_beyond_the_turn_never_becomes_a_goal_a_turn_away(arm, family, registers):
+    truth = load_robot(light_arm(arm, family).edit({"joints.elbow.offset_rad": 1.1}).robot)
+    with arm.session(twin_robot=truth) as session:
+        session.rig.twin.qpos[1] = -0.6  # where the elbow's count and its offset pass 4095
+        session.rig.twin.model.dof_frictionloss[1] = 0.5
+        for register, value in registers.items():
+            motors(session)[1][register] = value
+        session.run(2)
+        with contextlib.suppress(RefusedError):
+            session.order("arm")
+        assert not session.run(0.15, lambda: abs(session.rig.twin.torque[1]) > 2)
+
+
+@each(*SERVOS)
+@pytest.mark.parametrize("each_way_ms", [0.5, 1, 2])
+def test_an_adapter_that_is_slow_and_does_not_say_so_is_learnt(arm, family, each_way_ms):
+    with light_arm(arm, family).session() as session:
+        session.inject(f"delay,ms={each_way_ms}")
+        until_running(session)
+        session.run(2)
+        assert (session.mode, true_positions(session)) == ("running", HELD)
