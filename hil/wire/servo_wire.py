@@ -17,6 +17,7 @@ class Answer(NamedTuple):
     data: bytes
     delay_ns: int
     on_arrival: Callable[[], None] | None = None
+    has_own_slot: bool = False  # so it goes whether or not the one before it has
 
 
 class RequestParser(Protocol):
@@ -91,7 +92,9 @@ class ServoWire(SerialWire):
             ):
                 continue
             answer = node.receive(request, sent_ns, said)
-            if answer is None or (turn > next_turn and node.waits_for_its_turn):
+            if answer is None:
+                continue
+            if turn > next_turn and node.waits_for_its_turn and not answer.has_own_slot:
                 continue
             data = answer.data
             if turn < next_turn:  # two with one id talk at once
