@@ -46,7 +46,7 @@ class FeetechServo(Servo):
     def clearing(self) -> bytes:
         """Nobody knows what ends a protection: a goal, here with no torque, or a switching off."""
         ticks = round(self._state.position[self.joint] / TICK_RAD) + MIDDLE
-        goal = bytes((self.id,)) + ticks.to_bytes(2, "little") + bytes(6)
+        goal = bytes((self.id,)) + protocol.unsigned(ticks, 15).to_bytes(2, "little") + bytes(6)
         off = protocol.sync_write(Register.TORQUE_ENABLE, 1, bytes((self.id, 0)))
         return protocol.sync_write(Register.GOAL_POSITION, 8, goal) + off
 
