@@ -1,7 +1,5 @@
-"""CubeMars's replies, and the frames of its V3 drivers. No I/O. Commands are those of `mit`."""
+"""CubeMars's replies. No I/O. Commands are those of `mit`."""
 
-import math
-import struct
 from typing import NamedTuple
 
 from reflexarc.firmware_bridge.motors import mit
@@ -11,7 +9,7 @@ MAX_MOTOR_ID = 127
 TEMPERATURE_OFFSET_C = 40  # the manual's; two libraries subtract nothing
 # No frame can be asked for, so an emulated motor says this unasked, with its id in the low byte.
 EMULATOR_MARK_ID = 0x1FE4_5200
-_V3_IMPEDANCE, _V3_STATUS = 0x08, 0x29
+_V3_STATUS = 0x29
 ERRORS = {
     1: "overtemperature",
     2: "overcurrent",
@@ -47,14 +45,6 @@ class Reply(NamedTuple):
     error: int = 0
 
 
-class V3Status(NamedTuple):
-    position: float
-    electrical_rpm: float
-    current_a: float
-    temperature_c: int
-    error: int
-
-
 def reply(motor: int, ranges: Ranges, state: Reply) -> bytes:
     data = bytes([motor]) + mit.motion(ranges, state.position, state.velocity, state.torque)
     if state.temperature_code is None:
@@ -68,19 +58,6 @@ def parse_reply(data: bytes, ranges: Ranges) -> Reply:
     return Reply(position, velocity, torque, *(data[6:] if len(data) == 8 else ()))
 
 
-# V3 and AKA drivers use another protocol, with extended identifiers, under the same name.
-
-
 def v3_status_id(motor: int) -> int:
+    """V3 and AKA drivers speak another protocol under the same name. This gives them away."""
     return _V3_STATUS << 8 | motor
-
-
-def v3_impedance(motor: int, ranges: Ranges, *command: float) -> tuple[int, bytes]:
-    position, velocity, kp, kd, torque = mit.command_codes(ranges, *command)
-    bits = kp << 52 | kd << 40 | position << 24 | velocity << 12 | torque
-    return _V3_IMPEDANCE << 8 | motor, bits.to_bytes(8, "big")
-
-
-def parse_v3_status(data: bytes) -> V3Status:
-    position, speed, current, celsius, error = struct.unpack(">hhhbB", data)
-    return V3Status(math.radians(position / 10), speed * 10, current / 100, celsius, error)

@@ -64,7 +64,6 @@ class Register(enum.IntEnum):
 _SYNC_WRITE = int(Instruction.SYNC_WRITE)  # looking a member up is slow
 _WORDS = {3, 9, 11, 16, 31, 42, 46, 48, 56, 58, 60}
 SIZES: dict[int, int] = {register: 1 + (register in _WORDS) for register in Register}
-SIGN_BITS = {31: 11, 42: 15, 46: 15, 56: 15, 58: 15, 60: 10, 69: 15}  # by register
 FINE_SPEED, ZERO_IS_FULL_SPEED, COUNTS_TURNS = 0x04, 0x08, 0x10  # of Register.PHASE
 STATUS_FLAGS = {
     0x01: "a supply out of range",

@@ -82,7 +82,7 @@ _UNITS: dict[int, tuple[float, ...]] = {  # of each integer type; other register
     0x027: (0.01, 0.001, 1e-6),
     0x029: (0.05, 0.001, 1e-5),
 }
-FAULTS = {
+FAULTS: dict[float, str] = {  # a code may come as a float
     32: "a calibration fault",
     33: "a gate driver fault, often from a dip in the supply",
     34: "overvoltage",
@@ -96,7 +96,9 @@ FAULTS = {
     42: "no commutation angle",
     43: "no output position",
     44: "a driver that would not enable",
+    45: "a stop position together with limits",
     46: "a timing violation",
+    47: "back-EMF feed-forward without an acceleration limit",
     48: "invalid position limits",
     49: "too large a position error",
     50: "too large a velocity error",
@@ -136,7 +138,8 @@ def _varuint(number: int) -> bytes:
 
 def _head(kind: Kind, value_type: int, register: int, count: int) -> bytes:
     first = kind + 4 * value_type
-    return (bytes([first + count]) if count <= 3 else bytes([first, count])) + _varuint(register)
+    start = bytes([first + count]) if 0 < count <= 3 else bytes([first, count])
+    return start + _varuint(register)
 
 
 def _raw(value: float, register: int, value_type: int) -> float:

@@ -31,21 +31,16 @@ def signed(value_code: int, limit: float, top: int) -> float:
     return value_code * 2 * limit / top - limit
 
 
-def command_codes(ranges: Ranges, *command: float) -> tuple[int, int, int, int, int]:
-    position, velocity, kp, kd, torque = command
-    max_position, max_velocity, max_torque, max_kp, max_kd = ranges
-    return (
-        code(position, -max_position, max_position, TOP_16),
-        code(velocity, -max_velocity, max_velocity, TOP_12),
-        code(kp, 0, max_kp, TOP_12),
-        code(kd, 0, max_kd, TOP_12),
-        code(torque, -max_torque, max_torque, TOP_12),
-    )
-
-
 def command(ranges: Ranges, *values: float) -> bytes:
-    position, velocity, kp, kd, torque = command_codes(ranges, *values)
-    bits = position << 48 | velocity << 36 | kp << 24 | kd << 12 | torque
+    position, velocity, kp, kd, torque = values
+    max_position, max_velocity, max_torque, max_kp, max_kd = ranges
+    bits = (
+        code(position, -max_position, max_position, TOP_16) << 48
+        | code(velocity, -max_velocity, max_velocity, TOP_12) << 36
+        | code(kp, 0, max_kp, TOP_12) << 24
+        | code(kd, 0, max_kd, TOP_12) << 12
+        | code(torque, -max_torque, max_torque, TOP_12)
+    )
     if _FIRST_SPECIAL <= bits < _ALL_ONES:  # it would read as enable, disable or set zero
         bits -= 1 << 12
     return bits.to_bytes(8, "big")

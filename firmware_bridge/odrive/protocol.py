@@ -127,7 +127,7 @@ def set_mode(control: int = POSITION_MODE, input_mode: int = PASSTHROUGH) -> byt
 
 
 def set_position(position: float, velocity: float, torque: float) -> bytes:
-    thousandths = (min(max(round(1000 * v), -32768), 32767) for v in (velocity / math.tau, torque))
+    thousandths = (round(min(max(1000 * v, -32768), 32767)) for v in (velocity / math.tau, torque))
     return _POSITION.pack(position / math.tau, *thousandths)
 
 
