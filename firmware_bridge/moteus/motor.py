@@ -157,7 +157,7 @@ class MoteusMotor(CanMotor):
             self.rebooted()
         self.on_status(self._makes_torque(mode), kept_its_power=is_armed)
         if mode == Mode.FAULT:  # while it runs, the code only names the limit that acts
-            self.on_fault([protocol.FAULTS.get(int(fault), f"fault {fault:g}")])
+            self.on_fault([protocol.FAULTS.get(fault, f"fault {fault:g}")])
 
     def _makes_torque(self, mode: float) -> bool:
         if mode == Mode.TIMEOUT:  # it can be configured to hold its load then
