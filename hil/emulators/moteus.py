@@ -18,16 +18,11 @@ from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, to_ns
 PREFIX, ACCELERATION, TIMEOUT = "can.prefix", "servo.default_accel_limit", "servo.default_timeout_s"
 _STEP = Law(1e-5, 1e-5, 1e-4, 1e-6, 1e-5)
 _STARTING_NS, _GLIDE_NS = 2 * NS_PER_MS, 2 * NS_PER_MS  # the first is assumed
-_DRIVER_FAULT, _HOT, _OUTSIDE_LIMITS, _UNDERVOLTAGE, _CHANGED, _AT_MAX_TORQUE = (
-    33,
-    38,
-    39,
-    40,
-    41,
-    102,
-)
+_DRIVER_FAULT, _HOT, _OUTSIDE_LIMITS, _UNDERVOLTAGE, _CHANGED = 33, 38, 39, 40, 41
+_AT_MAX_TORQUE = 102
 _MIN_VOLTS, _MAX_CELSIUS, _TIMEOUT_NM = 4, 105, 5.0
 _COMMAND = range(Register.TARGET, Register.INTEGRATOR_SCALE + 1)
+_NAN_HAS_A_MEANING = Register.TARGET, Register.WATCHDOG
 _UNKNOWN, _READ_ONLY = 1, 2
 
 
@@ -148,7 +143,8 @@ class MoteusEmulator(EmulatedCanMotor):
             if register == Register.MODE:
                 command.clear()  # which is why it must come first
             if register == Register.MODE or register in _COMMAND:
-                command[register] = value
+                if register in _NAN_HAS_A_MEANING or not math.isnan(value):  # else as if omitted
+                    command[register] = value
             elif register == Register.SET_EXACT and math.isfinite(value):
                 self.shaft.set_zero(value * math.tau)
             elif register != Register.SET_NEAREST:

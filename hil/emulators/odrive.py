@@ -246,7 +246,7 @@ class OdriveEmulator(EmulatedCanMotor):
                 blind = is_old and not self._has_run
                 return bytes(8) if blind else protocol.estimates(position, velocity)
             case Command.IQ, _:
-                return FLOATS.pack(*[torque / self.parameters[TORQUE_CONSTANT]] * 2)
+                return FLOATS.pack(*[torque / (self.parameters[TORQUE_CONSTANT] or 1)] * 2)
             case Command.SUPPLY, _:
                 return FLOATS.pack(volts, torque * velocity / max(volts, 1))
             case Command.ERROR, True:
