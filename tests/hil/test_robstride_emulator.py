@@ -57,3 +57,36 @@ def test_the_torque_cap_holds_whatever_is_asked(sdk_on_rig):
     wait(0.02)
     rig.twin.sync()
     assert rig.twin.torque[0] == pytest.approx(2)
+
+
+def test_the_version_reply_passes_for_feedback_from_the_end_of_the_range(sdk_on_rig):
+    sdk, _, _ = sdk_on_rig
+    sdk.transmit(4, sdk.host_id, 1, b"\0\xc4" + bytes(6))
+    assert sdk.read_operation_frame("shoulder")[0] == pytest.approx(-12.49, abs=0.01)
+
+
+def test_saving_is_answered_like_a_ping(sdk_on_rig):
+    sdk, _, _ = sdk_on_rig
+    sdk.transmit(22, sdk.host_id, 1, bytes(range(1, 9)))
+    assert sdk.channel_handler.recv(0.01).arbitration_id == 0x1FE
+
+
+@pytest.mark.parametrize(("version", "factor"), [((0, 2, 3, 5), 1.4167), ((0, 2, 3, 6), 1)])
+def test_old_firmware_applies_its_gains_too_strongly(sdk_on_rig, version, factor):
+    sdk, rig, wait = sdk_on_rig
+    rig.devices.emulators["shoulder"].version = version
+    target = sdk.read("shoulder", ParameterType.MECHANICAL_POSITION) + 1
+    sdk.enable("shoulder")
+    sdk.write_operation_frame("shoulder", target, kp=2, kd=0)
+    wait(0.005)
+    rig.twin.sync()
+    assert rig.twin.torque[0] == pytest.approx(2 * factor, rel=0.01)
+
+
+def test_feedback_wraps_and_the_position_parameter_does_not(sdk_on_rig):
+    sdk, rig, _ = sdk_on_rig
+    rig.devices.emulators["shoulder"].shaft.set_zero(13.019)
+    sdk.write_operation_frame("shoulder", 0, kp=0, kd=0)
+    assert sdk.read_operation_frame("shoulder")[0] == pytest.approx(-12.114, abs=0.01)
+    unwrapped = sdk.read("shoulder", ParameterType.MECHANICAL_POSITION)
+    assert unwrapped == pytest.approx(13.019, abs=0.001)
