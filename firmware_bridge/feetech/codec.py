@@ -27,7 +27,7 @@ class FeetechCodec(ServoCodec):
     def __init__(self, servos: Sequence[Servo], layout: ReplyLayout, state: Floats) -> None:
         super().__init__(servos, layout, state)
         self._words, self._indices = self._view("<u2", 0, 3), np.zeros((3, len(servos)), np.intp)
-        self._table_starts = self._indices + [[0], [0], [0x10000]]
+        self._table_starts = self._indices + np.c_[[0, 0, 0x10000]]
         self._goals = self._table(*((name, "<u2") for name in ("at", "time", "speed", "ceiling")))
         self._goals["speed"], self._goal_ticks = _FASTEST_TICKS_S, self._goals["at"]
 

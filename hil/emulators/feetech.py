@@ -146,6 +146,8 @@ class FeetechEmulator(EmulatedServo):
         if highest := self[Register.MAX_POSITION]:  # clamped, and the register does not show it
             goal = min(max(goal, self[Register.MIN_POSITION]), highest)
         goal += self._offset()
+        if not self[Register.PHASE] & protocol.COUNTS_TURNS:  # it steers by what it reports
+            goal += (self._measure()[0] - self._offset()) // TICKS * TICKS
         if not (self[Register.GOAL_SPEED] or self[Register.PHASE] & protocol.ZERO_IS_FULL_SPEED):
             goal = self._measure()[0]
         most = _DUTY_AFTER_OVERLOAD if self.flags & _OVERLOAD else self.full_duty
