@@ -103,7 +103,7 @@ def run_in_noise(files, family, seed):
     with files.session() as session:
         tamper = tamper_with_servos if family in SERVOS else tamper_with_can
         tamper(session, family, chance, lambda: chance.random() < rate)
-        rates = chance.choice([[0], [0, 0.05, 0.3, 1]])  # a quiet start lets it get further
+        rates = [0, 0.05, 0.3, 1] if seed % 2 else [0]  # a quiet start lets it get further
         for _ in range(4):  # while it is being set up, and afterwards
             rate = chance.choice(rates)
             assert not session.run(0.3, lambda: is_on(session)), seed
@@ -113,13 +113,16 @@ def run_in_noise(files, family, seed):
             with contextlib.suppress(RefusedError):
                 session.order(order)
             session.run(0.2)
-            rate = chance.choice([0, 0.1, 0.3, 1])
-            session.run(0.1)
+            if session.mode == "arming" and chance.random() < 0.8:  # mostly, let it get going
+                session.run(3, lambda: session.mode != "arming")
+            elif order != "clear":
+                rate = chance.choice([0, 0.1, 0.3, 1])
+                session.run(0.1)
 
 
 @each(*CAN_FAMILIES, *SERVOS)
 @pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")  # infinity times zero
-@settings(max_examples=5, phases=[Phase.generate])
+@settings(max_examples=6, phases=[Phase.generate])
 @given(seed=st.integers(0, 1 << 32))
 def test_nothing_on_the_bus_makes_a_driver_raise_or_switch_a_motor_on(files, family, seed):
     run_in_noise(files, family, seed)
