@@ -13,7 +13,12 @@ demo: .venv/.sim ## Drive the demo robot through real drivers and emulated devic
 	@$(BIN)/reflexarc demo
 
 test: .venv/.dev ## Run the tests; ARGS="-k name" chooses some
-	$(BIN)/pytest -n 2 $(if $(ARGS),$(ARGS),$(COVERAGE))
+ifdef ARGS
+	$(BIN)/pytest -n 2 $(ARGS)
+else  # measuring coverage makes the rest much slower
+	$(BIN)/pytest -n 2 tests/runtime $(COVERAGE)
+	$(BIN)/pytest -n 2 --ignore tests/runtime
+endif
 
 test-firmware: .venv/.dev ## Test only the bridge's C: on this computer, fuzzed, and in QEMU
 	$(BIN)/pytest tests/mcu $(ARGS)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import change_scene
+from support import change_scene, true_positions, until_holding
 
 CLASSIC = {"channel": "can0"}
 FD = {"channel": "can0", "data_bitrate": 5_000_000}
@@ -54,3 +54,14 @@ def light_arm(arm, family):
     robot = {f"defaults.*.{key}": value for key, value in joints.items()}
     robot |= {"buses.can": bus, "safety.accept_no_motor_timeout": family in UNTIMED}
     return arm.edit(robot, {"gains.kp": 20, "gains.kd": 1})
+
+
+def sag(session):
+    """Of the light arm's shoulder, once it holds."""
+    until_holding(session)
+    session.run(1.5)
+    assert session.pipeline.state.position == pytest.approx(true_positions(session), abs=0.002)
+    return -0.3 - true_positions(session)[0]
+
+
+USUAL_SAG = pytest.approx(0.053, abs=0.003)  # about 1 N m on a spring of 20

@@ -19,7 +19,6 @@ from families import light_arm
 from support import bare_rig, golden
 
 ELBOW = 2  # its id on the test arm
-PTY_BAUD = 250_000  # rustypot sets any rate as a custom one, which a pty refuses for a usual one
 IMPEDANCE = "position_rad", "velocity_rad_s", "kp_Nm_rad", "kd_Nms_rad", "torque_Nm"
 MOTION = "position_rad", "velocity_rad_s", "torque_Nm"
 

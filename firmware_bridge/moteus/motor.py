@@ -146,8 +146,7 @@ class MoteusMotor(CanMotor):
     def _on_state(self, values: dict[int, float], prefix: int, lag_ns: float) -> None:
         mode, position, velocity, torque = map(values.__getitem__, _STATE)
         celsius, volts, fault = map(values.__getitem__, _HEALTH)
-        sample = position * math.tau, velocity * math.tau, torque, celsius, volts
-        self._state.joints[:5, self.joint] = sample
+        self._store_floats(position * math.tau, velocity * math.tau, torque, celsius, volts)
         self._date_sample(lag_ns)
         is_armed, was_armed = prefix != self._home, self._prefix != self._home
         self._prefix, self._mode = prefix, mode

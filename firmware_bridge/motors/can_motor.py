@@ -13,6 +13,7 @@ from reflexarc.runtime.hal import Floats
 
 Frames = Sequence[Packed]
 _COULD_REBOOT_NS = 100 * NS_PER_MS
+_ABSURD = 1e9
 
 
 class Batch:
@@ -134,6 +135,11 @@ class CanMotor(Motor[bytes]):
         asked_ns, self.answered = self.overdue_ns or self.asked_ns, self.overdue_ns is None
         self._unanswered_since_ns, self.overdue_ns = math.inf, None
         self._state.time_ns[self.joint] = asked_ns - lag_ns
+
+    def _store_floats(self, *values: float) -> None:
+        """As the first rows of its state. What no motor could measure becomes NaN, for a guard."""
+        sane = [value if abs(value) < _ABSURD else math.nan for value in values]
+        self._state.joints[: len(values), self.joint] = sane
 
     def _unwrap(self, position: float, wrap_rad: float) -> float:
         """Only a wheel gets as far as the wrap."""

@@ -186,8 +186,8 @@ class OdriveMotor(CanMotor):
             motion = self._motion_from_counts()
         if motion is None:
             return
-        self._state.joints[:3, self.joint] = *motion, torque
-        if abs(motion[0]) < 1e30:  # it goes back into a float32
+        self._store_floats(*motion, torque)
+        if math.isfinite(self._state.position[self.joint]):
             self._last_rad, self._last_ns = motion[0], self.asked_ns
         self._estimates = self._counted_rad = None
         self._date_sample(lag_ns + self.poll_ns)

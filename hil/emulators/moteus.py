@@ -46,7 +46,7 @@ class MoteusEmulator(EmulatedCanMotor):
         self.mode, self.fault, self._ready_ns, self._cap_nm = int(Mode.STOPPED), 0, 0, self._peak_nm
         self._aim = 0.0, 0.0  # the position and velocity that it steers to, in turns
         self.console.restart()
-        self.shaft.forget_turns()
+        self.shaft.forget_turns(keeps_zero=False)
 
     def _on_setting(self) -> None:
         if self.running:

@@ -76,7 +76,7 @@ class OdriveEmulator(EmulatedCanMotor):
         self._velocity_limit, self._current_a = math.tau * (2 if self.is_old else 10), 10.0
         self._fed_ns = self._clock.now_ns()
         self._use_parameters()
-        self.shaft.forget_turns()
+        self.shaft.forget_turns(keeps_zero=False)
 
     def _trip_on_overcurrent(self) -> None:
         self._trip("overcurrent")

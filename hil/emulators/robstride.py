@@ -39,7 +39,7 @@ class RobstrideEmulator(EmulatedCanMotor):
             Parameter.TORQUE_CAP: self._ranges.torque_nm,
         } | ({} if self._is_cybergear else {Parameter.TIMEOUT: 0})
         self._use_parameters()
-        self.shaft.forget_turns()
+        self.shaft.forget_turns(keeps_zero=not self._is_cybergear)
 
     def _announce(self) -> None:
         self._say(protocol.ping_reply(self.id, self._unique_id))

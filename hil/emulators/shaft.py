@@ -47,8 +47,10 @@ class Shaft:
         self.watched.turn_rad, self.watched.is_coupled = lost_turn_rad / gear, len(shares) > 1
         self._applied: Law | None = None
 
-    def forget_turns(self) -> None:
+    def forget_turns(self, keeps_zero: bool = True) -> None:
         """As at power-up."""
+        if not keeps_zero:
+            self._zero_rad = 0.0
         self.fold()
         self.watched.homed = False
 

@@ -95,7 +95,8 @@ class SerialPty:
         return {self._ends[0]: self._take}
 
     def _speeds_agree(self) -> bool:
-        return self._speed is None or termios.tcgetattr(self._ends[0])[5] == self._speed
+        speed = termios.tcgetattr(self._ends[0])[5]
+        return self._speed is None or speed in (self._speed, termios.CBAUDEX)  # a custom one
 
     def _take(self) -> None:
         with contextlib.suppress(OSError):

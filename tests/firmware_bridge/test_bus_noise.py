@@ -121,7 +121,7 @@ def run_in_noise(files, family, seed):
 
 
 @each(*CAN_FAMILIES, *SERVOS)
-@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")  # infinity times zero
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @settings(max_examples=6, phases=[Phase.generate])
 @given(seed=st.integers(0, 1 << 32))
 def test_nothing_on_the_bus_makes_a_driver_raise_or_switch_a_motor_on(files, family, seed):

@@ -3,10 +3,11 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from witnesses import MOTION, bit_fields, can_vectors, check_mit_command, mit_ranges
 
 from reflexarc.firmware_bridge.cubemars import protocol
 from reflexarc.firmware_bridge.motors import mit
+
+from witnesses import MOTION, bit_fields, can_vectors, check_mit_command, mit_ranges
 
 SPECIAL = {"enable": mit.ENABLE, "disable": mit.DISABLE, "set_zero": mit.SET_ZERO}
 LEFT_OUT = {  # commands to V3 drivers, which are only recognised and refused

@@ -4,6 +4,11 @@ import pytest
 from damiao_motor.core.motor import MOTOR_TYPE_PRESETS, REGISTER_TABLE
 from hypothesis import given
 from hypothesis import strategies as st
+
+from reflexarc.firmware_bridge.damiao import protocol
+from reflexarc.firmware_bridge.damiao.protocol import Operation
+from reflexarc.firmware_bridge.motors import mit
+
 from witnesses import (
     IMPEDANCE,
     MOTION,
@@ -12,10 +17,6 @@ from witnesses import (
     check_mit_decoding,
     mit_ranges,
 )
-
-from reflexarc.firmware_bridge.damiao import protocol
-from reflexarc.firmware_bridge.damiao.protocol import Operation
-from reflexarc.firmware_bridge.motors import mit
 
 SPECIAL = {
     "enable": mit.ENABLE,

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from witnesses import cuts, fed, host_parser, line_codec, noise_from
 
 from reflexarc.firmware_bridge.dynamixel import protocol
 from reflexarc.firmware_bridge.dynamixel.motor import DynamixelServo
@@ -14,6 +13,7 @@ from reflexarc.firmware_bridge.dynamixel.protocol import HEADER, Instruction, Re
 from reflexarc.firmware_bridge.dynamixel.settings import MODELS
 
 from support import golden
+from witnesses import cuts, fed, host_parser, line_codec, noise_from
 
 TICK_RAD = math.tau / 4096
 FIELDS = {  # by the vectors' names

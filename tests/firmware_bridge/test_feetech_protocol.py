@@ -6,7 +6,6 @@ import pytest
 import scservo_sdk
 from hypothesis import given
 from hypothesis import strategies as st
-from witnesses import cuts, fed, host_parser, line_codec, noise_from
 
 from reflexarc.firmware_bridge.feetech import protocol
 from reflexarc.firmware_bridge.feetech.motor import FeetechServo
@@ -14,6 +13,7 @@ from reflexarc.firmware_bridge.feetech.protocol import Instruction, Register
 from reflexarc.firmware_bridge.feetech.settings import MODELS
 
 from support import golden
+from witnesses import cuts, fed, host_parser, line_codec, noise_from
 
 TICK_RAD = math.tau / 4096
 # By the vectors' names: the address, size and sign bit that the manual gives.

@@ -4,10 +4,11 @@ import moteus
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from witnesses import can_vectors
 
 from reflexarc.firmware_bridge.moteus import protocol
 from reflexarc.firmware_bridge.moteus.protocol import Kind, Mode, Register, Type
+
+from witnesses import can_vectors
 
 FIELDS = {  # by the vectors' names: the register in a command, and in a reply
     "mode": (Register.MODE, Register.MODE),

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from odrive_can.utils import get_dbc
-from witnesses import can_vectors
 
 from reflexarc.firmware_bridge.odrive import protocol
 from reflexarc.firmware_bridge.odrive.protocol import COUNTS, FLOATS, Command
+
+from witnesses import can_vectors
 
 COMMANDS = {  # by the vectors' names
     "version": Command.VERSION,

@@ -4,12 +4,12 @@ whose commands have the same layout, drives the emulator.
 
 import pytest
 from damiao_motor import DaMiaoMotor
-from witnesses import ELBOW, CanDesk, can_vectors
 
 from reflexarc.hil.wire.can_wire import CanFrame
 from reflexarc.runtime.errors import RefusedError
 
 from families import light_arm
+from witnesses import ELBOW, CanDesk, can_vectors
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import math
 
 import pytest
 from robstride_dynamics import Motor, RobstrideBus
-from witnesses import ELBOW, CanDesk
 
 from support import golden
+from witnesses import ELBOW, CanDesk
 
 ENABLE, DISABLE = (kind << 24 | 0xFD00 | ELBOW for kind in (3, 4))
 

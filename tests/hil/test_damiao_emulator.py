@@ -2,6 +2,7 @@
 
 import pytest
 from damiao_motor import DaMiaoMotor
+
 from witnesses import ELBOW, CanDesk, can_vectors
 
 MASTER_ID, TIMEOUT, MODE, PMAX, BIT_RATE = 0x12, 9, 10, 21, 35

@@ -7,10 +7,10 @@ from functools import partial
 import dynamixel_sdk
 import pytest
 import rustypot
-from witnesses import ELBOW, PTY_BAUD, Desk, sdk_port
 
 from families import light_arm
 from support import emulated_hardware, eventually, golden
+from witnesses import ELBOW, Desk, sdk_port
 
 RETURN_DELAY, DRIVE_MODE, MODE, OFFSET, TORQUE, HARDWARE_ERROR = 9, 10, 11, 20, 64, 70
 P_GAIN, WATCHDOG, GOAL_PWM, PROFILE, GOAL, STATE, POSITION = 84, 98, 100, 112, 116, 126, 132
@@ -89,8 +89,8 @@ def test_bulk_writes_and_reads_reach_a_register_of_each_servo(desk, sdk):
 
 
 def test_rustypot_moves_the_twin_through_a_pty(arm):
-    with emulated_hardware(light_arm(arm, "dynamixel").edit({"buses.can.baud": PTY_BAUD})) as rig:
-        bus = rustypot.Xl430PyController(rig.robot.buses["can"].port, PTY_BAUD, 20)
+    with emulated_hardware(light_arm(arm, "dynamixel")) as rig:
+        bus = rustypot.Xl430PyController(rig.robot.buses["can"].port, 1_000_000, 20)
         bus.sync_write_raw_data([1, ELBOW], GOAL, [[0, 3, 0, 0], [0, 9, 0, 0]])
         bus.sync_write_torque_enable([1, ELBOW], [True, True])
         true_angles = pytest.approx([0.4 - 5 * math.tau / 16, -math.tau / 16], abs=0.02)

@@ -5,10 +5,10 @@ import math
 import pytest
 import rustypot
 import scservo_sdk
-from witnesses import ELBOW, PTY_BAUD, Desk, sdk_port
 
 from families import light_arm
 from support import emulated_hardware, eventually, golden
+from witnesses import ELBOW, Desk, sdk_port
 
 PHASE, P_GAIN, OFFSET, TORQUE, GOAL, TORQUE_LIMIT = 18, 21, 31, 40, 42, 48
 OK = 0, 0  # the SDK's result, and the servo's status
@@ -46,8 +46,8 @@ def test_the_sdk_finds_moves_and_reads_the_servos(desk, sdk):
 
 
 def test_rustypot_moves_the_twin_through_a_pty(arm):
-    with emulated_hardware(light_arm(arm, "feetech").edit({"buses.can.baud": PTY_BAUD})) as rig:
-        bus = rustypot.Sts3215PyController(rig.robot.buses["can"].port, PTY_BAUD, 20)
+    with emulated_hardware(light_arm(arm, "feetech")) as rig:
+        bus = rustypot.Sts3215PyController(rig.robot.buses["can"].port, 1_000_000, 20)
         bus.sync_write_goal_position([1, ELBOW], [-1.9, 0.5])
         true_angles = pytest.approx([-1.9 + 0.4, -0.5], abs=0.02)
         eventually(lambda: rig.pose.tolist() == true_angles, 8)

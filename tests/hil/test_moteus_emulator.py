@@ -8,6 +8,7 @@ import moteus
 import pytest
 from moteus import Mode, Register
 from moteus.transport_device import Frame, TransportDevice
+
 from witnesses import ELBOW, CanDesk, can_vectors
 
 KP_NM_TURN, KD_NM_S_TURN = 4, 0.05  # as it is configured

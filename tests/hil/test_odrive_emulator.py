@@ -9,9 +9,10 @@ from functools import cache
 import pytest
 from odrive_can.odrive import ODriveCAN
 from odrive_can.utils import get_dbc
-from witnesses import ELBOW, CanDesk, can_vectors
 
 from reflexarc.runtime.clock import NS_PER_S
+
+from witnesses import ELBOW, CanDesk, can_vectors
 
 LINES = {"0.5": "0.5.6", "0.6": "0.6.10"}
 both_lines = pytest.mark.parametrize("line", LINES)

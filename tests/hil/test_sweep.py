@@ -68,7 +68,7 @@ def test_a_seed_replays_exactly(balancer):
 def test_the_sweep_draws_every_kind_of_fault(balancer):
     robot, chance = load_robot(balancer.edit(ESTOP).robot), random.Random(0)
     drawn = {parse_fault(random_fault(robot, chance), robot).kind for _ in range(1500)}
-    assert drawn == set(KINDS) - {"disk_full"}
+    assert drawn == set(KINDS) - {"disk_full", "echo"}  # which needs motors on a serial line
 
 
 @pytest.mark.parametrize("stop", ["damp", "hold", "release"])

@@ -103,6 +103,7 @@ def test_it_says_the_newest_words_it_was_given():
     with ours, theirs:
         process = GuardianProcess([theirs.fileno()], 10**11)
         process.feed(time.monotonic_ns())
+        process.entrust(None)
         for frame in (b"a much longer first", b"second", b"third"):
             process.entrust((0.0, [], [(theirs.fileno(), frame)]))
         process.close()

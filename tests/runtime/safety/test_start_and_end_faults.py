@@ -197,3 +197,16 @@ def test_a_park_switches_nothing_on_once_every_holding_drive_has_dropped_out(run
     until_ready(session)
     session.order("park")
     assert not session.run(0.5, lambda: any(motor.running for motor in motors(session)))
+
+
+def test_a_second_stop_neither_replaces_the_first_fault_nor_lets_the_load_sag_again(running, arm):
+    session = running(arm)
+    assert noticed(session, "silent:elbow+0.08", 3 * PERIOD_S) == ("stale_joint", "elbow")
+    session.run(1)
+    session.order("stop")
+    assert fault_of(session) == ("stale_joint", "elbow")
+    before = true_positions(session)
+    session.order("clear")
+    session.order("stop")
+    session.run(1)
+    assert true_positions(session) == pytest.approx(before, abs=0.003)

@@ -162,7 +162,7 @@ def test_a_late_reply_on_a_fast_bus_is_not_taken_for_a_fresh_one(running, arm):
     session = running(arm.edit(FAST))
     session.inject("delay,ms=0.3")
     session.run(0.1)
-    loop, drive = session.loop, motors(session)[0].shaft._drive
+    loop, drive = session.loop, motors(session)[0].shaft.watched
     for _ in range(60):
         session.tick()
         assert session.pipeline.state.time_ns[0] <= drive.reports[-1].sampled_ns
