@@ -59,9 +59,9 @@ class Driver:
     def attach(self, link: Link) -> None:
         raise NotImplementedError
 
-    def untimed_motors(self) -> list[str]:
-        """Those that would keep their last command for ever."""
-        return [] if self.has_motor_timeout else self._motor_names
+    def untimed_motors(self) -> dict[str, str]:
+        """Those that would keep their last command for ever, with any way to change that."""
+        return {} if self.has_motor_timeout else dict.fromkeys(self._motor_names, "")
 
     def known_origins(self) -> dict[str, str]:
         return self.origins

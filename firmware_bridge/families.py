@@ -72,18 +72,21 @@ def _kind_of(name: str, robot: Robot) -> Any:
     kind = plugins.find("reflexarc.drivers", device.family, FAMILIES, key)
     needs = "can" if issubclass(kind, CanMotor) else getattr(kind, "bus_kind", "serial")
     if needs != robot.buses[device.bus or ""].kind:
+        keys = "a `channel`" if needs == "can" else "a `port` and `baud`"
         raise InputError(
-            f"{key}: {device.family} needs a {needs} bus, and '{device.bus}' is not one"
+            f"{key}: {device.family} needs a {needs} bus. Give buses.{device.bus} {keys}."
         )
     return kind
 
 
 def _check_timeouts(driver: Driver, group: Group, robot: Robot) -> None:
     motors = [name for name in group.names if name in robot.joints]
-    untimed = driver.untimed_motors() if robot.safety.motor_timeout_s else motors
+    untimed = driver.untimed_motors() if robot.safety.motor_timeout_s else dict.fromkeys(motors, "")
     if untimed and not robot.safety.accept_no_motor_timeout:
+        name, advice = next(iter(untimed.items()))
+        accept = f"{advice} Or set" if advice else "Set"
         raise InputError(
-            f"safety.accept_no_motor_timeout: {untimed[0]} has no timeout of its own, so it "
-            "would keep its last command if the computer or the cable died. "
-            "Set this to true to accept that."
+            f"safety.accept_no_motor_timeout: {name} has no timeout of its own, so it would keep "
+            f"its last command if the computer or the cable died. {accept} this to true to accept "
+            "that."
         )

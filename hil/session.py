@@ -14,7 +14,7 @@ from reflexarc.runtime.clock import NS_PER_S, VirtualClock, to_ns
 from reflexarc.runtime.control import address
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.command import whole_command
-from reflexarc.runtime.files.robot_checks import coupling_notices
+from reflexarc.runtime.files.robot_checks import robot_notices
 from reflexarc.runtime.loop import Event, Loop
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.policy.worker import WorkerInference
@@ -67,7 +67,7 @@ class Session:
         loop = self.loop
         self.notices += [
             *world.notices,
-            *[*loop.budget.notices(), *coupling_notices(pipeline.robot)],
+            *[*loop.budget.notices(), *robot_notices(pipeline.robot)],
         ]
         if loop.budget.beside and options.real_time:
             self._start_worker(stack)

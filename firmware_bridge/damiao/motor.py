@@ -20,7 +20,7 @@ _REGISTERS = frozenset(Register)
 
 class DamiaoMotor(CanMotor):
     has_timeout = True
-    can_fd = "either"
+    tolerates_fd = True
 
     def __init__(self, wiring: Wiring, name: str) -> None:
         spec, self._ranges, lost_turn_rad = settings_of(wiring.robot, name)

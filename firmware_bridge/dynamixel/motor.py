@@ -49,7 +49,7 @@ class DynamixelServo(Servo):
     def on_flags(self, status: int) -> None:
         if status & protocol.ALERT and not self._faulted:
             self._is_alerting = True
-            self.on_fault(["a hardware error"])
+            self.on_fault(["a hardware error: heat, overload, its supply or its encoder"])
 
     def clearing(self) -> bytes:
         """Only a restart clears a hardware error. Its reply is kept off the shared line."""

@@ -5,6 +5,7 @@ from reflexarc.firmware_bridge.servos.settings import (
     TICK_RAD,
     ServoModel,
     ServoSettings,
+    check_baud,
     servo_settings,
 )
 from reflexarc.runtime.files.robot import Robot
@@ -23,11 +24,14 @@ MODELS = {  # as their maker rates them
     "XH540-W150": ServoModel(1110, 7.1, 7.3, 12),
     "XH540-W270": ServoModel(1100, 9.9, 4.1, 12),
 }
+_BAUDS = 9600, 57_600, 115_200, 1_000_000, 2_000_000, 3_000_000, 4_000_000, 4_500_000
 _DUTY_PER_COUNT_RAD = 1 / 128 / TICK_RAD / FULL_DUTY
 
 
 def settings_of(robot: Robot, name: str) -> ServoSettings:
-    return servo_settings(robot, name, MODELS, range(protocol.MAX_ID + 1), _DUTY_PER_COUNT_RAD)
+    settings = servo_settings(robot, name, MODELS, range(protocol.MAX_ID + 1), _DUTY_PER_COUNT_RAD)
+    check_baud(settings.spec, _BAUDS)
+    return settings
 
 
 def has_later_features(model: str, firmware: int) -> bool:

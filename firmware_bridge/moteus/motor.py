@@ -35,7 +35,7 @@ def _flagged(can_id: int) -> int:
 
 class MoteusMotor(CanMotor):
     has_timeout = True
-    can_fd = "always"
+    tolerates_fd = True
     answers_commands = False
 
     def __init__(self, wiring: Wiring, name: str) -> None:

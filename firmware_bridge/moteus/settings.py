@@ -25,4 +25,6 @@ class Settings(NamedTuple):
 
 def settings_of(robot: Robot, name: str) -> Settings:
     spec = MotorSpec(robot, name, [""], range(1, protocol.MAX_MOTOR_ID + 1))
+    if spec.bus.data_bitrate != 5_000_000:
+        raise spec.refusal("bus", "a moteus needs CAN FD. Give its bus `data_bitrate = 5000000`.")
     return Settings(spec, spec.options(Options))

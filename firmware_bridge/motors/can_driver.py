@@ -54,8 +54,8 @@ class CanDriver(Driver):
         assert isinstance(link, CanLink)
         self._link = link
 
-    def untimed_motors(self) -> list[str]:
-        return [motor.name for motor in self._motors if not motor.has_timeout]
+    def untimed_motors(self) -> dict[str, str]:
+        return {motor.name: motor.timeout_advice for motor in self._motors if not motor.has_timeout}
 
     def traffic(self) -> Traffic:
         motors = self._motors
@@ -224,5 +224,5 @@ def _introduce(motors: Sequence[CanMotor]) -> None:
             raise motor.spec.refusal(
                 "id",
                 f"its frames use the identifier {taken & ID_MASK:#x}, on which {other.name} would "
-                "act too. Change one of the two ids, or give each family its own bus.",
+                "act too. Give each family its own bus. With some, other ids will do.",
             )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from reflexarc.firmware_bridge.driver import Wiring
 from reflexarc.firmware_bridge.motors.motor import Hold, Motor
@@ -39,7 +39,7 @@ class CanMotor(Motor[bytes]):
     """Identifiers carry the flags of `struct can_frame`."""
 
     batch: ClassVar[type[Batch]] = Batch
-    can_fd: ClassVar[Literal["never", "either", "always"]] = "never"
+    tolerates_fd: ClassVar[bool] = False
     answers_commands: ClassVar[bool] = True  # if not, it has a poll that changes nothing
     # Wire time, for one tick's command, its poll, and the replies.
     command_ns: int
@@ -56,13 +56,9 @@ class CanMotor(Motor[bytes]):
         self._unanswered_since_ns = math.inf
         self._unwrapped_rad = math.nan
         self._fd = spec.bus.data_bitrate is not None
-        if self.can_fd == ("never" if self._fd else "always"):
-            fix = (
-                "cannot share a bus with CAN FD: give it one without"
-                if self._fd
-                else "needs CAN FD"
-            )
-            raise spec.refusal("bus", f"a {spec.device} {fix}: see `data_bitrate` on its bus.")
+        if self._fd and not self.tolerates_fd:
+            why = f"a {spec.device} cannot share a bus with CAN FD. Put it on one with no"
+            raise spec.refusal("bus", f"{why} `data_bitrate`.")
 
     # What a family fills in
 

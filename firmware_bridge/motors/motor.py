@@ -34,6 +34,7 @@ OURS = Hold.OURS  # looking a member up is slow, and this one is needed for ever
 
 class Motor(Generic[Request]):
     has_timeout = False  # whether it stops by itself when commands do
+    timeout_advice = ""  # how to give it one, if there is a way
 
     def __init__(self, spec: MotorSpec, state: MotorState, lost_turn_rad: float | None) -> None:
         self.spec, self.name, self.id, self.joint = spec, spec.name, spec.id, spec.index

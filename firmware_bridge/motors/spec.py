@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from typing import TypeVar
 
-from reflexarc.runtime.errors import InputError, suggest
+from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import Table
 from reflexarc.runtime.hal import Gains
@@ -17,12 +17,14 @@ class MotorSpec:
 
     def __init__(self, robot: Robot, name: str, models: Collection[str], ids: range) -> None:
         self.name, self._key = name, robot.key_of(name)
+        self._coupling = next((key for key, c in robot.couplings.items() if name in c.joints), None)
         family = robot.devices()[name].family
         if name not in robot.joints:
             raise self.refusal("device", f"a {family} device is a motor, not a sensor")
         self.joint = joint = robot.joints[name]
         if joint.model not in models:
-            hint = suggest(joint.device or "", [f"{family}/{m}".rstrip("/") for m in models])
+            # No guess: a model with a similar name is another motor.
+            hint = f"Choose from: {', '.join(f'{family}/{m}'.rstrip('/') for m in models)}."
             raise self.refusal("device", f"'{joint.device}' names no known model. {hint}")
         if joint.id is None or joint.id not in ids:
             raise self.refusal("id", f"must be {ids[0]} to {ids[-1]}, not {joint.id}")
@@ -38,7 +40,16 @@ class MotorSpec:
         return table.parse(self.joint.options, f"{self._key}.options")
 
     def refusal(self, field: str, why: str) -> InputError:
+        if self._coupling and field not in ("device", "id", "bus") and "options" not in field:
+            why += (
+                f" These figures are its motor's, from both joints of couplings.{self._coupling}."
+            )
         return InputError(f"{self._key}.{field}: {why}" if field else f"{self._key}: {why}")
+
+    def refuse_option(self, option: str, because: bool) -> None:
+        """For one that only another model of the family has."""
+        if because and option in self.joint.options:
+            raise self.refusal(f"options.{option}", f"means nothing to a {self.device}. Remove it.")
 
     def check_ratings(self, torque_nm: float, speed_rad_s: float) -> None:
         joint = self.joint

@@ -32,6 +32,7 @@ _ORDERS = {Command.ESTOP, Command.SET_STATE, *range(Command.SET_MODE, Command.SE
 
 class OdriveMotor(CanMotor):
     answers_commands = False
+    timeout_advice = "Give it `options.endpoints` (firmware 0.6) or `options.watchdog_s`."
 
     def __init__(self, wiring: Wiring, name: str) -> None:
         spec, options, self._torque_constant, self._endpoints = settings_of(wiring.robot, name)

@@ -40,16 +40,17 @@ class Settings(NamedTuple):
 def settings_of(robot: Robot, name: str) -> Settings:
     spec = MotorSpec(robot, name, protocol.WATCHDOG, range(protocol.MAX_NODE + 1))
     options = spec.options(Options)
+    spec.refuse_option("encoder_cpr", spec.model != "0.5")
     if options.torque_constant_nm_a is None:
         raise spec.refusal(
             "options.torque_constant_nm_a",
             "is missing, and the torque cap is set as a current. Give the `torque_constant` that "
             "the drive is configured with.",
         )
-    if options.watchdog_s and options.watchdog_s > (spec.timeout_s or math.inf):
+    if options.watchdog_s and not math.isclose(options.watchdog_s, spec.timeout_s):
         raise spec.refusal(
             "options.watchdog_s",
-            f"is longer than safety.motor_timeout_s, {spec.timeout_s:g}. Make the two agree.",
+            f"differs from safety.motor_timeout_s, {spec.timeout_s:g}. Make the two agree.",
         )
     if options.watchdog_s and not options.endpoints and robot.safety.stop == "hold":
         raise spec.refusal(

@@ -48,6 +48,7 @@ class _WholeBus(Batch):
 
 class RobstrideMotor(CanMotor):
     batch = _WholeBus
+    timeout_advice = "`options.write_timeout` sets one, with an undocumented frame."
     keep: Callable[[bytes], None]  # takes the data of a feedback frame, for the bus's decoder
 
     def __init__(self, wiring: Wiring, name: str) -> None:

@@ -49,6 +49,7 @@ def settings_of(robot: Robot, name: str) -> Settings:
         options.kp_range or manual.kp,
         options.kd_range or manual.kd,
     )
+    spec.refuse_option("write_timeout", not is_cybergear)
     spec.check_ratings(ranges.torque_nm, ranges.velocity_rad_s)
     spec.check_wrap(ranges.position_rad, math.tau)
     lost_turn = options.lost_turn_rad or math.tau / (_RS01_REDUCTION if spec.model == "RS01" else 1)

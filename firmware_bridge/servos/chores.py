@@ -68,6 +68,7 @@ class ServoChores:
         if len(replies) == len(self._servos):
             reader.order = list(self._servos)
         if self._slow_answers < 2:
+            self._slow_ns = 0  # again as soon as can be
             return False
         reader.trusted_until_ns = self._clock.now_ns() + _COULD_REBOOT_NS
         self._hand_out(block, replies)

@@ -37,8 +37,8 @@ class ServoDriver(Driver):
         self._reader = ServoReader(wiring, self._servos, self._line)
         self._chores = ServoChores(wiring, self._servos, self._line, self._reader)
 
-    def untimed_motors(self) -> list[str]:
-        return [servo.name for servo in self._servos if not servo.has_timeout]
+    def untimed_motors(self) -> dict[str, str]:
+        return {servo.name: servo.timeout_advice for servo in self._servos if not servo.has_timeout}
 
     def traffic(self) -> Traffic:
         ids, baud = bytes(servo.id for servo in self._servos), self._servos[0].spec.bus.baud or 0

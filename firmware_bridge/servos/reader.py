@@ -26,6 +26,7 @@ class ServoReader:
         self.trusted_until_ns = math.inf  # later samples are dated no later than this
         self.is_steady = False  # the driver sets it, and anything unusual takes it back
         self._asked_ns = 0
+        self._has_retried = self._may_be_late = False  # the latter if a try brought nothing at all
         self._blocks: list[Reply] = []
         self._facts: object = None  # about the servos, from which the codec was made
         self.review()
@@ -47,19 +48,20 @@ class ServoReader:
     def ask_state(self) -> None:
         if self._line.missing:
             self.finish()
+        self._has_retried = self._may_be_late = False
         if self.polled:
             self._asked_ns = self._line.ask(self._poll)
 
     def read(self, ids: bytes, block: Transfer, fast: bool = False) -> list[Reply]:
         """Waits for the replies."""
-        self._blocks = []
+        self._blocks, self._has_retried, self._may_be_late = [], False, False
         self._line.ask(self.group(ids, block, fast))
         self.finish()
         return self._blocks
 
     def collect(self) -> bool:
         line = self._line
-        if heard := line.listen(self.retries < RETRIES):
+        if heard := line.listen(self._may_be_late):
             time_ns = min(self._asked_ns, self.trusted_until_ns)
             if not isinstance(heard, bytes):
                 self._take(heard, time_ns)
@@ -80,7 +82,10 @@ class ServoReader:
                 self._servos[self._places[servo_id]].on_flags(status)
 
     def retry(self) -> None:
-        line, self.retries = self._line, self.retries - 1
+        """A try that brought some replies does not count: the tick's deadline bounds those."""
+        line, self._has_retried = self._line, True
+        if len(line.missing) == len(line.asked.ids):
+            self.retries, self._may_be_late = self.retries - 1, True
         first, *others = line.missing
         self._blame(first)
         line.ask(self.group(bytes([*others, first]), line.asked.block, self.is_fast))
@@ -91,7 +96,7 @@ class ServoReader:
         while not self.collect() and line.wait():
             pass
         if line.missing:
-            was_whole_tick = line.asked.block == self._kind.state_block and not self.retries
+            was_whole_tick = line.asked.block == self._kind.state_block and self._has_retried
             self._blame(line.missing[0]).was_missed |= was_whole_tick
             line.missing = b""
 

@@ -1,7 +1,7 @@
 """One position servo's settings, from its joint in the robot file."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from reflexarc.firmware_bridge.motors.spec import MotorSpec
@@ -33,6 +33,14 @@ class ServoSettings(NamedTuple):
     damping: float  # of its back-EMF
     travel_rad: tuple[float, float]  # at the servo, from the middle of its turn
     options: Options
+
+
+def check_baud(spec: MotorSpec, bauds: Collection[int]) -> None:
+    if spec.bus.baud not in bauds:
+        choices = ", ".join(map(str, bauds))
+        raise spec.refusal(
+            "bus", f"a {spec.device} has no baud rate {spec.bus.baud}. Use {choices}."
+        )
 
 
 def servo_settings(

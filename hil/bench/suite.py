@@ -150,7 +150,7 @@ def test_the_e_stop_stops_it(running: Bench) -> None:
 
 def test_a_hot_motor_parks_before_its_drive_gives_up(running: Bench) -> None:
     assert _noticed(
-        running, f"heat:{_first_joint(running)},celsius=125,per_s=50", 3
+        running, f"heat:{_first_joint(running)},celsius=125,per_s=15", 8
     ) == _first_joint(running)
     assert running.faults[0].response == "park"
 

@@ -156,7 +156,10 @@ def _devices(targets: Targets, target: str | None, robot: Robot, key: str) -> fr
     eligible = [n for n in eligible if n in robot.joints or not robot.sensors[n].external]
     buses = {everything[name].bus or name: None for name in eligible if everything[name].bus}
     if not eligible:
-        raise InputError(f"{key}: this robot has nothing that such a fault could happen to")
+        needs = {"can": "a CAN bus", "serial": "motors on a serial line"}.get(targets, targets)
+        raise InputError(
+            f"{key}: this robot has nothing that such a fault could happen to. It needs {needs}."
+        )
     names = list(buses) if targets in ("can", "serial", "buses") else [*eligible, *buses]
     chosen = matching(target or "*", list(dict.fromkeys(names)), key)
     return frozenset(name for name in eligible if name in chosen or everything[name].bus in chosen)

@@ -10,7 +10,7 @@ import numpy as np
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.faults.spec import KINDS, Fault, parse_faults
 from reflexarc.hil.monitor.promises import Promises
-from reflexarc.hil.wire.places import parse_places, pointed_copy
+from reflexarc.hil.wire.places import check_output, parse_places, pointed_copy
 from reflexarc.hil.wire.real_joints import choose_joints, without_devices
 from reflexarc.hil.wire.server import Server
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, VirtualClock, to_ns
@@ -47,6 +47,8 @@ class Emulation:
         injected = _checked_faults(faults, self._robot, duration_s)
         if output and output.resolve() == robot.path.resolve():
             raise InputError(f"{output} is the robot file itself. Write the copy somewhere else.")
+        if output:
+            check_output(output)
         self._end_ns = to_ns(duration_s) if duration_s else float("inf")
         self._period_ns = to_ns(1 / (robot.timing.bus_rate_hz or _USUAL_RATE_HZ))
         self._notify, self._notices = notify, set[str]()

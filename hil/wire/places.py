@@ -1,5 +1,6 @@
 """Where `reflexarc emulate` serves each bus, and a copy of the robot file that points there."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,6 +12,8 @@ import tomlkit
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.robot import Bus, Robot
 from reflexarc.runtime.files.toml_file import resolve_path
+
+COPY_HEADING = "# Written by `reflexarc emulate`, and good while that runs.\n"
 
 
 def parse_places(specs: Iterable[str], robot: Robot) -> dict[str, Bus]:
@@ -50,6 +53,17 @@ def _channel(place: str, key: str) -> dict[str, str]:
     return {"interface": interface, "channel": channel}
 
 
+def check_output(path: Path) -> None:
+    """Only an earlier copy is replaced."""
+    is_ours = True
+    with contextlib.suppress(OSError):  # writing will say what is wrong
+        if path.is_file():
+            with path.open("rb") as file:
+                is_ours = file.read(len(COPY_HEADING)) in (COPY_HEADING.encode(), b"")
+    if not is_ours:
+        raise InputError(f"{path} exists, and is no copy of ours. Remove it, or name another file.")
+
+
 def pointed_copy(robot: Robot, buses: Mapping[str, Mapping[str, str]]) -> str:
     """The robot file's text with these keys of its buses changed, to be saved in any folder."""
     document = tomlkit.parse(robot.text).unwrap()
@@ -61,7 +75,7 @@ def pointed_copy(robot: Robot, buses: Mapping[str, Mapping[str, str]]) -> str:
     for kind in ("defaults", "joints", "sensors"):
         for table in document.get(kind, {}).values():
             _anchor_files(table.get("options", {}), robot.path.absolute().parent)
-    return "# Written by `reflexarc emulate`, and good while that runs.\n" + tomlkit.dumps(document)
+    return COPY_HEADING + tomlkit.dumps(document)
 
 
 def _anchor_files(options: dict[str, Any], folder: Path) -> None:

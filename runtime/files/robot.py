@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.coupling import Coupling
 from reflexarc.runtime.files.mounting import parse_mounting
-from reflexarc.runtime.files.names import by_pattern
+from reflexarc.runtime.files.names import by_pattern, matching
 from reflexarc.runtime.files.robot_checks import check_robot
 from reflexarc.runtime.files.toml_file import (
     NonNegative,
@@ -202,6 +202,7 @@ class Robot:
     sensors: dict[str, Sensor]
     timing: Timing
     couplings: dict[str, Coupling] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()  # about what the file says, and may not mean
 
     def at_motors(self) -> "Robot":
         """The robot as its devices see it: a coupled joint has the limits of its motor's side."""
@@ -240,9 +241,25 @@ def parse_robot(text: str, path: Path) -> Robot:
         file = _RobotFile.parse(tables)
         joints = _with_defaults(file)
         parts = file.safety, file.twin, file.buses, joints, file.sensors, file.timing
-        robot = Robot(path, text, file.name, *parts, file.couplings)
+        robot = Robot(path, text, file.name, *parts, file.couplings, _dropped_options(file, joints))
         check_robot(robot)
         return robot
+
+
+def _dropped_options(file: _RobotFile, joints: dict[str, Joint]) -> tuple[str, ...]:
+    """A table of options replaces an earlier one whole, which is meant where the device differs."""
+    for pattern, table in file.defaults.items():
+        for name in matching(pattern, list(joints), "defaults"):
+            joint, options = joints[name], table.get("options")
+            is_alike = (
+                isinstance(options, dict) and table.get("device", joint.device) == joint.device
+            )
+            if is_alike and (dropped := sorted(table["options"].keys() - joint.options.keys())):
+                keys = ", ".join(dropped)
+                return (
+                    f'{name} has other `options`, so {keys} in defaults."{pattern}" is not used',
+                )
+    return ()
 
 
 def _with_defaults(file: _RobotFile) -> dict[str, Joint]:

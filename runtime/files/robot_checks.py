@@ -16,8 +16,8 @@ def check_robot(robot: Robot) -> None:
     _check_couplings(robot)
 
 
-def coupling_notices(robot: Robot) -> list[str]:
-    notices = []
+def robot_notices(robot: Robot) -> list[str]:
+    notices = list(robot.notices)
     for coupling_name, coupling in robot.couplings.items():
         cap_nm = robot.at_motors().joints[coupling.joints[0]].max_torque_nm
         for name, reach_nm in zip(coupling.joints, coupling.reach_nm(cap_nm), strict=True):

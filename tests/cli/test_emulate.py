@@ -208,3 +208,12 @@ def test_a_robot_that_cannot_be_emulated_is_refused(arm, changes, message):
 def test_it_never_writes_over_the_robot_file(arm):
     with pytest.raises(InputError, match="is the robot file itself"):
         Emulation(load_robot(arm.robot), output=arm.robot.parent / "../arm/robot.toml")
+
+
+def test_the_copy_replaces_an_earlier_copy_and_no_other_file(arm, tmp_path):
+    for _ in range(2):
+        done = reflexarc("emulate", arm.robot, "-o", tmp_path / "copy.toml", "--duration", "0.1")
+        assert done.returncode == 0, done.stderr
+    before = arm.policy.read_text()
+    refused = reflexarc("emulate", arm.robot, "-o", arm.policy, "--duration", "0.1")
+    assert (refused.returncode, arm.policy.read_text()) == (2, before)

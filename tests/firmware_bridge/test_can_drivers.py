@@ -32,6 +32,10 @@ def test_a_wheel_is_followed_across_the_wrap(balancer, arm, family):
 @pytest.mark.parametrize(
     ("family", "robot", "policy", "message"),
     [
+        ("cubemars", {"defaults.*.device": "cubemars/AK70-9"}, {}, "Choose from: cubemars/AK10-9"),
+        ("robstride", {"defaults.*.options.write_timeout": True}, {}, "means nothing to a rob"),
+        ("moteus", {"buses.can.data_bitrate": 2_000_000}, {}, "data_bitrate = 5000000"),
+        ("odrive_0.6", {"defaults.*.options": ODRIVE}, {}, "Give it `options.endpoints`"),
         ("damiao", {"joints.elbow.id": 16}, {}, "must be 1 to 15"),
         ("damiao", {"joints.elbow.max_torque_nm": 11}, {}, "beyond the 10"),
         ("damiao", {}, {"gains.kd": 6}, "takes at most 5"),
@@ -43,7 +47,7 @@ def test_a_wheel_is_followed_across_the_wrap(balancer, arm, family):
             "odrive_0.5",
             {"defaults.*.options.watchdog_s": 1},
             {},
-            "longer than safety.motor_timeout_s",
+            "differs from safety.motor_timeout_s",
         ),
         ("odrive_0.5", {"defaults.*.device": "odrive"}, {}, "odrive/0.[56]"),
         ("odrive_0.6", {"defaults.*.options.endpoints": "scene.xml"}, {}, "not a flat_endpoints"),

@@ -40,7 +40,7 @@ def test_two_families_move_one_robot_and_stop_together(running, arm, shoulder, e
     ("shoulder", "elbow", "changes", "message"),
     [
         ("damiao", "odrive_0.6", {}, "identifier 0x7ff, on which elbow would act too"),
-        ("cubemars", "odrive_0.5", {"joints.elbow.id": 0}, "Change one of the two ids"),
+        ("cubemars", "odrive_0.5", {"joints.elbow.id": 0}, "other ids will do"),
         ("moteus", "robstride", {}, "cannot share a bus with CAN FD"),
         ("robstride", "moteus", {}, "needs CAN FD"),
         ("feetech", "dynamixel", {}, "Give each family its own bus"),

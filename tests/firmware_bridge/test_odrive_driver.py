@@ -34,7 +34,9 @@ def test_an_odrives_watchdog_is_set_and_its_torque_constant_checked_through_its_
 def test_an_odrive_whose_stored_watchdog_has_long_expired_is_armed_and_times_out(
     running, arm, family
 ):
-    files = light_arm(arm, family).edit({"defaults.*.options": ODRIVE | {"watchdog_s": 0.1}})
+    files = light_arm(arm, family).edit(
+        {"defaults.*.options": ODRIVE | {"watchdog_s": 0.1}, "safety.motor_timeout_s": 0.1}
+    )
     with pytest.raises(InputError, match="the load would drop when the runtime ends"):
         files.session()
     with files.edit(

@@ -51,7 +51,8 @@ def wire(session, name="can"):
         ),
         ({"joints.elbow.offset_rad": 1.5}, {}, "across its encoder's wrap"),
         ({"joints.elbow.max_torque_nm": 6}, {}, "beyond the"),
-        ({"buses.can.baud": 19200}, {}, "aise the baud rate"),
+        ({"buses.can.baud": 57_600}, {"rate_hz": 200}, "aise the baud rate"),
+        ({"buses.can.baud": 921_600}, {}, "has no baud rate 921600"),
     ],
 )
 def test_what_a_servo_cannot_do_is_refused_at_start_up(arm, family, robot, policy, message):
@@ -240,3 +241,11 @@ def test_an_adapter_that_is_slow_and_does_not_say_so_is_learnt(arm, family, each
         until_running(session)
         session.run(2)
         assert (session.mode, true_positions(session)) == ("running", HELD)
+
+
+@pytest.mark.parametrize("noise", ["lose", "corrupt"])
+def test_fourteen_servos_keep_walking_on_a_noisy_line(running, tmp_path, noise):
+    session = running(example("open_duck_mini", tmp_path), command={"vx": 0.15})
+    session.inject(f"{noise},rate=0.02")
+    session.run(4)
+    assert session.mode == "running"

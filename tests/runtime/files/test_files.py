@@ -168,3 +168,10 @@ def test_no_value_anywhere_gives_anything_but_a_clear_refusal(balancer, data, va
             parse_robot(robot_text, balancer.robot), parse_policy(policy_text, balancer.policy)
         )
         assert pipeline.observation.size == 10
+
+
+def test_options_that_replace_the_defaults_whole_are_pointed_out(arm):
+    arm.edit({"defaults.*.options": {"gain_factor": 1}})
+    assert load_robot(arm.robot).notices == ()
+    arm.edit({"joints.elbow.options": {"kp_range": 500}})
+    assert "elbow has other `options`, so gain_factor" in load_robot(arm.robot).notices[0]
