@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := cli firmware_bridge hil models runtime training
+SAFETY_TESTS := tests/runtime/safety tests/runtime/timing/test_rehearsal.py
 COVERAGE := --cov=runtime/safety --cov-branch --cov-report=term-missing:skip-covered --cov-fail-under=100
 export ORT_DISABLE_TELEMETRY := 1
 
@@ -16,8 +17,8 @@ test: .venv/.dev ## Run the tests; ARGS="-k name" chooses some
 ifdef ARGS
 	$(BIN)/pytest -n 2 $(ARGS)
 else  # measuring coverage makes the rest much slower
-	$(BIN)/pytest -n 2 tests/runtime $(COVERAGE)
-	$(BIN)/pytest -n 2 --ignore tests/runtime
+	$(BIN)/pytest -n 2 $(SAFETY_TESTS) $(COVERAGE)
+	$(BIN)/pytest -n 2 $(addprefix --ignore=,$(SAFETY_TESTS))
 endif
 
 test-firmware: .venv/.dev ## Test only the bridge's C: on this computer, fuzzed, and in QEMU

@@ -93,6 +93,7 @@ class Axis(CanDesk):
 
     def __init__(self, arm, line, **options):
         changes = {f"defaults.*.options.{key}": value for key, value in options.items()}
+        changes["safety.motor_timeout_s"] = options.get("watchdog_s", 0.2)
         super().__init__(arm, f"odrive_{line}", changes | {"safety.stop": "damp"})
         self._dbc = dbc_of(line)
 

@@ -67,3 +67,12 @@ def test_a_full_disk_under_the_recorder_does_not_touch_the_loop(running, balance
     session.inject("disk_full")
     assert session.run(120, lambda: "helper_ended_warning" in counts(session))
     assert (session.mode, session.loop.schedule.missed) == ("running", 0)
+
+
+def test_a_fast_bus_feeds_the_guardian_in_the_ticks_that_skip_the_review(running, arm):
+    session = running(arm.edit({"timing.bus_rate_hz": 1000}))
+    guardian, fed = session.loop.safety.gate.last_words.guardian, set()
+    for _ in range(40):
+        session.tick()
+        fed.add(guardian._fed_ns)
+    assert len(fed) == 40
