@@ -11,7 +11,7 @@ import serial
 from reflexarc.firmware_bridge.backend import imu_to_body
 from reflexarc.firmware_bridge.hipnuc import protocol as hipnuc
 from reflexarc.firmware_bridge.robstride import protocol
-from reflexarc.firmware_bridge.robstride.settings import motor_settings
+from reflexarc.firmware_bridge.robstride.settings import settings_of
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 
@@ -22,8 +22,8 @@ class UsualScript(contextlib.ExitStack):
         super().__init__()
         self.pipeline, self._period_s = Pipeline(robot, policy), 1 / policy.rate_hz
         self._joints = list(robot.joints.values())
-        self._motors = [motor_settings(robot, name) for name in robot.joints]
-        self._index = {motor.id: i for i, motor in enumerate(self._motors)}
+        self._motors = [settings_of(robot, name) for name in robot.joints]
+        self._index = {motor.spec.id: i for i, motor in enumerate(self._motors)}
         self._default = np.array([policy.joints[name].default_rad for name in robot.joints])
         self._buses = {
             name: self.enter_context(can.Bus(bus.channel, bus.interface, ignore_config=True))
@@ -38,7 +38,7 @@ class UsualScript(contextlib.ExitStack):
         self._turns = None
 
     def stand_up(self):
-        self._send([protocol.enable(motor.id) for motor in self._motors])
+        self._send([protocol.enable(motor.spec.id) for motor in self._motors])
         time.sleep(0.05)
         self._read()
         position = self.pipeline.state.position
@@ -62,7 +62,7 @@ class UsualScript(contextlib.ExitStack):
         laws = zip(self._motors, self._joints, targets - self._turns, *request.gains, strict=True)
         self._send(
             [
-                protocol.impedance(m.id, m.ranges, j.sign * q, 0, kp, kd, 0)
+                protocol.impedance(m.spec.id, m.ranges, j.sign * q, 0, kp, kd, 0)
                 for m, j, q, kp, kd in laws
             ]
         )

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 import tomllib
 
 from support import ROOT
@@ -21,3 +22,8 @@ def test_every_make_target_carries_its_help():
         line for line in (ROOT / "Makefile").read_text().splitlines() if line.startswith(".PHONY")
     ]
     assert {line.split()[0] for line in listed.splitlines()} == set(phony.split()[1:])
+
+
+def test_every_benchmark_still_imports():
+    names = ", ".join(path.stem for path in ROOT.glob("benchmarks/*.py"))
+    subprocess.run([sys.executable, "-c", f"import {names}"], cwd=ROOT / "benchmarks", check=True)

@@ -69,8 +69,9 @@ def test_a_full_disk_under_the_recorder_does_not_touch_the_loop(running, balance
     assert (session.mode, session.loop.schedule.missed) == ("running", 0)
 
 
-def test_a_fast_bus_feeds_the_guardian_in_the_ticks_that_skip_the_review(running, arm):
+def test_a_tick_that_puts_its_review_off_still_feeds_the_guardian(running, arm):
     session = running(arm.edit({"timing.bus_rate_hz": 1000}))
+    session.loop.pacer.review_patience_ns = lambda *_: 10_000_000
     guardian, fed = session.loop.safety.gate.last_words.guardian, set()
     for _ in range(40):
         session.tick()
