@@ -37,6 +37,7 @@ class DynamixelServo(Servo):
         Transfer(Register.WATCHDOG, 1),
     )
     torque_enable, proof = Register.TORQUE_ENABLE, Register.P_GAIN
+    voltage, temperature = Register.VOLTAGE, Register.TEMPERATURE
     full_duty, most_p_gain = FULL_DUTY, 16383
 
     def __init__(self, wiring: Wiring, name: str) -> None:
@@ -70,11 +71,7 @@ class DynamixelServo(Servo):
 
     def _on_register(self, register: int, value: int) -> None:
         super()._on_register(register, value)
-        if register == Register.VOLTAGE:
-            self._state.voltage[self.joint] = value / 10
-        elif register == Register.TEMPERATURE:
-            self._state.temperature[self.joint] = value
-        elif register == Register.HARDWARE_ERROR and self._is_alerting:
+        if register == Register.HARDWARE_ERROR and self._is_alerting:
             self._is_alerting, self._latched = False, None
             names = [name for bit, name in protocol.HARDWARE_ERRORS.items() if value & bit]
             self.on_fault(names or ["a hardware error"])

@@ -27,6 +27,7 @@ class FeetechServo(Servo):
         Transfer(Register.TORQUE_ENABLE, 4),
     )
     torque_enable, proof = Register.TORQUE_ENABLE, Register.P_GAIN
+    voltage, temperature = Register.VOLTAGE, Register.TEMPERATURE
     full_duty, most_p_gain = 1000, 254
 
     def __init__(self, wiring: Wiring, name: str) -> None:
@@ -52,11 +53,7 @@ class FeetechServo(Servo):
 
     def _on_register(self, register: int, value: int) -> None:
         super()._on_register(register, value)
-        if register == Register.VOLTAGE:
-            self._state.voltage[self.joint] = value / 10
-        elif register == Register.TEMPERATURE:
-            self._state.temperature[self.joint] = value
-        elif register == Register.GOAL_POSITION and self.hold is Hold.INHERITED:
+        if register == Register.GOAL_POSITION and self.hold is Hold.INHERITED:
             self.found_goal = protocol.signed(value, 15)
 
     def _look(self) -> Generator[Transfer | None, None, Values]:

@@ -68,6 +68,8 @@ class Servo(Motor[Transfer]):
     slow_blocks: ClassVar[Sequence[Transfer]]  # read in turn; no two are of one size
     torque_enable: ClassVar[int]  # a register
     proof: ClassVar[int]  # one that a restart would change
+    voltage: ClassVar[int]  # one in tenths of a volt
+    temperature: ClassVar[int]  # one in degrees Celsius
     full_duty: ClassVar[int]
     most_p_gain: ClassVar[int]
 
@@ -169,6 +171,10 @@ class Servo(Motor[Transfer]):
         if register == self.torque_enable:
             self.was_missed = False
             self.on_status(value != 0)
+        elif register == self.voltage:
+            self._state.voltage[self.joint] = value / 10
+        elif register == self.temperature:
+            self._state.temperature[self.joint] = value
 
     def lost(self) -> None:
         """It may come back restarted, and must then be sent no goal."""
