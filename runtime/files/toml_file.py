@@ -102,9 +102,9 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return data
 
 
-def read_text(path: Path) -> str:
-    """The text of a small file, however an editor chose to save it."""
-    data = read_bytes(path, MAX_FILE_BYTES)
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    """The text of a file, however an editor chose to save it."""
+    data = read_bytes(path, limit)
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if utf16 else "utf-8-sig")

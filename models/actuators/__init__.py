@@ -1,0 +1,1 @@
+"""Actuator models: their maths and their file. Only `fitting` needs JAX."""

@@ -1,0 +1,1 @@
+"""From runs to a model, by gradients through simulated windows."""

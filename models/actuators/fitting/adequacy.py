@@ -1,0 +1,61 @@
+"""Whether runs can be fitted at all, and if not, why."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from reflexarc.models.actuators.logs.log import Notify
+from reflexarc.models.actuators.runs import Run, Trace
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.hal import Floats
+
+_LEAST_MOTION_S, _MOVING_RAD = 1.5, 0.005
+_RECORD = "`reflexarc actuator record` makes motions that show all that a fit needs."
+
+
+def fittable_joints(runs: Sequence[Run], notify: Notify) -> list[str]:
+    joints = list(dict.fromkeys(name for run in runs for name in run.traces))
+    faults = {name: _fault(name, [run for run in runs if name in run.traces]) for name in joints}
+    if all(faults.values()):
+        name, fault = next(iter(faults.items()))
+        subject = "the joint" if joints == ["joint"] else name
+        raise InputError(f"this data is too poor to fit: {subject} {fault}")
+    for name, fault in faults.items():
+        if fault:
+            notify(f"{name} is left out, since it {fault}")
+    return [name for name, fault in faults.items() if not fault]
+
+
+def _fault(name: str, runs: Sequence[Run]) -> str | None:
+    windows = [_window(run.traces[name], w.sample_times_s) for run in runs for w in run.windows()]
+    moving_s = sum(len(w.T) for w in windows if np.ptp(w[0]) > _MOVING_RAD) / 100
+    position, target, speed, kp, kd, torque, on = np.hstack(windows)
+    drive = runs[0].traces[name].drive
+    if not np.any(on * (kp + kd + np.abs(torque))):
+        return "is never driven: its gains and torque are zero, or it is never switched on."
+    if not moving_s:
+        return f"never moves by {_MOVING_RAD} rad. Was the motor on, and is that its position?"
+    if moving_s < _LEAST_MOTION_S:
+        return f"moves for only {moving_s:.1f} s, and {_LEAST_MOTION_S} s are needed. {_RECORD}"
+    if not np.ptp([target * kp, speed * kd, torque], axis=1).any():
+        return f"is told the same all the time, so its motion does not come from that. {_RECORD}"
+    if drive.kind == "voltage" and not (runs[0].load_is_known or drive.rated_stall_nm):
+        return (
+            "is a servo with an unknown load, so nothing gives a torque. Give --mass and --length."
+        )
+    return _mismatch(position[kp * on > 0], target[kp * on > 0])
+
+
+def _window(trace: Trace, times_s: Floats) -> Floats:
+    return np.vstack([trace.motion.at(times_s), trace.commands_at(times_s)])
+
+
+def _mismatch(position: Floats, target: Floats) -> str | None:
+    if len(target) < 2 or min(position.std(), target.std()) < 1e-9:
+        return None
+    agreement, ratio = np.corrcoef(position, target)[0, 1], position.std() / target.std()
+    if agreement < -0.9:
+        return "moves against its target. One of the two has the wrong sign."
+    if agreement > 0.5 and not 1 / 25 < ratio < 25:
+        return f"moves {ratio:.3g} times as far as its target. Are both in the same unit?"
+    return None

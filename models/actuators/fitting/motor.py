@@ -1,0 +1,126 @@
+"""The fit of one kind of motor: physics, then a network, each judged on runs that it never saw."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from reflexarc.models.actuators.fitting import training
+from reflexarc.models.actuators.fitting.batch import Batch, choose_pieces, make_batch
+from reflexarc.models.actuators.fitting.folds import Folds, assign_folds, side_by_side
+from reflexarc.models.actuators.fitting.rollout import NAMES, Candidate
+from reflexarc.models.actuators.fitting.search import Found, search
+from reflexarc.models.actuators.model_file import Motor, StoredNetwork, rounded
+from reflexarc.models.actuators.physics import Mounting, Physics
+from reflexarc.models.actuators.runs import Run
+
+_COLUMNS = 4000  # however much data there is
+_LEAST_FOR_NETWORK_S = 20.0
+_EXACT_RAD = 0.001  # an error under which a network has nothing left to learn
+
+
+class Progress(Protocol):
+    def begin(self, what: str, total: int | None = None) -> None: ...
+
+    def advance(self, steps: int = 1) -> None: ...
+
+
+class FittedMotor(NamedTuple):
+    runs: Sequence[Run]
+    run_folds: Sequence[int]
+    # By kind: a model without each fold's runs, and last one with all runs.
+    models: dict[str, list[Motor]]
+    effects: dict[str, bool]
+    network: str  # "kept", or why not
+
+
+def fit_motor(
+    runs: Sequence[Run], known: Mapping[str, float], network_steps: int, progress: Progress
+) -> FittedMotor:
+    joints = list(dict.fromkeys(name for run in runs for name in run.traces))
+    drive, run_folds = runs[0].traces[joints[0]].drive, assign_folds(runs)
+    progress.begin(f"{drive.motor}: working out the loads")
+    pieces = choose_pieces(runs, joints, _COLUMNS, np.random.default_rng(0))
+    folds = Folds(make_batch(pieces, runs, joints, drive.volts), run_folds)
+    is_known = all(run.load_is_known for run in runs)
+    found = search(folds, drive, is_known, known, lambda s: progress.begin(f"{drive.motor}: {s}"))
+
+    def describe(fits: Sequence[Candidate]) -> list[Motor]:
+        return [_describe(fit, found, runs, joints, folds.batch) for fit in fits]
+
+    ideal = [_ideal(fit, is_known) for fit in found.fits]
+    models = {"ideal": describe(ideal), "physics": describe(found.fits)}
+
+    def train(fit: int) -> Candidate:
+        windows = folds.windows(fit)
+        return training.train(
+            found.fits[fit], found.lead, folds.batch, windows, network_steps, progress.advance
+        )
+
+    errors = folds.run_errors(found.fits)
+    if not (verdict := _no_network(runs, folds, errors, network_steps)):
+        progress.begin(f"{drive.motor}: a network for each fold", network_steps * folds.count)
+        trained = side_by_side(train, range(folds.count))
+        verdict = "it did not help on held-out runs"
+        if folds.prefers(folds.run_errors(trained), errors):
+            progress.begin(f"{drive.motor}: the network, on all runs", network_steps)
+            verdict, trained = "kept", [*trained, train(folds.count)]
+        models["physics_and_network"] = describe(trained)
+    return FittedMotor(runs, run_folds, models, found.effects, verdict)
+
+
+def _no_network(runs: Sequence[Run], folds: Folds, errors: Any, steps: int) -> str | None:
+    if not steps:
+        return "none was asked for"
+    if not folds.count:
+        return "there is no second run to judge it on"
+    if sum(run.seconds for run in runs) < _LEAST_FOR_NETWORK_S:
+        return f"it needs {_LEAST_FOR_NETWORK_S:g} s of data"
+    return "the physics leaves it nothing to learn" if errors.mean() < _EXACT_RAD else None
+
+
+def _ideal(fit: Candidate, load_is_known: bool) -> Candidate:
+    """No friction, inertia or delay. What nothing else tells is kept."""
+    kept = ["stall_torque_nm", "back_emf_nm_s"] * fit.by_voltage
+    kept += ["armature_kg_m2", "weight_sin_nm", "weight_cos_nm"] * (not load_is_known)
+    return fit._replace(
+        values=np.where(np.isin(NAMES, kept), fit.values, [*Physics(), *Mounting()])
+    )
+
+
+def _describe(
+    fit: Candidate, found: Found, runs: Sequence[Run], joints: list[str], batch: Batch
+) -> Motor:
+    """Its own physics is the median of its joints', and its spread covers them all."""
+    drive, by_voltage = runs[0].traces[joints[0]].drive, fit.by_voltage
+    own = [dict(zip(NAMES, rounded(values), strict=True)) for values in fit.values]
+    typical = dict(zip(NAMES, rounded(np.median(fit.values, axis=0)), strict=True))
+    ideal = Physics()._asdict()
+    used = [key for key in ideal if key in found.free or any(j[key] != ideal[key] for j in own)]
+    spread = np.sqrt(np.mean(found.spread**2, axis=0) + fit.values.var(axis=0))
+    kp, kd = batch.commands[:, 1], batch.commands[:, 3]
+    is_driven = (kp + kd > 0) if np.any(kp + kd) else np.ones_like(kp, bool)
+    kp_range, kd_range = (rounded(np.percentile(gain[is_driven], [1, 99])) for gain in (kp, kd))
+    caps = [trace.drive for run in runs for trace in run.traces.values()]
+    return Motor.parse(
+        {
+            "name": drive.motor,
+            "drive": drive.kind,
+            "volts": drive.volts,
+            "gear": drive.gear,
+            "max_duty": drive.cap if by_voltage and not caps[0].rated_stall_nm else 1.0,
+            "kp": kp_range,
+            "kd": kd_range,
+            "inertia_includes_load": not all(run.load_is_known for run in runs),
+            "physics": {key: typical[key] for key in used},
+            "spread": {key: rounded(spread[NAMES.index(key)]) for key in used},
+            "joints": {
+                name: {
+                    "physics": {key: values[key] for key in used},
+                    "mounting": {key: values[key] for key in Mounting._fields},
+                }
+                for name, values in zip(joints, own, strict=True)
+            },
+            "network": fit.network and StoredNetwork.of(fit.network),
+        }
+    )

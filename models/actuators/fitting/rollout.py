@@ -1,0 +1,157 @@
+"""Windows simulated in JAX, as the twin would."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from reflexarc.models.actuators import network as net
+from reflexarc.models.actuators.fitting import dynamics
+from reflexarc.models.actuators.fitting.batch import LOAD_EVERY, Batch
+from reflexarc.models.actuators.fitting.dynamics import State, Torques
+from reflexarc.models.actuators.physics import (
+    Mounting,
+    Physics,
+    dry_friction,
+    effort_limits,
+    likely_play,
+    unlisted_weight,
+)
+from reflexarc.models.actuators.runs import LEAD_STEPS, STEP_S, STEPS, STEPS_PER_SAMPLE
+from reflexarc.runtime.hal import Floats
+
+NAMES = Physics._fields + Mounting._fields
+_LOST_RAD = 10.0
+_LOOK_BACK = round(net.LOOK_BACK_S / STEP_S)
+
+
+class Form(NamedTuple):
+    """What the code is compiled for."""
+
+    by_voltage: bool
+    has_backlash: bool
+
+
+class Candidate(NamedTuple):
+    by_voltage: bool
+    values: Floats  # a row for each joint, and a column for each of `NAMES`
+    network: net.Network | None = None
+
+    @property
+    def form(self) -> Form:
+        return Form(self.by_voltage, bool(self.values[:, NAMES.index("backlash_rad")].any()))
+
+    def errors(self, batch: Batch) -> Any:
+        return _compiled_errors(self.form, self.values.astype("float32"), self.network, batch)
+
+
+def errors(form: Form, values: Any, network: net.Network | None, batch: Batch) -> Any:
+    positions, _ = simulate(form, values, network, batch)
+    misses = jnp.nan_to_num(positions - batch.measured, nan=_LOST_RAD)
+    return jnp.clip(misses, -_LOST_RAD, _LOST_RAD) * batch.counts
+
+
+_compiled_errors = jax.jit(errors, static_argnums=0)
+
+
+def simulate(form: Form, values: Any, network: net.Network | None, batch: Batch) -> tuple[Any, Any]:
+    """The positions at the samples, and what a network is given."""
+    rig = _Rig(form, values, network, batch)
+    zero, velocity = jnp.zeros_like(batch.start), batch.start_velocity
+    play = likely_play(jnp, rig.physics, rig.load_at(zero, batch.loads[0])[0], velocity)
+    start = State(zero, velocity, velocity, play)
+    _, (positions, seen) = jax.lax.scan(jax.checkpoint(rig.block), start, rig.blocks())
+    return positions.reshape(STEPS, -1)[STEPS_PER_SAMPLE - 1 :: STEPS_PER_SAMPLE], seen
+
+
+class _Rig:
+    def __init__(self, form: Form, values: Any, network: net.Network | None, batch: Batch) -> None:
+        rows, split = values[batch.joint].T, len(Physics._fields)
+        self.physics, self._mounting = Physics(*rows[:split]), Mounting(*rows[split:])
+        self._zero = self._mounting.zero_offset_rad + batch.drift
+        self._form, self._network, self._batch = form, network, batch
+        self._strength = self.physics.stall_torque_nm if form.by_voltage else 1.0
+
+    def blocks(self) -> tuple[Any, ...]:
+        """What each `LOAD_EVERY` steps are given."""
+        physics, batch = self.physics, self._batch
+        delayed = _delayed(batch.commands, physics.delay_s)
+        changes = (delayed[_LOOK_BACK:, 4:] - delayed[:-_LOOK_BACK, 4:])[::LOAD_EVERY]
+        spring, kp, damper, kd = jnp.moveaxis(delayed[_LOOK_BACK:, :4], 1, 0) * self._strength
+        at_rest = physics.gain * spring + physics.damper_gain * damper
+        kd = physics.damper_gain * kd + physics.inner_damping_nm_s
+        commands = jnp.stack([at_rest, physics.gain * kp, kd, batch.on], 1)
+        partners = batch.partners
+        if batch.together > 1:
+            inverses = dynamics.inverses(partners[:, 0], physics.armature_kg_m2)
+            partners = jnp.concatenate([inverses[:, None], partners[:, 1:]], 1)
+        return (
+            commands.reshape(-1, LOAD_EVERY, *commands.shape[1:]),
+            changes.at[:, 1].multiply(self._strength),
+            batch.loads,
+            partners,
+        )
+
+    def load_at(self, position: Any, loads: Any) -> tuple[Any, Any]:
+        """And its change with the position."""
+        _, gravity, slope, velocity_torque, _, reference, _ = loads
+        turn = position + self._zero - reference
+        cos, sin = jnp.cos(turn), jnp.sin(turn)
+        weight = unlisted_weight(jnp, self._mounting, position + self._batch.start)
+        return gravity * cos + slope * sin + velocity_torque + weight, slope * cos - gravity * sin
+
+    def block(self, state: State, given: Any) -> tuple[State, Any]:
+        commands, changes, loads, partners = given
+        first, (load, slope), physics = state, self.load_at(state.position, loads), self.physics
+        motor, asked, _ = self._motor_at(state, commands[0])
+        on, velocity = commands[0, 3], state.rotor_velocity
+        seen = jnp.stack(net.inputs(jnp, motor, load, velocity, changes, asked, on))
+        extra = net.correction(jnp, self._network, seen) if self._network else net.Correction()
+
+        def step(state: State, command: Any) -> tuple[State, Any]:
+            motor, _, damping = self._motor_at(state, command)
+            load_now, velocity = (
+                load + slope * (state.position - first.position),
+                state.rotor_velocity,
+            )
+            friction = dry_friction(jnp, physics, motor, load_now, velocity)
+            friction = net.corrected_friction(jnp, friction, extra) if self._network else friction
+            drive = motor + extra.torque_nm - physics.viscous_nm_s * velocity
+            state = self._advance(
+                state, Torques(load_now, drive, friction, damping), loads, partners
+            )
+            return state, state.position
+
+        state, positions = jax.lax.scan(step, state, commands, unroll=self._batch.together == 1)
+        return state, (positions, seen)
+
+    def _motor_at(self, state: State, command: Any) -> tuple[Any, Any, Any]:
+        """Its torque, what was asked for, and the damping to integrate implicitly."""
+        (at_rest, kp, kd, on), physics, speed = command, self.physics, state.rotor_velocity
+        asked, by_voltage = (at_rest - kp * state.position - kd * speed) * on, self._form.by_voltage
+        low, high = effort_limits(jnp, physics, by_voltage, self._batch.cap * self._strength, speed)
+        braking = physics.back_emf_nm_s * by_voltage
+        damping = (kd * ((low < asked) & (asked < high)) + braking) * on + physics.viscous_nm_s
+        return jnp.clip(asked, low, high) - braking * speed * on, asked, damping
+
+    def _advance(self, state: State, torques: Torques, loads: Any, partners: Any) -> State:
+        inertia, _, own_slope, _, coupling, position, velocity = loads
+        if self._batch.together > 1:
+            inverse, by_position, by_velocity = partners
+            turn = state.position + self._zero - position
+            thrown = dynamics.times(by_position, turn) - own_slope * turn
+            thrown += dynamics.times(by_velocity, state.velocity - velocity)
+            return dynamics.together(state, torques._replace(load=torques.load + thrown), inverse)
+        torques, rotor = torques._replace(load=torques.load + coupling), self.physics.armature_kg_m2
+        if self._form.has_backlash:
+            return dynamics.loose(state, torques, inertia, rotor, self.physics.backlash_rad)
+        return dynamics.rigid(state, torques, inertia + rotor)
+
+
+def _delayed(commands: Any, delay_s: Any) -> Any:
+    """From the network's look back before the window, to its end."""
+    lag = delay_s / STEP_S
+    whole = jnp.floor(lag)
+    rows = jnp.arange(LEAD_STEPS - _LOOK_BACK - 1, LEAD_STEPS + STEPS)[:, None] - whole.astype(int)
+    shifted = jnp.take_along_axis(commands, rows[:, None], 0, mode="clip")
+    return shifted[1:] + (lag - whole) * (shifted[:-1] - shifted[1:])

@@ -1,0 +1,1 @@
+"""Readers for the logs that other tools write."""

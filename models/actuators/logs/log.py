@@ -1,0 +1,103 @@
+"""What a reader finds in a file, and the checks that make a run of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from reflexarc.models.actuators.runs import WINDOW_S, Motion, Span
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.hal import Floats
+
+MAX_LOG_BYTES = 256 << 20
+_SLOWEST_S = 0.06  # between rows
+_GAP_PERIODS, _LEAST_GAP_S = 4, 0.05
+_JUMP_RAD, _JUMP_RAD_S = 2.5, 150.0
+_HUGE = 1e7
+Notify = Callable[[str], None]
+
+
+@dataclass
+class Signals:
+    """One joint's, in SI units. `commands` are by role: target, torque, kp and so on."""
+
+    time_s: Floats
+    position: Floats
+    commands: dict[str, Floats | float]
+    command_s: Floats | None = None  # where the commands have a clock of their own
+    says: dict[str, Any] = field(default_factory=dict)  # keys of a joint's setup
+
+
+@dataclass
+class Log:
+    joints: dict[str, Signals]  # by label
+    place: Callable[[int], str]  # names a row as a person would look for it
+
+
+def check_clock(time_s: Floats, place: Callable[[int], str]) -> None:
+    if len(time_s) < 2:
+        raise InputError(
+            f"has {len(time_s)} rows of data. A run needs {WINDOW_S + 0.1:g} s or more."
+        )
+    steps = np.diff(time_s)
+    if steps.min() < 0:
+        row = int(np.argmax(steps < 0))
+        raise InputError(
+            f"its clock runs backwards at {place(row + 1)}, from {time_s[row]:.10g} to "
+            f"{time_s[row + 1]:.10g} s. If two runs were joined, give each its own file; "
+            "otherwise sort the rows, or record with a monotonic clock."
+        )
+    if np.mean(steps == 0) > 0.5:
+        raise InputError("most rows repeat the time of the one before. Save it with more decimals.")
+    if (period_s := float(np.median(steps[steps > 0]))) > _SLOWEST_S:
+        raise InputError(
+            f"its rows are {period_s:.3g} s apart, and a fit needs {1 / _SLOWEST_S:.0f} a second "
+            "or more. If its times are in milliseconds, say so with --milliseconds."
+        )
+
+
+def check_values(values: Floats, what: str, place: Callable[[int], str]) -> None:
+    if len(wild := np.flatnonzero(~(np.abs(values) < _HUGE))):
+        raise InputError(f"{place(int(wild[0]))}: {what} is {values[wild[0]]:g}. Correct that row.")
+
+
+def whole_spans(motion: Motion, notify: Notify) -> list[Span]:
+    """The stretches between gaps in the clock and jumps of the encoder."""
+    time_s, steps = motion.time_s, np.diff(motion.time_s)
+    is_gap = steps > max(_GAP_PERIODS * float(np.median(steps[steps > 0])), _LEAST_GAP_S)
+    is_jump = ~is_gap & (np.abs(np.diff(motion.position)) > _JUMP_RAD + _JUMP_RAD_S * steps)
+    if is_gap.any():
+        worst = int(steps.argmax())
+        notify(
+            f"{_count(is_gap.sum(), 'gap')} left out: the longest is {steps[worst]:.2f} s "
+            f"without a sample, from {time_s[worst] - time_s[0]:.2f} s into the run"
+        )
+    if is_jump.any():
+        notify(
+            f"{_count(is_jump.sum(), 'jump')} of the position left out, the first "
+            f"{time_s[is_jump.argmax()] - time_s[0]:.2f} s into the run. Does the encoder wrap?"
+        )
+    breaks = np.flatnonzero(is_gap | is_jump)
+    begins, ends = time_s[np.r_[0, breaks + 1]], time_s[np.r_[breaks, -1]]
+    return list(zip(begins.tolist(), ends.tolist(), strict=True))
+
+
+def spans_where(time_s: Floats, holds: Any) -> list[Span]:
+    edges = np.flatnonzero(np.diff(np.r_[False, holds, False]))
+    return list(zip(time_s[edges[::2]].tolist(), time_s[edges[1::2] - 1].tolist(), strict=True))
+
+
+def overlap(first: list[Span], second: list[Span]) -> list[Span]:
+    """Both are in order."""
+    spans, i, j = [], 0, 0
+    while i < len(first) and j < len(second):
+        begin, end = max(first[i][0], second[j][0]), min(first[i][1], second[j][1])
+        if begin < end:
+            spans.append((begin, end))
+        i, j = (i + 1, j) if first[i][1] < second[j][1] else (i, j + 1)
+    return spans
+
+
+def _count(number: int, thing: str) -> str:
+    return f"a {thing} is" if number == 1 else f"{number} {thing}s are"

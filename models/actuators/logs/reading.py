@@ -1,0 +1,221 @@
+"""From paths to runs: finds the logs, reads each by its kind, and adds what the setup knows."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, reduce
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from reflexarc.models.actuators import skeleton
+from reflexarc.models.actuators.logs.csv_logs import SAGE_FILES, read_csv, read_sage
+from reflexarc.models.actuators.logs.json_logs import read_json
+from reflexarc.models.actuators.logs.log import (
+    MAX_LOG_BYTES,
+    Log,
+    Notify,
+    Signals,
+    check_clock,
+    check_values,
+    overlap,
+    whole_spans,
+)
+from reflexarc.models.actuators.physics import UNLIMITED_NM
+from reflexarc.models.actuators.runs import WINDOW_S, Drive, Motion, Run, Trace
+from reflexarc.models.actuators.setup import JointSetup, Setup
+from reflexarc.runtime.errors import InputError, suggest
+from reflexarc.runtime.files.toml_file import in_file, read_text
+
+MAX_LOGS = 2000
+_SUFFIXES = ".json", ".csv", ".tsv", ".mcap"
+_ONLY_JOINT = "joint"
+# Duty for each count of P gain and radian of error, and the most duty, as Rhoban measured them.
+_SERVOS = {"xl330": (0.0028774, 1.0), "sts3": (0.166, 0.97), "mx": (0.158, 0.9625)}
+FlightReader = Callable[[Path, Notify], list[Run]]
+
+
+def read_runs(
+    paths: Sequence[Path],
+    setup: Setup,
+    read_flight: FlightReader,
+    notify: Notify,
+    wanted: Sequence[str] = (),
+) -> list[Run]:
+    """A folder stands for all the logs under it. `wanted` names the joint of a log that has one."""
+    logs = list(dict.fromkeys(log for path in paths for log in _logs_at(path)))
+    if len(logs) > MAX_LOGS:
+        raise InputError(f"these are {len(logs)} logs, and the limit is {MAX_LOGS}. Choose fewer.")
+    runs: list[Run] = []
+    for path in logs:
+
+        def notify_here(message: str, path: Path = path) -> None:
+            notify(f"{path.name}: {message}")
+
+        if path.suffix.lower() == ".mcap":
+            found = read_flight(path, notify_here)
+        else:
+            text = "" if path.is_dir() else read_text(path, MAX_LOG_BYTES)
+            with in_file(path):
+                log = _read_log(path, text, setup, notify_here)
+                found = [_to_run(path, log, _names(log, setup, wanted), setup, notify_here)]
+        if twin := next((run for run in runs if run.sha256 == found[0].sha256), None):
+            notify_here(f"is left out, since it is a copy of {twin.source}")
+        else:
+            runs += found
+    return runs
+
+
+def with_scene_inside(setup: Setup) -> Setup:
+    """Its `scene` becomes the skeleton's own text, so that it needs no other file."""
+    if setup.scene is None or setup.scene.startswith("<"):
+        return setup
+    model = skeleton.open_scene(Path(setup.scene))
+    pose = model.key_qpos[0] if model.nkey else None
+    return setup.changed({"scene": skeleton.skeleton(model, skeleton.hinges(model), pose)})
+
+
+def digest(path: Path) -> str:
+    total = hashlib.sha256()
+    for part in [path / name for name in SAGE_FILES] if path.is_dir() else [path]:
+        with part.open("rb") as file:
+            hashlib.file_digest(file, lambda: total)
+    return total.hexdigest()
+
+
+def _logs_at(path: Path) -> list[Path]:
+    def under(folder: Path) -> Iterator[Path]:
+        if all((folder / name).is_file() for name in SAGE_FILES):
+            yield folder
+            return
+        for entry in sorted(folder.iterdir()):
+            if entry.name.startswith(".") or entry.name.endswith(".actuator.json"):
+                continue
+            if entry.is_dir() and not entry.is_symlink():
+                yield from under(entry)
+            elif entry.suffix.lower() in _SUFFIXES:
+                yield entry
+
+    try:
+        logs = list(under(path)) if path.is_dir() else [path]
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    if not logs:
+        raise InputError(f"{path} holds no log: none of its files ends in {', '.join(_SUFFIXES)}")
+    return logs
+
+
+def _read_log(path: Path, text: str, setup: Setup, notify: Notify) -> Log:
+    if path.is_dir():
+        return read_sage(path)
+    if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+        return read_json(text)
+    return read_csv(text, setup, notify)
+
+
+def _to_run(path: Path, log: Log, names: dict[str, str], setup: Setup, notify: Notify) -> Run:
+    traces, loads = {}, {}
+    for label, name in names.items():
+        signals, given = log.joints[label], setup.joint(name)
+        said = dict(JointSetup.parse(signals.says))
+        # A log knows its own load and supply best. The setup knows the motor best.
+        first = {key: said[key] for key in ("load", "volts") if said[key]}
+        given = JointSetup(**said | {key: v for key, v in given if v is not None} | first)
+        traces[name], loads[name] = _trace(signals, given, log), given.load
+    spans = reduce(overlap, [whole_spans(t.motion, notify) for t in traces.values()])
+    spans[:1] = [(0.0, end_s) for _, end_s in spans[:1]]
+    if setup.scene and not any(loads.values()):
+        scene = setup.scene
+    else:
+        scene = skeleton.pendulums({n: load or skeleton.NO_LOAD for n, load in loads.items()})
+    is_known = scene is setup.scene or all(loads.values())
+    run = Run(path.name, path.name, digest(path), traces, scene, spans, is_known)
+    if not any(run.windows()):
+        longest_s = max((end - begin for begin, end in spans), default=0)
+        raise InputError(
+            f"its longest stretch without a gap is {longest_s:.2f} s, and {WINDOW_S + 0.1:g} s "
+            "are needed. Record for longer, or leave it out."
+        )
+    return run
+
+
+def _names(log: Log, setup: Setup, wanted: Sequence[str]) -> dict[str, str]:
+    """The joint's name for each label that is to be used."""
+    known, in_scene = setup.names_by_label(), _hinges(setup.scene) if setup.scene else []
+    if list(log.joints) == [""]:
+        candidates = [*wanted] or [*setup.joints] or in_scene or [_ONLY_JOINT]
+        if len(candidates) > 1 and not log.joints[""].says.get("load"):
+            raise InputError(f"is of one joint. Say which with --joint: {', '.join(candidates)}")
+        names = {"": candidates[0] if len(candidates) == 1 else _ONLY_JOINT}
+    else:
+        names = {
+            label: known.get(label, label) for label in log.joints if label in (known or [label])
+        }
+    if not names:
+        raise InputError(
+            f"has the joints {', '.join(log.joints)}, and the setup is for {', '.join(known)}. "
+            "Give a --setup that describes this rig."
+        )
+    for label, name in names.items():
+        has_own = log.joints[label].says.get("load") or setup.joint(name).load
+        if setup.scene and name not in in_scene and not has_own:
+            raise InputError(f"the scene has no hinge '{name}'. {suggest(name, in_scene)}")
+    return names
+
+
+@cache
+def _hinges(scene: str) -> list[str]:
+    try:
+        return skeleton.hinges(mujoco.MjModel.from_xml_string(scene))
+    except ValueError as error:
+        raise InputError(f"MuJoCo cannot load the setup's scene: {error}") from None
+
+
+def _trace(signals: Signals, given: JointSetup, log: Log) -> Trace:
+    command_s = signals.time_s if signals.command_s is None else signals.command_s
+    for time_s in (signals.time_s, command_s):
+        check_values(time_s - time_s[:1], "the time since the first row", log.place)
+        check_clock(time_s, log.place)
+    told = signals.commands
+    kp, kd = told.get("kp", given.kp), told.get("kd", given.kd)
+    if "target" in told and kp is None and "torque" not in told:
+        raise InputError(
+            "has position targets and no gains. Give them with --kp and --kd, in N m/rad and "
+            "N m s/rad, or in columns of those names."
+        )
+    if told.keys() & {"target", "torque"} == set() and kd is None:
+        raise InputError("has velocity targets and no gain. Give it with --kd, in N m s/rad.")
+    drive, per_count = _drive(given)
+    rows = {
+        "target": told.get("target", 0.0),
+        "target velocity": told.get("target_velocity", 0.0),
+        "kp": 0.0 if kp is None or "target" not in told else kp * per_count,
+        "kd": 0.0 if kd is None or drive.kind == "voltage" else kd,
+        "torque": told.get("torque", 0.0),
+        "enabled": np.not_equal(told.get("enabled", 1.0), 0),
+    }
+    commands = np.array([np.broadcast_to(row, command_s.shape) for row in rows.values()], float)
+    for what, values in zip([*rows, "position"], [*commands, signals.position], strict=True):
+        check_values(values, f"the {what}", log.place)
+    if commands[2:4].min() < 0:
+        raise InputError("has a negative gain. Correct `kp` and `kd`.")
+    # The metric counts from the log's zero, unless that is a date.
+    zero_s = signals.time_s[0] * (not 0 <= signals.time_s[0] < 0.05)
+    motion = Motion(signals.time_s - zero_s, signals.position)
+    return Trace(motion, command_s - zero_s, commands, drive)
+
+
+def _drive(given: JointSetup) -> tuple[Drive, float]:
+    """And what one count of its kp is in the drive's own units."""
+    motor = given.motor or "motor"
+    if given.drive != "voltage":
+        return Drive(motor, "current", given.max_torque_nm or UNLIMITED_NM, given.volts), 1.0
+    plain = re.sub(r"[\W_]|feetech|dynamixel", "", motor.lower())
+    usual = next((facts for name, facts in _SERVOS.items() if plain.startswith(name)), (0, 1))
+    if not (per_count := given.duty_per_count_rad or usual[0]):
+        raise InputError(
+            f"how the P gain of a '{motor}' sets its duty is not known. Give `duty_per_count_rad` "
+            'in a --setup file, or `drive = "current"` if kp is in N m/rad.'
+        )
+    return Drive(motor, "voltage", given.max_duty or usual[1], given.volts), per_count

@@ -1,0 +1,150 @@
+import dataclasses
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+
+from reflexarc.hil.actuators.scoring import replay
+from reflexarc.models.actuators.fitting import training
+from reflexarc.models.actuators.fitting.adequacy import fittable_joints
+from reflexarc.models.actuators.fitting.batch import Piece, choose_pieces, make_batch
+from reflexarc.models.actuators.fitting.fit import check_explains
+from reflexarc.models.actuators.fitting.folds import NEVER, Folds, assign_folds, cut_lone_runs
+from reflexarc.models.actuators.fitting.rollout import NAMES, Candidate
+from reflexarc.models.actuators.fitting.solver import Problem, deviations, solve
+from reflexarc.models.actuators.physics import Mounting, Physics
+from reflexarc.runtime.errors import InputError, RefusedError
+
+from motor_bench import as_csv, model_of, random_network, read, runs_of, swing
+from support import ROOT
+
+ROUGH = {
+    "delay_s": 0.0065,
+    "armature_kg_m2": 0.01,
+    "gain": 0.9,
+    "coulomb_nm": 0.1,
+    "viscous_nm_s": 0.03,
+    "motor_friction": 0.2,
+    "load_friction": 0.1,
+    "stribeck_nm": 0.08,
+}
+MOUNTING = {"zero_offset_rad": 0.05, "weight_sin_nm": 0.1, "weight_cos_nm": -0.05}
+SERVO = {"stall_torque_nm": 2.0, "back_emf_nm_s": 0.2, "peak_torque_nm": 0.7}
+
+
+def values_of(physics, mounting=None, joints=1):
+    return np.tile([*Physics(**physics), *Mounting(**mounting or {})], (joints, 1))
+
+
+def both_ways(run, physics, mounting, network=None):
+    """The errors of the fit's own simulation, and those of the twin."""
+    joints, windows = list(run.traces), list(run.windows())
+    kind = run.traces[joints[0]].drive.kind
+    batch = make_batch([Piece(run, tuple(joints), w) for w in windows], [run], joints, None)
+    candidate = Candidate(kind == "voltage", values_of(physics, mounting, len(joints)), network)
+    model = model_of(
+        physics, kind, network, joints={name: {"mounting": mounting} for name in joints}
+    )
+    twin = np.array([w.simulated - w.measured for w in replay(model, run, windows)])
+    return np.asarray(candidate.errors(batch)), twin.transpose(1, 2, 0).reshape(50, -1)
+
+
+@pytest.mark.parametrize(
+    ("physics", "setup", "network"),
+    [
+        (ROUGH | {"stall_torque_nm": 1.0, "back_emf_nm_s": 0.3}, {}, None),
+        (ROUGH | {"backlash_rad": 0.06}, {}, None),
+        (
+            ROUGH | SERVO | {"inner_damping_nm_s": 0.1},
+            {"drive": "voltage", "duty_per_count_rad": 0.5},
+            random_network([1, 1, 5, 1, 0.05, 1, 5, 1], 0.3, 0.5),
+        ),
+    ],
+    ids=["speed limit", "backlash", "servo with a network"],
+)
+def test_the_fit_simulates_what_the_twin_does(tmp_path, physics, setup, network):
+    (run,) = runs_of(tmp_path, swing(), **setup)
+    ours, twins = both_ways(run, physics, MOUNTING, network)
+    assert np.abs(twins).mean() > 0.02
+    assert np.abs(ours - twins).mean() < 0.0005
+
+
+def test_joints_under_pure_torque_are_simulated_together_as_in_the_twin(tmp_path):
+    time = np.arange(0, 3, 0.004)
+    rows = np.array([time, 0 * time, np.sin(5 * time) / 2, 0 * time, np.cos(7 * time) / 3]).T
+    (path := tmp_path / "run.csv").write_text(
+        as_csv(rows, "t,q_shoulder,tau_cmd_shoulder,q_elbow,tau_cmd_elbow")
+    )
+    (run,) = read(path, scene=str(ROOT / "examples/actuators/double_pendulum.xml"))
+    pieces = choose_pieces([run], list(run.traces), 10, np.random.default_rng(0))
+    assert {piece.joints for piece in pieces} == {("shoulder", "elbow")}
+    ours, twins = both_ways(run, {"armature_kg_m2": 0.01, "coulomb_nm": 0.15}, {})
+    assert np.abs(twins).mean() > 0.02
+    assert np.abs(ours - twins).mean() < 0.05 * np.abs(twins).mean()
+
+
+@pytest.fixture(scope="module")
+def folds(tmp_path_factory):
+    """Of a motor whose friction grows with the square of its speed, which no parameter covers."""
+    hidden = {"delay_s": 0.012, "armature": 0.008, "friction": lambda _, v: 0.1 + 0.05 * v * v}
+    runs = runs_of(tmp_path_factory.mktemp("logs"), *(swing(6, s, **hidden) for s in range(2)))
+    pieces = choose_pieces(runs, ["joint"], 64, np.random.default_rng(0))
+    return Folds(make_batch(pieces, runs, ["joint"], None), assign_folds(runs))
+
+
+def test_the_physics_is_found_and_a_network_learns_the_rest_from_other_runs(folds):
+    free, start = (
+        ["delay_s", "armature_kg_m2", "coulomb_nm", "viscous_nm_s"],
+        values_of({"coulomb_nm": 0.02}),
+    )
+    size = np.where(np.isin(NAMES, free[:2]), 0.02, 0.3)
+    problem = Problem(folds.batch, False, start[0], size, 0 * size, 3 * size)
+    values = solve(problem, start, free)
+    found, spread = (
+        dict(zip(NAMES, v[0], strict=True)) for v in (values, deviations(problem, values, free))
+    )
+    assert found["delay_s"] == pytest.approx(0.012, abs=0.002)
+    assert 0.02 < found["coulomb_nm"] < 0.1
+    assert 0 < spread["coulomb_nm"] < 0.03 and spread["gain"] == 0
+
+    physics, held = Candidate(False, values), training.Lead(*np.zeros((3, len(NAMES))))
+    trained = [
+        training.train(physics, held, folds.batch, folds.windows(i), 100, Mock()) for i in (0, 1)
+    ]
+    before, after = folds.run_errors([physics] * 2), folds.run_errors(trained)
+    assert all(after < 0.7 * before)
+    assert folds.prefers(after, before) and not folds.prefers(0.99 * before, before)
+
+
+def test_no_fold_is_fitted_on_a_run_that_judges_it(folds):
+    seen = [set(folds.sample(fit, 200).run.tolist()) for fit in range(folds.count + 1)]
+    assert sorted(map(sorted, seen)) == [[0], [0, 1], [1]]
+
+
+def test_a_lone_run_is_cut_into_parts_that_do_not_overlap_unless_it_is_short(tmp_path):
+    (run,) = runs_of(tmp_path, swing(9))
+    spans = [span for part in cut_lone_runs([run]) for span in part.spans]
+    assert len(spans) == 4 and np.all(np.diff(np.ravel(spans)) >= 0)
+    assert assign_folds(cut_lone_runs([dataclasses.replace(run, spans=[(0, 5)])])) == [NEVER]
+
+
+@pytest.mark.parametrize(
+    ("scales", "setup", "cause"),
+    [
+        ([1, 0, 1], {}, "never moves"),
+        ([1, 1, 0], {}, "is told the same all the time"),
+        ([0.4, 1, 1], {}, r"moves for only 1.0 s"),
+        ([1, -1, 1], {}, "wrong sign"),
+        ([1, 57.3, 1], {}, "same unit"),
+        ([1, 1, 1], {"drive": "voltage", "motor": "xl330", "load": None}, "unknown load"),
+    ],
+)
+def test_data_too_poor_to_fit_names_the_cause(tmp_path, scales, setup, cause):
+    with pytest.raises(InputError, match=f"too poor to fit: the joint .*{cause}"):
+        fittable_joints(runs_of(tmp_path, swing() * scales, **setup), print)
+
+
+def test_a_model_that_explains_nothing_is_refused(tmp_path):
+    errors = {"mae_mrad": {"physics": 48.0, "stay_put": 50.0}}
+    with pytest.raises(RefusedError, match="does not follow from these commands"):
+        check_explains(model_of({}).model_copy(update={"errors": errors}), tmp_path)
