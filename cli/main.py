@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from reflexarc.cli import control, emulate, policy, run
+from reflexarc.cli import actuator, control, emulate, policy, run
 from reflexarc.runtime.errors import ReflexarcError
 
 
@@ -20,7 +20,8 @@ def reflexarc() -> None:
     """
 
 
-for command in (run.demo, run.run, emulate.emulate, policy.policy, *control.COMMANDS):
+_GROUPS = policy.policy, actuator.actuator
+for command in (run.demo, run.run, emulate.emulate, *_GROUPS, *control.COMMANDS):
     reflexarc.add_command(command)
 
 

@@ -13,6 +13,17 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 socket = click.option(
     "--socket", type=PATH, help="The control socket, where it is not the default one."
 )
+world = click.option(
+    "--on",
+    type=click.Choice(["sim", "wire", "hardware"]),
+    default="sim",
+    show_default=True,
+    help="The world.",
+)
+realtime = click.option(
+    "--realtime", is_flag=True, help="Use the real clock, with the emulator in a second process."
+)
+view = click.option("--view", is_flag=True, help="Watch the run in a window.")
 faults = click.option(
     "--fault",
     "faults",
@@ -46,6 +57,24 @@ class Seconds(click.ParamType[float, Any]):
         if not 0 < seconds <= 1e7:
             self.fail(f"{value} is not a time between 0 and 10,000,000 seconds", param, ctx)
         return seconds
+
+
+class _Quantity(click.ParamType[float, Any]):
+    """click's own range lets NaN through."""
+
+    name = "number"
+
+    def __init__(self, least: float) -> None:
+        self._least = least
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> float:
+        number = click.FLOAT.convert(value, param, ctx)
+        if not self._least <= number <= 1e6:
+            self.fail(f"{value} is not between {self._least:g} and a million", param, ctx)
+        return number
+
+
+POSITIVE, NOT_NEGATIVE = _Quantity(1e-6), _Quantity(0)
 
 
 class CommandValues(click.ParamType[list[float] | dict[str, float], Any]):

@@ -14,26 +14,16 @@ from reflexarc.cli.signals import count_interruptions
 from reflexarc.cli.summary import print_summary
 from reflexarc.runtime.errors import require_extra
 
-_realtime = click.option(
-    "--realtime", is_flag=True, help="Use the real clock, with the emulator in a second process."
-)
 _record = click.option(
     "--record", type=options.PATH, metavar="FILE", help="Write an MCAP flight recording."
 )
-_view = click.option("--view", is_flag=True, help="Watch the run in a window.")
 
 
 @click.command()
 @click.argument("robot", type=options.PATH)
 @click.argument("policy", type=options.PATH)
-@click.option(
-    "--on",
-    type=click.Choice(["sim", "wire", "hardware"]),
-    default="sim",
-    show_default=True,
-    help="The world.",
-)
-@_realtime
+@options.world
+@options.realtime
 @click.option(
     "--duration",
     type=options.Seconds(),
@@ -46,7 +36,7 @@ _view = click.option("--view", is_flag=True, help="Watch the run in a window.")
 @options.faults
 @options.seed
 @_record
-@_view
+@options.view
 @click.option(
     "--manual", is_flag=True, help="Wait for `reflexarc arm` and `start`, as on hardware."
 )
@@ -108,9 +98,9 @@ def run(
 
 
 @click.command()
-@_realtime
+@options.realtime
 @_record
-@_view
+@options.view
 @options.as_json
 @click.pass_context
 def demo(context: click.Context, /, **given: Any) -> None:

@@ -34,6 +34,16 @@ def _milliseconds(durations: dict[str, float]) -> str:
     return f"{durations['p50']:.2f} ms median, {durations['p99']:.2f} ms at p99"
 
 
+def _actuator_rows(actuators: dict[str, dict[str, Any]]) -> list[tuple[str, str]]:
+    models = Counter(actuator["model"] for actuator in actuators.values())
+    used = ", ".join(f"{model} on {count}" for model, count in models.items())
+    shares = sorted((-(a["outside_data"] or 0), name) for name, a in actuators.items())
+    outside = [f"{name} {-share:.0%}" for share, name in shares if share <= -0.005]
+    more = f" and {len(outside) - 3} more" * (len(outside) > 3)
+    fallen_back = f"physics alone, outside the data: {', '.join(outside[:3])}{more}"
+    return [("actuator models", used)] * bool(used) + [("", fallen_back)] * bool(outside)
+
+
 def _rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     rows = [
         ("fault", f"at {fault['time_s']:.2f} s, {fault['message']}") for fault in summary["faults"]
@@ -51,6 +61,7 @@ def _rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     rows.append(
         ("devices", ", ".join(f"{n} {origin}" for origin, n in origins.items()) or "none answered")
     )
+    rows += _actuator_rows(summary["actuators"])
     if summary["world"] == "wire" and summary["real_joints"]:
         rows.append(("on the bench", ", ".join(summary["real_joints"])))
     rows += describe_budget(summary["budget"])

@@ -53,6 +53,7 @@ class Helpers:
         about = {
             "release": version("reflexarc"),
             "robot": pipeline.robot.name,
+            "robot_path": str(pipeline.robot.path.absolute()),
             "world": options.on,
             "clock": "real" if options.real_time else "virtual",
             "seed": options.seed,

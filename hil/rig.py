@@ -16,6 +16,8 @@ from reflexarc.runtime.clock import VirtualClock, to_ns
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats
 
+_LIFT_M = 2.0
+
 
 class RigControl(Protocol):
     """What a run may do to a rig, in this process or in another."""
@@ -26,6 +28,9 @@ class RigControl(Protocol):
         """Make the twin stable under these gains. Returns notices."""
 
     def set_gantry(self, holding: bool) -> None: ...
+
+    def lift(self) -> None:
+        """Raise a free base clear of the floor."""
 
     def start_measuring(self, period_ns: int) -> None: ...
 
@@ -41,7 +46,7 @@ class RigControl(Protocol):
         """Tell the monitor what the operator did or saw."""
 
     def outcome(self) -> dict[str, Any]:
-        """`fell`, `distance_m`, `tracking_error_mps` and `violations`."""
+        """`fell`, `distance_m`, `tracking_error_mps`, `actuators` and `violations`."""
 
     def read_sensor(self, name: str, out: Floats) -> float:
         """Returns the time of the sample."""
@@ -76,6 +81,9 @@ class Rig:
     def set_gantry(self, holding: bool) -> None:
         self.twin.set_gantry(holding)
 
+    def lift(self) -> None:
+        self.twin.base_pose[2:3] += _LIFT_M
+
     def start_measuring(self, period_ns: int) -> None:
         self._odometer = odometer = Odometer(self.twin)
         self._measuring = True
@@ -105,7 +113,15 @@ class Rig:
     def outcome(self) -> dict[str, Any]:
         return {
             **self._odometer.outcome(),
+            "actuators": self._actuators(),
             "violations": self.monitor.violations if self.monitor else [],
+        }
+
+    def _actuators(self) -> dict[str, dict[str, Any]]:
+        outside = self.twin.modelled.outside_data() if self.twin.modelled else {}
+        return {
+            name: {"model": actuator.name, "outside_data": outside.get(name)}
+            for name, actuator in self.twin.actuators.items()
         }
 
     def drives(self) -> dict[str, dict[str, Any]]:

@@ -59,19 +59,9 @@ class _Operator:
 
     def drive(self) -> None:
         """Arm in the gantry, start the policy, let go."""
-        session, safety = self._session, self._loop.safety
+        session = self._session
         try:
-            session.run(
-                max(_READY_S, _READY_TICKS / session.pipeline.policy.rate_hz),
-                lambda: safety.problem is None or self._should_end(),
-            )
-            if not self._should_end():
-                session.order("arm")
-                session.run(
-                    _FOREVER_S, lambda: session.mode is not Mode.ARMING or self._should_end()
-                )
-                session.run(0 if safety.uses_policy else _STEADY_S, self._should_end)
-            if not self._should_end():
+            if arm_when_ready(session, self._should_end):
                 session.at_next_tick(self._let_go)
                 self._time(session.options.duration_s or DEFAULT_DURATION_S, self._should_end)
         except RefusedError as error:
@@ -125,6 +115,20 @@ class _Operator:
         }
 
 
+def arm_when_ready(session: Session, should_end: Callable[[], bool]) -> bool:
+    """Returns whether the robot now holds steady. A refusal is raised."""
+    safety = session.loop.safety
+    session.run(
+        max(_READY_S, _READY_TICKS / session.pipeline.policy.rate_hz),
+        lambda: safety.problem is None or should_end(),
+    )
+    if not should_end():
+        session.order("arm")
+        session.run(_FOREVER_S, lambda: session.mode is not Mode.ARMING or should_end())
+        session.run(0 if safety.uses_policy else _STEADY_S, should_end)
+    return not should_end()
+
+
 def wind_down(session: Session, hurried: Callable[[], bool] = lambda: False) -> None:
     """Park if that is possible, and see a stop behaviour through if it is not."""
     safety, rig = session.loop.safety, session.rig
@@ -159,6 +163,7 @@ def summarize(session: Session, measured: Summary) -> Summary:
         "tracking_error_mps": None,
         "faults": list(loop.faults),
         "violations": [],
+        "actuators": {},
         "missed_deadlines": loop.schedule.missed,
         "latency_ms": loop.latency.summary_ms(),
         "sensor_age_ms": {name: ages.summary_ms() for name, ages in loop.sensor_ages.items()},

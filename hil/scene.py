@@ -1,9 +1,13 @@
 """From any MJCF to the twin's model: our own drives on the joints, our own sensors on the sites."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import mujoco
 
+from reflexarc.hil.actuators.parts import add_bare_tendon, fit_joint
+from reflexarc.hil.actuators.placing import Actuator
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.robot import Robot, Sensor
 from reflexarc.runtime.files.toml_file import in_file, resolve_path
@@ -25,34 +29,37 @@ def own_name(name: str, part: int = 0) -> str:
     return f"reflexarc/{name}/{part}"
 
 
-def build_model(robot: Robot) -> Any:
+def build_model(robot: Robot, actuators: Mapping[str, Actuator], scene: Any = None) -> Any:
     """The last actuators are ours: one for each joint, in the robot file's order, and then one
-    for each coupled motor.
+    for each coupled motor. `scene` stands in for the one that the robot file names.
     """
     mujoco.set_mju_user_warning(lambda text: None)  # else it writes MUJOCO_LOG.TXT where it runs
     with in_file(robot.path):
-        if robot.twin is None:
-            raise InputError(
-                'twin: is missing. `sim` and `wire` need [twin] with scene = "FILE.xml".'
-            )
-        path = resolve_path(robot.twin.scene, robot.path, "twin.scene")
-        if not path.is_file():
-            raise InputError(f"twin.scene: there is no file {path}. Check the path.")
+        path = robot.path if scene else _scene_path(robot)
         try:
-            spec = mujoco.MjSpec.from_file(str(path))
-            _replace_drives(spec, robot)
+            spec = scene or mujoco.MjSpec.from_file(str(path))
+            _replace_drives(spec, robot, actuators)
             for name, sensor in robot.sensors.items():
                 _add_sensor(spec, name, sensor, robot)
-            if robot.twin.timestep_s:
+            if robot.twin and robot.twin.timestep_s:
                 spec.option.timestep = robot.twin.timestep_s
             model = spec.compile()
         except (ValueError, mujoco.FatalError) as error:
             raise InputError(
                 f"twin.scene: MuJoCo cannot load {path}:\n  {str(error).strip()}"
             ) from None
-        if robot.twin.keyframe is not None:
+        if robot.twin and robot.twin.keyframe is not None:
             _named(spec.keys, robot.twin.keyframe, "twin.keyframe", "keyframe")
         return model
+
+
+def _scene_path(robot: Robot) -> Path:
+    if robot.twin is None:
+        raise InputError('twin: is missing. `sim` and `wire` need [twin] with scene = "FILE.xml".')
+    path = resolve_path(robot.twin.scene, robot.path, "twin.scene")
+    if not path.is_file():
+        raise InputError(f"twin.scene: there is no file {path}. Check the path.")
+    return path
 
 
 def _named(items: list[Any], name: str, key: str, kind: str) -> Any:
@@ -62,7 +69,7 @@ def _named(items: list[Any], name: str, key: str, kind: str) -> Any:
     return by_name[name]
 
 
-def _replace_drives(spec: Any, robot: Robot) -> None:
+def _replace_drives(spec: Any, robot: Robot, actuators: Mapping[str, Actuator]) -> None:
     # Silenced and not deleted, since sensors and keyframes refer to them. Those on other joints
     # go on holding the keyframe's control.
     for actuator in spec.actuators:
@@ -72,29 +79,27 @@ def _replace_drives(spec: Any, robot: Robot) -> None:
     for name in robot.joints:
         if _named(spec.joints, name, f"joints.{name}", "joint").type not in _ONE_AXIS:
             raise InputError(f"joints.{name}: only hinge and slide joints can be driven")
-        _add_drive(spec, own_name(name), name, mujoco.mjtTrn.mjTRN_JOINT)
+    driven = {name: fit_joint(spec, name, actuator) for name, actuator in actuators.items()}
+    for name, joint in driven.items():  # for a network's torque, which no drive knows of
+        helper = _add_drive(spec, own_name(name, 2), joint, mujoco.mjtTrn.mjTRN_JOINT)
+        helper.forcelimited = mujoco.mjtLimited.mjLIMITED_FALSE
+    for name in robot.joints:
+        _add_drive(spec, own_name(name), driven.get(name, name), mujoco.mjtTrn.mjTRN_JOINT)
     for coupling in robot.couplings.values():
         for name, row in zip(coupling.joints, coupling.matrix, strict=True):
-            tendon = spec.add_tendon(
-                name=own_name(name, 1),
-                limited=mujoco.mjtLimited.mjLIMITED_FALSE,
-                actfrclimited=mujoco.mjtLimited.mjLIMITED_FALSE,
-                stiffness=[0, 0, 0],
-                damping=[0, 0, 0],
-                frictionloss=0,
-            )
-            for joint, share in zip(coupling.joints, row, strict=True):
-                tendon.wrap_joint(joint, share)
+            shares = dict(zip(coupling.joints, row, strict=True))
+            tendon = add_bare_tendon(spec, own_name(name, 1), shares)
             _add_drive(spec, tendon.name, tendon.name, mujoco.mjtTrn.mjTRN_TENDON)
+    added = len(driven) + len(robot.joints) + 2 * len(robot.couplings)
     for key in spec.keys:
         if len(key.ctrl):
-            key.ctrl = [*key.ctrl, *[0.0] * (len(robot.joints) + 2 * len(robot.couplings))]
+            key.ctrl = [*key.ctrl, *[0.0] * added]
 
 
-def _add_drive(spec: Any, name: str, target: str, transmission: Any) -> None:
+def _add_drive(spec: Any, name: str, target: str, transmission: Any) -> Any:
     # force = ctrl + bias[1] * position + bias[2] * velocity, so MuJoCo itself closes the PD
     # loop at every step. The defaults of the scene's own actuators must not leak in.
-    spec.add_actuator(
+    return spec.add_actuator(
         name=name,
         target=target,
         trntype=transmission,

@@ -63,7 +63,8 @@ class SimJoints(Backend):
     def disable(self) -> None:
         self._catch_up()
         self._enabled = False
-        self._twin.drive(self._all, 0, 0, 0, 0, 0)
+        for joint in range(len(self._names)):
+            self._twin.switch_off(joint)
 
     def origins(self) -> dict[str, str]:
         return dict.fromkeys(self._names, "simulated")

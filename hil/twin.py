@@ -1,10 +1,13 @@
 """The robot in MuJoCo. It catches up with the clock whenever it is looked at or driven."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import mujoco
 import numpy as np
 
+from reflexarc.hil.actuators.motors import ModelledMotors
+from reflexarc.hil.actuators.placing import Actuator, actuators_of
 from reflexarc.hil.scene import build_model, own_name
 from reflexarc.runtime.clock import Clock, to_ns
 from reflexarc.runtime.errors import DeviceError
@@ -19,8 +22,16 @@ class Twin:
     delay between the two is right on average.
     """
 
-    def __init__(self, robot: Robot, clock: Clock) -> None:
-        self.model: Any = build_model(robot)
+    def __init__(
+        self,
+        robot: Robot,
+        clock: Clock,
+        scene: Any = None,
+        actuators: Mapping[str, Actuator] | None = None,
+    ) -> None:
+        """`scene`, an `MjSpec`, and `actuators` stand in for those of the robot file."""
+        self.actuators = actuators = actuators_of(robot) if actuators is None else actuators
+        self.model: Any = build_model(robot, actuators, scene)
         self.data: Any = mujoco.MjData(self.model)
         self.step_ns = to_ns(self.model.opt.timestep)
         self.time_ns = clock.now_ns()
@@ -45,6 +56,12 @@ class Twin:
         self.torque: Floats = self.forces[: len(joints)]
         self._control, self._bias = data.ctrl[ours], model.actuator_biasprm[ours]
         self._caps = model.actuator_forcerange[ours]
+        self.modelled = ModelledMotors(model, data, actuators) if actuators else None
+        self._modelled_drives = [self.motors[name] for name in actuators]
+        self._model_places = {drive: i for i, drive in enumerate(self._modelled_drives)}
+        self.driven_index = self.velocity_index.copy()  # with backlash, a drive turns a rotor
+        if self.modelled:
+            self.driven_index[self._modelled_drives] = self.modelled.rotors
         for index, joint in enumerate(robot.joints.values()):
             self.set_torque_cap(index, joint.max_torque_nm)
 
@@ -66,14 +83,23 @@ class Twin:
             for name in (*robot.sensors_of("imu"), *robot.sensors_of("velocity"))
         }
 
+    @property
+    def has_diverged(self) -> bool:
+        """Then MuJoCo has quietly started again from its zero pose."""
+        return any(self._divergences.tolist())
+
     def sync(self) -> None:
         steps = (self._clock.now_ns() - self.time_ns) // self.step_ns
         if steps <= 0:
             return
-        mujoco.mj_step(self.model, self.data, steps)
+        if self.modelled:
+            for _ in range(steps):
+                self.modelled.step()
+        else:
+            mujoco.mj_step(self.model, self.data, steps)
         self.time_ns += steps * self.step_ns
         self._sensors_are_current = False
-        if any(self._divergences.tolist()):  # MuJoCo has quietly started again from its zero pose
+        if self.has_diverged:
             raise DeviceError(
                 "the twin's physics became unstable. Shorten twin.timestep_s, lower the damping "
                 "gains, or give the scene's joints their armature."
@@ -82,18 +108,36 @@ class Twin:
     def drive(
         self, joints: int | slice, position: Any, velocity: Any, kp: Any, kd: Any, torque: Any
     ) -> None:
-        """Set the PD law of one drive from numbers, or of a slice of them from arrays."""
+        """Set the PD law of one drive from numbers, or of all the joints' from arrays."""
         self.sync()
+        law = position, velocity, kp, kd, torque
+        if self.modelled and isinstance(joints, int) and joints in self._model_places:
+            self.modelled.tell(self._model_places[joints], law)
+            return
+        if self.modelled and isinstance(joints, slice):
+            rows = np.array(np.broadcast_arrays(*law, self.torque)[:-1])
+            self.modelled.tell(slice(None), rows[:, self._modelled_drives])
+            ideal: Any = np.delete(np.arange(len(self.torque)), self._modelled_drives)
+            joints, (position, velocity, kp, kd, torque) = ideal, rows[:, ideal]
         self._control[joints] = kp * position + kd * velocity + torque
         self._bias[joints, 1] = -kp
         self._bias[joints, 2] = -kd
 
+    def switch_off(self, joint: int) -> None:
+        """Unlike a command of zero, this has no delay, and ends a servo's braking."""
+        self.drive(joint, 0, 0, 0, 0, 0)
+        if self.modelled and joint in self._model_places:
+            self.modelled.switch_off(self._model_places[joint])
+
     def damp_at_least(self, joint: int, damping: float) -> None:
-        dof = self.velocity_index[joint]
-        self.model.dof_damping[dof] = max(self.model.dof_damping[dof], damping)
+        if joint not in self._model_places:
+            dof = self.velocity_index[joint]
+            self.model.dof_damping[dof] = max(self.model.dof_damping[dof], damping)
 
     def set_torque_cap(self, joint: int, torque_nm: float) -> None:
         self._caps[joint] = -torque_nm, torque_nm
+        if self.modelled and joint in self._model_places:
+            self.modelled.set_cap(self._model_places[joint], torque_nm)
 
     def read_sensor(self, name: str, out: Floats) -> None:
         self.sync()

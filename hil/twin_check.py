@@ -5,6 +5,7 @@ import math
 import mujoco
 import numpy as np
 
+from reflexarc.hil.actuators.placing import out_of_context
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import NS_PER_S
 from reflexarc.runtime.errors import InputError
@@ -18,13 +19,17 @@ _IMPLICIT = (mujoco.mjtIntegrator.mjINT_IMPLICIT, mujoco.mjtIntegrator.mjINT_IMP
 
 def fit_twin(twin: Twin, robot: Robot, kp: Floats, kd: Floats, period_ns: int) -> list[str]:
     """Shortens the physics step where it must. Returns notices."""
-    return [*_steady_step(twin, robot, kp, kd, period_ns), *_compare_ranges(twin, robot)]
+    return [
+        *_steady_step(twin, robot, kp, kd, period_ns),
+        *_compare_ranges(twin, robot),
+        *out_of_context(robot, twin.actuators, kp),
+    ]
 
 
 def _steady_step(twin: Twin, robot: Robot, kp: Floats, kd: Floats, period_ns: int) -> list[str]:
     """A PD loop on a light link chatters at its torque cap, which looks like a result."""
     options = twin.model.opt
-    lightness = twin.model.dof_invweight0[twin.velocity_index]
+    lightness = twin.model.dof_invweight0[twin.driven_index]
     explicit_kd = kd * (options.integrator not in _IMPLICIT)
 
     def loads(parts: int) -> Floats:  # a step diverges from 1 up

@@ -221,16 +221,20 @@ def reflexarc(*arguments, **keywords):
     return result
 
 
+def served(files, socket_path, *options, **keywords):
+    return serving(["run", *files, *options], socket_path, **keywords)
+
+
 @contextlib.contextmanager
-def served(files, socket_path, *options, prefix=(), ready=True):
-    """`reflexarc run` in a process of its own, and a client of its socket."""
+def serving(arguments, socket_path, prefix=(), ready=True):
+    """A command in a process of its own, and a client of its socket."""
 
     def connected():
         assert process.poll() is None, process.stderr.read()
         with contextlib.suppress(DeviceError):
             return Client(socket_path, timeout_s=30)
 
-    command = [*prefix, *COMMAND, "run", *files, "--json", *options]
+    command = [*prefix, *COMMAND, *arguments, "--json"]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     try:
         with eventually(connected) as client:

@@ -110,7 +110,8 @@ class Shaft:
 
     def switch_off(self) -> None:
         self._monitor.switched_off(self.watched)
-        self._apply(LIMP)
+        self._applied = None
+        self._twin.switch_off(self._index)
 
     def _in_joint_units(self, law: Law) -> Law:
         position, velocity, kp, kd, torque = law

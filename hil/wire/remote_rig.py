@@ -55,6 +55,9 @@ class RemoteRig:
     def set_gantry(self, holding: bool) -> None:
         self._tell("set_gantry", holding)
 
+    def lift(self) -> None:
+        self._tell("lift")
+
     def start_measuring(self, period_ns: int) -> None:
         self._tell("start_measuring", period_ns)
 

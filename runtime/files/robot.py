@@ -74,6 +74,12 @@ class Device(Table):
         return self
 
 
+def _is_an_actuator(given: Any) -> Any:
+    if not (isinstance(given, dict) or (isinstance(given, str) and given)):
+        raise ValueError("give a model's file or name, or values such as { delay_s = 0.008 }")
+    return given
+
+
 class Joint(Device):
     """Joint position = sign * motor position / gear + offset."""
 
@@ -93,6 +99,7 @@ class Joint(Device):
     offset_rad: Number = 0.0
     gear: Annotated[float, Field(ge=0.001, le=10_000)] = 1.0
     wake_range_rad: Range | None = None
+    actuator: Annotated[Any, AfterValidator(_is_an_actuator)] = None  # the twin checks the rest
 
     @property
     def travel(self) -> tuple[float, float]:

@@ -25,6 +25,8 @@ def describe(event: Settings) -> str | None:
             text = f"warning: {event['message']}"
         case "inject":
             text = f"injected: {event['message']}"
+        case "excite":
+            text = f"{event['subject']}: {event['what']}"
         case "refused":
             text = event["reason"]
         case "readiness" if event["waiting_for"] is None:

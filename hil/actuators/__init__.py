@@ -1,0 +1,1 @@
+"""Actuator models in the twin, and the runs that record and score them."""

@@ -1,0 +1,204 @@
+"""The twin's motors that have a model. Before each physics step they tell MuJoCo what they do.
+
+MuJoCo still solves for friction and integrates the damping, which keeps both stable.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from reflexarc.hil.actuators.delay_line import ROWS, DelayLine
+from reflexarc.hil.actuators.parts import rotor_name
+from reflexarc.hil.actuators.placing import GAIN_MARGIN, Actuator
+from reflexarc.hil.scene import own_name
+from reflexarc.models.actuators import network
+from reflexarc.models.actuators.physics import (
+    UNLIMITED_NM,
+    Physics,
+    dry_friction,
+    effort_limits,
+    likely_play,
+)
+from reflexarc.runtime.hal import Floats
+
+
+class ModelledMotors:
+    """Arrays follow the order of `actuators`. Commands and caps are as the drive reckons them,
+    which for a voltage drive is `_strength` times less than what acts.
+    """
+
+    def __init__(self, model: Any, data: Any, actuators: Mapping[str, Actuator]) -> None:
+        self._model, self._data, self.actuators = model, data, actuators
+        placed, count = list(actuators.values()), len(actuators)
+        self._drives = np.array([model.actuator(own_name(name)).id for name in actuators])
+        self._helpers = np.array([model.actuator(own_name(name, 2)).id for name in actuators])
+        links = np.array([model.joint(name).id for name in actuators])
+        rotors = model.actuator_trnid[self._drives, 0]
+        self._link_angles, self._links = model.jnt_qposadr[links], model.jnt_dofadr[links]
+        self._rotor_angles, self.rotors = model.jnt_qposadr[rotors], model.jnt_dofadr[rotors]
+        self._has_play = links != rotors
+        self._friction_rows = np.searchsorted(np.flatnonzero(model.dof_frictionloss), self.rotors)
+
+        physics = Physics(*np.array([actuator.physics for actuator in placed], float).T.copy())
+        self._physics = physics._replace(
+            coulomb_nm=model.dof_frictionloss[self.rotors],
+            viscous_nm_s=model.dof_damping[self.rotors],
+        )
+        full_duty_nm = np.array([actuator.full_duty_nm or np.nan for actuator in placed])
+        by_voltage = np.isfinite(full_duty_nm)
+        self._strength = np.where(by_voltage, physics.stall_torque_nm / full_duty_nm, 1)
+        self._most_cap = np.nan_to_num(full_duty_nm * [a.max_duty for a in placed], nan=np.inf)
+        self._back_emf = physics.back_emf_nm_s * by_voltage
+        self._damper_gain = physics.damper_gain * [not a.ignores_kd for a in placed]
+        self._inner_damping = physics.inner_damping_nm_s / self._strength
+        reach_nm = np.where(by_voltage, physics.peak_torque_nm, physics.stall_torque_nm)
+        self._by_voltage, self._limits_move = by_voltage, bool((reach_nm < UNLIMITED_NM).any())
+        self._any_play = bool(self._has_play.any())
+        model.actuator_gear[self._drives, 0] = self._strength
+
+        self._told: Floats = np.zeros((5, count))  # as `JointCommand.FIELDS`
+        self._latest: Floats = np.zeros((ROWS, count))
+        self._on, self._cap, self._braking = np.zeros((3, count))
+        self._is_stale = True
+        self._corrections = np.outer(network.Correction(), np.ones(count))
+        self._correction = network.Correction(*self._corrections)
+        self.unlisted_load: Floats = np.zeros(count)  # which reaches MuJoCo some other way
+        self._networks = _networks(placed)
+        self._gain_box = np.array([_gain_box(actuator) for actuator in placed]).T.reshape(2, 2, -1)
+        self._step_s = 0.0
+        self.restart()
+
+    def restart(self) -> None:
+        """After the joints were put somewhere. The commands under way are kept."""
+        data, links = self._data, self._links
+        data.qpos[self._rotor_angles] = data.qpos[self._link_angles]
+        data.qvel[self.rotors] = data.qvel[links]
+        mujoco.mj_forward(self._model, data)
+        play = likely_play(np, self._physics, self._load(), data.qvel[links])
+        data.qpos[self._rotor_angles] -= play
+        self._steps = 0
+        self._consulted, self._distrusted = np.zeros((2, len(links)))
+
+    def tell(self, motors: Any, command: Any) -> None:
+        self._told[:, motors] = command
+        self._on[motors], self._is_stale = 1, True
+
+    def switch_off(self, motors: Any) -> None:
+        """At once, whatever the delay."""
+        self._told[:, motors] = self._on[motors] = 0
+        self._is_stale = True
+        if self._step_s:
+            self._line.forget(motors)
+
+    def set_cap(self, motor: int, torque_nm: float) -> None:
+        cap = min(torque_nm, self._most_cap[motor])
+        self._cap[motor] = cap * self._strength[motor]
+        self._model.actuator_forcerange[self._drives[motor]] = -cap, cap
+
+    def outside_data(self) -> dict[str, float]:
+        """For each motor with a network, the share of its time that it fell back to physics."""
+        shares = (self._distrusted / np.maximum(self._consulted, 1)).tolist()
+        pairs = zip(self.actuators.items(), shares, strict=True)
+        return {name: round(share, 4) for (name, placed), share in pairs if placed.has_network}
+
+    def pass_commands_on(self) -> None:
+        """One step of the delay."""
+        if self._step_s != self._model.opt.timestep:
+            self._retime()
+        if self._is_stale:
+            self._take_commands()
+        self._line.step(self._latest)
+
+    def step(self) -> None:
+        self.pass_commands_on()
+        model, data, drives, physics = self._model, self._data, self._drives, self._physics
+        at_rest, kp, kd = self._line.acting[:3]
+        velocity = data.qvel[self.rotors]
+        data.ctrl[drives] = undamped = at_rest - kp * data.qpos[self._link_angles]
+        model.actuator_biasprm[drives, 2] = kd / -self._strength
+        asked = (undamped - kd * velocity) * self._strength
+        low, high = -self._cap, self._cap
+        if self._limits_move:
+            low, high = limits = np.array(
+                effort_limits(np, physics, self._by_voltage, high, velocity)
+            )
+            model.actuator_forcerange[drives] = (limits / self._strength).T
+        motor = np.minimum(np.maximum(asked, low), high) - self._braking * velocity
+        load = self._load()
+        if self._networks and self._steps % self._steps_per_correction == 0:
+            self._correct(motor, load, velocity, asked)
+        friction = dry_friction(np, physics, motor, load, velocity)
+        friction = network.corrected_friction(np, friction, self._correction)
+        model.dof_frictionloss[self.rotors] = friction
+        self._steps += 1
+        mujoco.mj_step(model, data)
+
+    def _load(self) -> Floats:
+        """As of the last step: weight, contacts and stops, and not the motor's own friction."""
+        data = self._data
+        load: Floats = data.qfrc_constraint[self._links] - data.qfrc_bias[self._links]
+        load -= data.efc_force[self._friction_rows + data.ne]
+        if self._any_play:  # the flanks' forces on the two cancel
+            load += data.qfrc_constraint[self.rotors] * self._has_play
+        return load + self.unlisted_load
+
+    def _correct(self, motor: Floats, load: Floats, velocity: Floats, asked: Floats) -> None:
+        target_change, torque_change = self._line.changes()
+        changes = target_change, torque_change * self._strength
+        given = np.array(network.inputs(np, motor, load, velocity, changes, asked, self._on))
+        for motors, arrays in self._networks:
+            allowed = self._has_known_gains[motors]
+            self._corrections[:, motors] = network.correction(np, arrays, given[:, motors], allowed)
+        self._data.ctrl[self._helpers] = self._correction.torque_nm
+        self._distrusted += (1 - self._correction.trust) * self._on
+        self._consulted += self._on
+
+    def _take_commands(self) -> None:
+        position, velocity, kp, kd, torque = self._told
+        gains, (least, most) = self._told[2:4], self._gain_box
+        self._has_known_gains = ((least <= gains) & (gains <= most)).all(0) | (self._on == 0)
+        gain, kd = self._physics.gain, kd * self._damper_gain
+        self._latest[:] = (
+            gain * (kp * position + torque) + kd * velocity,
+            gain * kp,
+            kd + self._inner_damping * self._on,
+            position * (kp > 0),
+            torque,
+        )
+        self._braking, self._is_stale = self._back_emf * self._on, False
+        self._model.dof_damping[self.rotors] = self._physics.viscous_nm_s + self._braking
+
+    def _retime(self) -> None:
+        model = self._model
+        self._step_s = step_s = model.opt.timestep
+        self._line: DelayLine = DelayLine(self._physics.delay_s, step_s, self._latest)
+        self._steps_per_correction = max(round(network.PERIOD_S / step_s), 1)
+        model.dof_solref[self.rotors] = 2 * step_s, 1  # the quickest that MuJoCo allows
+        for name, actuator in self.actuators.items():
+            if actuator.physics.backlash_rad:
+                model.tendon_solref_lim[model.tendon(rotor_name(name)).id] = 2 * step_s, 1
+
+
+def _networks(placed: list[Actuator]) -> list[tuple[Any, network.Network]]:
+    """Each with the motors that share it."""
+    groups: dict[int, tuple[list[int], network.Network]] = {}
+    for index, actuator in enumerate(placed):
+        if actuator.has_network and actuator.motor and (stored := actuator.motor.network):
+            groups.setdefault(id(stored), ([], stored.arrays()))[0].append(index)
+    return [
+        (slice(None) if len(motors) == len(placed) else np.array(motors), arrays)
+        for motors, arrays in groups.values()
+    ]
+
+
+def _gain_box(actuator: Actuator) -> list[float]:
+    """The least kp and kd, and the most, with which its network is used."""
+    least_kp, most_kp, least_kd, most_kd = actuator.fitted_gains() if actuator.motor else [0] * 4
+    return [
+        least_kp / GAIN_MARGIN,
+        least_kd / GAIN_MARGIN,
+        most_kp * GAIN_MARGIN,
+        most_kd * GAIN_MARGIN,
+    ]

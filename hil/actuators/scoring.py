@@ -1,0 +1,149 @@
+"""How closely the twin repeats a run: its commands are played from measured starting states."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from reflexarc.hil.actuators.placing import Actuator
+from reflexarc.hil.twin import Twin
+from reflexarc.models.actuators.errors import summarize
+from reflexarc.models.actuators.loads import outside_torque, welded_scene
+from reflexarc.models.actuators.logs.log import Notify
+from reflexarc.models.actuators.model_file import ActuatorModel, FittedJoint
+from reflexarc.models.actuators.physics import Mounting, unlisted_weight
+from reflexarc.models.actuators.runs import (
+    LEAD_STEPS,
+    STEP_S,
+    STEPS_PER_SAMPLE,
+    Drive,
+    Replayed,
+    Run,
+    Window,
+)
+from reflexarc.runtime.clock import VirtualClock
+from reflexarc.runtime.errors import DeviceError, InputError
+from reflexarc.runtime.files.robot import Joint, Robot, Safety, Timing
+from reflexarc.runtime.hal import Floats
+
+_ALL = slice(None)
+_WORTH_SAYING = 0.02
+
+
+def replay(model: ActuatorModel, run: Run, windows: Iterable[Window]) -> Iterable[Replayed]:
+    bench = _Bench(model, run)
+    for window in windows:
+        measured = np.array([t.motion.at(window.sample_times_s) for t in run.traces.values()]).T
+        simulated = bench.play(window)
+        yield Replayed(run, window, measured, simulated, bench.start(window), bench.outside_data())
+
+
+def score(
+    model: ActuatorModel, runs: Sequence[Run], advance: Callable[[], object], notify: Notify
+) -> dict[str, Any]:
+    fitted = {source.sha256 for source in model.data}
+    if seen := sorted({run.source for run in runs if run.sha256 in fitted}):
+        notify(f"the model was fitted on {', '.join(seen):.80}, so this score flatters it")
+    if unknown := [run.source for run in runs if not run.load_is_known]:
+        if not all(motor.inertia_includes_load for motor in model.motors):
+            raise InputError(
+                f"{unknown[0]} does not say what its load is. Give --mass and --length, or --scene."
+            )
+    replayed = []
+    for run in runs:
+        for window in replay(model, run, run.windows()):
+            replayed.append(window)
+            advance()
+    outside = float(np.mean([window.outside_data for window in replayed]))
+    if outside > _WORTH_SAYING:
+        notify(f"{outside:.0%} of this is outside the model's data, where only its physics is used")
+    return {**summarize(replayed), "outside_data": round(outside, 4), "fitted_on": seen}
+
+
+class _Bench:
+    def __init__(self, model: ActuatorModel, run: Run) -> None:
+        self._run, self._clock = run, VirtualClock()
+        actuators = {name: _placed(model, name, t.drive) for name, t in run.traces.items()}
+        joints = {
+            name: Joint(continuous=True, max_torque_nm=trace.drive.cap, max_velocity_rad_s=1e6)
+            for name, trace in run.traces.items()
+        }
+        robot = Robot(
+            Path(run.source), "", run.name, Safety(stop="release"), None, {}, joints, {}, Timing()
+        )
+        scene = mujoco.MjSpec.from_string(welded_scene(run))
+        scene.option.timestep = STEP_S
+        self._twin = Twin(robot, self._clock, scene, actuators)
+        mountings = [model.motor_of(n).joints.get(n, FittedJoint()).mounting for n in run.traces]
+        self._mounting = Mounting(*np.array([list(dict(m).values()) for m in mountings]).T)
+
+    def start(self, window: Window) -> Floats:
+        return np.array([trace.motion.at(window.start_s) for trace in self._run.traces.values()])
+
+    def outside_data(self) -> float:
+        assert self._twin.modelled
+        return sum(self._twin.modelled.outside_data().values()) / len(self._run.traces)
+
+    def play(self, window: Window) -> Floats:
+        twin, traces, motors = self._twin, self._run.traces, self._twin.modelled
+        assert motors
+        offsets, times_s = self._mounting.zero_offset_rad, window.step_times_s
+        commands = np.array([trace.commands_at(times_s) for trace in traces.values()]).T
+        commands[:, 0] += offsets
+        is_new = np.r_[True, (commands[1:] != commands[:-1]).any((1, 2))].tolist()
+        outside = self._outside_torque(times_s[LEAD_STEPS:])
+        has_weight = np.any(self._mounting[1:])
+        positions = np.full((window.samples, len(traces)), np.nan)
+        for i in range(LEAD_STEPS + window.samples * STEPS_PER_SAMPLE):
+            if is_new[i]:
+                motors.tell(_ALL, commands[i, :5])
+                if not commands[i, 5].all():
+                    motors.switch_off(commands[i, 5] == 0)
+            if (step := i - LEAD_STEPS) < 0:
+                motors.pass_commands_on()
+                continue
+            if step == 0:
+                self._begin(window)
+            if has_weight:
+                measured = twin.qpos[twin.position_index] - offsets
+                motors.unlisted_load[:] = unlisted_weight(np, self._mounting, measured)
+            twin.data.qfrc_applied[twin.velocity_index] = outside[step] + motors.unlisted_load
+            if step == 0:
+                motors.restart()
+            motors.step()
+            if (step + 1) % STEPS_PER_SAMPLE == 0:
+                positions[step // STEPS_PER_SAMPLE] = twin.qpos[twin.position_index] - offsets
+        if twin.has_diverged:
+            raise DeviceError(
+                f"the twin became unstable {window.start_s:.1f} s into {self._run.name}. "
+                "Check the units of its gains, and its load."
+            )
+        return positions
+
+    def _begin(self, window: Window) -> None:
+        twin, traces = self._twin, self._run.traces.values()
+        twin.qpos[twin.position_index] = self.start(window) + self._mounting.zero_offset_rad
+        twin.qvel[twin.velocity_index] = [t.motion.velocity_at(window.start_s) for t in traces]
+
+    def _outside_torque(self, times_s: Floats) -> Floats:
+        offsets = dict(zip(self._run.traces, self._mounting.zero_offset_rad, strict=True))
+        coarse_s = times_s[0] + STEP_S * np.arange(0.0, len(times_s) + 1, 4)
+        torques = outside_torque(self._run, coarse_s, offsets)
+        return np.array([np.interp(times_s, coarse_s, torque) for torque in torques.T]).T
+
+
+def _placed(model: ActuatorModel, joint: str, drive: Drive) -> Actuator:
+    motor = model.motor_of(joint)
+    if motor.drive != drive.kind:
+        raise InputError(
+            f"the model is of a {motor.drive} drive ({motor.name}), and these logs are of a "
+            f"{drive.kind} drive ({drive.motor}). Choose a model of that motor."
+        )
+    physics = motor.physics_of(joint)
+    if drive.kind == "current":
+        return Actuator(physics, motor=motor)
+    supply = drive.volts / motor.volts if drive.volts and motor.volts else 1.0
+    stronger = physics._replace(stall_torque_nm=physics.stall_torque_nm * supply)
+    return Actuator(stronger, motor=motor, full_duty_nm=1.0)

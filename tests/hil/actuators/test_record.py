@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from reflexarc.hil.actuators.excitation import PATTERNS, Exciter, band_for
+from reflexarc.hil.actuators.flight import read_flight
+from reflexarc.hil.actuators.record import Wishes, make_plan, record
+from reflexarc.hil.actuators.scoring import score
+from reflexarc.hil.options import Options
+from reflexarc.hil.run import run
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.robot import Joint, load_robot
+from reflexarc.runtime.telemetry.recording import read_recording
+
+from families import light_arm
+from motor_bench import model_of
+from support import REMOVE
+
+HIDDEN = {"delay_s": 0.008, "coulomb_nm": 0.2, "armature_kg_m2": 0.02, "viscous_nm_s": 0.1}
+
+
+def recorded(files, world, interruptions=lambda: 0, **wishes):
+    robot, options = (
+        load_robot(files.robot),
+        Options(on=world, record=files.robot.with_name("a.mcap")),
+    )
+    plan = make_plan(robot, Wishes(**wishes), options)
+    return record(robot, plan, options, interruptions), options.record
+
+
+def column(path, topic, field, joint):
+    return np.array([m[field][joint] for _, m in read_recording(path).messages(topic)], float)
+
+
+def error_mrad(runs, physics, drive="current"):
+    return score(model_of(physics, drive), runs, lambda: None, print)["mae_mrad"]
+
+
+@settings(max_examples=15)
+@given(
+    st.floats(0.4, 6), st.floats(0, 1), st.floats(0.5, 30), st.floats(1, 500), st.floats(0.01, 9)
+)
+def test_no_target_nears_a_stop_or_a_limit(width, place, speed, kp, amplitude):
+    joint = Joint(range_rad=[0, width], max_torque_nm=10, max_velocity_rad_s=speed)
+    band = band_for("j", joint, kp, place * width, amplitude)
+    exciter = Exciter(band, 0.02, band.centre_rad, lambda: (exciter.target, 0.0))
+    for pattern in PATTERNS:
+        targets = np.array([t for t in exciter.play(pattern, 1) if t is not None])
+        assert 0.149 < targets.min() < targets.max() < width - 0.149
+        most_change = 0.35 * 10 / kp if pattern == "steps" else 0.5 * speed * 0.02
+        assert np.abs(np.diff(targets)).max() <= most_change * 1.001
+
+
+def test_a_heavy_load_is_caught_and_a_resonance_is_backed_away_from(arm):
+    arm.edit({"joints.shoulder.range_rad": [-1.6, 1.5], "defaults.*.hold_kd": 0.3})
+    policy = arm.pipeline().policy  # it holds the arm out level, with 7 N m on the shoulder
+    wishes = {"joints": ["shoulder"], "patterns": ["chirp", "release"], "policy": policy, "kd": 0.3}
+    summary, path = recorded(arm, "sim", **wishes, kp=100.0)
+    assert (summary["ok"], summary["complete"]) == (True, True)
+    running = column(path, "/requested", "kp", "shoulder") == 100
+    position, velocity = (
+        column(path, "/joints", key, "shoulder") for key in ("position", "velocity")
+    )
+    first, last = np.flatnonzero(running)[[0, -1]]
+    assert 0 < (~running[first:last]).sum() < 60
+    assert -0.3 - 0.65 < position[first:last].min() < position[first:last].max() < -0.3 + 0.45
+    assert np.abs(velocity[first:last]).max() < 6
+
+
+def test_an_interruption_during_a_release_catches_the_joint_and_parks(arm, monkeypatch):
+    releases, play = [], Exciter.play
+
+    def watched(*arguments):
+        for target in play(*arguments):
+            releases.extend([None] * (target is None))
+            yield target
+
+    monkeypatch.setattr(Exciter, "play", watched)
+    summary, path = recorded(arm, "wire", lambda: len(releases) > 4, patterns=["release"])
+    assert (summary["ok"], summary["complete"]) == (True, False)
+    modes = [m["mode"] for _, m in read_recording(path).messages("/loop")]
+    kp = column(path, "/requested", "kp", "shoulder")[modes.index(4) - 2 :]
+    assert (kp[0], kp[3], modes[-1]) == (0, pytest.approx(150, abs=5), 0)
+
+
+def test_gains_are_not_guessed_for_real_motors(arm):
+    robot = load_robot(arm.edit({"defaults.*.hold_kp": REMOVE}).robot)
+    with pytest.raises(InputError, match="not guessed for real motors"):
+        make_plan(robot, Wishes(), Options(on="hardware"))
+
+
+@pytest.mark.parametrize("family", ["moteus", "dynamixel"])
+def test_a_recording_over_the_wire_is_explained_best_by_the_hidden_delay(arm, family):
+    light_arm(arm, family).edit({"joints.elbow.actuator": HIDDEN})
+    summary, path = recorded(arm, "wire", joints=["elbow"], patterns=["steps"])
+    assert summary["ok"]
+    first, _ = read_flight(path, print)
+    assert (list(first.traces), list(first.others), first.origin) == (
+        ["elbow"],
+        ["shoulder"],
+        "emulated",
+    )
+    drive = first.traces["elbow"].drive.kind
+    physics = (
+        HIDDEN | {"stall_torque_nm": 3.0, "back_emf_nm_s": 3 / 8.1}
+        if drive == "voltage"
+        else HIDDEN
+    )
+    errors = [error_mrad([first], physics | {"delay_s": s}, drive) for s in (0.006, 0.008, 0.01)]
+    assert errors[1] == min(errors)
+
+
+def test_a_walk_is_fitted_where_a_leg_swings_free(go2):
+    options = Options(duration_s=3, record=go2.robot.with_name("walk.mcap"))
+    assert run(go2.edit({"timing.bus_rate_hz": 200}).pipeline(), options, [0.8, 0, 0])["ok"]
+    legs = read_flight(options.record, print)
+    assert [len(leg.traces) for leg in legs] == [3] * 4
+    assert all(0.3 < leg.seconds < 1.8 for leg in legs)
+    scenes = {"coulomb_nm": 0.2, "armature_kg_m2": 0.01, "viscous_nm_s": 0.1}
+    assert error_mrad(legs, scenes) < 0.5 * error_mrad(legs, scenes | {"coulomb_nm": 1.0})
+
+
+def test_wheels_that_never_leave_the_ground_cannot_be_fitted(balancer):
+    options = Options(duration_s=1, record=balancer.robot.with_name("drive.mcap"))
+    run(balancer.pipeline(), options)
+    with pytest.raises(InputError, match="no limb is ever clear of the ground"):
+        read_flight(options.record, print)
