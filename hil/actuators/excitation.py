@@ -14,6 +14,7 @@ PATTERNS = ("sweep", "steps", "chirp", "release")
 DONE = "done"  # in a recording, after a joint's last pattern
 _CLEARANCE_RAD, _LEAST_RAD = 0.15, 0.03  # from each stop, and the smallest motion of any use
 _SPEED_SHARE, _MOST_RAD_S = 0.4, 4.0
+_WHEEL_REACH, _MOST_SPIN_RAD_S = 0.4, 10.0
 _STEP_SHARE, _STRAIN_SHARE = 0.35, 0.7  # of the torque limit
 _CHIRP_S, _CHIRP_HZ, _FADE_S = 8.0, (0.3, 8.0), 0.3
 _STEPS = (1, -1, 0.3, -0.2, 0.8, -0.6, 0.1, 0, -1, 0)
@@ -29,6 +30,15 @@ class Band(NamedTuple):
     speed_rad_s: float
     step_rad: float
     strain_rad: float  # the error at which the spring is near the torque limit
+    spin_per_rad: float = 0.0  # for a wheel, whose targets are speeds: so many for each radian
+
+
+def wheel_band(joint: Joint, kd: float) -> Band:
+    """A wheel's speed makes the motions that another joint's position does."""
+    spin = min(_SPEED_SHARE * joint.max_velocity_rad_s, _MOST_SPIN_RAD_S) / _WHEEL_REACH
+    full = joint.max_torque_nm / kd / spin
+    step = min(_WHEEL_REACH, _STEP_SHARE * full)
+    return Band(0.0, _WHEEL_REACH, _MOST_RAD_S, step, _STRAIN_SHARE * full, spin)
 
 
 def band_for(name: str, joint: Joint, kp: float, pose_rad: float, amplitude_rad: float) -> Band:

@@ -210,7 +210,7 @@ class _Ticks:
         return Trace(self.motion(name), np.maximum.accumulate(arrival_s), commands, drive)
 
     def _delivery_s(self, i: int, shares_packet: bool) -> float:
-        """How long a command was on the wire. `wire` has that time too, so it is not the motor's."""
+        """How long a command was on the wire. The emulators have that time too."""
         armed = np.flatnonzero(self._on[i, 1:] > 0) + 1
         sample_s, tick_s = self._sample_s[i, armed], self.time_s[armed]
         # A CAN motor is sampled when a frame reaches it: a poll, or else the last command.

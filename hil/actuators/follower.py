@@ -12,10 +12,11 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 
 def follower(robot: Robot, joints: Mapping[str, PolicyJoint], rate_hz: float) -> Pipeline:
     model, quoted = _identity(len(joints)), [json.dumps(n, ensure_ascii=False) for n in joints]
+    modes = json.dumps(["position" if joint.kp else "velocity" for joint in joints.values()])
     pose = [joint.default_rad for joint in joints.values()]
     commands = "".join(
-        f"  {{ name = {name}, rest = {rest}, keep = true }},\n"
-        for name, rest in zip(quoted, pose, strict=True)
+        f"  {{ name = {name}, rest = {joint.default_rad}, keep = {json.dumps(joint.kp > 0)} }},\n"
+        for name, joint in zip(quoted, joints.values(), strict=True)
     )
     text = f"""\
 # Written by `reflexarc actuator record`. The network is the identity.
@@ -27,7 +28,7 @@ commands = [
 {commands}]
 network = {{ file = "identity.onnx", sha256 = "{hashlib.sha256(model).hexdigest()}" }}
 observation = {{ terms = [{{ term = "command" }}] }}
-action = {{ mode = "position", scale = 1, offset = 0 }}
+action = {{ mode = {modes}, scale = 1, offset = 0 }}
 gains = {{ kp = {[j.kp for j in joints.values()]}, kd = {[j.kd for j in joints.values()]} }}
 start = {{ max_tilt_rad = 3.15 }}
 """

@@ -10,6 +10,8 @@ from reflexarc.runtime.errors import InputError
 
 _HARD = [0.999, 0.999, 0.001, 0.5, 2]  # MuJoCo's own friction is soft, and a stuck joint creeps
 _LEAST_ROTOR_KG_M2 = 1e-6
+_LEAST_ITERATIONS = 50
+_NEEDED = int(mujoco.mjtDisableBit.mjDSBL_FRICTIONLOSS) | int(mujoco.mjtDisableBit.mjDSBL_EULERDAMP)
 
 
 def rotor_name(joint: str) -> str:
@@ -22,7 +24,8 @@ def fit_joint(spec: Any, name: str, actuator: Actuator) -> str:
     if link.type != mujoco.mjtJoint.mjJNT_HINGE:
         raise InputError(f"joints.{name}.actuator: only a hinge takes a model. Remove it.")
     given = physics.armature_kg_m2, physics.coulomb_nm, physics.viscous_nm_s
-    scenes = link.armature, link.frictionloss, link.damping[0]
+    braking = physics.back_emf_nm_s if actuator.full_duty_nm else 0  # the scene's has that in it
+    scenes = link.armature, link.frictionloss, max(link.damping[0] - braking, 0)
     armature, friction, damping = (
         b if a is None else a for a, b in zip(given, scenes, strict=True)
     )
@@ -30,7 +33,10 @@ def fit_joint(spec: Any, name: str, actuator: Actuator) -> str:
     rotor = _add_rotor(spec, name, physics.backlash_rad) if physics.backlash_rad else link
     rotor.armature, rotor.damping = armature, [damping, 0, 0]
     rotor.frictionloss, rotor.solimp_friction = max(friction, LEAST_FRICTION_NM), _HARD
-    spec.option.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_FRICTIONLOSS)
+    # Scenes made for a GPU often stop the solver after one iteration, when friction barely acts.
+    spec.option.iterations = max(spec.option.iterations, _LEAST_ITERATIONS)
+    spec.option.ls_iterations = max(spec.option.ls_iterations, _LEAST_ITERATIONS)
+    spec.option.disableflags &= ~_NEEDED
     return str(rotor.name)
 
 

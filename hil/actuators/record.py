@@ -9,7 +9,7 @@ from functools import partial
 from itertools import product, repeat
 
 from reflexarc.hil import run as runs
-from reflexarc.hil.actuators.excitation import DONE, PATTERNS, Band, Exciter, band_for
+from reflexarc.hil.actuators.excitation import DONE, PATTERNS, Band, Exciter, band_for, wheel_band
 from reflexarc.hil.actuators.follower import follower
 from reflexarc.hil.options import Options
 from reflexarc.hil.session import Session
@@ -45,14 +45,17 @@ class Plan:
     rate_hz: float
 
     def describe(self) -> str:
-        lines = [
-            f"  {name}: {band.centre_rad - band.reach_rad:.2f} to "
-            f"{band.centre_rad + band.reach_rad:.2f} rad, up to {band.speed_rad_s:.2g} rad/s, "
-            f"kp {self.joints[name].kp:.3g}, kd {self.joints[name].kd:.3g}\n"
-            for name, band in self.bands.items()
-        ]
+        lines = [f"  {name}: {self._describe(name)}\n" for name in self.bands]
         what = f"About {self._seconds():.0f} s at {self.rate_hz:g} Hz: {', '.join(self.patterns)}"
         return f"{what}, twice.\n{''.join(lines)}"
+
+    def _describe(self, name: str) -> str:
+        band, joint = self.bands[name], self.joints[name]
+        if spin_rad_s := band.reach_rad * band.spin_per_rad:
+            return f"spins at up to {spin_rad_s:.3g} rad/s, kd {joint.kd:.3g}"
+        low, high = band.centre_rad - band.reach_rad, band.centre_rad + band.reach_rad
+        gains = f"kp {joint.kp:.3g}, kd {joint.kd:.3g}"
+        return f"{low:.2f} to {high:.2f} rad, up to {band.speed_rad_s:.2g} rad/s, {gains}"
 
     def _seconds(self) -> float:
         """If every joint follows exactly."""
@@ -85,15 +88,17 @@ def make_plan(robot: Robot, wishes: Wishes, options: Options) -> Plan:
         for name in robot.joints
     }
     rate_hz, measured = _look(robot, joints, wishes.rate_hz, options)
-    for name, (low, high) in ((name, joint.travel) for name, joint in robot.joints.items()):
+    bands = {}
+    for name, joint in robot.joints.items():
+        if joint.continuous:
+            bands |= {name: wheel_band(joint, joints[name].kd)} if name in chosen else {}
+            continue
         trained = wishes.policy.joints.get(name) if wishes.policy else None
         pose = trained.default_rad if trained and trained.kp else measured[name]
-        joints[name] = dataclasses.replace(joints[name], default_rad=min(max(pose, low), high))
-    bands = {
-        name: band_for(name, robot.joints[name], joint.kp, joint.default_rad, wishes.amplitude_rad)
-        for name, joint in joints.items()
-        if name in chosen
-    }
+        pose = min(max(pose, joint.travel[0]), joint.travel[1])
+        joints[name] = dataclasses.replace(joints[name], default_rad=pose)
+        if name in chosen:
+            bands[name] = band_for(name, joint, joints[name].kp, pose, wishes.amplitude_rad)
     return Plan(joints, bands, wishes.patterns, rate_hz)
 
 
@@ -107,11 +112,14 @@ def _gains(robot: Robot, name: str, wishes: Wishes, is_chosen: bool, is_real: bo
         (wishes.kp, wishes.kd),
     ]
     kp = next((kp for kp, _ in choices if kp), None)
-    if kp is None and is_real:
+    damping = next((kd for _, kd in choices if kd), None)
+    if is_real and (damping if joint.continuous else kp) is None:
         raise InputError(
             f"{name} has no gains, and they are not guessed for real motors. "
             "Give --policy, or --kp and --kd, or `hold_kp` and `hold_kd` in the robot file."
         )
+    if joint.continuous:  # driven by speed, since its position may wrap
+        return PolicyJoint(0.0, 0.0, damping or joint.max_torque_nm / joint.max_velocity_rad_s)
     kp = kp or 1.5 * joint.max_torque_nm
     kd = next((kd for _, kd in choices if kd is not None), kp / 30)
     low, high = joint.travel
@@ -180,7 +188,7 @@ class _Player:
     """Gives the loop each step's command while it runs. Once it has left off, it stays off."""
 
     def __init__(self, session: Session, plan: Plan) -> None:
-        self._loop, self._pipeline = session.loop, session.pipeline
+        self._loop, self._pipeline, self._bands = session.loop, session.pipeline, plan.bands
         self._places = {name: place for place, name in enumerate(plan.joints)}
         self._exciters: dict[str, Exciter] = {}
         self._script = plan.script(self._exciters, self._measure, self._announce)
@@ -192,6 +200,8 @@ class _Player:
 
     def _measure(self, name: str) -> tuple[float, float]:
         state, place = self._pipeline.state, self._places[name]
+        if spin := self._bands[name].spin_per_rad:
+            return state.velocity.item(place) / spin, 0.0
         return state.position.item(place), state.velocity.item(place)
 
     def _announce(self, name: str, pattern: str) -> None:
@@ -212,7 +222,8 @@ class _Player:
                 self.has_ended = True
                 return
             name, target = step
-            self._targets[self._places[name]] = self._exciters[name].target
+            scale = self._bands[name].spin_per_rad or 1
+            self._targets[self._places[name]] = self._exciters[name].target * scale
             if target is None:
                 gains[:, self._places[name]] = 0
             self.ticks += 1

@@ -46,11 +46,11 @@ def score(
     fitted = {source.sha256 for source in model.data}
     if seen := sorted({run.source for run in runs if run.sha256 in fitted}):
         notify(f"the model was fitted on {', '.join(seen):.80}, so this score flatters it")
-    if unknown := [run.source for run in runs if not run.load_is_known]:
-        if not all(motor.inertia_includes_load for motor in model.motors):
-            raise InputError(
-                f"{unknown[0]} does not say what its load is. Give --mass and --length, or --scene."
-            )
+    unknown = [run.source for run in runs if not run.load_is_known]
+    if unknown and not all(motor.inertia_includes_load for motor in model.motors):
+        raise InputError(
+            f"{unknown[0]} does not say what its load is. Give --mass and --length, or --scene."
+        )
     replayed = []
     for run in runs:
         for window in replay(model, run, run.windows()):

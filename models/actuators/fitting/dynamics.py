@@ -66,7 +66,7 @@ def times(matrix: Any, values: Any) -> Any:
 
 
 def together(state: State, torques: Torques, inverse: Any) -> State:
-    """The frictions of a window's joints take one Gauss-Seidel sweep, from those of the last step."""
+    """The joints' frictions take one Gauss-Seidel sweep, from those of the last step."""
     count = len(inverse)
     reach, most = STEP_S * inverse.reshape(count, count, -1), torques.friction.reshape(count, -1)
     friction = list(state.memory.reshape(count, -1))

@@ -77,8 +77,8 @@ def check_explains(model: ActuatorModel, plot: Path) -> None:
     errors = model.errors["mae_mrad"]
     if errors["physics"] > _USELESS_SHARE * errors["stay_put"]:
         raise RefusedError(
-            f"no model was written: the best is off by {errors['physics']:.3g} mrad, and predicting "
-            f"no motion at all by {errors['stay_put']:.3g}. The motion does not follow from these "
+            f"no model was written: the best is off by {errors['physics']:.3g} mrad, and staying "
+            f"put by {errors['stay_put']:.3g}. The motion does not follow from these "
             f"commands and this load. Check the gains, units, signs and load, and look at {plot}."
         )
 
@@ -130,7 +130,7 @@ def _errors(fitted: Sequence[FittedMotor], replayed: ByKind, count: int) -> dict
         }
 
     return {
-        "held_out": all(max(motor.run_folds) != NEVER for motor in fitted),
+        "held_out": all(NEVER not in motor.run_folds for motor in fitted),
         "runs": sum(len(_held_out(motor)) for motor in fitted),
         "windows": count,
         "mae_mrad": table(None),

@@ -44,7 +44,7 @@ class Lead(NamedTuple):
 
 
 class _Origin(NamedTuple):
-    """What is trained are the layers, for inputs of a usual size of 1, and a shift of the physics."""
+    """Training moves the layers, for inputs of a usual size of 1, and a shift of the physics."""
 
     values: Any
     lead: Lead
