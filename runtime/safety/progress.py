@@ -55,13 +55,18 @@ def limp_drives(robot: Robot, state: RobotState, standing: JointCommand) -> Guar
     names, joints = list(robot.joints), list(robot.joints.values())
     firm = _FIRM_TORQUE * np.array([joint.max_torque_nm for joint in joints])
     slow = np.array([joint.max_velocity_rad_s / 2 for joint in joints])  # fast motors are weak
+    moving = slow / 10
     persistence = Persistence(len(names), robot.safety.tracking_s)
 
     def check(now_ns: int) -> Problem | None:
         asked = (
             np.abs(asked_torque(standing.values, state.position, state.velocity)) * state.enabled
         )
-        limp = (asked > firm) & (np.abs(state.torque) < _LIMP_SHARE * asked)
+        # A light servo spends nearly all that is asked on its back-EMF, while it follows well.
+        follows = (
+            np.sign(standing.kp * (standing.position - state.position)) * state.velocity > moving
+        )
+        limp = (asked > firm) & (np.abs(state.torque) < _LIMP_SHARE * asked) & ~follows
         if (
             i := persistence.first_too_long(limp & (np.abs(state.velocity) < slow), now_ns)
         ) is None:

@@ -15,7 +15,7 @@ from reflexarc.runtime.telemetry.recording import read_recording
 
 from families import light_arm
 from motor_bench import model_of
-from support import REMOVE
+from support import REMOVE, change_scene
 
 HIDDEN = {"delay_s": 0.008, "coulomb_nm": 0.2, "armature_kg_m2": 0.02, "viscous_nm_s": 0.1}
 
@@ -126,3 +126,17 @@ def test_wheels_that_never_leave_the_ground_cannot_be_fitted(balancer):
     run(balancer.pipeline(), options)
     with pytest.raises(InputError, match="no limb is ever clear of the ground"):
         read_flight(options.record, print)
+
+
+def test_a_light_servo_that_follows_a_sweep_is_not_taken_for_limp(arm):
+    light_arm(arm, "feetech").edit({"defaults.*.max_torque_nm": 1.5})
+    change_scene(arm, 'mass="0.1"', 'mass="0.005"')
+    summary, _ = recorded(arm, "wire", joints=["elbow"], patterns=["sweep"])
+    assert (summary["faults"], summary["complete"]) == ([], True)
+
+
+def test_a_wheel_is_excited_by_its_speed(balancer):
+    summary, path = recorded(balancer, "wire", joints=["left*"], patterns=["steps"], rate_hz=50)
+    assert (summary["ok"], summary["excited"]) == (True, ["left_wheel"])
+    left, right = (column(path, "/joints", "velocity", f"{s}_wheel") for s in ("left", "right"))
+    assert 3 < np.nanmax(left) < 10 and np.nanmax(np.abs(right)) < 0.5
