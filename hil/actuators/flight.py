@@ -118,7 +118,7 @@ class _Ticks:
         imus = self._robot.sensors_of("imu")
         for topic, message in recording.messages("loop", "joints", "applied", "sensors", "events"):
             if topic == "/events":
-                self._note(message)
+                self._note(message, notify)
                 continue
             if topic == "/loop":
                 if len(rows[topic]) * len(self._names) >= MAX_SAMPLES:
@@ -133,8 +133,10 @@ class _Ticks:
             rows[topic].append(np.array(row, float))  # null becomes NaN
         return rows
 
-    def _note(self, event: dict[str, Any]) -> None:
-        if event["event"] == "device":
+    def _note(self, event: dict[str, Any], notify: Notify) -> None:
+        if event["event"] == "fault":
+            notify(f"it has a fault at {event['time_s']:.1f} s: {event['message']}")
+        elif event["event"] == "device":
             self.origins[event["name"]] = event["origin"]
         elif event["event"] == "excite" or (event["event"] == "mode" and self.excitations):
             self.excitations.append(event)

@@ -57,16 +57,19 @@ def read_csv(text: str, setup: Setup, notify: Notify) -> Log:
         raise InputError(_what_is_missing(cells.header, setup))
     used = sorted({column for columns in joints.values() for column in columns.values()})
     table = np.array(cells.numbers(used)).reshape(len(used), -1)
+    for column, values in zip(used, table, strict=True):
+        if len(values) and np.isnan(values).all():
+            raise InputError(f"'{cells.header[column]}' is empty. Fill it, or remove that column.")
     is_whole = ~np.isnan(table).any(0)
     lines = np.array(cells.lines, int)
     if not is_whole.all():
         first = lines[~is_whole][0]
         notify(f"rows that lack a value are left out: {(~is_whole).sum()}, from line {first}")
-    values, lines = dict(zip(used, table[:, is_whole], strict=True)), lines[is_whole]
+    by_column, lines = dict(zip(used, table[:, is_whole], strict=True)), lines[is_whole]
 
     def signals(columns: dict[Role, int]) -> Signals:
         data = {
-            role: _in_si(values[column], role, cells.header[column], setup)
+            role: _in_si(by_column[column], role, cells.header[column], setup)
             for role, column in columns.items()
         }
         time_s, position = data.pop("time"), data.pop("position")
