@@ -130,8 +130,8 @@ def fit(
     from reflexarc.models.actuators.setup import Setup
 
     output = output or Path(paths[0].absolute().stem + model_file.SUFFIX)
-    plot = output.with_name(output.name.removesuffix(".json") + ".png")
     model_file.check_place(output)
+    plot = output.with_name(output.name.removesuffix(".json") + ".png")
     with Progress() as progress:
         progress.begin("reading")
         runs, setup = read_logs(paths, given, Setup(), progress.notify)

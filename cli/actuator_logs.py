@@ -49,6 +49,8 @@ def read_logs(
     from reflexarc.runtime.files.names import matching
     from reflexarc.runtime.files.robot import load_robot
 
+    if "" in given["joint"]:
+        raise InputError("--joint: a name is empty")
     setup = load_setup(given["setup"]) if given["setup"] else usual
     setup = with_scene_inside(setup.changed(_changes(given, setup)))
     robot = load_robot(given["robot"]) if given["robot"] else None
@@ -70,6 +72,10 @@ def _changes(given: dict[str, Any], setup: "Setup") -> dict[str, Any]:
         changes |= {"scene": str(given["scene"].absolute()), "load": None}
     changes |= {"angle_unit": "deg"} if given["degrees"] else {}
     changes |= {"time_unit": "ms"} if given["milliseconds"] else {}
+    changes["joints"] = {  # an option beats what the setup gives a single joint
+        name: joint.model_dump(exclude_defaults=True, exclude=set(changes))
+        for name, joint in setup.joints.items()
+    }
     changes["columns"] = dict(setup.columns)
     for role, _, name in (text.partition("=") for text in given["column"]):
         if role not in get_args(Role) or not name:

@@ -19,6 +19,7 @@ _STEP_SHARE, _STRAIN_SHARE = 0.35, 0.7  # of the torque limit
 _CHIRP_S, _CHIRP_HZ, _FADE_S = 8.0, (0.3, 8.0), 0.3
 _STEPS = (1, -1, 0.3, -0.2, 0.8, -0.6, 0.1, 0, -1, 0)
 _RELEASE_S, _FORESIGHT_S = 0.6, 0.15
+_RELEASE_TICK_S, _RELEASE_REACH_RAD = 0.021, 0.2
 Targets = Iterator[float | None]
 
 
@@ -42,17 +43,18 @@ def wheel_band(joint: Joint, kd: float) -> Band:
 
 
 def band_for(name: str, joint: Joint, kp: float, pose_rad: float, amplitude_rad: float) -> Band:
-    """Around the pose, or as near to it as keeps clear of the stops."""
-    low, high = joint.travel[0] + _CLEARANCE_RAD, joint.travel[1] - _CLEARANCE_RAD
-    reach = min(amplitude_rad, (high - low) / 2, joint.max_tracking_error_rad / 2)
-    if reach < min(_LEAST_RAD, amplitude_rad):
+    """Around the pose, and clear of the stops."""
+    most = min(amplitude_rad, joint.max_tracking_error_rad / 2)
+    low = max(pose_rad - most, joint.travel[0] + _CLEARANCE_RAD)
+    high = min(pose_rad + most, joint.travel[1] - _CLEARANCE_RAD)
+    centre, reach = (low + high) / 2, (high - low) / 2
+    if reach < min(_LEAST_RAD, most / 2):
         raise InputError(
-            f"{name} has too little travel to move and stay {_CLEARANCE_RAD} rad from its stops. "
-            "Choose the other joints with --joint."
+            f"{name} has no room to move within {most:g} rad of its pose and {_CLEARANCE_RAD} rad "
+            "clear of its stops. Move it, raise --amplitude, or choose other joints with --joint."
         )
     speed = min(_SPEED_SHARE * joint.max_velocity_rad_s, _MOST_RAD_S)
     full_rad = joint.max_torque_nm / kp
-    centre = min(max(pose_rad, low + reach), high - reach)
     return Band(centre, reach, speed, min(reach, _STEP_SHARE * full_rad), _STRAIN_SHARE * full_rad)
 
 
@@ -123,6 +125,8 @@ class Exciter:
     def _release(self, size: float) -> Targets:
         """Let go on the way to the centre, and caught before it could leave the band."""
         band = self._band
+        if self._tick_s > _RELEASE_TICK_S or band.reach_rad < _RELEASE_REACH_RAD:
+            return  # it could not be caught in time
         for side in (1, -1):
             yield from self.glide(band.centre_rad + side * 0.8 * band.reach_rad)
             yield from self._stay(0.3)

@@ -3,14 +3,14 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import product, repeat
 
 from reflexarc.hil import run as runs
-from reflexarc.hil.actuators.excitation import DONE, PATTERNS, Band, Exciter, band_for, wheel_band
+from reflexarc.hil.actuators.excitation import PATTERNS, Band, band_for, wheel_band
 from reflexarc.hil.actuators.follower import follower
+from reflexarc.hil.actuators.plan import Plan
+from reflexarc.hil.actuators.player import Player
 from reflexarc.hil.options import Options
 from reflexarc.hil.session import Session
 from reflexarc.runtime.clock import NS_PER_MS
@@ -18,9 +18,7 @@ from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.names import matching
 from reflexarc.runtime.files.policy import Policy, PolicyJoint
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.safety.supervisor import Mode
 
-_SIZES = 1.0, 0.55
 _RATES_HZ = 100.0, 50.0
 _LOOK_S = 5.0
 _FOREVER_S = 1e9
@@ -37,49 +35,6 @@ class Wishes:
     rate_hz: float | None = None
 
 
-@dataclass(frozen=True)
-class Plan:
-    joints: dict[str, PolicyJoint]  # all of the robot's
-    bands: dict[str, Band]  # of those to excite
-    patterns: Sequence[str]
-    rate_hz: float
-
-    def describe(self) -> str:
-        lines = [f"  {name}: {self._describe(name)}\n" for name in self.bands]
-        what = f"About {self._seconds():.0f} s at {self.rate_hz:g} Hz: {', '.join(self.patterns)}"
-        return f"{what}, twice.\n{''.join(lines)}"
-
-    def _describe(self, name: str) -> str:
-        band, joint = self.bands[name], self.joints[name]
-        if spin_rad_s := band.reach_rad * band.spin_per_rad:
-            return f"spins at up to {spin_rad_s:.3g} rad/s, kd {joint.kd:.3g}"
-        low, high = band.centre_rad - band.reach_rad, band.centre_rad + band.reach_rad
-        gains = f"kp {joint.kp:.3g}, kd {joint.kd:.3g}"
-        return f"{low:.2f} to {high:.2f} rad, up to {band.speed_rad_s:.2g} rad/s, {gains}"
-
-    def _seconds(self) -> float:
-        """If every joint follows exactly."""
-        exciters: dict[str, Exciter] = {}
-        ticks = self.script(exciters, lambda name: (exciters[name].target, 0.0), lambda *_: None)
-        return sum(1 for _ in ticks) / self.rate_hz
-
-    def script(
-        self,
-        exciters: dict[str, Exciter],
-        measure: Callable[[str], tuple[float, float]],
-        announce: Callable[[str, str], None],
-    ) -> Iterator[tuple[str, float | None]]:
-        for name, band in self.bands.items():
-            home = self.joints[name].default_rad
-            exciters[name] = exciter = Exciter(band, 1 / self.rate_hz, home, partial(measure, name))
-            yield from zip(repeat(name), exciter.glide(band.centre_rad))
-            for size, pattern in product(_SIZES, self.patterns):
-                announce(name, pattern)
-                yield from zip(repeat(name), exciter.play(pattern, size))
-            announce(name, DONE)
-            yield from zip(repeat(name), exciter.glide(home))
-
-
 def make_plan(robot: Robot, wishes: Wishes, options: Options) -> Plan:
     """Looks at the robot first, with no torque, to learn where it is."""
     chosen = {n for p in wishes.joints or ["*"] for n in matching(p, [*robot.joints], "--joint")}
@@ -88,9 +43,9 @@ def make_plan(robot: Robot, wishes: Wishes, options: Options) -> Plan:
         for name in robot.joints
     }
     rate_hz, measured = _look(robot, joints, wishes.rate_hz, options)
-    bands = {}
+    bands: dict[str, Band] = {}
     for name, joint in robot.joints.items():
-        if joint.continuous:
+        if not joints[name].kp:
             bands |= {name: wheel_band(joint, joints[name].kd)} if name in chosen else {}
             continue
         trained = wishes.policy.joints.get(name) if wishes.policy else None
@@ -105,23 +60,23 @@ def make_plan(robot: Robot, wishes: Wishes, options: Options) -> Plan:
 def _gains(robot: Robot, name: str, wishes: Wishes, is_chosen: bool, is_real: bool) -> PolicyJoint:
     joint = robot.joints[name]
     trained = wishes.policy.joints.get(name) if wishes.policy else None
+    is_wheel = joint.continuous and not joint.hold_kp  # driven by speed: its position may wrap
     choices = [
         (wishes.kp, wishes.kd) if is_chosen else (None, None),
-        (trained.kp, trained.kd) if trained else (None, None),
+        (trained.kp, trained.kd) if trained and (trained.kp or is_wheel) else (None, None),
         (joint.hold_kp, joint.hold_kd),
         (wishes.kp, wishes.kd),
     ]
-    kp = next((kp for kp, _ in choices if kp), None)
-    damping = next((kd for _, kd in choices if kd), None)
-    if is_real and (damping if joint.continuous else kp) is None:
+    kp = 0.0 if is_wheel else next((kp for kp, _ in choices if kp), None)
+    kd = next((kd for _, kd in choices if kd or (kd == 0 and not is_wheel)), None)
+    if is_real and None in (kp, kd):
         raise InputError(
-            f"{name} has no gains, and they are not guessed for real motors. "
+            f"{name} lacks a gain, and gains are not guessed for real motors. "
             "Give --policy, or --kp and --kd, or `hold_kp` and `hold_kd` in the robot file."
         )
-    if joint.continuous:  # driven by speed, since its position may wrap
-        return PolicyJoint(0.0, 0.0, damping or joint.max_torque_nm / joint.max_velocity_rad_s)
-    kp = kp or 1.5 * joint.max_torque_nm
-    kd = next((kd for _, kd in choices if kd is not None), kp / 30)
+    kp = 1.5 * joint.max_torque_nm if kp is None else kp
+    if kd is None:
+        kd = kp / 30 or joint.max_torque_nm / joint.max_velocity_rad_s
     low, high = joint.travel
     return PolicyJoint(min(max(0.0, low), high), kp, kd)
 
@@ -163,7 +118,7 @@ def record(
     """With real motors it waits for an operator to arm and start."""
     with Session(follower(robot, plan.joints, plan.rate_hz), options) as session:
         _hang(session)
-        player = _Player(session, plan)
+        player = Player(session, plan)
 
         def should_end() -> bool:
             return bool(session.loop.faults) or interruptions() > 0 or player.has_ended
@@ -182,49 +137,3 @@ def record(
     timing = {"duration_s": round(player.ticks / plan.rate_hz, 2), "realtime_factor": None}
     done = {"excited": player.finished, "complete": player.finished == list(plan.bands)}
     return runs.summarize(session, measured | timing | done)
-
-
-class _Player:
-    """Gives the loop each step's command while it runs. Once it has left off, it stays off."""
-
-    def __init__(self, session: Session, plan: Plan) -> None:
-        self._loop, self._pipeline, self._bands = session.loop, session.pipeline, plan.bands
-        self._places = {name: place for place, name in enumerate(plan.joints)}
-        self._exciters: dict[str, Exciter] = {}
-        self._script = plan.script(self._exciters, self._measure, self._announce)
-        self._targets = self._pipeline.command.tolist()
-        self._gains = self._pipeline.request.gains.copy()
-        self.ticks, self.has_ended, self._has_parked = 0, False, False
-        self.finished: list[str] = []
-        self._loop.operators.append(self._play)
-
-    def _measure(self, name: str) -> tuple[float, float]:
-        state, place = self._pipeline.state, self._places[name]
-        if spin := self._bands[name].spin_per_rad:
-            return state.velocity.item(place) / spin, 0.0
-        return state.position.item(place), state.velocity.item(place)
-
-    def _announce(self, name: str, pattern: str) -> None:
-        self._loop.report("excite", subject=name, what=pattern)
-        self.finished += [name] * (pattern == DONE)
-
-    def _play(self) -> None:
-        loop, gains = self._loop, self._pipeline.request.gains
-        if loop.safety.mode is not Mode.RUNNING or self.has_ended:
-            if loop.safety.mode is Mode.PARKING and self.ticks and not self._has_parked:
-                # A park ramps from the last command, and a joint that was let go would fall.
-                loop.safety.gate.requested.gains[...], self._has_parked = self._gains, True
-            gains[...] = self._gains
-            self.has_ended |= self.ticks > 0
-        elif loop.schedule.slot >= loop.player.next_step_slot or not self.ticks:
-            gains[...] = self._gains
-            if (step := next(self._script, None)) is None:
-                self.has_ended = True
-                return
-            name, target = step
-            scale = self._bands[name].spin_per_rad or 1
-            self._targets[self._places[name]] = self._exciters[name].target * scale
-            if target is None:
-                gains[:, self._places[name]] = 0
-            self.ticks += 1
-        loop.input.set_command(self._targets, expires=False)

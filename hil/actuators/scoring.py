@@ -13,7 +13,7 @@ from reflexarc.models.actuators.errors import summarize
 from reflexarc.models.actuators.loads import outside_torque, welded_scene
 from reflexarc.models.actuators.logs.log import Notify
 from reflexarc.models.actuators.model_file import ActuatorModel, FittedJoint
-from reflexarc.models.actuators.physics import Mounting, unlisted_weight
+from reflexarc.models.actuators.physics import Mounting, geared, unlisted_weight
 from reflexarc.models.actuators.runs import (
     LEAD_STEPS,
     STEP_S,
@@ -46,11 +46,8 @@ def score(
     fitted = {source.sha256 for source in model.data}
     if seen := sorted({run.source for run in runs if run.sha256 in fitted}):
         notify(f"the model was fitted on {', '.join(seen):.80}, so this score flatters it")
-    unknown = [run.source for run in runs if not run.load_is_known]
-    if unknown and not all(motor.inertia_includes_load for motor in model.motors):
-        raise InputError(
-            f"{unknown[0]} does not say what its load is. Give --mass and --length, or --scene."
-        )
+    for run in runs:
+        _check_load(model, run)
     replayed = []
     for run in runs:
         for window in replay(model, run, run.windows()):
@@ -60,6 +57,20 @@ def score(
     if outside > _WORTH_SAYING:
         notify(f"{outside:.0%} of this is outside the model's data, where only its physics is used")
     return {**summarize(replayed), "outside_data": round(outside, 4), "fitted_on": seen}
+
+
+def _check_load(model: ActuatorModel, run: Run) -> None:
+    for name in run.traces:
+        motor = model.motor_of(name)
+        if not (run.load_is_known or motor.inertia_includes_load):
+            raise InputError(
+                f"{run.source} does not say what its load is. Give --mass and --length, or --scene."
+            )
+        if motor.inertia_includes_load and (run.load_is_known or name not in motor.joints):
+            raise InputError(
+                f"the model includes the unknown load of {', '.join(motor.joints)}, so it suits "
+                "only logs of that rig, with no load given. Fit it again with its load to use it here."
+            )
 
 
 class _Bench:
@@ -141,9 +152,10 @@ def _placed(model: ActuatorModel, joint: str, drive: Drive) -> Actuator:
             f"the model is of a {motor.drive} drive ({motor.name}), and these logs are of a "
             f"{drive.kind} drive ({drive.motor}). Choose a model of that motor."
         )
-    physics = motor.physics_of(joint)
+    ratio = drive.gear / motor.gear if drive.gear else 1.0
+    physics = geared(motor.physics_of(joint), ratio)
     if drive.kind == "current":
-        return Actuator(physics, motor=motor)
+        return Actuator(physics, motor=motor, gear_ratio=ratio)
     supply = drive.volts / motor.volts if drive.volts and motor.volts else 1.0
     stronger = physics._replace(stall_torque_nm=physics.stall_torque_nm * supply)
-    return Actuator(stronger, motor=motor, full_duty_nm=1.0)
+    return Actuator(stronger, motor=motor, full_duty_nm=1.0, gear_ratio=ratio)

@@ -141,7 +141,7 @@ def find_model(given: str, path: Path) -> Path:
     """`given` is a shipped model's name, or the text that stands for `path`."""
     if given.lower() in shipped_names():
         return SHIPPED / f"{given.lower()}{SUFFIX}"
-    if not path.exists() and not path.suffix:
+    if not path.suffix and not os.path.lexists(path):
         hint = suggest(given, shipped_names())
         raise InputError(f"'{given}' is neither a file nor a shipped actuator model. {hint}")
     return path
@@ -164,8 +164,12 @@ def load_model(path: Path) -> ActuatorModel:
 
 def check_place(path: Path) -> None:
     """Before a fit, so that neither it nor a log is lost to a slip in the output's name."""
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+    try:
+        folder = next((parent for parent in path.absolute().parents if parent.exists()), path)
+        can_write = not path.is_dir() and folder.is_dir() and os.access(folder, os.W_OK)
+    except OSError:
+        can_write = False
+    if not can_write:
         raise InputError(f"cannot write {path}. Name a file in a folder that can be written.")
     if path.exists() and path.stat().st_size:
         try:

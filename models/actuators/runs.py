@@ -26,7 +26,7 @@ class Drive(NamedTuple):
     kind: DriveKind = "current"
     cap: float = UNLIMITED_NM
     volts: float | None = None
-    gear: float = 1.0
+    gear: float | None = None  # only our own recordings tell
     rated_stall_nm: float | None = None
 
 

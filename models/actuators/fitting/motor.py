@@ -101,14 +101,13 @@ def _describe(
     kp, kd = batch.commands[:, 1], batch.commands[:, 3]
     is_driven = (kp + kd > 0) if np.any(kp + kd) else np.ones_like(kp, bool)
     kp_range, kd_range = (rounded(np.percentile(gain[is_driven], [1, 99])) for gain in (kp, kd))
-    caps = [trace.drive for run in runs for trace in run.traces.values()]
     return Motor.parse(
         {
             "name": drive.motor,
             "drive": drive.kind,
             "volts": drive.volts,
-            "gear": drive.gear,
-            "max_duty": drive.cap if by_voltage and not caps[0].rated_stall_nm else 1.0,
+            "gear": drive.gear or 1.0,
+            "max_duty": drive.cap if by_voltage and not drive.rated_stall_nm else 1.0,
             "kp": kp_range,
             "kd": kd_range,
             "inertia_includes_load": not all(run.load_is_known for run in runs),

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -39,7 +39,7 @@ class Found(NamedTuple):
 
 
 def search(
-    folds: Folds, drive: Drive, load_is_known: bool, known: Mapping[str, float], stage: Stage
+    folds: Folds, drive: Drive, load_is_known: bool, known: Mapping[str, Any], stage: Stage
 ) -> Found:
     stage("delay, inertia and friction")
     batch, by_voltage, scales = folds.batch, drive.kind == "voltage", _scales(folds.batch, drive)
@@ -60,8 +60,7 @@ def search(
     free += ["stall_torque_nm", "back_emf_nm_s"] * by_voltage
     free += ["weight_sin_nm", "weight_cos_nm"] * (not load_is_known)
     free = [name for name in free if name not in known]
-    start = np.tile([*Physics(), *Mounting()], (joints, 1))
-    start = _changed(start, known)
+    start = _changed(np.tile([*Physics(), *Mounting()], (joints, 1)), known)
     guesses = side_by_side(lambda i: _best_guess(problems[i], start, free), range(count))
     fits, errors = refit(guesses, free)
     whole_columns = min(3 * columns, len(batch.joint))

@@ -55,6 +55,11 @@ def read_csv(text: str, setup: Setup, notify: Notify) -> Log:
     joints = _find_joints(cells.header, setup)
     if not joints:
         raise InputError(_what_is_missing(cells.header, setup))
+    if "position" not in setup.columns:
+        measured = _columns_for("position", [_split(name) for name in cells.header], setup).values()
+        taken = {column for columns in joints.values() for column in columns.values()}
+        if spare := [cells.header[column] for column in measured if column not in taken]:
+            notify(f"no command is found for {', '.join(spare):.80}, so that is left out")
     used = sorted({column for columns in joints.values() for column in columns.values()})
     table = np.array(cells.numbers(used)).reshape(len(used), -1)
     for column, values in zip(used, table, strict=True):
@@ -96,8 +101,8 @@ def _columns_for(role: Role, names: list[_Name], setup: Setup) -> dict[str, int]
     if role in setup.columns:
         wanted = _split(setup.columns[role]).word
         patterns = [re.escape(wanted).replace(r"\{\}", "(.+)") + "()"]
-    elif role in _COMMANDS and setup.columns.keys() & _COMMANDS:
-        return {}
+    elif role in _COMMANDS and setup.columns.keys() & _COMMANDS == {"torque"}:
+        return {}  # its targets are a controller's, and never reached the motor
     else:
         words = _USUAL_NAMES[role].split()
         patterns = [f"{word}()" for word in words]

@@ -52,7 +52,9 @@ def _ktune(config: dict[str, Any], data: Any) -> Log:
     }
     if "chirp_duration" in config:  # its script also sends a velocity, and does not log it
         first_hz = _number(config, "start_freq")
-        rise = (_number(config, "end_freq") - first_hz) / abs(_number(config, "chirp_duration") + 1)
+        rise = (_number(config, "end_freq") - first_hz) / (
+            abs(_number(config, "chirp_duration")) + 1
+        )
         speed = math.radians(_number(config, "step_size")) * math.pi * (first_hz + rise * time_s)
         phase = math.tau * (first_hz + rise * time_s / 2) * time_s
         commands["target_velocity"] = speed * np.cos(phase)

@@ -31,6 +31,7 @@ from reflexarc.runtime.files.toml_file import in_file, read_text
 MAX_LOGS = 2000
 _SUFFIXES = ".json", ".csv", ".tsv", ".mcap"
 _ONLY_JOINT = "joint"
+_FROM_ZERO_S = 0.05  # a log that starts this soon counts from zero, and any other from its start
 # Duty for each count of P gain and radian of error, and the most duty, as Rhoban measured them.
 _SERVOS = {"xl330": (0.0028774, 1.0), "sts3": (0.166, 0.97), "mx": (0.158, 0.9625)}
 FlightReader = Callable[[Path, Notify], list[Run]]
@@ -122,9 +123,9 @@ def _to_run(path: Path, log: Log, names: dict[str, str], setup: Setup, notify: N
         # A log knows its own load and supply best. The setup knows the motor best.
         first = {key: said[key] for key in ("load", "volts") if said[key]}
         given = JointSetup(**said | {key: v for key, v in given if v is not None} | first)
-        traces[name], loads[name] = _trace(signals, given, log), given.load
+        traces[name], loads[name] = _trace(signals, given, log, notify), given.load
     spans = reduce(overlap, [whole_spans(t.motion, notify) for t in traces.values()])
-    spans[:1] = [(0.0, end_s) for _, end_s in spans[:1]]
+    spans[:1] = [(begin * (begin >= _FROM_ZERO_S), end) for begin, end in spans[:1]]
     if setup.scene and not any(loads.values()):
         scene = setup.scene
     else:
@@ -172,21 +173,24 @@ def _hinges(scene: str) -> list[str]:
         raise InputError(f"MuJoCo cannot load the setup's scene: {error}") from None
 
 
-def _trace(signals: Signals, given: JointSetup, log: Log) -> Trace:
+def _trace(signals: Signals, given: JointSetup, log: Log, notify: Notify) -> Trace:
     command_s = signals.time_s if signals.command_s is None else signals.command_s
     for time_s in (signals.time_s, command_s):
         check_values(time_s - time_s[:1], "the time since the first row", log.place)
         check_clock(time_s, log.place)
     told = signals.commands
     kp, kd = told.get("kp", given.kp), told.get("kd", given.kd)
-    if "target" in told and kp is None and "torque" not in told:
+    if "target" in told and kp is None:
         raise InputError(
             "has position targets and no gains. Give them with --kp and --kd, in N m/rad and "
-            "N m s/rad, or in columns of those names."
+            "N m s/rad, or in columns of those names. If it was driven by torque alone, say so "
+            "with --column torque=NAME."
         )
     if told.keys() & {"target", "torque"} == set() and kd is None:
         raise InputError("has velocity targets and no gain. Give it with --kd, in N m s/rad.")
     drive, per_count = _drive(given)
+    if "target" in told and kd is None and drive.kind == "current":
+        notify("no kd is given, so it is taken as 0, and any damping will pass for friction")
     rows = {
         "target": told.get("target", 0.0),
         "target velocity": told.get("target_velocity", 0.0),
@@ -200,8 +204,7 @@ def _trace(signals: Signals, given: JointSetup, log: Log) -> Trace:
         check_values(values, f"the {what}", log.place)
     if commands[2:4].min() < 0:
         raise InputError("has a negative gain. Correct `kp` and `kd`.")
-    # The metric counts from the log's zero, unless that is a date.
-    zero_s = signals.time_s[0] * (not 0 <= signals.time_s[0] < 0.05)
+    zero_s = signals.time_s[0] * (not 0 <= signals.time_s[0] < _FROM_ZERO_S)
     motion = Motion(signals.time_s - zero_s, signals.position)
     return Trace(motion, command_s - zero_s, commands, drive)
 

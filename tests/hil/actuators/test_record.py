@@ -39,7 +39,7 @@ def error_mrad(runs, physics, drive="current"):
 
 @settings(max_examples=15)
 @given(
-    st.floats(0.4, 6), st.floats(0, 1), st.floats(0.5, 30), st.floats(1, 500), st.floats(0.01, 9)
+    st.floats(0.4, 6), st.floats(0, 1), st.floats(0.5, 30), st.floats(1, 500), st.floats(0.25, 9)
 )
 def test_no_target_nears_a_stop_or_a_limit(width, place, speed, kp, amplitude):
     joint = Joint(range_rad=[0, width], max_torque_nm=10, max_velocity_rad_s=speed)
@@ -47,7 +47,8 @@ def test_no_target_nears_a_stop_or_a_limit(width, place, speed, kp, amplitude):
     exciter = Exciter(band, 0.02, band.centre_rad, lambda: (exciter.target, 0.0))
     for pattern in PATTERNS:
         targets = np.array([t for t in exciter.play(pattern, 1) if t is not None])
-        assert 0.149 < targets.min() < targets.max() < width - 0.149
+        assert 0.149 < targets.min() <= targets.max() < width - 0.149
+        assert np.abs(targets - place * width).max() <= amplitude + 1e-9
         most_change = 0.35 * 10 / kp if pattern == "steps" else 0.5 * speed * 0.02
         assert np.abs(np.diff(targets)).max() <= most_change * 1.001
 
@@ -140,3 +141,23 @@ def test_a_wheel_is_excited_by_its_speed(balancer):
     assert (summary["ok"], summary["excited"]) == (True, ["left_wheel"])
     left, right = (column(path, "/joints", "velocity", f"{s}_wheel") for s in ("left", "right"))
     assert 3 < np.nanmax(left) < 10 and np.nanmax(np.abs(right)) < 0.5
+
+
+def test_gains_too_soft_for_the_load_end_the_recording_before_it_falls(arm):
+    summary, path = recorded(arm, "sim", policy=arm.pipeline().policy, kp=4.0, kd=3.0)
+    assert [(fault["code"], fault["subject"]) for fault in summary["faults"]] == [
+        ("astray", "shoulder")
+    ]
+    assert np.nanmax(np.abs(column(path, "/joints", "velocity", "shoulder"))) < 3
+
+
+def test_a_joint_keeps_its_holding_gains_where_nothing_better_suits(arm):
+    arm.edit(
+        {"joints.shoulder.range_rad": REMOVE, "joints.shoulder.continuous": True},
+        {"action.mode": "torque", "gains.kp": 0, "gains.kd": 0},
+    )
+    plan = make_plan(load_robot(arm.robot), Wishes(policy=arm.pipeline().policy), Options())
+    shoulder = plan.joints["shoulder"]
+    assert (shoulder.default_rad, shoulder.kp, shoulder.kd) == pytest.approx(
+        (-1.57, 150, 4), abs=0.01
+    )

@@ -178,3 +178,12 @@ _JSON = st.recursive(
 def test_any_value_in_a_bam_log_is_read_or_refused(key, value):
     with contextlib.suppress(InputError):
         assert list(read_json(bam(**{key: value})).joints) == [""]
+
+
+def test_no_command_is_dropped_in_silence(log):
+    text = as_csv(ROWS[:, [0, 1, 2, 2, 1]], "time,position,ref,tau_ff,knee_position")
+    run = log(text, notices=(notices := []), columns={"target": "ref"}, kd=None)
+    assert run.traces["joint"].commands[4] == pytest.approx(ROWS[:, 2], abs=1e-6)
+    assert "no command is found for knee_position" in notices[0] and "no kd" in notices[1]
+    with pytest.raises(InputError, match="position targets and no gains"):
+        log(text.replace("ref", "target"), kp=None)
