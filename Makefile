@@ -3,9 +3,11 @@ BIN := .venv/bin
 PACKAGES := cli firmware_bridge hil models runtime training
 SAFETY_TESTS := tests/runtime/safety tests/runtime/timing/test_rehearsal.py
 COVERAGE := --cov=runtime/safety --cov-branch --cov-report=term-missing:skip-covered --cov-fail-under=100
+ACTUATOR_SETS := sts3032:feetech_sts3032_pendulum xl330:dynamixel_xl330_pendulum \
+	sts3215:feetech_sts3215_so101_arm ak80-6:ak80_6_double_pendulum robstride:robstride_kbot_leg
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: help demo test test-firmware lint format bench demo-policy clean
+.PHONY: help demo test test-firmware lint format bench demo-policy actuator-models clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -40,6 +42,13 @@ bench: .venv/.dev ## Run every benchmark
 demo-policy: .venv/.sim ## Train and quantize the demo robot's policy again
 	$(BIN)/python -m reflexarc.training.balancer examples/balancer
 
+actuator-models: .venv/.fit ## Fit the shipped actuator models again, from $REFLEXARC_DATA/actuators
+	@for pair in $(ACTUATOR_SETS); do name=$${pair%:*}; \
+		$(BIN)/reflexarc actuator fit "$${REFLEXARC_DATA:?name the reference data}/actuators/$${pair#*:}/fit" \
+			--setup examples/actuators/$$name.toml -o build/actuators/$$name.actuator.json || exit 1; \
+		[ $$name = robstride ] || cp build/actuators/$$name.actuator.json models/actuators/shipped/; \
+	done
+
 clean: ## Remove the environment and everything built
 	rm -rf .venv build dist *.egg-info .*_cache .hypothesis .coverage
 
@@ -47,7 +56,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/.sim .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.sim .venv/.fit .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/python
 	@echo "Installing reflexarc[$*] into .venv"
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@ .venv/.sim

@@ -5,6 +5,8 @@ import re
 import pytest
 
 from reflexarc.hil.faults.spec import KINDS
+from reflexarc.models.actuators.physics import Mounting, Physics
+from reflexarc.models.actuators.setup import Setup
 from reflexarc.runtime.files import policy, robot
 from reflexarc.runtime.policy.terms import BUILT_IN
 
@@ -24,6 +26,8 @@ def page(name):
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_every_link_leads_somewhere(path):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", path.read_text()):
+        if target.startswith("https://"):
+            continue
         headings = re.findall(r"^#+ (.*)", (path.parent / (target or path.name)).read_text(), re.M)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
@@ -42,6 +46,8 @@ def test_every_key_term_and_fault_is_documented():
         (keys, "robot-file.md"),
         ([*BUILT_IN, *policy.Timing.model_fields], "policy-file.md"),
         (KINDS, "faults.md"),
+        (Physics._fields + Mounting._fields, "actuator-models.md"),
+        (Setup.model_fields, "actuator-logs.md"),
     ):
         assert [name for name in names if not re.search(rf"`{name}\b|{name} =", page(text))] == []
 

@@ -69,7 +69,7 @@ def _check_load(model: ActuatorModel, run: Run) -> None:
         if motor.inertia_includes_load and (run.load_is_known or name not in motor.joints):
             raise InputError(
                 f"the model includes the unknown load of {', '.join(motor.joints)}, so it suits "
-                "only logs of that rig, with no load given. Fit it again with its load to use it here."
+                "only logs of that rig, with no load given. Fit it again with its load."
             )
 
 
