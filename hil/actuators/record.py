@@ -14,6 +14,7 @@ from reflexarc.hil.actuators.player import Player
 from reflexarc.hil.options import Options
 from reflexarc.hil.session import Session
 from reflexarc.runtime.clock import NS_PER_MS
+from reflexarc.runtime.control import address
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.names import matching
 from reflexarc.runtime.files.policy import Policy, PolicyJoint
@@ -85,7 +86,11 @@ def _look(
     robot: Robot, joints: Mapping[str, PolicyJoint], rate_hz: float | None, options: Options
 ) -> tuple[float, dict[str, float]]:
     """The rate that the buses allow, and the pose."""
-    quiet = dataclasses.replace(options, record=None, view=False, console=False)
+    if options.socket:  # refused if a runtime has this robot already
+        with address.listening(options.socket):
+            pass
+    # It takes no orders: its pose is not yet one that the robot may be armed into.
+    quiet = dataclasses.replace(options, record=None, view=False, console=False, socket=None)
     bus_hz = robot.timing.bus_rate_hz or math.inf
     *faster, slowest = [rate_hz] if rate_hz else [min(hz, bus_hz) for hz in _RATES_HZ]
     for hz in faster:

@@ -5,16 +5,16 @@ It also hears what an operator would: the orders given, and the modes and faults
 
 import math
 from collections.abc import Set
-from typing import Any
+from typing import Any, Protocol
 
 from reflexarc.hil.faults.active import ActiveFaults
 from reflexarc.hil.monitor.drive import Drive, Law, Report
 from reflexarc.hil.monitor.latency import LatencyMeter
 from reflexarc.hil.monitor.noticing import SPOIL_FRAMES, Noticing
 from reflexarc.hil.monitor.promises import Promises
-from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, VirtualClock
 from reflexarc.runtime.files.robot import Joint
+from reflexarc.runtime.hal import Floats
 
 Violation = dict[str, Any]
 _PATROL_NS = 10 * NS_PER_MS
@@ -25,9 +25,16 @@ _CUTS_OFF = SPOIL_FRAMES | {"bus_off", "queue_full", "unplug", "foreign"}
 _BY_CHANCE = {"lose", "corrupt"}
 
 
+class TwinDrives(Protocol):
+    """All that the monitor sees of the twin."""
+
+    motors: dict[str, int]
+    forces: Floats
+
+
 class Monitor:
     def __init__(
-        self, promises: Promises, twin: Twin, faults: ActiveFaults, clock: VirtualClock
+        self, promises: Promises, twin: TwinDrives, faults: ActiveFaults, clock: VirtualClock
     ) -> None:
         self._promises, self._twin, self._faults, self._clock = promises, twin, faults, clock
         self._robot, self._safety = promises.robot, promises.robot.safety

@@ -22,7 +22,7 @@ def report(*arguments, **keywords):
 def test_hidden_delay_and_friction_come_back_from_the_wire_and_go_into_the_twin(arm):
     here = {"cwd": arm.robot.parent}
     arm.edit({"joints.elbow.actuator": {"delay_s": 0.008, "coulomb_nm": 0.4}})
-    wishes = "--on", "wire", "--joint", "elbow", "--skip", "chirp", "--skip", "release"
+    wishes = "--on", "wire", "--joint", "elbow"
     assert report("record", "robot.toml", *wishes, "-o", "elbow.mcap", **here)["violations"] == []
 
     fitted = report("fit", "elbow.mcap", **here)

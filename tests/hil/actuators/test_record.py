@@ -148,7 +148,8 @@ def test_gains_too_soft_for_the_load_end_the_recording_before_it_falls(arm):
     assert [(fault["code"], fault["subject"]) for fault in summary["faults"]] == [
         ("astray", "shoulder")
     ]
-    assert np.nanmax(np.abs(column(path, "/joints", "velocity", "shoulder"))) < 3
+    modes = [message["mode"] for _, message in read_recording(path).messages("/loop")]
+    assert column(path, "/joints", "position", "shoulder")[modes.index(4)] > -0.3 - 0.8
 
 
 def test_a_joint_keeps_its_holding_gains_where_nothing_better_suits(arm):
