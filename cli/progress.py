@@ -19,6 +19,7 @@ class Progress:
             disable=not self._console.is_interactive,
         )
         self._task = self._live.add_task("", total=None)
+        self._has_ended = False
         self.notices: list[str] = []
 
     def begin(self, what: str, total: int | None = None) -> None:
@@ -29,6 +30,8 @@ class Progress:
             self._say(f"{self.seconds:5.0f} s  {what}")
 
     def advance(self, steps: int = 1) -> None:
+        if self._has_ended:  # by Ctrl-C, which only the main thread has heard of
+            raise KeyboardInterrupt
         self._live.advance(self._task, steps)
 
     def notify(self, message: str) -> None:
@@ -47,5 +50,6 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._has_ended = True
         if not self._live.disable:
             self._live.stop()
