@@ -189,6 +189,8 @@ def test_the_real_guardian_leaves_the_arm_holding_when_the_real_loop_is_killed(a
     ):
         client.arm()
         eventually(lambda: client.status()["state"] == "holding")
+        # On a busy machine the ramp can end before the arm has got there.
+        eventually(lambda: client.status()["joints"]["shoulder"]["position"] > -0.6)
         client.start()
         eventually(lambda: all(law and law["kp"] < 100 for law in laws()))
         process.kill()
