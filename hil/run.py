@@ -20,7 +20,7 @@ _READY_S, _READY_TICKS = 3.0, 60  # for every device to answer and be set up
 _STEADY_S = 0.5  # holding, before the policy starts
 _AFTERMATH_S = 1.0  # of the stop behaviour, before a run that faulted ends
 _CONFIRM_S = 0.1  # for the drives to report that they are off
-_FOREVER_S = 1e9
+FOREVER_S = 1e9
 Summary = dict[str, Any]
 Interruptions = Callable[[], int]  # how many times the run has been asked to end
 
@@ -82,7 +82,7 @@ class _Operator:
             return self._interruptions() > 0
 
         session.tick()
-        session.run(session.options.duration_s or _FOREVER_S, has_ended)
+        session.run(session.options.duration_s or FOREVER_S, has_ended)
         self._ran_s = self._wall_s = running_ns / NS_PER_S
         if safety.problem and not was_ready:
             session.note_failure(
@@ -124,7 +124,7 @@ def arm_when_ready(session: Session, should_end: Callable[[], bool]) -> bool:
     )
     if not should_end():
         session.order("arm")
-        session.run(_FOREVER_S, lambda: session.mode is not Mode.ARMING or should_end())
+        session.run(FOREVER_S, lambda: session.mode is not Mode.ARMING or should_end())
         session.run(0 if safety.uses_policy else _STEADY_S, should_end)
     return not should_end()
 
@@ -137,10 +137,10 @@ def wind_down(session: Session, hurried: Callable[[], bool] = lambda: False) -> 
             rig.stop_measuring()
         with contextlib.suppress(RefusedError):  # a fault came first
             session.order("park")
-        session.run(_FOREVER_S, lambda: not safety.uses_policy or session.was_killed or hurried())
+        session.run(FOREVER_S, lambda: not safety.uses_policy or session.was_killed or hurried())
         if rig and session.options.gantry and session.mode is Mode.PARKING:
             rig.set_gantry(True)
-        session.run(_FOREVER_S, lambda: session.mode is not Mode.PARKING or hurried())
+        session.run(FOREVER_S, lambda: session.mode is not Mode.PARKING or hurried())
         if session.mode is Mode.PARKING:
             session.order("stop")
     if session.mode is Mode.FAULT and rig:

@@ -53,6 +53,14 @@ def build_model(robot: Robot, actuators: Mapping[str, Actuator], scene: Any = No
         return model
 
 
+def base_of(model: Any, robot: Robot) -> tuple[int, int | None]:
+    """The robot's root body, and its free joint if it floats."""
+    root = int(model.body_rootid[model.joint(next(iter(robot.joints))).bodyid[0]])
+    first = int(model.body_jntadr[root])
+    floats = first >= 0 and model.jnt_type[first] == mujoco.mjtJoint.mjJNT_FREE
+    return root, first if floats else None
+
+
 def _scene_path(robot: Robot) -> Path:
     if robot.twin is None:
         raise InputError('twin: is missing. `sim` and `wire` need [twin] with scene = "FILE.xml".')

@@ -8,7 +8,7 @@ import numpy as np
 
 from reflexarc.hil.actuators.motors import ModelledMotors
 from reflexarc.hil.actuators.placing import Actuator, actuators_of
-from reflexarc.hil.scene import build_model, own_name
+from reflexarc.hil.scene import base_of, build_model, own_name
 from reflexarc.runtime.clock import Clock, to_ns
 from reflexarc.runtime.errors import DeviceError
 from reflexarc.runtime.files.robot import Robot
@@ -48,7 +48,7 @@ class Twin:
         )
         self.qpos: Floats = data.qpos
         self.qvel: Floats = data.qvel
-        coupled = [name for coupling in robot.couplings.values() for name in coupling.joints]
+        coupled = robot.coupled_joints()
         ours = slice(-len(joints) - len(coupled), None)
         # For each joint, the drive that is its motor. In `sim`, every joint has its own.
         self.motors = {name: index for index, name in enumerate([*robot.joints, *coupled])}
@@ -65,11 +65,10 @@ class Twin:
         for index, joint in enumerate(robot.joints.values()):
             self.set_torque_cap(index, joint.max_torque_nm)
 
-        self._root = model.body_rootid[model.jnt_bodyid[joints[0]]]
-        first = model.body_jntadr[self._root]
-        self.floats = bool(first >= 0 and model.jnt_type[first] == mujoco.mjtJoint.mjJNT_FREE)
+        self._root, free = base_of(model, robot)
+        self.floats = free is not None
         position, velocity = (
-            (model.jnt_qposadr[first], model.jnt_dofadr[first]) if self.floats else (0, 0)
+            (model.jnt_qposadr[free], model.jnt_dofadr[free]) if self.floats else (0, 0)
         )
         self.base_pose: Floats = data.qpos[position : position + 7 * self.floats]
         self.base_velocity: Floats = data.qvel[velocity : velocity + 6 * self.floats]

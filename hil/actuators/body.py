@@ -8,7 +8,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from reflexarc.hil.scene import build_model, own_name
+from reflexarc.hil.scene import base_of, build_model, own_name
 from reflexarc.models.actuators import skeleton
 from reflexarc.models.actuators.logs.log import Notify, spans_where
 from reflexarc.models.actuators.runs import Span
@@ -38,10 +38,10 @@ class Body:
                 f"{error}\n  The recording's loads come from that scene. If it has moved, "
                 "give the robot file with --robot."
             ) from None
-        self.hinges = [name for name in robot.joints if name in skeleton.hinges(model)]
-        self._base = model.body_rootid[model.joint(next(iter(robot.joints))).bodyid[0]]
-        first = model.body_jntadr[self._base]
-        self.floats = bool(first >= 0 and model.jnt_type[first] == mujoco.mjtJoint.mjJNT_FREE)
+        hinges = skeleton.hinges(model)
+        self.hinges = [name for name in robot.joints if name in hinges]
+        self._base, free = base_of(model, robot)
+        self.floats = free is not None
         self._site = None
         for name in robot.sensors_of("imu")[:1] if self.floats else ():
             site = int(model.sensor(own_name(name)).objid[0])
@@ -51,7 +51,7 @@ class Body:
         self.scene = skeleton.skeleton(model, self.hinges, self._pose, frame_site=self._site)
 
     def fittable(self, notify: Notify) -> list[str]:
-        coupled = [name for pair in self._robot.couplings.values() for name in pair.joints]
+        coupled = self._robot.coupled_joints()
         names = [name for name in self.hinges if name not in coupled]
         if left := [name for name in self._robot.joints if name not in names]:
             notify(f"coupled and sliding joints take no model, and are left out: {', '.join(left)}")

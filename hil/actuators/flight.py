@@ -47,7 +47,7 @@ def read_flight(path: Path, notify: Notify, given: Robot | None = None) -> list[
     )
 
     def run(name: str, joints: list[str], spans: list[Span], in_snatches: bool = False) -> Run:
-        spans = reduce(overlap, (usable.get(joint, []) for joint in joints), spans)
+        spans = reduce(overlap, (usable[joint] for joint in joints), spans)
         origins = sorted({ticks.origins.get(joint, "not stated") for joint in joints})
         changes: dict[str, Any] = {"origin": " and ".join(origins), "in_snatches": in_snatches}
         return replace(template.only(joints), name=f"{path.name}, {name}", spans=spans, **changes)

@@ -52,7 +52,7 @@ def servo_of(robot: Robot, name: str) -> ServoSettings | None:
 
 def actuators_of(robot: Robot) -> dict[str, Actuator]:
     load, actuators = cache(load_model), {}
-    coupled = {name for coupling in robot.couplings.values() for name in coupling.joints}
+    coupled = robot.coupled_joints()
     for name, joint in robot.joints.items():
         if (given := joint.actuator) in (None, IDEAL):
             continue

@@ -22,7 +22,6 @@ from reflexarc.runtime.files.robot import Robot
 
 _RATES_HZ = 100.0, 50.0
 _LOOK_S = 5.0
-_FOREVER_S = 1e9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +133,7 @@ def record(
                     session.order("start")
             except RefusedError as error:
                 session.note_failure("refused", "operator", str(error))
-        session.run(_FOREVER_S, should_end)
+        session.run(runs.FOREVER_S, should_end)
         player.has_ended = True
         runs.wind_down(session, lambda: interruptions() > 1)
         outcome = session.rig.outcome() if session.rig else {}

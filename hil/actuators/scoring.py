@@ -75,7 +75,7 @@ def _check_load(model: ActuatorModel, run: Run) -> None:
 
 class _Bench:
     def __init__(self, model: ActuatorModel, run: Run) -> None:
-        self._run, self._clock = run, VirtualClock()
+        self._run, self._scene = run, welded_scene(run)
         actuators = {name: _placed(model, name, t.drive) for name, t in run.traces.items()}
         joints = {
             name: Joint(continuous=True, max_torque_nm=trace.drive.cap, max_velocity_rad_s=1e6)
@@ -84,9 +84,9 @@ class _Bench:
         robot = Robot(
             Path(run.source), "", run.name, Safety(stop="release"), None, {}, joints, {}, Timing()
         )
-        scene = mujoco.MjSpec.from_string(welded_scene(run))
+        scene = mujoco.MjSpec.from_string(self._scene)
         scene.option.timestep = STEP_S
-        self._twin = Twin(robot, self._clock, scene, actuators)
+        self._twin = Twin(robot, VirtualClock(), scene, actuators)
         mountings = [model.motor_of(n).joints.get(n, FittedJoint()).mounting for n in run.traces]
         self._mounting = Mounting(*np.array([list(dict(m).values()) for m in mountings]).T)
 
@@ -141,7 +141,7 @@ class _Bench:
     def _outside_torque(self, times_s: Floats) -> Floats:
         offsets = dict(zip(self._run.traces, self._mounting.zero_offset_rad, strict=True))
         coarse_s = times_s[0] + STEP_S * np.arange(0.0, len(times_s) + 1, 4)
-        torques = outside_torque(self._run, coarse_s, offsets)
+        torques = outside_torque(self._run, self._scene, coarse_s, offsets)
         return np.array([np.interp(times_s, coarse_s, torque) for torque in torques.T]).T
 
 

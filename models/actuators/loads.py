@@ -40,11 +40,11 @@ def welded_scene(run: Run) -> str:
     return skeleton(model, run.traces, qpos, gravity)
 
 
-def outside_torque(run: Run, times_s: Floats, offsets: Mapping[str, float]) -> Floats:
-    """What the welded scene lacks, because other joints and the base did move."""
+def outside_torque(run: Run, scene: str, times_s: Floats, offsets: Mapping[str, float]) -> Floats:
+    """What its welded `scene` lacks, because other joints and the base did move."""
     if not (run.others or run.base):
         return np.zeros((len(times_s), len(run.traces)))
-    alone = dataclasses.replace(run, scene=welded_scene(run), others={}, base=None)
+    alone = dataclasses.replace(run, scene=scene, others={}, base=None)
     whole, welded = (Dynamics(each, times_s, offsets) for each in (run, alone))
     return whole.free_torque() - welded.free_torque()
 

@@ -226,6 +226,9 @@ class Robot:
                 joints[name] = joint.model_copy(update=changes)
         return replace(self, joints=joints)
 
+    def coupled_joints(self) -> list[str]:
+        return [name for coupling in self.couplings.values() for name in coupling.joints]
+
     def sensors_of(self, kind: str) -> list[str]:
         return [name for name, sensor in self.sensors.items() if sensor.type == kind]
 
