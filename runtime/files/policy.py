@@ -128,9 +128,20 @@ class _Gains(Table):
 class Start(Table):
     max_tilt_rad: Tilt = 0.5
     max_pose_error_rad: Positive = 0.5
+    max_speed_rad_s: Positive | None = None
+    blend_s: Annotated[float, Field(ge=0, le=10)] = 0.3  # when it takes over from another policy
+
+
+class ReferenceSettings(Table):
+    """Inputs, and the outputs that the network must give for them."""
+
+    file: str
+    sha256: str | None = None
+    tolerance: Any = 0.01  # in each joint's own unit
 
 
 class _PolicyFile(Table):
+    name: Annotated[str, Field(pattern=r"^[\w.-]{1,40}$")] | None = None
     rate_hz: Annotated[float, Field(ge=1, le=2000)]
     joints: Annotated[list[str], Field(min_length=1, max_length=MAX_JOINTS)]
     other_joints: Literal["refuse", "hold"] = "refuse"
@@ -143,6 +154,7 @@ class _PolicyFile(Table):
     gains: _Gains
     start: Start = Start()
     timing: Timing = Timing()
+    reference: ReferenceSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -186,6 +198,8 @@ class Policy:
     start: Start
     timing: Timing
     chunk: Chunk
+    name: str = "policy"
+    reference: ReferenceSettings | None = None
 
     @property
     def period_ns(self) -> int:
@@ -225,7 +239,15 @@ def parse_policy(text: str, path: Path) -> Policy:
             start=file.start,
             timing=file.timing,
             chunk=_chunk(file.action.chunk),
+            name=file.name or _name_of(path),
+            reference=file.reference,
         )
+
+
+def _name_of(path: Path) -> str:
+    """walk.toml and walk/policy.toml are both "walk"."""
+    name = path.resolve().parent.name if path.stem == "policy" else path.stem
+    return name[:40] or "policy"
 
 
 def _chunk(table: _ChunkTable | None) -> Chunk:

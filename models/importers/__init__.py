@@ -1,0 +1,1 @@
+"""From what a trainer exports to a policy file."""
