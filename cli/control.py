@@ -29,26 +29,36 @@ _ORDERS = {
     "clear": "Leave a fault for idle. Starts no motion.",
     "release": "Switch off motors that hold while idle or in a fault. Support the load first.",
 }
+_no_wait = click.option("--no-wait", is_flag=True, help="Return as soon as the order is accepted.")
 
 
 def _is_setting_up(status: dict[str, Any]) -> bool:
     return status["state"] == "idle" and status["waiting_for"] is not None
 
 
+def _fresh_status(client: Client) -> dict[str, Any]:
+    status = client.status()
+    if status.get("tick_age_ms", 0) > _STALLED_MS:
+        raise RefusedError("the loop is not responding. Use the hardware e-stop.")
+    return status
+
+
+def _gave_way(order: str, status: dict[str, Any]) -> RefusedError:
+    why = f": {status['faults'][-1]['message']}" if status["faults"] else ""
+    return RefusedError(f"{order}ing gave way to {status['state']}{why}")
+
+
 def _see_through(client: Client, order: str) -> str:
-    while (status := client.status())["state"] == f"{order}ing":
-        if status.get("tick_age_ms", 0) > _STALLED_MS:
-            raise RefusedError("the loop is not responding. Use the hardware e-stop.")
+    while (status := _fresh_status(client))["state"] == f"{order}ing":
         time.sleep(_POLL_S)
     if status["state"] != _ENDS_IN[order]:
-        why = f": {status['faults'][-1]['message']}" if status["faults"] else ""
-        raise RefusedError(f"{order}ing gave way to {status['state']}{why}")
+        raise _gave_way(order, status)
     return _ENDS_IN[order]
 
 
 def _order_command(name: str, summary: str) -> click.Command:
     @click.command(name, help=summary)
-    @click.option("--no-wait", is_flag=True, help="Return as soon as the order is accepted.")
+    @_no_wait
     @options.socket
     @options.as_json
     def give(no_wait: bool, socket: Path | None, as_json: bool) -> None:
@@ -69,6 +79,29 @@ def _order_command(name: str, summary: str) -> click.Command:
             click.echo(state)
 
     return give
+
+
+@click.command()
+@click.argument("policy")
+@_no_wait
+@options.socket
+@options.as_json
+def switch(policy: str, no_wait: bool, socket: Path | None, as_json: bool) -> None:
+    """Choose another of the service's policies. A running robot blends over to it."""
+    with Client(socket) as client:
+        client.switch(policy)
+        while _is_switching(found := _fresh_status(client)) and not no_wait:
+            time.sleep(_POLL_S)
+    if found["state"] in ("fault", "parking") and not no_wait:
+        raise _gave_way("switch", found)
+    if as_json:
+        print_json({"ok": True, "state": found["state"], "policy": policy})
+    else:
+        click.echo(f"{found['state']}, with {policy}")
+
+
+def _is_switching(status: dict[str, Any]) -> bool:
+    return bool(status["state"] == "arming" or status.get("blend", 1) < 1)
 
 
 @click.command()
@@ -100,6 +133,8 @@ def _print_status(found: dict[str, Any], stalled: bool) -> None:
         ]
     if found["state"] in ("idle", "fault") and found["waiting_for"]:
         rows.append(("not ready", found["waiting_for"]))
+    if others := [name for name in found.get("policies", ()) if name != found["policy"]]:
+        rows += [("policy", found["policy"]), ("can switch to", ", ".join(others))]
     if found.get("command"):
         rows.append(("command", ", ".join(f"{k} {v:g}" for k, v in found["command"].items())))
     rows += describe_budget(found["budget"]) if "budget" in found else []
@@ -121,4 +156,4 @@ def _print_status(found: dict[str, Any], stalled: bool) -> None:
         print_stages(found["stages_us"])
 
 
-COMMANDS = [status, *(_order_command(name, summary) for name, summary in _ORDERS.items())]
+COMMANDS = [status, switch, *(_order_command(name, summary) for name, summary in _ORDERS.items())]

@@ -59,6 +59,18 @@ class Seconds(click.ParamType[float, Any]):
         return seconds
 
 
+class NameAtTime(click.ParamType[tuple[float, str], Any]):
+    """walk@2.5"""
+
+    name = "name@time"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[float, str]:
+        name, _, seconds = str(value).rpartition("@")
+        if not name:
+            self.fail(f"write it as walk@2.5, not {value!r}", param, ctx)
+        return NOT_NEGATIVE.convert(seconds, param, ctx), name
+
+
 class _Quantity(click.ParamType[float, Any]):
     """click's own range lets NaN through."""
 

@@ -22,6 +22,7 @@ _record = click.option(
 @click.command()
 @click.argument("robot", type=options.PATH)
 @click.argument("policy", type=options.PATH)
+@click.argument("other_policies", metavar="[POLICY]...", nargs=-1, type=options.PATH)
 @options.world
 @options.realtime
 @click.option(
@@ -33,6 +34,14 @@ _record = click.option(
     "--command", type=options.CommandValues(), help="The policy's command, as 0.5,0,0 or vx=0.5."
 )
 @options.joints("--real", "With --on wire: these joints are real motors. Implies --manual.")
+@click.option(
+    "--switch",
+    "switches",
+    multiple=True,
+    type=options.NameAtTime(),
+    metavar="NAME@TIME",
+    help="Switch to another of the policies, so many seconds after the start.",
+)
 @options.faults
 @options.seed
 @_record
@@ -50,11 +59,13 @@ _record = click.option(
 def run(
     robot: Path,
     policy: Path,
+    other_policies: tuple[Path, ...],
     on: Any,
     realtime: bool,
     duration: float | None,
     command: object,
     real: tuple[str, ...],
+    switches: tuple[tuple[float, str], ...],
     faults: tuple[str, ...],
     seed: int,
     record: Path | None,
@@ -68,6 +79,7 @@ def run(
 
     In sim and wire this plays the operator: it holds the base as a gantry would, arms, starts the
     policy and lets go. With real motors it waits, idle, for `reflexarc arm` and `reflexarc start`.
+    Further policies are there for `reflexarc switch`.
     """
     os.environ.setdefault("MUJOCO_GL", "disable")  # nothing is rendered here, and it loads slowly
     from reflexarc.hil import run as runs
@@ -84,6 +96,7 @@ def run(
         on=on,
         realtime=realtime,
         real=real,
+        other_policies=[load_policy(path) for path in other_policies],
         seed=seed,
         gantry=not manual if gantry is None else gantry,
         record=record,
@@ -92,7 +105,7 @@ def run(
         console=realtime or not as_json,
         duration_s=duration or (None if manual else runs.DEFAULT_DURATION_S),
     )
-    summary = runs.run(pipeline, settings, command, faults, manual, count_interruptions())
+    summary = runs.run(pipeline, settings, command, faults, manual, count_interruptions(), switches)
     (print_json if as_json else print_summary)(summary)
     sys.exit(0 if summary["ok"] else 1)
 
@@ -118,6 +131,5 @@ def demo(context: click.Context, /, **given: Any) -> None:
             err=True,
         )
     files = {"robot": folder / "robot.toml", "policy": folder / "policy.toml"}
-    context.invoke(
-        run, **files, on="wire", duration=15.0, command=[0.6, 0.0, 0.15], gantry=False, **given
-    )
+    drive = {"on": "wire", "duration": 15.0, "command": [0.6, 0.0, 0.15], "gantry": False}
+    context.invoke(run, **files, other_policies=(), **drive, **given)

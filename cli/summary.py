@@ -26,7 +26,9 @@ def _verdict(summary: dict[str, Any]) -> str:
     if summary["violations"]:
         return "broke a safety rule"
     if summary["faults"]:
-        return "did not start" if summary["faults"][0]["code"] == "refused" else "had a fault"
+        if summary["faults"][0]["code"] != "refused":
+            return "had a fault"
+        return "refused an order" if summary["duration_s"] else "did not start"
     return "stayed up" if summary["distance_m"] else "ran without a fault"
 
 
@@ -56,7 +58,8 @@ def _rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("distance", f"{summary['distance_m']:.2f} m"))
     if summary["tracking_error_mps"] is not None:
         rows.append(("tracking error", f"{summary['tracking_error_mps']:.3f} m/s"))
-    rows.append(("policy", summary["precision"]))
+    at_the_end = f"{summary['policy']} at the end, " * (len(summary["policies"]) > 1)
+    rows.append(("policy", at_the_end + summary["precision"]))
     origins = Counter(summary["devices"].values())
     rows.append(
         ("devices", ", ".join(f"{n} {origin}" for origin, n in origins.items()) or "none answered")

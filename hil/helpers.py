@@ -15,7 +15,7 @@ from reflexarc.runtime.control.inbox import Inbox
 from reflexarc.runtime.errors import require_extra
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.loop import ORDERS, Loop
-from reflexarc.runtime.telemetry.feed import Field
+from reflexarc.runtime.telemetry.feed import Field, policy_topics
 from reflexarc.runtime.telemetry.publisher import Publisher, Reader
 
 
@@ -59,6 +59,10 @@ class Helpers:
             "seed": options.seed,
             "precision": pipeline.precision,
             "model_sha256": pipeline.digest,
+            "policies": {
+                name: {"precision": each.precision, "model_sha256": each.digest}
+                for name, each in self._loop.repertoire.pipelines.items()
+            },
             "started_ns": self._loop.started_ns,
         }
         return about | ({"pid": os.getpid()} if options.real_time else {})
@@ -79,10 +83,13 @@ class Helpers:
         if kept:
             self.notices.append(f"the recording that was at {path} is now {kept}")
         age_ns = self._loop.clock.now_ns() - self._loop.started_ns
+        files = {"robot.toml": pipeline.robot.text}
+        for name, topic in policy_topics(pipelines := self._loop.repertoire.pipelines).items():
+            files[f"{topic}.toml"] = pipelines[name].policy.text
         settings = {
             "descriptor": descriptor,
             "path": str(path),
-            "files": {"robot.toml": pipeline.robot.text, "policy.toml": pipeline.policy.text},
+            "files": files,
             "epoch_ns": time.time_ns() - age_ns if real_time else 0,
             "real_time": real_time,
         }
@@ -104,7 +111,7 @@ class Helpers:
             shared = {"listener": listener.fileno(), "channel": theirs.fileno()}
             settings = {
                 "orders": ORDERS,
-                "commands": pipeline.policy.commands,
+                "commands": self._loop.repertoire.commands,
                 "input_sizes": {name: len(pipeline.state.sensors[name]) for name in external},
                 "estops": pipeline.robot.sensors_of("estop"),
             }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 
 WorldName = Literal["sim", "wire", "hardware"]
@@ -22,6 +23,7 @@ class Options:
     console: bool = False
     duration_s: float | None = None
     real: Sequence[str] = ()  # in `wire`: names or patterns of joints whose motors are real
+    other_policies: Sequence[Policy] = ()  # to which the operator can switch
     twin_robot: Robot | None = None  # the robot as it really is, where its file is to be wrong
     after_step: Callable[[], None] | None = None  # called whenever the policy has run
 

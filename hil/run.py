@@ -10,8 +10,8 @@ from reflexarc.hil.faults.spec import Fault
 from reflexarc.hil.options import Options
 from reflexarc.hil.session import Session, checked_faults
 from reflexarc.runtime.clock import NS_PER_S
-from reflexarc.runtime.errors import RefusedError
-from reflexarc.runtime.files.command import whole_command
+from reflexarc.runtime.errors import InputError, RefusedError, suggest
+from reflexarc.runtime.files.command import whole_commands
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.safety.supervisor import Mode
 
@@ -21,6 +21,7 @@ _STEADY_S = 0.5  # holding, before the policy starts
 _AFTERMATH_S = 1.0  # of the stop behaviour, before a run that faulted ends
 _CONFIRM_S = 0.1  # for the drives to report that they are off
 FOREVER_S = 1e9
+Switch = tuple[float, str]  # when, and to which policy
 Summary = dict[str, Any]
 Interruptions = Callable[[], int]  # how many times the run has been asked to end
 
@@ -32,20 +33,39 @@ def run(
     faults: Sequence[str] = (),
     manual: bool = False,
     interruptions: Interruptions = lambda: 0,
+    switches: Sequence[Switch] = (),
 ) -> Summary:
-    """Faults are timed from the policy's start. One interruption parks, and a second stops."""
-    values = whole_command(pipeline.policy.commands, {} if command is None else command)
+    """Faults and switches are timed from the policy's start. One interruption parks, and a
+    second stops.
+    """
+    manual = manual or options.has_real_motors
+    values = {} if command is None else command
+    commands = {p.name: p.commands for p in (pipeline.policy, *options.other_policies)}
+    whole_commands(commands, pipeline.policy.name, values)  # refused before anything is opened
+    _check_switches(switches, list(commands), options, manual)
     injected = checked_faults(faults, pipeline, options)
     with Session(pipeline, options) as session:
         session.set_command(values)
         operator = _Operator(session, injected, interruptions)
-        if manual or options.has_real_motors or session.rig is None:
+        if manual or session.rig is None:
             operator.stand_by()
         else:
-            operator.drive()
+            operator.drive(switches)
         wind_down(session, lambda: interruptions() > 1)
         outcome = session.rig.outcome() if session.rig else {}
     return summarize(session, {**outcome, **operator.timing()})
+
+
+def _check_switches(
+    switches: Sequence[Switch], names: list[str], options: Options, manual: bool
+) -> None:
+    for at_s, name in switches:
+        if manual:
+            raise InputError("--switch is for scripted runs. Use `reflexarc switch NAME`.")
+        if name not in names:
+            raise InputError(f"--switch: there is no policy named '{name}'. {suggest(name, names)}")
+        if at_s >= (options.duration_s or DEFAULT_DURATION_S):
+            raise InputError(f"--switch: {name} would come after the run's end. Raise --duration.")
 
 
 class _Operator:
@@ -53,17 +73,23 @@ class _Operator:
         self._session, self._loop, self._rig = session, session.loop, session.rig
         self._faults, self._interruptions = faults, interruptions
         self._ran_s = self._wall_s = 0.0
+        self._began_s = 0.0, 0.0  # on the loop's clock, and on the wall's
 
     def _should_end(self) -> bool:
         return bool(self._loop.faults) or self._interruptions() > 0
 
-    def drive(self) -> None:
+    def drive(self, switches: Sequence[Switch]) -> None:
         """Arm in the gantry, start the policy, let go."""
         session = self._session
         try:
             if arm_when_ready(session, self._should_end):
                 session.at_next_tick(self._let_go)
-                self._time(session.options.duration_s or DEFAULT_DURATION_S, self._should_end)
+                self._began_s = session.time_s, time.perf_counter()
+                for at_s, policy in sorted(switches):
+                    self._run_until(at_s)
+                    if not self._should_end():
+                        session.switch(policy)
+                self._run_until(session.options.duration_s or DEFAULT_DURATION_S)
         except RefusedError as error:
             session.note_failure("refused", "operator", str(error))
 
@@ -99,13 +125,11 @@ class _Operator:
         self._rig.start_measuring(self._session.pipeline.policy.period_ns)
         self._session.inject(*self._faults)
 
-    def _time(self, duration_s: float, until: Callable[[], bool]) -> None:
-        start_s, wall_start_s = self._session.time_s, time.perf_counter()
-        self._session.run(duration_s, until)
-        self._ran_s, self._wall_s = (
-            self._session.time_s - start_s,
-            time.perf_counter() - wall_start_s,
-        )
+    def _run_until(self, time_s: float) -> None:
+        """Counted from the policy's start."""
+        session, (began_s, wall_began_s) = self._session, self._began_s
+        session.run(time_s - (session.time_s - began_s), self._should_end)
+        self._ran_s, self._wall_s = session.time_s - began_s, time.perf_counter() - wall_began_s
 
     def timing(self) -> Summary:
         speed = self._ran_s / self._wall_s if self._wall_s else math.nan
@@ -157,7 +181,9 @@ def summarize(session: Session, measured: Summary) -> Summary:
         "world": options.on,
         "realtime": options.real_time,
         "seed": options.seed,
-        "precision": session.pipeline.precision,
+        "policy": loop.pipeline.policy.name,
+        "policies": list(loop.repertoire.pipelines),
+        "precision": loop.pipeline.precision,
         "fell": None,
         "distance_m": None,
         "tracking_error_mps": None,

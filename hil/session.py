@@ -10,13 +10,15 @@ from reflexarc.hil.helpers import Helpers
 from reflexarc.hil.options import Options
 from reflexarc.hil.worlds import Opener, World, open_world
 from reflexarc.runtime import realtime
+from reflexarc.runtime.cast import Role
 from reflexarc.runtime.clock import NS_PER_S, VirtualClock, to_ns
 from reflexarc.runtime.control import address
 from reflexarc.runtime.errors import InputError, RefusedError
-from reflexarc.runtime.files.command import whole_command
+from reflexarc.runtime.files.command import whole_commands
 from reflexarc.runtime.files.robot_checks import robot_notices
 from reflexarc.runtime.loop import Event, Loop
 from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.repertoire import Repertoire
 from reflexarc.runtime.policy.worker import WorkerInference
 from reflexarc.runtime.safety.guardian_link import GuardianProcess
 from reflexarc.runtime.safety.supervisor import Mode
@@ -51,6 +53,7 @@ class Session:
         self.notices: list[str] = []
         self.helpers: Helpers | None = None
         self.was_killed = False  # in virtual time, where the world can go on without its loop
+        self._commands: dict[str, list[float]] = {}
         self._due: list[Callable[[], None]] = []
         with ExitStack() as stack:
             self._open(opener, stack)
@@ -58,19 +61,20 @@ class Session:
 
     def _open(self, opener: Opener, stack: ExitStack) -> None:
         pipeline, options, tally = self.pipeline, self.options, Tally()
-        listener = None
+        repertoire, listener = Repertoire(pipeline, options.other_policies), None
         if options.socket:  # claimed first: a second runtime must not even open the buses
             listener = stack.enter_context(address.listening(options.socket))
-        world = opener(pipeline, options, tally, stack)
+        world = opener(repertoire.fastest, options, tally, stack)
         self.real_joints = world.real_joints
-        self.rig, self.loop = world.rig, Loop(pipeline, world.backend, world.clock, tally)
+        self.rig, self.loop = world.rig, Loop(repertoire, world.backend, world.clock, tally)
         loop = self.loop
         self.notices += [
             *world.notices,
             *[*loop.budget.notices(), *robot_notices(pipeline.robot)],
         ]
         if loop.budget.beside and options.real_time:
-            self._start_worker(stack)
+            for role in loop.cast.roles.values():
+                self._start_worker(role, stack)
         if self.rig:
             gains = loop.safety.max_kp, loop.safety.max_kd
             self.notices += self.rig.fit(*gains, loop.schedule.slot_ns)
@@ -78,7 +82,7 @@ class Session:
             loop, lambda: self.helpers.fill_disk() if self.helpers else None
         )
         loop.operators += [self._do_due, self._host_faults]
-        loop.witnesses.append(self._tell_monitor)
+        loop.witnesses += [self._tell_monitor, self._note_switch]
         if after_step := options.after_step:
             loop.listeners.append(lambda: after_step() if loop.player.observed else None)
         if listener or options.record or options.view or options.console:
@@ -96,15 +100,15 @@ class Session:
             loop.report("notice", message=notice)
         stack.callback(self.stop_motors)
 
-    def _start_worker(self, stack: ExitStack) -> None:
-        pipeline, budget = self.pipeline, self.loop.budget
+    def _start_worker(self, role: Role, stack: ExitStack) -> None:
+        pipeline, budget = role.pipeline, self.loop.budget
         worker = WorkerInference(pipeline.network, pipeline.model, pipeline.policy.network)
         stack.callback(worker.close)
         worker.helper.wait_until_ready()
         # One that is always busy must not shut out the process that takes a stop order.
         if 2 * budget.inference_ns < budget.rates.policy_ns * pipeline.policy.chunk.renew_after:
             realtime.set_priority(realtime.Rank.INFERENCE, worker.helper.process.pid)
-        self.loop.player.inference = worker
+        role.player.inference = worker
 
     def _start_guardian(self, world: World, stack: ExitStack) -> None:
         gate, timeout_ns = self.loop.safety.gate, self.loop.safety.timeouts.hang_ns
@@ -190,13 +194,26 @@ class Session:
     def order(self, name: str) -> None:
         self.at_next_tick(lambda: self.loop.order(name))
 
+    def switch(self, policy: str) -> None:
+        self.loop.repertoire.named(policy)  # bad input must not end a tick halfway
+        self.at_next_tick(lambda: self.loop.switch(policy))
+
     def set_command(self, values: object) -> None:
         """It stands until it is replaced, as if an operator kept sending it."""
-        commands = self.pipeline.policy.commands
-        whole = whole_command(commands, values)
-        self.loop.input.set_command(whole, expires=False)
-        if self.rig:
-            named = {command.name: value for command, value in zip(commands, whole, strict=True)}
+        loop = self.loop
+        self._commands = whole_commands(loop.repertoire.commands, loop.pipeline.policy.name, values)
+        loop.set_commands(self._commands, expires=False)
+        self._tell_odometer()
+
+    def _note_switch(self, event: Event) -> None:
+        if event["event"] == "policy":
+            self._tell_odometer()
+
+    def _tell_odometer(self) -> None:
+        policy = self.loop.pipeline.policy
+        if self.rig and self._commands:
+            names = [command.name for command in policy.commands]
+            named = dict(zip(names, self._commands[policy.name], strict=True))
             self.rig.want_velocity((named["vx"], named.get("vy", 0.0)) if "vx" in named else None)
 
     def inject(self, *faults: str | Fault) -> None:

@@ -113,7 +113,7 @@ class JointCommand:
 
 
 class Gains(NamedTuple):
-    """What each joint will be asked for. A joint that the policy does not list has zeros there."""
+    """What each joint will be asked for. A joint that no policy lists has zeros there."""
 
     policy_kp: Floats
     policy_kd: Floats
@@ -196,7 +196,9 @@ class Backend:
         return []
 
     def prepare(self, gains: Gains) -> None:
-        """Before the first tick. Raises `InputError` if a drive cannot do what will be asked."""
+        """Before the first tick, once for each policy. Raises `InputError` if a drive cannot do
+        what will be asked.
+        """
 
     def origins(self) -> dict[str, str]:
         """For each device that has answered: "real", "emulated" or "simulated"."""

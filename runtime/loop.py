@@ -1,20 +1,20 @@
 """The control loop. It cannot tell which world it is in."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import nan
 from typing import Any
 
-import numpy as np
-
+from reflexarc.runtime.cast import Cast, Role
 from reflexarc.runtime.clock import NS_PER_S, Clock
 from reflexarc.runtime.errors import RefusedError
-from reflexarc.runtime.hal import Backend, Moment
+from reflexarc.runtime.hal import Backend, JointCommand, Moment
 from reflexarc.runtime.operator_input import OperatorInput
 from reflexarc.runtime.policy.pipeline import Pipeline
-from reflexarc.runtime.policy.playback import Playback
-from reflexarc.runtime.policy.player import Player, Understudy
-from reflexarc.runtime.safety.supervisor import Mode, Supervisor
+from reflexarc.runtime.policy.player import Player
+from reflexarc.runtime.policy.repertoire import Repertoire
+from reflexarc.runtime.safety.supervisor import Supervisor
 from reflexarc.runtime.statistics import Histogram, Tally
 from reflexarc.runtime.timing.budget import Budget
 from reflexarc.runtime.timing.pacer import Pacer
@@ -25,8 +25,10 @@ Event = dict[str, Any]
 
 
 class Loop:
-    def __init__(self, pipeline: Pipeline, backend: Backend, clock: Clock, tally: Tally) -> None:
-        self.pipeline, self.clock, self.tally = pipeline, clock, tally
+    def __init__(
+        self, repertoire: Repertoire, backend: Backend, clock: Clock, tally: Tally
+    ) -> None:
+        self.repertoire, self.clock, self.tally = repertoire, clock, tally
         self.started_ns = clock.now_ns()
         self.operators: list[Callable[[], None]] = []  # may give orders, at the start of a tick
         self.listeners: list[Callable[[], None]] = []  # run after the send; must not block
@@ -34,34 +36,47 @@ class Loop:
         self.events: list[Event] = []  # this tick's
         self.faults: deque[Event] = deque(maxlen=100)
 
-        inference_ns = pipeline.network.measure_ns(clock)
-        self.budget = Budget(pipeline.robot, pipeline.policy, backend.traffic(), inference_ns)
-        self.pacer = pacer = Pacer(clock, self.budget)
-        self.schedule, rates = pacer.schedule, self.budget.rates
-        self._playback = playback = Playback(pipeline, rates.slots_per_step)
-        self.safety = Supervisor(
-            pipeline, backend, clock, pacer, playback.write, tally, self.report
+        pipelines = repertoire.pipelines.values()
+        times_ns = sorted(pipeline.network.measure_ns(clock) for pipeline in pipelines)
+        inference_ns = sum(times_ns[-2:])  # two run during a switch
+        self.budget = budget = Budget(
+            repertoire.robot, repertoire.fastest.policy, backend.traffic(), inference_ns
         )
-        patience_slots = (self.safety.timeouts.action_ns - rates.safety_ns) // rates.bus_ns
-        if self.budget.beside:  # an action may come as late as the last tick of its step
-            patience_slots = max(patience_slots, rates.slots_per_step - 1)
-        self.player = Player(pipeline, playback, patience_slots, tally)
-        self._understudy = Understudy(pipeline)
-        self.input = OperatorInput(pipeline, clock, self.safety.warn)
+        self.pacer = Pacer(clock, budget)
+        self.schedule = self.pacer.schedule
+        self.safety = safety = Supervisor(
+            repertoire, backend, clock, self.pacer, self._play, tally, self.report
+        )
+        roles = [
+            Role(pipeline, budget, safety.timeouts.action_ns, clock, tally, safety.warn)
+            for pipeline in pipelines
+        ]
+        self.cast = Cast(repertoire, roles, clock)
 
         self.tick_ns = self.started_ns
-        self.policy_is_on = False
-        self._regime = Mode.IDLE, 0
         self.latency_ns = nan
         self.latency = Histogram()
         self.sensor_ages = {name: Histogram() for name in self.safety.watch.sensors}
         self.stage_ns: tuple[float, ...] = (nan,) * len(STAGES)
         self.stages = StageHistograms()
 
+    @property
+    def pipeline(self) -> Pipeline:
+        """The chosen policy's, as are `player` and `input`."""
+        return self.cast.chosen.pipeline
+
+    @property
+    def player(self) -> Player:
+        return self.cast.chosen.player
+
+    @property
+    def input(self) -> OperatorInput:
+        return self.cast.chosen.input
+
     def tick(self) -> None:
-        pacer, safety, player, now = self.pacer, self.safety, self.player, self.clock.now_ns
+        pacer, safety, cast, now = self.pacer, self.safety, self.cast, self.clock.now_ns
         pacer.aim(safety.in_control)
-        steps = safety.uses_policy and self.schedule.slot >= player.next_step_slot
+        steps = safety.uses_policy and cast.steps_by(self.schedule.slot)
         late_ns = pacer.wait(steps, safety.gate.use_spare_time, self._rehearse)
         self.tick_ns = now()
         for operate in self.operators:
@@ -84,13 +99,13 @@ class Loop:
         if delivered_ns:  # commands are half an exchange
             pacer.sending.add(max(delivered_ns - self.budget.exchange_ns // 2 - released_ns, 0))
         self._measure_latency(delivered_ns)
-        step_is_next = self.policy_is_on and self.schedule.slot + 1 >= player.next_step_slot
+        step_is_next = cast.is_on and cast.steps_by(self.schedule.slot + 1)
         safety.review(pacer.review_patience_ns(steps or step_is_next, sent_ns))
         self.stage_ns = (
             late_ns,
             received_ns - asked_ns,
             checked_ns - received_ns,
-            decided_ns - checked_ns if player.observed else nan,
+            decided_ns - checked_ns if cast.chosen.player.observed else nan,
             released_ns - decided_ns if plan.holds else nan,
             sent_ns - released_ns if delivered_ns else nan,
             now() - sent_ns,
@@ -102,11 +117,32 @@ class Loop:
 
     def order(self, name: str) -> None:
         """Carry out one of `ORDERS`, or raise `RefusedError` with the reason."""
-        self.report("order", order=name)
-        try:
+        with self._reporting(name):
             getattr(self.safety, name)()
+
+    def switch(self, name: str) -> None:
+        """Choose another of the policies, or raise `RefusedError` with the reason."""
+        incoming = self.repertoire.named(name)
+        if incoming is self.pipeline:
+            return
+        with self._reporting("switch", name=name):
+            self.safety.switch(incoming)
+        requested = self.safety.gate.requested
+        self.cast.switch(name, self.schedule.slot, self.pacer.plan.lag_slots, requested)
+        self.report("policy", name=name)
+
+    def set_commands(self, commands: dict[str, list[float]], expires: bool) -> None:
+        """For each policy, by its name."""
+        for name, values in commands.items():
+            self.cast.roles[name].input.set_command(values, expires)
+
+    @contextmanager
+    def _reporting(self, order: str, **details: str) -> Iterator[None]:
+        self.report("order", order=order, **details)
+        try:
+            yield
         except RefusedError as error:
-            self.report("refused", order=name, reason=str(error))
+            self.report("refused", order=order, reason=str(error))
             raise
 
     def event(self, kind: str, **details: Any) -> Event:
@@ -138,34 +174,22 @@ class Loop:
         return polled_ns, sample_ns
 
     def _rehearse(self) -> None:
-        self._understudy.rehearse()
+        self.cast.chosen.understudy.rehearse()
         self.safety.rehearse()
 
     def _step_policy(self, time_ns: int) -> None:
-        pipeline, safety, player, slot = self.pipeline, self.safety, self.player, self.schedule.slot
-        was_on, self.policy_is_on = self.policy_is_on, safety.uses_policy
-        if not self.policy_is_on:
-            player.rest()
-            return
-        if not was_on:
-            pipeline.reset()
-            player.begin(slot, self.pacer.plan.lag_slots)
-        if safety.mode is Mode.RUNNING:
-            pipeline.command[...] = self.input.command()
-        elif safety.mode is Mode.HOLDING:
-            pipeline.command[...] = self.input.rest
-        else:  # a park leaves the values that are kept as the policy last had them
-            np.copyto(pipeline.command, self.input.rest, where=self.input.not_kept)
-        # A long chunk must not go on with a command that has expired, or been overruled.
-        if (regime := (safety.mode, self.input.expiries)) != self._regime:
-            self._regime = regime
-            player.renew()
-        pipeline.time_ns[0] = time_ns
-        if problem := player.advance(slot):
+        safety, lag_slots = self.safety, self.pacer.plan.lag_slots
+        if not safety.uses_policy:
+            self.cast.rest()
+        elif problem := self.cast.advance(safety.mode, self.schedule.slot, lag_slots, time_ns):
             safety.trip(problem)
 
+    def _play(self, out: JointCommand) -> None:
+        self.cast.write(out)
+
     def _measure_latency(self, delivered_ns: int) -> None:
-        origin, self._playback.began, self.latency_ns = self._playback.began, None, nan
+        playback = self.cast.chosen.playback
+        origin, playback.began, self.latency_ns = playback.began, None, nan
         if origin and delivered_ns:
             self.latency_ns = delivered_ns - min(origin.joint_time_ns)
             self.latency.add(self.latency_ns)

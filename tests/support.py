@@ -30,6 +30,7 @@ from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.loop import Loop
 from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.repertoire import Repertoire
 from reflexarc.runtime.statistics import Tally
 from reflexarc.training.mlp import to_onnx
 
@@ -187,7 +188,7 @@ def restart(session, files):
     backend = DeviceBackend(pipeline.robot, pipeline.state, clock, tally)
     ports = VirtualPorts(session.rig.devices, clock)
     backend.open(pipeline.robot.buses, ports.open_bus, ports.open_port)
-    session.pipeline, session.loop = pipeline, Loop(pipeline, backend, clock, tally)
+    session.pipeline, session.loop = pipeline, Loop(Repertoire(pipeline), backend, clock, tally)
     session.loop.operators.append(session._do_due)
 
 

@@ -90,6 +90,9 @@ class Servo(Motor[Transfer]):
             why = f"a {spec.device} takes only positions, and the policy gives it a "
             raise spec.refusal("", f"{why}{gains.actions[i]}. Use another motor or policy.")
         kp = gains.policy_kp[i] or gains.hold_kp[i]
+        if self._p_gain not in (0, round(kp / per_count)):
+            why = f"a {spec.device} keeps one stiffness while it is on"
+            raise spec.refusal("", f"{why}. Give every policy the same kp for this joint.")
         self._p_gain = round(kp / per_count)
         if not 1 <= self._p_gain <= self.most_p_gain:
             raise spec.refusal(

@@ -43,6 +43,9 @@ class Client:
     def start(self) -> None:
         self.ask("start")
 
+    def switch(self, policy: str) -> None:
+        self.ask("switch", policy=policy)
+
     def park(self) -> None:
         self.ask("park")
 

@@ -30,16 +30,18 @@ class Inbox:
         if not size:
             self._loop.safety.park_because(_NO_SERVER)
             return
-        order, command, readings = marshal.loads(self._buffer)
-        if command is not None:
-            self._loop.input.set_command(command, expires=True)
+        order, commands, readings = marshal.loads(self._buffer)
+        self._loop.set_commands(commands, expires=True)
         for sensor, (values, time_ns) in readings.items():
             self._loop.input.set_reading(sensor, values, time_ns)
         refusal = None
-        if order is not None:
-            try:
-                self._loop.order(order)
-            except RefusedError as error:
-                refusal = str(error)
+        try:
+            match order:
+                case ("switch", name):
+                    self._loop.switch(name)
+                case (name,):
+                    self._loop.order(name)
+        except RefusedError as error:
+            refusal = str(error)
         with contextlib.suppress(OSError):
             self._channel.send(marshal.dumps((refusal, self._loop.tick_ns)))

@@ -15,7 +15,7 @@ from typing import Any
 
 from reflexarc.runtime.control.status import StatusBoard
 from reflexarc.runtime.errors import InputError, ReflexarcError, RefusedError, suggest
-from reflexarc.runtime.files.command import UNBOUNDED, Bounds, whole_command
+from reflexarc.runtime.files.command import UNBOUNDED, Bounds, whole_commands
 from reflexarc.runtime.helper_process import LIFELINE, Settings, serve
 from reflexarc.runtime.telemetry.feed import Feed
 
@@ -24,6 +24,7 @@ MAX_CLIENTS = 32
 MAX_REQUESTS_PER_S = 1000  # for each client; a faster one is slowed down
 _LOOP_PATIENCE_S = 1.0
 _READ_FEED_EVERY_S = 0.01
+Order = tuple[str, ...]  # its name, and for a switch the policy's
 Reply = asyncio.Future[tuple[str | None, int]]  # a refusal, and the tick that took the order
 
 
@@ -32,23 +33,23 @@ class Courier:
 
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
-        self._orders: deque[tuple[str, Reply]] = deque()
-        self._command: list[float] | None = None
+        self._orders: deque[tuple[Order, Reply]] = deque()
+        self._commands: dict[str, list[float]] = {}
         self._readings: dict[str, tuple[list[float], int]] = {}
         self._has_mail = asyncio.Event()
         channel.setblocking(False)
 
-    def post_command(self, values: list[float]) -> None:
-        self._command = values
+    def post_commands(self, commands: dict[str, list[float]]) -> None:
+        self._commands = commands
         self._has_mail.set()
 
     def post_reading(self, sensor: str, values: list[float]) -> None:
         self._readings[sensor] = values, time.monotonic_ns()
         self._has_mail.set()
 
-    async def post_order(self, order: str) -> int:
+    async def post_order(self, *order: str) -> int:
         reply: Reply = asyncio.get_running_loop().create_future()
-        if order == "stop":  # it goes first, and nothing that was waiting may undo it
+        if order == ("stop",):  # it goes first, and nothing that was waiting may undo it
             self._cancel_all_but_stops()
         self._orders.append((order, reply))
         self._has_mail.set()
@@ -61,7 +62,7 @@ class Courier:
         return tick_ns
 
     def _cancel_all_but_stops(self) -> None:
-        for order, reply in self._orders:
+        for (order, *_), reply in self._orders:
             if order != "stop" and not reply.done():
                 reply.set_result((f"cannot {order}: a stop was ordered", 0))
 
@@ -70,13 +71,13 @@ class Courier:
         while True:
             while self._orders and self._orders[0][1].done():
                 self._orders.popleft()
-            if not (self._orders or self._readings) and self._command is None:
+            if not (self._orders or self._readings or self._commands):
                 self._has_mail.clear()
                 await self._has_mail.wait()
                 continue
             order, reply = self._orders.popleft() if self._orders else (None, None)
-            batch = marshal.dumps((order, self._command, self._readings))
-            self._command, self._readings = None, {}
+            batch = marshal.dumps((order, self._commands, self._readings))
+            self._commands, self._readings = {}, {}
             await events.sock_sendall(self._channel, batch)
             if not (answer := await events.sock_recv(self._channel, MAX_LINE_BYTES)):
                 return
@@ -91,7 +92,10 @@ class Server:
         self._courier = Courier(socket.socket(fileno=settings["channel"]))
         self._listener = socket.socket(fileno=settings["listener"])
         self._orders: list[str] = settings["orders"]
-        self._commands = [Bounds(*command) for command in settings["commands"]]
+        self._commands = {
+            policy: [Bounds(*command) for command in commands]
+            for policy, commands in settings["commands"].items()
+        }
         self._input_sizes: dict[str, int] = settings["input_sizes"]
         self._estops: list[str] = settings["estops"]
         self._last_heard: dict[asyncio.StreamWriter, float] = {}
@@ -139,13 +143,16 @@ class Server:
         if op == "status":
             return self._board.status()
         if op in self._orders:
-            tick_ns = await self._courier.post_order(op)
-            give_up_s = time.monotonic() + _LOOP_PATIENCE_S
-            while self._board.tick_ns < tick_ns and time.monotonic() < give_up_s:
-                await asyncio.sleep(_READ_FEED_EVERY_S)  # so that the next status shows its effect
-            return {"state": self._board.status()["state"]}
+            return await self._order(op)
+        if op == "switch":
+            name = request.get("policy")
+            if not isinstance(name, str) or name not in self._commands:
+                hint = suggest(str(name)[:40], self._commands)
+                raise InputError(f"there is no policy named {name!r:.40}. {hint}")
+            return await self._order(op, name)
         if op == "command":
-            self._courier.post_command(whole_command(self._commands, request.get("values")))
+            chosen, values = self._board.policy, request.get("values")
+            self._courier.post_commands(whole_commands(self._commands, chosen, values))
             return {}
         if op == "input":
             sensor, values = self._reading(request.get("sensor"), request.get("values"))
@@ -153,8 +160,15 @@ class Server:
             if sensor in self._estops and values[0]:  # a newer reading must not hide a short press
                 await self._courier.post_order("stop")
             return {}
-        hint = suggest(op[:40], ["status", "command", "input", *self._orders])
+        hint = suggest(op[:40], ["status", "command", "input", "switch", *self._orders])
         raise InputError(f"there is no op '{op:.40}'. {hint}")
+
+    async def _order(self, *order: str) -> dict[str, Any]:
+        tick_ns = await self._courier.post_order(*order)
+        give_up_s = time.monotonic() + _LOOP_PATIENCE_S
+        while self._board.tick_ns < tick_ns and time.monotonic() < give_up_s:
+            await asyncio.sleep(_READ_FEED_EVERY_S)  # so that the next status shows its effect
+        return {"state": self._board.status()["state"]}
 
     def _reading(self, sensor: object, values: object) -> tuple[str, list[float]]:
         if not isinstance(sensor, str) or sensor not in self._input_sizes:

@@ -4,13 +4,16 @@ import math
 import time
 from typing import Any
 
-from reflexarc.runtime.telemetry.feed import EVENT, TICK, Feed
+from reflexarc.runtime.telemetry.feed import EVENT, TICK, Feed, policy_topics
 from reflexarc.runtime.timing.stages import StageHistograms
 
 
 class StatusBoard:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
+        self._policies: dict[str, dict[str, str]] = feed.about["policies"]
+        self._topics = policy_topics(self._policies)
+        self.policy = next(iter(self._policies))  # the chosen one
         self._tick: bytes | None = None
         self._latency_ms: float | None = None
         self._stages = StageHistograms()
@@ -42,6 +45,8 @@ class StatusBoard:
                 self._from_events["state"] = event["mode"]
                 if event["mode"] != "fault":
                     self._from_events["fault"] = None
+            case "policy":
+                self.policy = event["name"]
             case "fault":
                 self._from_events["faults"] = [*self._from_events["faults"][-9:], event]
                 if event["response"] != "park":
@@ -58,19 +63,23 @@ class StatusBoard:
 
     def status(self) -> dict[str, Any]:
         about = self._feed.about
-        status = {key: about[key] for key in ("robot", "world", "precision", "pid")}
+        status = {key: about[key] for key in ("robot", "world", "pid")}
+        status["precision"] = self._policies[self.policy]["precision"]
+        status |= {"policy": self.policy, "policies": list(self._policies)}
         status |= self._from_events | {"counts": self._counts}
         if self._tick is None:
             return status
         topics = self._feed.topics(self._tick)
         loop, joints = topics["loop"], topics["joints"]
+        command = topics[self._topics[self.policy]]["command"]
         shown = ("position", "velocity", "torque", "temperature", "voltage")
         return status | {
             "tick_age_ms": round((time.monotonic_ns() - loop["time_ns"]) / 1e6, 1),
             "missed_deadlines": loop["missed_deadlines"],
             "last_latency_ms": self._latency_ms if loop["policy_is_on"] else None,
             "stages_us": self._stages.summary_us(),
-            "command": topics["policy"]["command"] if loop["policy_is_on"] else None,
+            "command": command if loop["policy_is_on"] else None,
+            "blend": loop["blend"],
             "joints": {
                 name: {"enabled": bool(enabled)} | {key: joints[key][name] for key in shown}
                 for name, enabled in joints["enabled"].items()

@@ -1,6 +1,6 @@
 """Checking an operator's command against what the policy declares."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from reflexarc.runtime.errors import InputError, suggest
@@ -45,3 +45,26 @@ def whole_command(commands: Sequence[Bounds], given: object) -> list[float]:
                 f"range, {low:g} to {high:g}"
             )
     return [float(value) for value in given]
+
+
+def whole_commands(
+    policies: Mapping[str, Sequence[Bounds]], chosen: str, given: object
+) -> dict[str, list[float]]:
+    """One command for every policy of a service. A name means the same to all of them.
+
+    Each value is checked by the chosen policy or, if that has no such command, by the first that
+    has. The others get it clipped to their own ranges.
+    """
+    ranked = [policies[chosen], *policies.values()]
+    if isinstance(given, dict):
+        judges = {bounds.name: bounds for commands in ranked[::-1] for bounds in commands}
+        commands: Sequence[Bounds] = list(judges.values())
+    else:
+        size = len(given) if isinstance(given, list | tuple) else None
+        commands = next((commands for commands in ranked if len(commands) == size), ranked[0])
+    values = zip(commands, whole_command(commands, given), strict=True)
+    named = {b.name: value for b, value in values if not isinstance(given, dict) or b.name in given}
+    return {
+        name: [min(max(named.get(b.name, b.rest), b.low), b.high) for b in commands]
+        for name, commands in policies.items()
+    }

@@ -24,16 +24,23 @@ class Pipeline:
     """A policy joined to a robot. Making one checks all that can be checked without torque.
 
     Fill `state` and `command`, call `step`, read `request`. It has no clock and does no I/O.
-    `model` stands in for the file that the policy names.
+    `model` stands in for the file that the policy names. One that `shares_with` another reads
+    that one's state.
     """
 
-    def __init__(self, robot: Robot, policy: Policy, model: bytes | None = None) -> None:
+    def __init__(
+        self,
+        robot: Robot,
+        policy: Policy,
+        model: bytes | None = None,
+        shares_with: "Pipeline | None" = None,
+    ) -> None:
         self.robot, self.policy = robot, policy
-        self.state = RobotState(robot)
+        self.state: RobotState = shares_with.state if shares_with else RobotState(robot)
         self.command = np.array([command.rest for command in policy.commands], np.float64)
         self.steps = np.zeros(1)
         self.time_ns = np.full(1, np.nan)  # now, on the samples' clock: only extrapolation needs it
-        self.sensors_used: set[str] = set()
+        self.sensors_used: set[str] = shares_with.sensors_used if shares_with else set()
         self._zeroed: list[Floats] = [self.steps]
         self._age_s = np.zeros(len(robot.joints))
         self._extrapolates = policy.timing.extrapolate

@@ -74,7 +74,7 @@ def sensor_health(name: str, state: RobotState, max_age_ns: int) -> Guard:
     return check
 
 
-def tilt(name: str, state: RobotState, max_tilt_rad: float) -> Guard:
+def tilt(name: str, state: RobotState, max_tilt_rad: Callable[[], float]) -> Guard:
     orientation = state.sensors[name][hal.ORIENTATION]
 
     def check(now_ns: int) -> Problem | None:
@@ -83,8 +83,8 @@ def tilt(name: str, state: RobotState, max_tilt_rad: float) -> Guard:
             return Problem(
                 "bad_orientation", name, f"{name} gave a quaternion of length {length:.2f}"
             )
-        if (angle := rotations.tilt(quaternion)) > max_tilt_rad:
-            tilted, limit = math.degrees(angle), math.degrees(max_tilt_rad)
+        if (angle := rotations.tilt(quaternion)) > max_tilt_rad():
+            tilted, limit = math.degrees(angle), math.degrees(max_tilt_rad())
             return Problem(
                 "tilt", name, f"{name} is tilted {tilted:.0f} degrees; the limit is {limit:.0f}"
             )

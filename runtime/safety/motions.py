@@ -10,6 +10,7 @@ import numpy as np
 from reflexarc.runtime.clock import NS_PER_S, Clock, to_ns
 from reflexarc.runtime.hal import JointCommand, Problem
 from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.repertoire import Repertoire
 from reflexarc.runtime.safety.gate import Gate
 from reflexarc.runtime.safety.postures import Postures, Ramp, ramp_time_s
 
@@ -22,23 +23,22 @@ _MAX_SINKING_NS = to_ns(3)
 class Motions:
     def __init__(
         self,
-        pipeline: Pipeline,
+        repertoire: Repertoire,
         gate: Gate,
         postures: Postures,
         clock: Clock,
         trip: Callable[[Problem], None],
         play: Callable[[JointCommand], None],
     ) -> None:
-        robot, policy = pipeline.robot, pipeline.policy
+        robot, self._repertoire = repertoire.robot, repertoire
         self._gate, self._postures, self._clock, self._trip = gate, postures, clock, trip
-        self._state, self._settings, self._names = pipeline.state, robot.safety, list(robot.joints)
-        self._policy_request, self._max_pose_error = (
-            pipeline.request,
-            policy.start.max_pose_error_rad,
-        )
-        self._play = play
+        self._state, self._settings = repertoire.state, robot.safety
+        self._names, self._play = list(robot.joints), play
         self.has_hold = False  # of every joint, since the robot was last idle
-        self._unlisted = np.array([name not in policy.joints for name in robot.joints])
+        self._unlisted = {
+            pipeline: np.array([name not in pipeline.policy.joints for name in robot.joints])
+            for pipeline in repertoire.pipelines.values()
+        }
         self._goal, self._ramp = JointCommand(len(self._names)), Ramp(len(self._names))
 
     def take_hold(self) -> Iterator[None]:
@@ -61,13 +61,21 @@ class Motions:
         yield
 
     def go_to_default(self) -> Iterator[None]:
-        yield from self._ramp_to(self._postures.default(self._goal))
+        chosen = self._repertoire.chosen
+        yield from self._ramp_to(self._postures.default(self._goal, chosen.policy))
         self._gate.limiter.widen_travel(None)
-        np.copyto(self._policy_request.values, self._goal.values, where=self._unlisted)
+        np.copyto(chosen.request.values, self._goal.values, where=self._unlisted[chosen])
 
-    def far_from_default(self) -> Problem | None:
-        errors = self._postures.pose_error()
-        name, error, limit = self._names[errors.argmax()], errors.max(), self._max_pose_error
+    def hold_unlisted_for(self, incoming: Pipeline) -> None:
+        """A joint that was held already keeps its target, or its load would sag a second time."""
+        outgoing, held = self._repertoire.chosen, self._postures.in_place(self._goal).values
+        np.copyto(held, outgoing.request.values, where=self._unlisted[outgoing])
+        np.copyto(incoming.request.values, held, where=self._unlisted[incoming])
+
+    def far_from_default(self, pipeline: Pipeline) -> Problem | None:
+        errors = self._postures.pose_error(pipeline.policy)
+        name, error = self._names[errors.argmax()], errors.max()
+        limit = pipeline.policy.start.max_pose_error_rad
         message = f"{name} is {error:.2f} rad from the default pose; the policy allows {limit:g}"
         return Problem("pose", name, message) if error > limit else None
 

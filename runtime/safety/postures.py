@@ -1,5 +1,7 @@
 """The commands that do not come from a policy: holding, resting, stopping, and ramps between."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from reflexarc.runtime.clock import to_ns
@@ -13,26 +15,35 @@ _SHORTEST_RAMP_S = 0.1  # gains and feed-forward blend even when nothing has far
 
 
 class Postures:
-    """Builds each posture from the measured state. Called at changes of mode, not every tick."""
+    """Builds each posture from the measured state. Called at changes of mode, not every tick.
 
-    def __init__(self, robot: Robot, policy: Policy, state: RobotState) -> None:
+    A joint is held and stopped with the same gains, whichever of the policies is chosen.
+    """
+
+    def __init__(self, robot: Robot, policies: Sequence[Policy], state: RobotState) -> None:
         self._state, self._stop = state, robot.safety.stop
-        rows = [_settings(name, robot, policy) for name in robot.joints]
-        self.kp, self.kd, self.stop_kd, self._default, self._rest = np.array(rows).T
-        trained = [policy.joints.get(name, PolicyJoint(0, 0, 0)) for name in robot.joints]
+        first = {name: joint for policy in policies[::-1] for name, joint in policy.joints.items()}
+        rows = [_settings(name, robot, first.get(name)) for name in robot.joints]
+        self.kp, self.kd, self.stop_kd, self._rest = np.array(rows).T
+        self._defaults = {policy.name: _default_pose(robot, policy) for policy in policies}
+        self.gains = [self._gains(robot, policy, first | policy.joints) for policy in policies]
+
+    def _gains(self, robot: Robot, policy: Policy, joints: dict[str, PolicyJoint]) -> Gains:
+        trained = [joints.get(name, PolicyJoint(0, 0, 0)) for name in robot.joints]
         policy_kp, policy_kd = np.array([(joint.kp, joint.kd) for joint in trained], float).T
         fields = {name: action.field for name, action in policy.actions.items()}
         actions = [fields.get(name, "") for name in robot.joints]
-        self.gains = Gains(policy_kp, policy_kd, self.kp, self.kd, self.stop_kd, actions)
+        return Gains(policy_kp, policy_kd, self.kp, self.kd, self.stop_kd, actions)
 
     def in_place(self, out: JointCommand) -> JointCommand:
         out.values.fill(0)
         out.position[:], out.kp[:], out.kd[:] = self._state.position, self.kp, self.kd
         return out
 
-    def default(self, out: JointCommand) -> JointCommand:
+    def default(self, out: JointCommand, policy: Policy) -> JointCommand:
         """The policy's default pose. Joints that it does not list stay where they are."""
-        np.copyto(self.in_place(out).position, self._default, where=~np.isnan(self._default))
+        default = self._defaults[policy.name]
+        np.copyto(self.in_place(out).position, default, where=~np.isnan(default))
         return out
 
     def rest(self, out: JointCommand, last: JointCommand) -> JointCommand:
@@ -57,14 +68,20 @@ class Postures:
             np.copyto(out.kd, self.kd, where=trusted & (self.kd > 0))
         return out
 
-    def pose_error(self) -> Floats:
+    def pose_error(self, policy: Policy) -> Floats:
         """How far each position-controlled joint is from the default pose."""
-        error: Floats = np.nan_to_num(np.abs(self._state.position - self._default)) * (self.kp > 0)
+        distance = np.abs(self._state.position - self._defaults[policy.name])
+        error: Floats = np.nan_to_num(distance) * (self.kp > 0)
         return error
 
 
-def _settings(name: str, robot: Robot, policy: Policy) -> tuple[float, ...]:
-    joint, trained = robot.joints[name], policy.joints.get(name)
+def _default_pose(robot: Robot, policy: Policy) -> Floats:
+    listed = policy.joints
+    return np.array([listed[n].default_rad if n in listed else np.nan for n in robot.joints])
+
+
+def _settings(name: str, robot: Robot, trained: PolicyJoint | None) -> tuple[float, ...]:
+    joint = robot.joints[name]
     kp = joint.hold_kp if joint.hold_kp is not None else trained.kp if trained else 0.0
     kd = joint.hold_kd if joint.hold_kd is not None else trained.kd if trained else 0.0
     if kp == 0 and joint.hold_kp is None and not joint.continuous:
@@ -73,8 +90,7 @@ def _settings(name: str, robot: Robot, policy: Policy) -> tuple[float, ...]:
             "for this joint. Give `hold_kp` and `hold_kd`, so that it can be held."
         )
     stop_kd = joint.stop_kd or kd or joint.max_torque_nm / joint.max_velocity_rad_s
-    default = trained.default_rad if trained else np.nan
-    return kp, kd, stop_kd, default, np.nan if joint.rest_rad is None else joint.rest_rad
+    return kp, kd, stop_kd, np.nan if joint.rest_rad is None else joint.rest_rad
 
 
 class Ramp:

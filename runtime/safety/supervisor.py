@@ -7,13 +7,17 @@ any state -> fault, until cleared
 import enum
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from reflexarc.runtime.clock import Clock
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.hal import Backend, JointCommand, Problem
 from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.repertoire import Repertoire
 from reflexarc.runtime.safety.gate import Gate
 from reflexarc.runtime.safety.motions import Motions
 from reflexarc.runtime.safety.postures import Postures
+from reflexarc.runtime.safety.starting import against_starting, too_tilted
 from reflexarc.runtime.safety.timeouts import timeouts_for
 from reflexarc.runtime.safety.watch import Watch
 from reflexarc.runtime.statistics import Tally
@@ -37,7 +41,7 @@ class Supervisor:
 
     def __init__(
         self,
-        pipeline: Pipeline,
+        repertoire: Repertoire,
         backend: Backend,
         clock: Clock,
         pacer: Pacer,
@@ -45,18 +49,21 @@ class Supervisor:
         tally: Tally,
         report: Callable[..., None],
     ) -> None:
-        robot, policy, state = pipeline.robot, pipeline.policy, pipeline.state
+        robot, state, self._repertoire = repertoire.robot, repertoire.state, repertoire
         self._clock, self._tally, self._report = clock, tally, report
         self._state, self._settings = state, robot.safety
         self._pacer, budget = pacer, pacer.budget
         longest_tick_ns = budget.calm.slots * budget.rates.bus_ns
         self.timeouts = timeouts = timeouts_for(robot, budget.rates.safety_ns, longest_tick_ns)
-        postures = Postures(robot, policy, state)
-        self.max_kp, self.max_kd = postures.gains.max_kp, postures.gains.max_kd
-        backend.prepare(postures.gains)
+        postures = Postures(robot, repertoire.policies, state)
+        self.max_kp, self.max_kd = np.max([(g.max_kp, g.max_kd) for g in postures.gains], axis=0)
+        for gains in postures.gains:
+            backend.prepare(gains)
         self.gate = Gate(robot, state, backend, clock, postures, timeouts, tally)
-        self.watch = Watch(pipeline, self.gate.applied, pacer.schedule, timeouts, tally, self.warn)
-        self._motions = Motions(pipeline, self.gate, postures, clock, self.trip, play)
+        self.watch = Watch(
+            repertoire, self.gate.applied, pacer.schedule, timeouts, tally, self.warn
+        )
+        self._motions = Motions(repertoire, self.gate, postures, clock, self.trip, play)
         budget.check_sensors({name: timeouts.sensor_ns[name] for name in self.watch.sensors})
 
         self.mode = Mode.IDLE
@@ -138,15 +145,30 @@ class Supervisor:
         self._require("arm", Mode.IDLE)
         self._require_no("arm", self.problem)
         if self._settings.hold == "policy":
-            self._require_no("arm", self.watch.against_starting())
+            self._require_no("arm", against_starting(self._repertoire.chosen))
         self._enter(Mode.ARMING, self._arming())
 
     def start(self) -> None:
         self._require("start", Mode.HOLDING)
         if not self.uses_policy:
-            self._require_no("start", self.watch.against_starting())
-            self._require_no("start", self._motions.far_from_default())
+            self._require_no("start", self._against_taking_over(self._repertoire.chosen))
         self._enter(Mode.RUNNING, self._motions.follow_policy())
+
+    def switch(self, incoming: Pipeline) -> None:
+        """Agree to another policy, which the caller then chooses. An idle robot stays idle."""
+        self._require("switch", Mode.IDLE, Mode.HOLDING, Mode.RUNNING)
+        order = f"switch to {incoming.policy.name}"
+        if self.mode is Mode.IDLE:
+            self.problem = _NOT_YET  # the guards have not seen it with the new policy's tilt
+            return
+        if self._repertoire.outgoing:
+            raise RefusedError(f"cannot {order}: the last switch is still blending. Try again.")
+        self._require_no(order, too_tilted(incoming, self._repertoire.permitted_tilt_rad(incoming)))
+        if self.uses_policy:
+            self._require_no(order, self._against_taking_over(incoming))
+            self._motions.hold_unlisted_for(incoming)
+        else:
+            self._enter(Mode.ARMING, self._settling())
 
     def park(self) -> None:
         """Come to rest gently, then switch off."""
@@ -178,6 +200,9 @@ class Supervisor:
         self._require("release", Mode.IDLE, Mode.FAULT)
         self.gate.switch_off()
         self._unusable = self.problem = _NOT_YET
+
+    def _against_taking_over(self, pipeline: Pipeline) -> Problem | None:
+        return against_starting(pipeline) or self._motions.far_from_default(pipeline)
 
     def _holds_a_load(self) -> bool:
         """If every drive has dropped out, there is nothing to lower, and none may be enabled."""
@@ -236,6 +261,9 @@ class Supervisor:
 
     def _arming(self) -> Iterator[None]:
         yield from self._motions.take_hold()
+        yield from self._settling()
+
+    def _settling(self) -> Iterator[None]:
         yield from self._motions.go_to_default()
         balances = self._settings.hold == "policy"
         self._enter(Mode.HOLDING, self._motions.follow_policy() if balances else None)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from reflexarc.runtime.clock import NS_PER_MS
 from reflexarc.runtime.hal import JointCommand, Problem
-from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.repertoire import Repertoire
 from reflexarc.runtime.safety import guards, plausibility, progress
 from reflexarc.runtime.safety.guards import first_problem
 from reflexarc.runtime.safety.timeouts import Timeouts
@@ -23,35 +23,33 @@ class Watch:
 
     def __init__(
         self,
-        pipeline: Pipeline,
+        repertoire: Repertoire,
         applied: JointCommand,
         schedule: Schedule,
         timeouts: Timeouts,
         tally: Tally,
         warn: Callable[[Problem], None],
     ) -> None:
-        robot, policy, state = pipeline.robot, pipeline.policy, pipeline.state
-        self.sensors = guards.watched_sensors(robot, pipeline.sensors_used)
+        robot, state = repertoire.robot, repertoire.state
+        self.sensors = guards.watched_sensors(robot, repertoire.sensors_used)
         imus = [name for name in self.sensors if robot.sensors[name].type == "imu"]
         self._estops = [guards.estop(name, state) for name in robot.sensors_of("estop")]
         self._jumps: list[plausibility.JointJumps | plausibility.ImuJumps] = [
             plausibility.JointJumps(robot, state, timeouts.period_ns, tally),
             *(plausibility.ImuJumps(name, state, tally) for name in imus),
         ]
-        max_tilt_rad = policy.max_tilt_rad or robot.safety.max_tilt_rad
         # A cause comes before its effects, since the first finding is the one reported.
         causes = [*self._estops, guards.drive_problems(state)]
         samples = [
             guards.joint_age(list(robot.joints), state, timeouts.joint_ns),
             guards.joint_values(robot, state),
             *(guards.sensor_health(name, state, timeouts.sensor_ns[name]) for name in self.sensors),
-            *(guards.tilt(name, state, max_tilt_rad) for name in imus[:1]),
+            *(guards.tilt(name, state, lambda: repertoire.max_tilt_rad) for name in imus[:1]),
         ]
         self._when_off = [*causes, *samples]
         drives_on = guards.drives_on(list(robot.joints), state)
         self._when_on = [*causes, *self._jumps, *samples, drives_on]
         self._forgetful = [*causes, *samples, drives_on]
-        self._to_start = [guards.tilt(name, state, policy.start.max_tilt_rad) for name in imus[:1]]
         # The command that the motors were obeying when this tick's state was sampled.
         self._applied, self._standing = applied, JointCommand(len(robot.joints))
         self._last_sent = JointCommand(len(robot.joints))
@@ -97,6 +95,3 @@ class Watch:
 
     def against_arming(self) -> Problem | None:
         return self.trend or self._wear.concern
-
-    def against_starting(self) -> Problem | None:
-        return first_problem(self._to_start, 0)

@@ -21,6 +21,8 @@ def describe(event: Settings) -> str | None:
             text = event["mode"]
         case "fault":
             text = f"FAULT, so it will {event['response']}: {event['message']}"
+        case "policy":
+            text = f"policy: {event['name']}"
         case "warning":
             text = f"warning: {event['message']}"
         case "inject":

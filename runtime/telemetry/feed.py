@@ -3,7 +3,7 @@
 import array
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from reflexarc.runtime.helper_process import Settings, parent_has_gone
@@ -20,6 +20,7 @@ LOOP_VALUES = (  # a tick begins with these, and then its stages
     "chunk_step",
     "latency_ms",
     "missed_deadlines",
+    "blend",
 )
 _WHOLE_NUMBERS = {
     "policy_is_on",
@@ -43,6 +44,11 @@ class Field(NamedTuple):
     topic: str
     name: str
     shape: list[str] | int | None
+
+
+def policy_topics(names: Iterable[str]) -> dict[str, str]:
+    """The first policy's topic is the same as an only one's."""
+    return {name: f"policy/{name}" if i else "policy" for i, name in enumerate(names)}
 
 
 class Feed:

@@ -3,7 +3,7 @@
 import json
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,7 +12,14 @@ from reflexarc.runtime.hal import Floats, JointCommand, Problem, RobotState, sen
 from reflexarc.runtime.helper_process import HelperProcess, Settings
 from reflexarc.runtime.loop import Loop
 from reflexarc.runtime.safety.supervisor import Mode
-from reflexarc.runtime.telemetry.feed import EVENT, LOOP_VALUES, SNAPSHOT, TICK, Field
+from reflexarc.runtime.telemetry.feed import (
+    EVENT,
+    LOOP_VALUES,
+    SNAPSHOT,
+    TICK,
+    Field,
+    policy_topics,
+)
 from reflexarc.runtime.telemetry.ring import Ring
 from reflexarc.runtime.timing.stages import STAGES
 
@@ -21,6 +28,7 @@ _RING_BYTES = 4 << 20
 _COUNTS_EVERY_NS = NS_PER_S // 2
 _PATIENCE_S = 5.0  # for a lossless reader to make room, before it is treated as any other
 _MODE_NUMBERS = {mode: number for number, mode in enumerate(Mode)}
+Block = tuple[list[Field], np.ndarray]
 
 
 class Reader:
@@ -58,10 +66,15 @@ class Publisher:
         self._loop, self._about = loop, about
         self._loop_values = np.zeros(len(LOOP_VALUES) + len(STAGES))
         self._sensor_times = np.zeros(len(loop.pipeline.robot.sensors))
+        self._players = [role.player for role in loop.cast.roles.values()]
+        self._turns = np.zeros((len(self._players), 2))  # whether each observed, and acted
         self._fields, self._parts = self._layout(extras)
         self._tick = np.concatenate(self._parts)
         self._tick_bytes = self._tick.data.cast("B")
-        self._snapshot = loop.pipeline.snapshot()
+        self._pipelines = list(loop.repertoire.pipelines.values())
+        edges = np.cumsum([pipeline.snapshot().size for pipeline in self._pipelines])
+        self._snapshot = np.zeros(edges[-1])
+        self._snapshots = np.split(self._snapshot, edges[:-1])
         self._readers: list[Reader] = []
         self._counts_due_ns = 0
         self._plan: object = None
@@ -71,7 +84,7 @@ class Publisher:
         pipeline, gate = self._loop.pipeline, self._loop.safety.gate
         robot, state, joints = pipeline.robot, pipeline.state, list(pipeline.robot.joints)
         singles = [Field("loop", name, None) for name in LOOP_VALUES]
-        blocks: list[tuple[list[Field], np.ndarray]] = [
+        blocks: list[Block] = [
             ([*singles, Field("loop", "stage_ns", list(STAGES))], self._loop_values),
             ([Field("joints", name, joints) for name in RobotState.JOINT_FIELDS], state.joints),
             *(
@@ -88,19 +101,24 @@ class Publisher:
                 gate.applied.values,
             ),
             ([Field("applied", "limited", joints)], gate.limiter.acted),
-            ([Field("policy", "steps", None)], pipeline.steps),
-            ([Field("policy", "time_ns", None)], pipeline.time_ns),
-            (
-                [Field("policy", "command", [c.name for c in pipeline.policy.commands])],
-                pipeline.command,
-            ),
-            ([Field("policy", "observation", pipeline.observation.size)], pipeline.observation),
-            ([Field("policy", "action", list(pipeline.policy.actions))], pipeline.action),
+            *self._policy_blocks(),
             *(([field], values) for field, values in extras),
         ]
         return [field for fields, _ in blocks for field in fields], [
             v.reshape(-1) for _, v in blocks
         ]
+
+    def _policy_blocks(self) -> Iterator[Block]:
+        pipelines = self._loop.repertoire.pipelines
+        for (name, topic), turn in zip(policy_topics(pipelines).items(), self._turns, strict=True):
+            pipeline = pipelines[name]
+            commands = [command.name for command in pipeline.policy.commands]
+            yield [Field(topic, "observed", None), Field(topic, "acted", None)], turn
+            yield [Field(topic, "steps", None)], pipeline.steps
+            yield [Field(topic, "time_ns", None)], pipeline.time_ns
+            yield [Field(topic, "command", commands)], pipeline.command
+            yield [Field(topic, "observation", pipeline.observation.size)], pipeline.observation
+            yield [Field(topic, "action", list(pipeline.policy.actions))], pipeline.action
 
     def add_reader(
         self,
@@ -127,13 +145,15 @@ class Publisher:
         self._loop_values[:] = (
             loop.tick_ns,
             _MODE_NUMBERS[loop.safety.mode],
-            loop.policy_is_on,
+            loop.cast.is_on,
             loop.player.observed,
             loop.player.chunk_step,
             loop.latency_ns / NS_PER_MS,
             loop.schedule.missed,
+            loop.cast.share,
             *loop.stage_ns,
         )
+        self._turns[:] = [(player.observed, player.chunk_step >= 0) for player in self._players]
         self._sensor_times[:] = list(state.sensor_time_ns.values())
         np.concatenate(self._parts, out=self._tick)
         self._queue_events()
@@ -144,7 +164,8 @@ class Publisher:
         if not reader.push_events():
             pushed = False
         elif reader.gap:  # in place of this tick, what a replay needs to go on from the next
-            self._loop.pipeline.snapshot(self._snapshot)
+            for pipeline, snapshot in zip(self._pipelines, self._snapshots, strict=True):
+                pipeline.snapshot(snapshot)
             if reader.push(SNAPSHOT, self._snapshot.data.cast("B")):
                 event = self._loop.event("gap", ticks=reader.gap + 1)
                 reader.events.append(json.dumps(event).encode())

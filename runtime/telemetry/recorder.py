@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from mcap.writer import Writer
 
 from reflexarc.runtime.helper_process import Settings, serve
-from reflexarc.runtime.telemetry.feed import EVENT, TICK, Feed, Field
+from reflexarc.runtime.telemetry.feed import EVENT, TICK, Feed, Field, policy_topics
 from reflexarc.runtime.telemetry.recording import FORMAT, METADATA_NAME
 from reflexarc.runtime.timing.stages import STAGES, StageHistograms
 
@@ -49,6 +49,12 @@ def _schema_of(field: Field) -> dict[str, Any]:
     return _NUMBER if field.shape is None else {"type": "array", "items": _NUMBER}
 
 
+def _new_in(policy: dict[str, Any]) -> dict[str, Any]:
+    """What this tick has changed. Beside the loop, the action comes in a later one."""
+    observed, acted, action = (policy.pop(key) for key in ("observed", "acted", "action"))
+    return (policy if observed else {}) | ({"action": action} if acted else {})
+
+
 class Recorder:
     def __init__(self, feed: Feed, file: BinaryIO, files: dict[str, str], epoch_ns: int) -> None:
         self._feed, self._file = feed, file
@@ -56,13 +62,16 @@ class Recorder:
         self._stages_due_ns = epoch_ns + _STAGES_EVERY_NS
         self._writer = writer = Writer(file)
         writer.start()
-        about = {"format": FORMAT, **feed.about}
+        about = {"format": FORMAT, **feed.about, "policies": json.dumps(feed.about["policies"])}
         writer.add_metadata(METADATA_NAME, {key: str(value) for key, value in about.items()})
         for name, text in files.items():
             writer.add_attachment(epoch_ns, epoch_ns, name, "application/toml", text.encode())
         schemas: dict[str, dict[str, Any]] = {}
         for field in feed.fields:
             schemas.setdefault(field.topic, {})[field.name] = _schema_of(field)
+        self._policy_topics = list(policy_topics(feed.about["policies"]).values())
+        for topic in self._policy_topics:
+            del schemas[topic]["observed"], schemas[topic]["acted"]
         schemas |= {"events": _EVENT, "pipeline": {"memory": {"type": "array", "items": _NUMBER}}}
         schemas["stages"] = dict.fromkeys(STAGES, _HISTOGRAM)
         self._stages = StageHistograms()
@@ -81,12 +90,10 @@ class Recorder:
             self._stages.add(self._feed.timing(message)[1])
             loop = topics["loop"]
             loop["stage_ns"] = {k: ns for k, ns in loop["stage_ns"].items() if ns is not None}
-            if loop["chunk_step"] is None:  # beside the loop, the action comes in a later tick
-                del topics["policy"]["action"]
-            if not loop["policy_ran"]:
-                topics["policy"] = {k: v for k, v in topics["policy"].items() if k == "action"}
-            if not topics["policy"]:
-                del topics["policy"]
+            for topic in self._policy_topics:
+                topics[topic] = _new_in(topics[topic])
+                if not topics[topic]:
+                    del topics[topic]
             for topic, values in topics.items():
                 self._add(topic, values, self._log_ns)
         elif kind == EVENT:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from reflexarc.runtime.clock import NS_PER_MS
+from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
@@ -61,3 +61,20 @@ def rates_for(robot: Robot, policy: Policy) -> Rates:
             f"{robot.path}, set timing.bus_rate_hz to {2 * policy.rate_hz:g} or more."
         )
     return Rates(policy.period_ns // slots, slots)
+
+
+def slots_for(policy: Policy, rates: Rates) -> int:
+    """Of any policy of a service, whose `rates` are those of the fastest."""
+    slots = round(policy.period_ns / rates.bus_ns)
+    if not math.isclose(slots * rates.bus_ns, policy.period_ns, rel_tol=_ROUNDING):
+        raise InputError(
+            f"{policy.path}: rate_hz: the buses run at {NS_PER_S / rates.bus_ns:.4g} Hz, which is "
+            f"no multiple of {policy.rate_hz:g}. In the robot file, set timing.bus_rate_hz to a "
+            "multiple of every policy's rate."
+        )
+    if slots < least_slots(policy):
+        raise InputError(
+            f"{policy.path}: timing.interpolate: needs ticks between the policy's steps. In the "
+            f"robot file, set timing.bus_rate_hz to {2 * policy.rate_hz:g} or more."
+        )
+    return slots

@@ -37,6 +37,20 @@ def state_is(client, state):
     return eventually(lambda: client.status()["state"] == state)
 
 
+def test_an_operator_switches_policies_from_the_command_line(arm, socket_path):
+    point = arm.policy.with_name("point.toml")
+    point.write_text(arm.policy.read_text().replace("[network]", "[start]\nblend_s = 1\n[network]"))
+    with served((*arm.edit(PATIENT), point), socket_path, "--manual") as (_, client):
+        with pytest.raises(InputError, match="Did you mean 'point'"):
+            client.switch("pont")
+        client.arm()
+        state_is(client, "holding")
+        client.start()
+        assert reflexarc("switch", "point").stdout == "running, with point\n"
+        status = client.status()
+        assert (status["policy"], status["blend"], status["faults"]) == ("point", 1, [])
+
+
 def test_an_operator_takes_a_robot_through_every_state_from_the_command_line(manual, socket_path):
     process, client = manual
     assert stat.S_IMODE(socket_path.stat().st_mode) == 0o660
