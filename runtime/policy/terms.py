@@ -200,6 +200,13 @@ class PreviousTarget(_JointTerm):
         return _gather(sources.actions.target, driven, select(self.joints, driven, "joints"))
 
 
+class Standing(Table):
+    """What a gait clock shows while the command's length is below a bound."""
+
+    below: Positive
+    values: list[Number]
+
+
 class Phase(Term):
     """A gait clock: each function in turn, of each leg's angle."""
 
@@ -208,11 +215,15 @@ class Phase(Term):
     functions: Annotated[list[Literal["sin", "cos"]], Field(min_length=1)]
     first_step: Annotated[int, Field(ge=0, le=1_000_000)]
     shifts: Annotated[list[Number], Field(min_length=1)] = [0.0]  # in cycles
+    standing: Standing | None = None
 
     @model_validator(mode="after")
     def _has_one_speed(self) -> Self:
         if (self.period_s is None) == (self.frequency_hz is None):
             raise ValueError("give either `period_s` or `frequency_hz`")
+        size = len(self.functions) * len(self.shifts)
+        if self.standing and len(self.standing.values) != size:
+            raise ValueError(f"`standing.values` needs {size} numbers, as many as the term gives")
         return self
 
     def bind(self, sources: Sources) -> Reader:
@@ -221,6 +232,8 @@ class Phase(Term):
         waves = [(getattr(math, name), shift) for name, shift in parts]
 
         def values() -> list[float]:
+            if self.standing and math.hypot(*sources.command.tolist()) < self.standing.below:
+                return self.standing.values
             cycles = (sources.step.item() + self.first_step) * cycles_per_step
             return [wave(math.tau * (cycles + shift)) for wave, shift in waves]
 
