@@ -24,6 +24,7 @@ from reflexarc.runtime.files.robot import load_robot  # noqa: E402
 
 SCRATCH = tempfile.TemporaryDirectory(prefix="reflexarc-bench-")
 GO1, GO2 = "go1_playground", "go2_himloco_history"
+CASES = sorted(path.parent.name for path in ROOT.glob("examples/*/README.md"))
 # A shared machine can stall for longer than a robot may. That must show in the figures, and not
 # end a benchmark with a fault.
 PATIENT = {
@@ -67,16 +68,18 @@ def patient(robot):
 
 
 def quantized(policy):
-    from reflexarc.models.int8_weights import quantize_weights
+    from reflexarc.models.quantize.rewriting import Rewriter
     from reflexarc.runtime.policy.network import read_model
 
-    return with_model(policy, quantize_weights(read_model(policy))[0])
+    rewriter = Rewriter(read_model(policy), policy.network, runs=[])
+    return with_model(policy, rewriter.build(rewriter.plan("weights")))
 
 
 def with_model(policy, model):
     with rewritten(policy) as (document, path):
         path.with_name("policy.onnx").write_bytes(model)
         document["network"] |= {"file": "policy.onnx", "sha256": hashlib.sha256(model).hexdigest()}
+        document.pop("reference", None)
     return load_policy(path)
 
 

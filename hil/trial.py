@@ -1,16 +1,57 @@
-"""A short closed-loop run on the twin, for code that may not import the twin itself."""
+"""Playing an episode on the twin, for code that may not import the twin itself."""
+
+from collections.abc import Callable
+
+import numpy as np
 
 from reflexarc.hil.options import Options
-from reflexarc.hil.run import run
-from reflexarc.models.quantize import AfterStep, TrialResult
+from reflexarc.hil.run import arm_when_ready
+from reflexarc.hil.session import Session
+from reflexarc.models.episodes import LEG_S, Leg, Outcome
+from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.policy.pipeline import Pipeline
 
-_DURATION_S = 6.0
+
+def trial(
+    pipeline: Pipeline, episode: list[Leg], after_step: Callable[[], None] | None = None
+) -> Outcome:
+    poses = []
+
+    def on_step() -> None:
+        poses.append(pipeline.state.position.copy())
+        if after_step:
+            after_step()
+
+    with Session(pipeline, Options(after_step=on_step)) as session:
+        assert session.rig
+        try:
+            _play(session, episode)
+        except RefusedError as error:
+            session.note_failure("refused", "operator", str(error))
+        measured, faults = session.rig.outcome(), list(session.loop.faults)
+    return Outcome(
+        faults[0]["message"] if faults else "it fell" if measured["fell"] else None,
+        measured["distance_m"],
+        measured["tracking_error_mps"],
+        np.mean(poses or [pipeline.state.position], axis=0),
+    )
 
 
-def trial(pipeline: Pipeline, command: list[float], after_step: AfterStep) -> TrialResult:
-    summary = run(pipeline, Options(duration_s=_DURATION_S, after_step=after_step), command)
-    result = {key: summary[key] for key in ("ok", "distance_m", "tracking_error_mps")}
-    if summary["faults"]:
-        return result | {"failure": summary["faults"][0]["message"]}
-    return result | {"failure": "it fell" if summary["fell"] else None}
+def _play(session: Session, episode: list[Leg]) -> None:
+    assert session.rig
+    loop, rig = session.loop, session.rig
+
+    def let_go() -> None:
+        loop.order("start")
+        rig.set_gantry(False)
+        rig.start_measuring(session.pipeline.policy.period_ns)
+
+    session.set_command(episode[0].command)
+    if not arm_when_ready(session, lambda: bool(loop.faults)):
+        return
+    session.at_next_tick(let_go)
+    for leg in episode:
+        session.set_command(leg.command)
+        session.inject("push@{:.3f},vx={:.3f},vy={:.3f}".format(leg.push_at_s, *leg.push_m_s))
+        if session.run(LEG_S, lambda: loop.faults):
+            return

@@ -7,6 +7,7 @@ from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
 from reflexarc.hil.trial import trial
 from reflexarc.models.quantize import quantize_policy
+from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 
@@ -66,9 +67,8 @@ def test_it_travels_its_reference_distance_in_sim(name, distance_m, tmp_path):
 
 
 def test_the_quantized_go2_walks_over_the_wire(go2, tmp_path):
-    report = quantize_policy(
-        load_robot(go2.robot), load_policy(go2.policy), tmp_path / "int8", trial
-    )
+    robot, policy = load_robot(go2.robot), load_policy(go2.policy)
+    report = quantize_policy(robot, policy, tmp_path / "q", trial, episodes=2, clock=VirtualClock())
     assert report["bytes"]["float32"] > 3 * report["bytes"]["int8"]
     pipeline = go2._replace(policy=report["policy"]).pipeline()
     summary = run(pipeline, Options(on="wire", duration_s=20), [0.5, 0, 0])

@@ -127,10 +127,11 @@ def train(folder: Path, seed: int = 0) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "float.onnx").write_bytes(model)
         network = NetworkSettings(file="float.onnx", sha256=hashlib.sha256(model).hexdigest())
-        in_float = dataclasses.replace(policy, path=Path(scratch, "policy.toml"), network=network)
+        path = Path(scratch, "policy.toml")
+        in_float = dataclasses.replace(policy, path=path, network=network, reference=None)
         report = quantize_policy(robot, in_float, folder, trial)
-    if not all(run["float32"]["ok"] and run["int8"]["ok"] for run in report["runs"]):
-        sys.exit(f"the new policy fails on the twin: {report['runs']}")
+    if not report["ok"]:
+        sys.exit(f"the new policy was not written: {report['closed_loop']['rejected']}")
     print(f"wrote {report['policy']}")
 
 

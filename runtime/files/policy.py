@@ -1,6 +1,7 @@
 """policy.toml: the contract between a network and a robot. See docs/policy-file.md."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -180,6 +181,10 @@ class Action:
         """The part of a joint's command that it sets."""
         return "position" if self.mode in POSITION_MODES else self.mode
 
+    @property
+    def unit(self) -> str:
+        return {"position": "rad", "velocity": "rad/s", "torque": "N m"}[self.field]
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -247,7 +252,7 @@ def parse_policy(text: str, path: Path) -> Policy:
 def _name_of(path: Path) -> str:
     """walk.toml and walk/policy.toml are both "walk"."""
     name = path.resolve().parent.name if path.stem == "policy" else path.stem
-    return name[:40] or "policy"
+    return re.sub(r"[^\w.-]", "_", name)[:40] or "policy"
 
 
 def _chunk(table: _ChunkTable | None) -> Chunk:

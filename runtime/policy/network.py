@@ -46,11 +46,12 @@ class Network:
     """Fill `input`, call `run`, read `output`. Recurrent state carries over until `reset`."""
 
     def __init__(self, model: bytes, settings: NetworkSettings) -> None:
-        self._session = _open(model)
+        self._session = open_session(model)
         self.precision = precision_of(model)
         inputs = {node.name: node for node in self._session.get_inputs()}
         outputs = {node.name: node for node in self._session.get_outputs()}
         self._binding = self._session.io_binding()
+        self.feeds: dict[str, Tensor] = {}  # every input, in its own shape
         self._carried: list[tuple[Tensor, Tensor]] = []
         for pair in settings.state:
             before = self._bind_input(_take(inputs, pair.input, "network.state"))
@@ -103,7 +104,7 @@ class Network:
         self.reset()
 
     def _bind_input(self, node: Any) -> Tensor:
-        tensor = _buffer(node, is_input=True)
+        tensor = self.feeds[node.name] = _buffer(node, is_input=True)
         self._binding.bind_input(node.name, "cpu", 0, np.float32, tensor.shape, tensor.ctypes.data)
         return tensor.reshape(-1)
 
@@ -118,7 +119,7 @@ class Network:
         return tensor.reshape(-1)
 
 
-def _open(model: bytes) -> Any:
+def open_session(model: bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.execution_mode = onnxruntime.ExecutionMode.ORT_SEQUENTIAL

@@ -15,6 +15,7 @@ from reflexarc.runtime.hal import Floats, Problem, RobotState
 from reflexarc.runtime.policy.action import ActionMap
 from reflexarc.runtime.policy.network import Network, read_model
 from reflexarc.runtime.policy.observation import Observation
+from reflexarc.runtime.policy.reference import check_reference
 from reflexarc.runtime.policy.terms import Sources
 
 _MAX_EXTRAPOLATION_S = 0.025
@@ -24,8 +25,8 @@ class Pipeline:
     """A policy joined to a robot. Making one checks all that can be checked without torque.
 
     Fill `state` and `command`, call `step`, read `request`. It has no clock and does no I/O.
-    `model` stands in for the file that the policy names. One that `shares_with` another reads
-    that one's state.
+    `model` stands in for the file that the policy names, and is not held to its reference outputs.
+    One that `shares_with` another reads that one's state.
     """
 
     def __init__(
@@ -63,6 +64,8 @@ class Pipeline:
             )
             self._observation = Observation(sources, self.network.input.size)
             _check_output(policy, self.network.output_shape)
+            if model is None:
+                check_reference(policy, self.network)
         self.precision, self.digest = self.network.precision, hashlib.sha256(self.model).hexdigest()
         self.observation, self.chunk = self.network.input, self.network.output
         self._rows = list(self.chunk.reshape(policy.chunk.steps, -1))

@@ -11,11 +11,12 @@ import numpy as np
 from reflexarc.models.actuators.errors import Replay, mae_mrad, stay_put_mrad
 from reflexarc.models.actuators.fitting.adequacy import fittable_joints
 from reflexarc.models.actuators.fitting.folds import NEVER, cut_lone_runs
-from reflexarc.models.actuators.fitting.motor import FittedMotor, Progress, fit_motor
+from reflexarc.models.actuators.fitting.motor import FittedMotor, fit_motor
 from reflexarc.models.actuators.logs.log import Notify
 from reflexarc.models.actuators.model_file import ActuatorModel, Motor, Source
 from reflexarc.models.actuators.runs import Replayed, Run, Window
 from reflexarc.models.actuators.setup import Setup
+from reflexarc.models.progress import Progress
 from reflexarc.runtime.errors import DeviceError, RefusedError
 
 KINDS = "ideal", "physics", "physics_and_network"

@@ -1,7 +1,7 @@
 """The fit of one kind of motor: physics, then a network, each judged on runs that it never saw."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,16 +13,11 @@ from reflexarc.models.actuators.fitting.search import Found, search
 from reflexarc.models.actuators.model_file import Motor, StoredNetwork, rounded
 from reflexarc.models.actuators.physics import Mounting, Physics
 from reflexarc.models.actuators.runs import Run
+from reflexarc.models.progress import Progress
 
 _COLUMNS = 4000  # however much data there is
 _LEAST_FOR_NETWORK_S = 20.0
 _EXACT_RAD = 0.001  # an error under which a network has nothing left to learn
-
-
-class Progress(Protocol):
-    def begin(self, what: str, total: int | None = None) -> None: ...
-
-    def advance(self, steps: int = 1) -> None: ...
 
 
 class FittedMotor(NamedTuple):

@@ -1,0 +1,1 @@
+"""`reflexarc check`: all that can be known about a robot and a policy without torque."""

@@ -1,0 +1,97 @@
+"""The candidates that each recipe gives."""
+
+import logging
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from reflexarc.models.quantize.layers import load_graph
+from reflexarc.models.quantize.measures import Yardstick
+from reflexarc.models.quantize.rewriting import Form, Plan, Rewriter
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.policy.precision import precision_of
+
+Recipe = Literal["weights", "dynamic", "static", "onnxruntime-default"]
+SOUND_RECIPES: tuple[Recipe, ...] = ("weights", "dynamic", "static")
+SENSITIVE = 0.01  # a layer that by itself moves the targets by this share of their spread
+
+
+@dataclass(frozen=True)
+class Candidate:
+    recipe: Recipe
+    plan: Plan
+    model: bytes
+
+
+class Candidates:
+    """Without a yardstick, no layer can be found sensitive."""
+
+    def __init__(self, original: bytes, rewriter: Rewriter, yardstick: Yardstick | None) -> None:
+        self._original, self._rewriter, self._yardstick = original, rewriter, yardstick
+        self.layers = rewriter.layers
+        self._sensitivities: dict[tuple[str, Form], float] = {}
+
+    def first(self, recipe: Recipe) -> Candidate | None:
+        """None if too little of the network can take the recipe."""
+        if recipe == "onnxruntime-default":
+            return self._by_onnxruntime()
+        plan = {name: self._safe(name, form) for name, form in self._rewriter.plan(recipe).items()}
+        return self._candidate(recipe, plan)
+
+    def gentler(self, rejected: Candidate) -> Candidate | None:
+        """With one more layer in float: the one that does most harm for the bytes that it saves."""
+        if rejected.recipe == "onnxruntime-default":
+            return None
+        plan = rejected.plan
+        harms = {
+            layer.name: self._sensitivity(layer.name, plan[layer.name]) / layer.weights.size
+            for layer in self.layers
+            if plan.get(layer.name, "float") != "float"
+        }
+        for name in sorted(harms, key=harms.__getitem__, reverse=True):
+            if candidate := self._candidate(rejected.recipe, {**plan, name: "float"}):
+                return candidate
+        return None
+
+    def measured(self, layer: str, form: Form) -> float | None:
+        return self._sensitivities.get((layer, form))
+
+    def _sensitivity(self, layer: str, form: Form) -> float:
+        if self._yardstick and (layer, form) not in self._sensitivities:
+            alone = self._rewriter.build({layer: form})
+            self._sensitivities[layer, form] = self._yardstick.share(alone)
+        return self._sensitivities.get((layer, form), 0.0)
+
+    def _safe(self, layer: str, wanted: Form) -> Form:
+        forms: tuple[Form, ...] = wanted, "weights"
+        return next(
+            (form for form in forms if self._sensitivity(layer, form) <= SENSITIVE), "float"
+        )
+
+    def _candidate(self, recipe: Recipe, plan: Plan) -> Candidate | None:
+        model = self._rewriter.build(plan)
+        is_sound = recipe in plan.values() and precision_of(model) == "int8"
+        return Candidate(recipe, plan, model) if is_sound else None
+
+    def _by_onnxruntime(self) -> Candidate | None:
+        """What most people try first, for comparison: no calibration, and one scale a layer."""
+        from onnxruntime.quantization import quantize_dynamic
+
+        with tempfile.TemporaryDirectory() as scratch:
+            source, result = Path(scratch, "float.onnx"), Path(scratch, "int8.onnx")
+            source.write_bytes(load_graph(self._original).SerializeToString())
+            logging.disable(logging.WARNING)  # it advises on the root logger
+            try:
+                quantize_dynamic(source, result)
+            except Exception as error:  # its errors have no common base
+                raise InputError(
+                    f"onnxruntime cannot quantize this model. Leave --recipe out.\n  {error!s:.300}"
+                ) from None
+            finally:
+                logging.disable(logging.NOTSET)
+            model = result.read_bytes()
+        kept = {tensor.name for tensor in load_graph(model).graph.initializer}
+        names = [layer.name for layer in self.layers if layer.name not in kept]
+        candidate = Candidate("onnxruntime-default", dict.fromkeys(names, "dynamic"), model)
+        return candidate if precision_of(model) == "int8" else None

@@ -1,0 +1,180 @@
+"""Calibrate, try the recipes, and accept the first candidate that matches float in closed loop."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reflexarc.models.episodes import Trial
+from reflexarc.models.progress import Progress, Quiet
+from reflexarc.models.quantize.closed_loop import Episodes, compare, hardest_passed
+from reflexarc.models.quantize.layers import find_layers, load_graph
+from reflexarc.models.quantize.measures import Yardstick, paced_times_us
+from reflexarc.models.quantize.recipes import SOUND_RECIPES, Candidate, Candidates, Recipe
+from reflexarc.models.quantize.recorded import recorded_observations
+from reflexarc.models.quantize.report import Attempt, describe, saves_time
+from reflexarc.models.quantize.result import choose_target, write_result
+from reflexarc.models.quantize.rewriting import Rewriter
+from reflexarc.runtime.clock import Clock, RealClock
+from reflexarc.runtime.errors import InputError, RefusedError
+from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.hal import Floats
+from reflexarc.runtime.policy.pipeline import Pipeline
+
+EPISODES = 20
+_MAX_TRIALS = 5  # each further one is another chance for a bad candidate to be lucky
+_HELD_OUT = 4  # every fourth calibration run measures the layers, and does not shape them
+_MIN_TOLERANCE = 0.002  # of the reference outputs, before the action's scale
+
+
+def quantize_policy(
+    robot: Robot,
+    policy: Policy,
+    folder: Path,
+    trial: Trial,
+    *,
+    recipes: Sequence[Recipe] = SOUND_RECIPES,
+    recordings: Sequence[Path] = (),
+    episodes: int = EPISODES,
+    seed: int = 0,
+    allow_unchecked: bool = False,
+    progress: Progress | None = None,
+    clock: Clock | None = None,
+) -> dict[str, Any]:
+    """Returns the report. The result is written only if that is `ok`."""
+    original, progress = Pipeline(robot, policy), progress or Quiet()
+    target = choose_target(policy, folder)
+    _refuse_the_hopeless(original)
+    width = original.observation.size
+    recorded = [run for path in recordings for run in recorded_observations(path, policy, width)]
+
+    calibration = hardest_passed(original, seed, trial, progress)
+    if calibration.failures and not allow_unchecked:
+        raise RefusedError(
+            f"the float policy fails on this twin even at rest, so no result could be checked: "
+            f"{calibration.failures[0]}\nRun `reflexarc check`, or pass --allow-unchecked."
+        )
+    baseline = None
+    if not calibration.failures:
+        progress.begin("running the float policy on other seeds", episodes)
+        seeds = range(calibration.seeds[-1] + 1, calibration.seeds[-1] + 1 + episodes)
+        baseline = Episodes(calibration.level, seeds).play(original, trial, progress)
+    runs = recorded + (calibration.observations if baseline else [])
+
+    progress.begin("rounding the layers, and measuring each")
+    candidates = _candidates(original, runs)
+    attempts = [Attempt(found) for recipe in recipes if (found := candidates.first(recipe))]
+    if not attempts:
+        raise RefusedError(
+            f"{policy.path}: most of this network's weights are in layers that are too sensitive "
+            f"for {' or '.join(recipes)}, or cannot take that form. Run it in float."
+        )
+
+    progress.begin("timing them at the control rate")
+    # With nothing to go by, the reference outputs still need some inputs.
+    seen = baseline.observations if baseline else runs or [_noise(width, seed)]
+    models = [original.model, *(attempt.candidate.model for attempt in attempts)]
+    float_us, *times_us = paced_times_us(policy, models, seen[0][-1], clock or RealClock())
+    for attempt, time_us in zip(attempts, times_us, strict=True):
+        attempt.time_us = time_us
+    attempts.sort(key=lambda a: _preference(a, policy, float_us))
+
+    chosen: Attempt | None = attempts[0]
+    if baseline:
+        chosen = _first_to_match(attempts, candidates, original, baseline, trial, progress)
+    yardstick = Yardstick(policy, original.model, seen)
+    for attempt in attempts:
+        attempt.errors = yardstick.errors(attempt.candidate.model)
+    if chosen:
+        write_result(policy, chosen.candidate.model, seen[0], _tolerances(policy, chosen), target)
+    return {
+        "ok": chosen is not None,
+        "checked": baseline is not None,
+        "policy": str(target) if chosen else None,
+        "level": baseline.level if baseline else None,
+        "calibration_steps": {
+            "twin": _steps(runs) - _steps(recorded),
+            "recorded": _steps(recorded),
+        },
+        **describe(original, float_us, candidates, attempts, chosen),
+    }
+
+
+def _refuse_the_hopeless(original: Pipeline) -> None:
+    path = original.policy.path
+    if original.precision == "int8":
+        raise InputError(f"{path} is int8 already. Give the float policy.")
+    graph = load_graph(original.model).graph
+    convertible = sum(layer.weights.size for layer in find_layers(graph) if layer.can_be_int8)
+    if 2 * convertible <= sum(np.prod(tensor.dims) for tensor in graph.initializer):
+        raise InputError(
+            f"{path}: most of this network's weights are in layers that are too small to convert, "
+            "or of a kind that is not converted. Run it in float."
+        )
+
+
+def _candidates(original: Pipeline, runs: list[Floats]) -> Candidates:
+    policy, model = original.policy, original.model
+    shaping = [run for i, run in enumerate(runs, 1) if i % _HELD_OUT]
+    measuring = runs[_HELD_OUT - 1 :: _HELD_OUT] or runs
+    yardstick = Yardstick(policy, model, measuring) if runs else None
+    return Candidates(model, Rewriter(model, policy.network, shaping), yardstick)
+
+
+def _preference(attempt: Attempt, policy: Policy, float_us: float) -> tuple[bool, float]:
+    """Integer arithmetic errs more and varies between processors, so it has to earn its place."""
+    is_faster = attempt.uses_integers and saves_time(policy, float_us, attempt.time_us)
+    return not is_faster, attempt.time_us if is_faster else attempt.uses_integers
+
+
+def _first_to_match(
+    attempts: list[Attempt],
+    candidates: Candidates,
+    original: Pipeline,
+    baseline: Episodes,
+    trial: Trial,
+    progress: Progress,
+) -> Attempt | None:
+    """After a rejection comes the weights recipe, and after that ever more layers in float."""
+    robot, policy = original.robot, original.policy
+    attempt = attempts[0]
+    for trials_left in reversed(range(_MAX_TRIALS)):
+        progress.begin(f"running {_name(attempt.candidate)} on those seeds", len(baseline.seeds))
+        pipeline = Pipeline(robot, policy, attempt.candidate.model)
+        played = Episodes(baseline.level, baseline.seeds)
+        played.play(pipeline, trial, progress, max_failures=len(baseline.failures))
+        attempt.closed_loop = compare(robot, policy, baseline, played)
+        if not attempt.closed_loop["rejected"]:
+            return attempt
+        if safer := [a for a in attempts if not (a.uses_integers or a.closed_loop)]:
+            attempt = safer[0]
+        elif trials_left and (gentler := candidates.gentler(attempt.candidate)):
+            attempt = Attempt(gentler, attempt.time_us)
+            attempts.append(attempt)
+        else:
+            break
+    return None
+
+
+def _name(candidate: Candidate) -> str:
+    kept = list(candidate.plan.values()).count("float")
+    return f"the {candidate.recipe} recipe" + f", with {kept} layer(s) in float," * bool(kept)
+
+
+def _tolerances(policy: Policy, chosen: Attempt) -> Floats:
+    """Another processor may round an activation the other way, which costs about as much as the
+    rounding itself. Weights alone leave only the last bits of float arithmetic to differ.
+    """
+    rounding: Floats = chosen.errors.max(axis=0) * chosen.uses_integers
+    scales = np.array([abs(action.scale) or 1.0 for action in policy.actions.values()])
+    return rounding.clip(min=_MIN_TOLERANCE * scales)
+
+
+def _noise(width: int, seed: int) -> Floats:
+    return np.random.default_rng(seed).normal(0, 0.3, (50, width))
+
+
+def _steps(runs: Sequence[Floats]) -> int:
+    return sum(map(len, runs))
