@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from reflexarc.cli import actuator, control, emulate, policy, run
+from reflexarc.cli import actuator, check, control, emulate, init, policy, policy_import, run
 from reflexarc.runtime.errors import ReflexarcError
 
 
@@ -20,8 +20,17 @@ def reflexarc() -> None:
     """
 
 
+policy.policy.add_command(policy_import.import_policy)
 _GROUPS = policy.policy, actuator.actuator
-for command in (run.demo, run.run, emulate.emulate, *_GROUPS, *control.COMMANDS):
+for command in (
+    run.demo,
+    init.init,
+    run.run,
+    check.check,
+    emulate.emulate,
+    *_GROUPS,
+    *control.COMMANDS,
+):
     reflexarc.add_command(command)
 
 

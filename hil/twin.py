@@ -71,8 +71,9 @@ class Twin:
             (model.jnt_qposadr[free], model.jnt_dofadr[free]) if self.floats else (0, 0)
         )
         self.base_pose: Floats = data.qpos[position : position + 7 * self.floats]
-        self.base_velocity: Floats = data.qvel[velocity : velocity + 6 * self.floats]
-        self._base_armature = model.dof_armature[velocity : velocity + 6 * self.floats]
+        self.base_dofs = slice(velocity, velocity + 6 * self.floats)
+        self.base_velocity: Floats = data.qvel[self.base_dofs]
+        self._base_armature = model.dof_armature[self.base_dofs]
         first = int(mujoco.mjtWarning.mjWARN_BADQPOS)  # then bad velocity and acceleration
         self._divergences = data.warning.number[first : first + 3]
         self._own_armature = self._base_armature.copy()

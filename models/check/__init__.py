@@ -1,1 +1,1 @@
-"""`reflexarc check`: all that can be known about a robot and a policy without torque."""
+"""What can be known about a policy's settings without torque. See docs/checking.md."""

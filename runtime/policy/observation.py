@@ -14,10 +14,10 @@ from reflexarc.runtime.files.policy import History
 from reflexarc.runtime.files.toml_file import Number
 from reflexarc.runtime.policy.terms import BUILT_IN, MissingSensorError, Reader, Sources, Term
 
-_NO_HISTORY = History(length=1, layout="by_frame", order="newest_first", fill="zeros")
+NO_HISTORY = History(length=1, layout="by_frame", order="newest_first", fill="zeros")
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     """One term's share of the input. It has a reader, or a reason why not."""
 
     term: Term
@@ -30,8 +30,8 @@ class _Row(NamedTuple):
 class Observation:
     def __init__(self, sources: Sources, width: int) -> None:
         settings = sources.policy.observation
-        history = settings.history or _NO_HISTORY
-        rows = [_bind(table, i, history, sources) for i, table in enumerate(settings.terms)]
+        history = settings.history or NO_HISTORY
+        rows = [bind_term(table, i, history, sources) for i, table in enumerate(settings.terms)]
         _check(rows, width)
         readers = [row.reader for row in rows if row.reader]
         self.labels = [
@@ -50,12 +50,12 @@ class Observation:
             for reader, span in zip(readers, spans, strict=True)
         ]
         self._offset, self._low, self._high, self._scale = np.hstack(
-            [_shaping(rows[i].term, reader, i, settings.clip) for i, reader in enumerate(readers)]
+            [shaping(rows[i].term, reader, i, settings.clip) for i, reader in enumerate(readers)]
         )
         self._is_scaled = bool((self._scale != 1).any())
         self._is_clipped = bool(np.isfinite([self._low, self._high]).any())
         self._has_history = len(self._frames) > 1
-        self._order = _input_order(rows, spans, history)
+        self._order = input_order([r.size for r in rows], [r.steps for r in rows], history)
         self._ordered = np.zeros(width)
         self._fill_with_first = history.fill == "first"
         self._step = sources.step
@@ -86,7 +86,7 @@ class Observation:
         return self.labels[int(np.isfinite(frame).argmin())]
 
 
-def _bind(table: dict[str, Any], index: int, history: History, sources: Sources) -> _Row:
+def bind_term(table: dict[str, Any], index: int, history: History, sources: Sources) -> Row:
     key = f"observation.terms[{index}]"
     name = table.get("term")
     if not isinstance(name, str):
@@ -101,13 +101,13 @@ def _bind(table: dict[str, Any], index: int, history: History, sources: Sources)
     try:
         reader = term.bind(sources)
     except MissingSensorError as error:
-        return _Row(term, error.size, steps, None, str(error))
+        return Row(term, error.size, steps, None, str(error))
     except InputError as error:
         raise InputError(f"{key}.{error}") from None
-    return _Row(term, len(reader.labels), steps, reader)
+    return Row(term, len(reader.labels), steps, reader)
 
 
-def _check(rows: list[_Row], width: int) -> None:
+def _check(rows: list[Row], width: int) -> None:
     total = sum(row.size * row.steps for row in rows)
     if missing := next((row for row in rows if row.reader is None), None):
         problem = f"the term {missing.term.term} {missing.missing}"
@@ -128,7 +128,7 @@ def _check(rows: list[_Row], width: int) -> None:
     raise InputError("\n".join(lines))
 
 
-def _shaping(term: Term, reader: Reader, index: int, clip: float | None) -> NDArray[np.float64]:
+def shaping(term: Term, reader: Reader, index: int, clip: float | None) -> NDArray[np.float64]:
     """Rows of offset, low, high and scale. Both clips fold into one, after the scale."""
     key = f"observation.terms[{index}]"
     offset = per_name(term.offset, list(reader.labels), f"{key}.offset", Number)
@@ -142,13 +142,13 @@ def _shaping(term: Term, reader: Reader, index: int, clip: float | None) -> NDAr
     return np.array([np.add(offset, reader.offset), *bounds, scale])
 
 
-def _input_order(rows: list[_Row], spans: list[range], history: History) -> NDArray[np.intp]:
-    """For each of the network's inputs, its place among the stored frames."""
-    size = spans[-1].stop
+def input_order(sizes: list[int], lengths: list[int], history: History) -> NDArray[np.intp]:
+    """For each of the network's inputs, its place among the stored frames, newest first."""
+    edges, size = itertools.pairwise(itertools.accumulate(sizes, initial=0)), sum(sizes)
     if history.layout == "by_frame":
         groups = [(range(size), history.length)]
     else:
-        groups = [(span, row.steps) for span, row in zip(spans, rows, strict=True)]
+        groups = [(range(*span), steps) for span, steps in zip(edges, lengths, strict=True)]
     direction = 1 if history.order == "newest_first" else -1
     return np.array(
         [

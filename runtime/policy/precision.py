@@ -1,6 +1,6 @@
-"""Whether a network's weights are int8, read from the file rather than taken on trust.
+"""A network's precision and operators, read from the file rather than taken on trust.
 
-The robot has no `onnx` package, so this walks the three protobuf messages that it needs.
+The robot has no `onnx` package, so this walks the few protobuf messages that it needs.
 """
 
 import math
@@ -9,6 +9,7 @@ from typing import Literal
 
 Precision = Literal["int8", "float32"]
 _GRAPH, _INITIALIZER, _DIMS, _DATA_TYPE = 7, 5, 1, 2  # field numbers in onnx.proto
+_NODE, _OP_TYPE = 1, 4
 _UINT8, _INT8 = 2, 3
 
 
@@ -21,6 +22,16 @@ def precision_of(model: bytes) -> Precision:
             total += size
             narrow += size if set(_integers(tensor, _DATA_TYPE)) & {_UINT8, _INT8} else 0
     return "int8" if 2 * narrow > total else "float32"
+
+
+def operators_of(model: bytes) -> list[str]:
+    """In the graph's order. The model must be valid."""
+    return [
+        bytes(name).decode(errors="replace")
+        for graph in _messages(memoryview(model), _GRAPH)
+        for node in _messages(graph, _NODE)
+        for name in _messages(node, _OP_TYPE)
+    ]
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:

@@ -1,0 +1,67 @@
+"""`reflexarc check`"""
+
+import shutil
+import sys
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reflexarc.cli import options
+from reflexarc.cli.output import print_json
+
+_COLOURS = {"ok": "green", "failed": "red", "error": "red", "warning": "yellow"}
+
+
+@click.command()
+@click.argument("robot", type=options.PATH)
+@click.argument("policy", type=options.PATH)
+@click.option(
+    "--rollout",
+    type=options.PATH,
+    metavar="FILE",
+    help="An .npz file recorded in the trainer, to compare term by term.",
+)
+@click.option("--no-drive", is_flag=True, help="Leave out the short drive on the twin.")
+@click.option("--strict", is_flag=True, help="Fail on a warning too.")
+@options.as_json
+def check(
+    robot: Path, policy: Path, rollout: Path | None, no_drive: bool, strict: bool, as_json: bool
+) -> None:
+    """Look for mistakes in ROBOT and POLICY, and name them. No bus is opened."""
+    from reflexarc.cli.progress import Progress
+    from reflexarc.hil.preflight.checks import preflight
+    from reflexarc.runtime.files.policy import load_policy
+    from reflexarc.runtime.files.robot import load_robot
+
+    files = load_robot(robot), load_policy(policy)
+    with Progress() as progress:
+        report = preflight(*files, rollout, drives=not no_drive, progress=progress)
+    report["ok"] &= not (strict and _count(report, "warning"))
+    (print_json if as_json else _print)(report)
+    sys.exit(0 if report["ok"] else 1)
+
+
+def _print(report: dict[str, Any]) -> None:
+    for each in report["checks"]:
+        _line(each["status"], f"{each['name']:<12} ", each["summary"])
+    for finding in report["findings"]:
+        click.echo()
+        _line(finding["level"], "", f"{finding['subject']}: {finding['message']}")
+    counts = [(_count(report, level), level) for level in ("error", "warning")]
+    found = " and ".join(f"{n} {level}{'s' * (n > 1)}" for n, level in counts if n)
+    click.echo(f"\n{'Passed' if report['ok'] else 'Failed'}{f', with {found}' * bool(found)}.")
+
+
+def _line(status: str, label: str, text: str) -> None:
+    """Further lines of the text, such as a table, stay as they are."""
+    width, indent = min(shutil.get_terminal_size().columns, 120), " " * (10 + len(label))
+    first, *others = text.splitlines()
+    lines = textwrap.wrap(first, max(width - len(indent), 30), break_long_words=False)
+    mark = click.style(f"  {status:<8}", fg=_COLOURS.get(status), dim=status not in _COLOURS)
+    click.echo(mark + label + f"\n{indent}".join([*lines, *others]))
+
+
+def _count(report: dict[str, Any], level: str) -> int:
+    return sum(finding["level"] == level for finding in report["findings"])

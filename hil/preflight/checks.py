@@ -1,0 +1,112 @@
+"""Every check in turn. One that fails stops only those that cannot do without it."""
+
+import importlib.util
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from reflexarc.hil.preflight.devices import check_devices
+from reflexarc.models.check import contract
+from reflexarc.models.check.body import Body
+from reflexarc.models.check.driving import check_drive
+from reflexarc.models.check.findings import Check, Finding, merged, skipped, some_of
+from reflexarc.models.check.plausibility import check_plausibility
+from reflexarc.models.check.probe import check_inputs, sensitivities
+from reflexarc.models.check.rollout.compare import compare
+from reflexarc.models.check.rollout.file import Rollout, load_rollout
+from reflexarc.models.check.rollout.network import check_network
+from reflexarc.models.check.stage import Stage
+from reflexarc.models.check.symmetry import check_symmetry
+from reflexarc.models.progress import Progress, Quiet
+from reflexarc.runtime.clock import VirtualClock
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.policy.pipeline import Pipeline
+
+
+def preflight(
+    robot: Robot,
+    policy: Policy,
+    rollout_path: Path | None = None,
+    *,
+    drives: bool = True,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """A file that cannot be read raises `InputError`. All else is in the report."""
+    model = contract.model_bytes(policy)
+    rollout = load_rollout(rollout_path, robot, policy) if rollout_path else None
+    first, network = contract.check_model(policy, model)
+    fit, pipeline = contract.check_fit(robot, policy, model)
+    checks, stage = [first, fit] if network else [first], _stage(robot, policy)
+    if pipeline:
+        checks += [*contract.check_reference_outputs(pipeline), *check_devices(pipeline)]
+    if stage:
+        checks.append(check_plausibility(stage))
+    if rollout:
+        checks += compare(stage, rollout) if stage else []
+        checks += [check_network(policy, model, network, rollout)] if network else []
+    else:
+        checks.append(skipped("rollout", "none was given, so most mistakes cannot be seen"))
+    scene, body = _scene_checks(robot, policy, rollout)
+    checks += scene
+    if pipeline and stage:
+        found = sensitivities(pipeline, stage)
+        checks.append(check_inputs(stage, found))
+        if not (rollout and rollout.joints):  # which knows better
+            checks.append(check_symmetry(stage, found, body or Body()))
+    if pipeline and body and drives:
+        is_unexplained = not (rollout or any(check.status == "failed" for check in checks))
+        checks.append(_drive(pipeline, body, progress or Quiet(), is_unexplained))
+    return _report(checks)
+
+
+def _stage(robot: Robot, policy: Policy) -> Stage | None:
+    """What stands in its way has been reported with the fit."""
+    try:
+        return Stage(robot, policy) if policy.joints.keys() <= robot.joints.keys() else None
+    except InputError:
+        return None
+
+
+def _scene_checks(
+    robot: Robot, policy: Policy, rollout: Rollout | None
+) -> tuple[list[Check], Body | None]:
+    if robot.twin is None:
+        return [skipped("scene", "the robot file has no twin")], None
+    if importlib.util.find_spec("mujoco") is None:
+        return [skipped("scene", "the twin needs the extra reflexarc[sim]")], None
+    from reflexarc.hil.preflight.gains import check_gains
+    from reflexarc.hil.preflight.scene import body_of, check_scene
+    from reflexarc.hil.twin import Twin
+
+    try:
+        twin = Twin(robot, VirtualClock(), actuators={})  # a trainer's motors are ideal
+    except InputError as error:
+        found = contract.refusal(error, f"{robot.path}: ", code="scene")
+        return [Check("scene", "it does not suit the robot file", [found])], None
+    checks, body = [check_scene(twin, robot)], body_of(twin, robot)
+    if rollout:
+        checks.append(check_gains(twin, robot, policy, rollout))
+    return checks, body
+
+
+def _drive(pipeline: Pipeline, body: Body, progress: Progress, tries_repairs: bool) -> Check:
+    from reflexarc.hil.trial import trial
+
+    if sent := [name for name in pipeline.sensors_used if pipeline.robot.sensors[name].external]:
+        return skipped("drive", f"nothing here sends {some_of(sorted(sent))}")
+    try:
+        return check_drive(pipeline, trial, body, progress, tries_repairs)
+    except InputError as error:
+        return Check("drive", "it cannot begin", [Finding("drive", "twin", str(error))])
+
+
+def _report(checks: list[Check]) -> dict[str, Any]:
+    findings = merged(finding for check in checks for finding in check.findings)
+    findings.sort(key=lambda finding: ("error", "warning", "note").index(finding.level))
+    return {
+        "ok": all(check.status != "failed" for check in checks),
+        "checks": [{"name": c.name, "status": c.status, "summary": c.summary} for c in checks],
+        "findings": [asdict(finding) for finding in findings],
+    }

@@ -1,0 +1,86 @@
+"""The files against the real drivers and the buses' wire time. No port is opened."""
+
+from typing import Any
+
+from reflexarc.firmware_bridge.backend import DeviceBackend
+from reflexarc.models.check.contract import refusal
+from reflexarc.models.check.findings import Check, Finding, skipped, some_of
+from reflexarc.runtime.clock import VirtualClock
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.robot import Bus
+from reflexarc.runtime.files.robot_checks import robot_notices
+from reflexarc.runtime.loop import Loop
+from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.repertoire import Repertoire
+from reflexarc.runtime.safety.guards import watched_sensors
+from reflexarc.runtime.statistics import Tally
+from reflexarc.runtime.timing.budget import Budget
+
+
+class _Nowhere:
+    """Stands for a CAN port and for a serial port, neither of which is ever used."""
+
+    claim = None
+
+    def __init__(self) -> None:
+        self.frames = self
+
+    def fileno(self) -> int:
+        return -1
+
+    def close(self, *_: object) -> None:
+        pass
+
+    send = recv = read = write = close
+
+
+def _nowhere(name: str, settings: Bus) -> Any:
+    return _Nowhere()
+
+
+def check_devices(pipeline: Pipeline) -> list[Check]:
+    robot, clock, tally = pipeline.robot, VirtualClock(), Tally()
+    if not any(device.device for device in robot.devices().values()):
+        why = "the robot file names no devices yet"
+        return [skipped("motors", why), skipped("buses", why)]
+    prefix, summary = f"{robot.path}: ", "gains and limits against what the devices can take"
+    try:
+        backend = DeviceBackend(robot, pipeline.state, clock, tally)
+    except InputError as error:
+        motors = Check("motors", summary, [refusal(error, prefix, code="device")])
+        return [motors, skipped("buses", "the devices come first")]
+    backend.open(robot.buses, _nowhere, _nowhere)
+    try:
+        budget = Budget(robot, pipeline.policy, backend.traffic(), 0)
+    except InputError as error:
+        found = refusal(error, prefix, f"{pipeline.policy.path}: ", code="budget")
+        return [skipped("motors", "the buses come first"), Check("buses", "wire time", [found])]
+    findings = [*_absent_devices(pipeline), *_notes("device", robot_notices(robot))]
+    try:
+        Loop(Repertoire(pipeline), backend, clock, tally)  # which hands the drivers their gains
+    except InputError as error:
+        findings.insert(0, refusal(error, prefix, code="device"))
+    buses = Check("buses", _fullest(budget), _notes("budget", budget.notices()))
+    return [Check("motors", summary, findings), buses]
+
+
+def _absent_devices(pipeline: Pipeline) -> list[Finding]:
+    robot = pipeline.robot
+    sensors = watched_sensors(robot, pipeline.sensors_used)
+    needed = [*robot.joints, *(name for name in sensors if not robot.sensors[name].external)]
+    if absent := [name for name in needed if robot.devices()[name].device is None]:
+        message = f"no device gives {some_of(absent)}, so this cannot run on hardware yet."
+        return [Finding("sensor", "robot", message, "note")]
+    return []
+
+
+def _notes(code: str, notices: list[str]) -> list[Finding]:
+    return [Finding(code, "robot", f"{notice.rstrip('.')}.", "note") for notice in notices]
+
+
+def _fullest(budget: Budget) -> str:
+    figures = budget.as_dict(budget.plan())
+    if not figures["exchange_ms"]:
+        return "no bus has motors"
+    bus, ms = max(figures["exchange_ms"].items(), key=lambda item: item[1])
+    return f"the fullest, {bus}, needs {ms:.2g} ms of {1000 / figures['bus_rate_hz']:.3g}"

@@ -1,0 +1,80 @@
+"""What `run` would refuse at once: names, widths, the digest and the reference outputs."""
+
+import functools
+import re
+
+from reflexarc.models.check.findings import Check, Finding
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.files.toml_file import in_file, read_bytes, resolve_path
+from reflexarc.runtime.policy.network import MAX_MODEL_BYTES, Network, read_model
+from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.precision import operators_of
+from reflexarc.runtime.policy.reference import check_reference
+
+_CODES = {  # by the start of a refusal's message
+    "network.sha256": "digest",
+    "network.state": "state",
+    "network": "model",
+    "reference": "reference",
+    "joints": "name",
+    "default_pose": "default_pose",
+    "observation: the terms give": "width",
+    "observation: the term": "sensor",
+    "action": "width",
+}
+
+
+def model_bytes(policy: Policy) -> bytes:
+    """Whatever their digest, so that the other checks can go on."""
+    with in_file(policy.path):
+        path = resolve_path(policy.network.file, policy.path, "network.file")
+        return read_bytes(path, MAX_MODEL_BYTES)
+
+
+def check_model(policy: Policy, model: bytes) -> tuple[Check, Network | None]:
+    findings = []
+    try:
+        read_model(policy)
+    except InputError as error:
+        findings.append(refusal(error))
+    try:
+        network = Network(model, policy.network)
+    except InputError as error:
+        return Check("model", "it cannot be run", [*findings, refusal(error)]), None
+    if not network.state and {"LSTM", "GRU", "RNN"}.intersection(operators_of(model)):
+        message = (
+            "it has a recurrent layer and no state among its inputs, so it forgets at every step. "
+            "Unless that layer reads a history, export the state as inputs and outputs."
+        )
+        findings.append(Finding("state", "network.state", message, "warning"))
+    summary = f"{network.precision}, {network.input.size} values in and {network.output.size} out"
+    return Check("model", summary + ", recurrent" * bool(network.state), findings), network
+
+
+def check_fit(robot: Robot, policy: Policy, model: bytes) -> tuple[Check, Pipeline | None]:
+    summary = f"{len(policy.joints)} joints by name, their default pose, sensors and widths"
+    try:
+        return Check("fit", summary), Pipeline(robot, policy, model)
+    except InputError as error:
+        return Check("fit", summary, [refusal(error, f"{policy.path}: ")]), None
+
+
+def check_reference_outputs(pipeline: Pipeline) -> list[Check]:
+    if pipeline.policy.reference is None:
+        return []
+    summary = "the network against its reference outputs"
+    try:
+        check_reference(pipeline.policy, pipeline.network)
+    except InputError as error:
+        return [Check("reference", summary, [refusal(error)])]
+    return [Check("reference", summary)]
+
+
+def refusal(error: InputError, *prefixes: str, code: str = "") -> Finding:
+    """Every refusal begins with the key that it is about."""
+    text = functools.reduce(str.removeprefix, prefixes, str(error))
+    code = code or next((c for start, c in _CODES.items() if text.startswith(start)), "setting")
+    keyed = re.fullmatch(r"(\S+): (.*)", text, re.DOTALL)
+    return Finding(code, keyed[1], keyed[2]) if keyed else Finding(code, "files", text)

@@ -1,0 +1,96 @@
+"""A short run on the twin. If it goes badly, the usual mistakes are undone one at a time."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from reflexarc.models.check.body import Body
+from reflexarc.models.check.findings import Check, Finding
+from reflexarc.models.check.repairs import repairs
+from reflexarc.models.episodes import LEG_S, Leg, Trial
+from reflexarc.models.progress import Progress
+from reflexarc.runtime.errors import DeviceError, InputError
+from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.policy.pipeline import Pipeline
+
+_LEGS = 2
+_SPEEDS_M_S = (0.5, 0.15)  # a small robot may manage only the second
+_ASTRAY = 0.85  # a tracking error of this share of the speed is no better than standing still
+
+
+class _Drive(NamedTuple):
+    failure: str | None
+    error: float  # of tracking, as a share of the speed
+    speed_m_s: float
+
+    @property
+    def is_good(self) -> bool:
+        return not self.failure and self.error < _ASTRAY
+
+
+def check_drive(
+    pipeline: Pipeline, trial: Trial, body: Body, progress: Progress, tries_repairs: bool
+) -> Check:
+    drives = []
+    for speed_m_s in _speeds(pipeline.policy):
+        drives.append(drive := _drive(pipeline, trial, speed_m_s))
+        if drive.is_good:
+            break
+    drive = min(drives, key=lambda drive: (bool(drive.failure), drive.error))
+    how = f"at {drive.speed_m_s:g} m/s" if drive.speed_m_s else "with the commands at rest"
+    summary = f"{_LEGS * LEG_S:g} s on the twin {how}"
+    if drive.is_good:
+        tracking = f", tracking within {drive.error * drive.speed_m_s:.2f} m/s"
+        return Check("drive", summary + tracking * bool(drive.speed_m_s))
+    if drive.failure:
+        found = Finding("drive", "twin", f"{drive.failure.rstrip('.')}.")
+    else:
+        message = f"it stays up, and is {drive.error * drive.speed_m_s:.2f} m/s off its command."
+        found = Finding("drive", "twin", message, "warning")
+    repair = _best_repair(pipeline, trial, body, progress) if tries_repairs else None
+    return Check("drive", summary, [found, repair] if repair else [found])
+
+
+def _speeds(policy: Policy) -> list[float]:
+    for command in policy.commands:
+        if command.name == "vx" and command.high > 0:
+            return sorted({min(max(v, command.low), command.high) for v in _SPEEDS_M_S})[::-1]
+    return [0]
+
+
+def _drive(pipeline: Pipeline, trial: Trial, speed_m_s: float) -> _Drive:
+    command = [
+        speed_m_s if bounds.name == "vx" and speed_m_s else bounds.rest
+        for bounds in pipeline.policy.commands
+    ]
+    try:
+        outcome = trial(pipeline, [Leg(command, 0, (0, 0))] * _LEGS)
+    except DeviceError as error:  # the physics became unstable
+        return _Drive(str(error), 0, speed_m_s)
+    share = (outcome.tracking_error_mps or 0) / speed_m_s if speed_m_s else 0
+    return _Drive(outcome.failure, 0 if outcome.failure else share, speed_m_s)
+
+
+def _best_repair(
+    pipeline: Pipeline, trial: Trial, body: Body, progress: Progress
+) -> Finding | None:
+    robot, policy = pipeline.robot, pipeline.policy
+    candidates, working = list(repairs(robot, policy, body)), []
+    progress.begin("trying other settings on the twin", len(candidates))
+    for finding, changed in candidates:
+        progress.advance()
+        try:
+            drive = _drive(Pipeline(robot, changed, pipeline.model), trial, _speeds(policy)[0])
+        except InputError:  # this change does not suit this policy
+            continue
+        if drive.is_good:
+            working.append((drive.error, finding))
+    if not working:
+        return None
+    best = min(working, key=lambda pair: pair[0])[1]
+    message = (
+        f"the drive goes well {best.message}. That is the best of the {len(working)} changes that "
+        f"help, out of {len(candidates)}, and only a hint: compare it with the trainer."
+    )
+    if len(working) == 1:
+        message = f"the drive goes well {best.message}. No other change tried does that."
+    return replace(best, message=message, level="warning")

@@ -1,0 +1,101 @@
+"""How much each of the network's outputs depends on each value of a frame."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from reflexarc.models.check.findings import Check, Finding, some_of
+from reflexarc.models.check.stage import BoundTerm, Stage
+from reflexarc.runtime import hal
+from reflexarc.runtime.hal import Floats
+from reflexarc.runtime.policy.pipeline import Pipeline
+
+_STATES, _SETTLING_STEPS = 24, 6
+_NUDGE = 0.05  # large enough to cross the steps of int8 arithmetic
+
+
+def sensitivities(pipeline: Pipeline, stage: Stage) -> Floats:
+    """[state, value, joint], near the default pose. A value's history is nudged with it."""
+    random, network = np.random.default_rng(0), pipeline.network
+    columns = np.arange(stage.frame_size)[:, None] == stage.order % stage.frame_size
+    found = []
+    for index in range(_STATES):
+        _settle_somewhere(pipeline, random, _SETTLING_STEPS + index)
+        given, memory = network.input.copy(), [tensor.copy() for tensor in network.state]
+        outputs = []
+        for observation in (given, *(given + _NUDGE * columns)):
+            for tensor, values in zip(network.state, memory, strict=True):
+                tensor[:] = values
+            network.input[:] = observation
+            network.run()
+            outputs.append(network.output[: len(pipeline.policy.actions)].astype(np.float64))
+        found.append(np.subtract(outputs[1:], outputs[0]) / _NUDGE)
+    pipeline.reset()
+    return np.array(found)
+
+
+def _settle_somewhere(pipeline: Pipeline, random: np.random.Generator, steps: int) -> None:
+    state, joints = pipeline.state, pipeline.policy.joints
+    pose = [joints[name].default_rad if name in joints else 0 for name in pipeline.robot.joints]
+    state.position[:] = random.normal(pose, 0.1)
+    state.velocity[:], state.torque[:] = random.normal(0, 0.5, (2, len(pose)))
+    for name, values in state.sensors.items():
+        values[:] = 0
+        if pipeline.robot.sensors[name].type == "imu":
+            values[hal.ORIENTATION], values[hal.ACCELERATION] = (1, 0, 0, 0), (0, 0, 9.81)
+    pipeline.command[:] = [command.rest for command in pipeline.policy.commands]
+    pipeline.command[:1] += random.uniform(0, 0.3)
+    pipeline.reset()
+    for _ in range(steps):  # with no actions, since nothing here would follow them
+        pipeline.observe()
+        pipeline.network.run()
+
+
+def check_inputs(stage: Stage, found: Floats) -> Check:
+    summary = f"whether each of the {stage.frame_size} values reaches the network and matters"
+    if not np.isfinite(found).all():
+        message = "its output is not finite near the default pose. Export it again."
+        return Check("inputs", summary, [Finding("model", "network", message)])
+    matters = np.abs(found).max(axis=(0, 2)) > 0
+    if not matters.any():
+        message = "its output depends on no input. Export it again, or look for a huge scale."
+        return Check("inputs", summary, [Finding("dead_input", "network", message)])
+    findings = [
+        finding
+        for term in stage.terms
+        for finding in _dead(stage, term, matters[term.start : term.start + term.size].tolist())
+    ]
+    return Check("inputs", summary, [*findings, *_unread_commands(stage)])
+
+
+def _dead(stage: Stage, term: BoundTerm, matters: list[bool]) -> Iterator[Finding]:
+    is_angle = term.name == "joint_position"
+    ignored, pinned, endless = [], [], []
+    for i, label in enumerate(term.labels):
+        is_wheel = is_angle and math.isinf(stage.robot.joints[label].travel[1])
+        if not matters[i]:
+            ignored.append(label)
+        elif term.scale[i] == 0 or term.low[i] == term.high[i]:
+            pinned += [label] * (not is_wheel)  # trainers blank a wheel's angle
+        elif is_wheel:
+            endless.append(label)
+    if ignored:
+        message = f"the network ignores {some_of(ignored)}. Are the terms in the trainer's order?"
+        yield Finding("dead_input", term.name, message, "warning")
+    if pinned:
+        message = f"its scale or clip keeps {some_of(pinned)} constant, and the network reads that."
+        yield Finding("dead_input", term.name, message, "warning")
+    if endless:
+        message = (
+            f"the angle of {some_of(endless)} grows without end. Trainers leave a wheel's out, "
+            "or give it a scale of 0."
+        )
+        yield Finding("term", term.name, message, "warning")
+
+
+def _unread_commands(stage: Stage) -> Iterator[Finding]:
+    read = {label for term in stage.terms if term.name == "command" for label in term.labels}
+    if names := [c.name for c in stage.policy.commands if c.name not in read and c.low < c.high]:
+        message = f"no term reads {some_of(names)}. Add it to a command term, or take it out."
+        yield Finding("dead_input", "commands", message, "warning")

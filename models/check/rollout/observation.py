@@ -1,0 +1,115 @@
+"""The trainer's observation against the file's, term by term."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from reflexarc.models.check.findings import Check, Finding, merged, number, some_of
+from reflexarc.models.check.rollout.file import Rollout
+from reflexarc.models.check.rollout.fitting import SETTLED, are_close, fit_line, varies
+from reflexarc.models.check.rollout.history import unstack
+from reflexarc.models.check.rollout.placing import Placing
+from reflexarc.models.check.rollout.signals import gather_signals
+from reflexarc.models.check.rollout.term import Source, describe_sources, diagnose
+from reflexarc.models.check.stage import BoundTerm, Stage
+from reflexarc.runtime.hal import Floats
+
+_USED = slice(SETTLED, -1)  # the last step has no successor for a signal that leads
+_KEY = "observation.terms"
+
+
+def check_observation(stage: Stage, rollout: Rollout, raw: Floats) -> Check:
+    layout, findings = unstack(stage, rollout.arrays["obs"])
+    theirs, signals = (
+        rollout.arrays["obs"][_USED, layout.newest],
+        gather_signals(stage, rollout, raw),
+    )
+    terms, candidates = stage.terms, signals.values[_USED]
+    raws = [raw[_USED, term.start : term.start + term.size] for term in terms]
+    ours = [term.shaped(values) for term, values in zip(terms, raws, strict=True)]
+
+    @functools.cache
+    def source(column: int) -> Source | None:
+        line = fit_line(theirs[:, column], candidates)
+        return line and Source(signals.names[line.signal], line.slope, line.intercept)
+
+    placing = Placing(terms, ours, theirs, lambda column: (s := source(column)) and s.signal)
+    places, agreeing, unknown = placing.places, 0, []
+    for index, place in sorted(places.items()):
+        term, block = terms[index], theirs[:, place]
+        if np.isnan(raws[index]).any():
+            unknown.append(term.name)
+        elif len(place) == term.size and are_close(ours[index], block).all():
+            agreeing += 1
+        else:
+            found = diagnose(stage, term, raws[index], block, [source(c) for c in place])
+            findings, agreeing = findings + found, agreeing + (not found)
+        if len(set(layout.lengths)) > 1 and (length := layout.lengths[place[0]]) != term.length:
+            findings.append(Finding("history", term.name, f"the trainer has history = {length}."))
+    if _is_normalized(placing, [source(c) for c in range(theirs.shape[1])] if findings else []):
+        findings = [f for f in findings if f.code == "history"] + [_NORMALIZED]
+    findings += _order(terms, places)
+    for gap in placing.gaps():
+        findings.append(_missing(terms, places, gap, theirs[:, gap], [source(c) for c in gap]))
+    for index in sorted(set(range(len(terms))) - places.keys()):
+        message = "is not in the trainer's observation. Take it out."
+        findings.append(Finding("term", terms[index].name, message))
+    findings += _untested(terms, raws, unknown)
+    summary = f"{agreeing} of {len(terms)} terms agree with the rollout"
+    return Check("observation", summary, merged(findings))
+
+
+_NORMALIZED = Finding(
+    "normalizer",
+    "observation",
+    "nearly every value of the trainer's has a scale and an offset of its own, so they were "
+    "recorded after a normalizer. Export the model with its normalizer inside, and record `obs` "
+    "before it.",
+)
+
+
+def _is_normalized(placing: Placing, sources: Sequence[Source | None]) -> bool:
+    slopes = {number(source.slope) for source in sources if source}
+    return len(slopes) > max(len(placing.terms) + 3, 0.7 * varies(placing.theirs).sum())
+
+
+def _order(terms: list[BoundTerm], places: dict[int, range]) -> Iterator[Finding]:
+    order = sorted(places, key=lambda index: places[index].start)
+    if any(a > b for a, b in itertools.pairwise(order)):
+        names = ", ".join(terms[index].name for index in order)
+        yield Finding("term_order", _KEY, f"the trainer's order is {names}.")
+
+
+def _missing(
+    terms: list[BoundTerm],
+    places: dict[int, range],
+    gap: range,
+    values: Floats,
+    sources: list[Source | None],
+) -> Finding:
+    where = next((f"after {terms[i].name}" for i in places if places[i].stop == gap.start), "first")
+    message = (
+        f"the trainer has {len(gap)} more value{'s' * (len(gap) > 1)} {where}: "
+        f"{describe_sources(values, sources)}. Add the term."
+    )
+    return Finding("term", _KEY, message)
+
+
+def _untested(terms: list[BoundTerm], raws: list[Floats], unknown: list[str]) -> Iterator[Finding]:
+    if unknown:
+        message = f"lacks the measurements for {some_of(unknown)}, so that is not compared."
+        yield Finding("rollout", "rollout", message, "warning")
+    idle = [
+        f"{term.name}.{label}"
+        for term, values in zip(terms, raws, strict=True)
+        for label, column in zip(term.labels, values.T, strict=True)
+        if not column.any()
+    ]
+    if idle:
+        message = (
+            f"never moves {some_of(idle)} from 0, so a wrong scale or order there cannot show. "
+            "Record with changing commands."
+        )
+        yield Finding("rollout", "rollout", message, "note")
