@@ -1,1 +1,1 @@
-"""From what a trainer exports to a policy file."""
+"""From what a trainer has and exports, to a robot file and a policy file."""

@@ -1,0 +1,82 @@
+"""What `reflexarc policy import` prints."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from reflexarc.cli.new_file import print_remarks, wrapped
+from reflexarc.cli.output import print_json, print_table
+from reflexarc.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from reflexarc.models.importers.draft import Draft
+
+_COLUMNS = ("output", "mode", "default", "scale", "offset", "kp", "kd")
+
+
+def refuse_unanswered(draft: "Draft", as_json: bool) -> NoReturn:
+    presets = [question for question in draft.questions if question.option == "--preset"]
+    questions = presets if draft.format == "playground" else draft.questions  # it answers the rest
+    lines = ["the source does not say everything, so nothing is written. Answer with options:"]
+    for question in questions:
+        lines += ["", wrapped(question.text, "  ", "  "), *(f"    {u}" for u in question.usages)]
+    lines += [f"\n{wrapped(doubt, 'check: ', '  ')}" for doubt in draft.doubts]
+    lines.append("\nOr add --skeleton, and fill in the file by hand.")
+    message = "\n".join(lines)
+    click.echo(f"error: {message}", err=True)
+    if as_json:
+        asked = [question.as_dict() for question in questions]
+        found = {"format": draft.format, "questions": asked, "doubts": draft.doubts}
+        print_json({"ok": False, "error": message, **found})
+    sys.exit(InputError.exit_status)
+
+
+def print_imported(report: dict[str, Any], robot: Path) -> None:
+    click.echo(wrapped(f"Read {', '.join(report['read'])} ({report['format']}).", "", "  "))
+    shape = f"takes {report['inputs']} values and gives {report['outputs']}"
+    rate = f", at {report['rate_hz']:g} Hz" if report["complete"] else ""
+    click.echo(f"The {'recurrent ' * report['recurrent']}network {shape}{rate}.\n")
+    if report["complete"]:
+        _print_joints(report["joints"])
+        _print_observation(report)
+    print_remarks("note", report["notes"])
+    print_remarks("check", report["doubts"])
+    print_remarks("TODO", (question["text"] for question in report["questions"]))
+    if report["complete"]:
+        then = "Its values are the source's claims. Test them on a rollout from the trainer:"
+    else:
+        then = "It is a skeleton, and does not run until each TODO in it is replaced. Then:"
+    click.echo(f"\nWrote {report['policy']}, for the model {report['model']}.\n{then}")
+    click.echo(f"  reflexarc check {shlex.join([str(robot), report['policy']])} --rollout FILE.npz")
+
+
+def _print_joints(joints: list[dict[str, Any]]) -> None:
+    def cell(value: Any) -> str:
+        return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+    def is_usual(joint: dict[str, Any]) -> bool:
+        return bool(joint.get("offset", 0) == joint["default"] * (joint.get("mode") == "position"))
+
+    columns = [key for key in _COLUMNS if key != "offset" or not all(map(is_usual, joints))]
+    held = {"mode": "held"}
+    rows = [[j["name"], *(cell((held | j).get(key, "")) for key in columns)] for j in joints]
+    print_table(rows, ["joint", *columns])
+
+
+def _print_observation(report: dict[str, Any]) -> None:
+    from reflexarc.models.importers.toml_text import inline
+
+    def pairs(table: dict[str, Any], without: str = "") -> str:
+        return ", ".join(f"{k} {inline(v)}" for k, v in table.items() if k != without)
+
+    click.echo("\n  observation")
+    for term in report["terms"]:
+        click.echo(wrapped(pairs(term, "term") or "as it is", f"  {term['term']:<18}", " " * 20))
+    if report["history"]:
+        click.echo(f"  {'history':<18}{pairs(report['history'])}")
+    if commands := [f"{c['name']} {inline(c.get('range', 'any'))}" for c in report["commands"]]:
+        click.echo(wrapped(", ".join(commands).replace('"', ""), f"  {'commands':<18}", " " * 20))
+    click.echo()

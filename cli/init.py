@@ -1,0 +1,67 @@
+"""`reflexarc init`"""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reflexarc.cli import new_file, options
+from reflexarc.cli.output import print_json, print_table
+from reflexarc.runtime.errors import require_extra
+
+_COLUMNS = {"range_rad": "travel", "max_torque_nm": "torque", "max_velocity_rad_s": "speed"}
+
+
+@click.command()
+@click.argument("model", metavar="SCENE", type=options.PATH)
+@new_file.output("robot.toml")
+@click.option(
+    "--imu-site",
+    metavar="NAME",
+    help="The site, or a URDF's link, in whose frame the policy sees the IMU.  "
+    "[default: one that is aligned with the base]",
+)
+@click.option("--keyframe", metavar="NAME", help="The pose from which the twin starts.")
+@click.option(
+    "--fixed-base/--floating-base",
+    default=None,
+    help="For a URDF.  [default: fixed if it has a link named world, or one joint on its base]",
+)
+@new_file.force
+@options.as_json
+def init(model: Path, output: Path, as_json: bool, **settings: Any) -> None:
+    """Write a robot file from a MuJoCo model or a URDF.
+
+    It runs in sim at once. The motors, the buses and all else that the model does not say are
+    marked TODO.
+    """
+    require_extra("sim", "mujoco")
+    os.environ.setdefault("MUJOCO_GL", "disable")
+    from reflexarc.models.importers.robot.init import init_robot
+
+    (print_json if as_json else _print_report)(init_robot(model, output, **settings))
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    def cell(joint: dict[str, Any], key: str) -> str:
+        value = joint.get(key)
+        if value is None:
+            return "continuous"
+        text = "{:.3g} to {:.3g}".format(*value) if isinstance(value, list) else f"{value:g}"
+        return text + "?" * (key in joint["placeholders"])
+
+    joints = report["joints"]
+    rows = [[joint["name"], *(cell(joint, key) for key in _COLUMNS)] for joint in joints]
+    print_table(rows, ["joint", *_COLUMNS.values()])
+    if any(cell.endswith("?") for row in rows for cell in row[1:]):
+        click.echo("  ? is a placeholder: the model does not say.")
+    site = report["imu"] and report["imu"]["site"]
+    frame = f"the frame of the site '{site}'" if site else "the base's frame"
+    base = "floats" if report["floating_base"] else "is fixed"
+    click.echo(f"\nThe base {base}." + f" The IMU is read in {frame}." * bool(report["imu"]))
+    new_file.print_remarks("note", report["notes"])
+    new_file.print_remarks("check", report["doubts"])
+    click.echo(f"\nWrote {report['robot']}. It runs in sim; for hardware, see to each TODO. Next:")
+    click.echo(f"  reflexarc policy import SOURCE --robot {shlex.quote(report['robot'])}")

@@ -1,0 +1,147 @@
+"""`reflexarc policy import`"""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from reflexarc.cli import import_report, new_file, options
+from reflexarc.cli.output import print_json
+from reflexarc.runtime.errors import InputError, require_extra
+
+if TYPE_CHECKING:
+    from reflexarc.models.importers.answers import Answers, Question
+
+Given = list[tuple[str, str]]  # options, and their values as typed
+
+
+@click.command("import")
+@click.argument("source", type=options.PATH)
+@click.option("--robot", type=options.PATH, required=True, help="The robot file.")
+@new_file.output("policy.toml")
+@click.option("--model", type=options.PATH, help="The ONNX or TorchScript file to use.")
+@click.option(
+    "--preset",
+    metavar="NAME",
+    help="The stock task, where the source needs one, such as unitree_rl_gym or playground-go1.",
+)
+@click.option("--joints", metavar="A,B,...", help="The joints, in the trainer's order.")
+@click.option("--rate", metavar="HZ", help="How often the policy runs.")
+@click.option("--keyframe", metavar="NAME", help="Take the default pose from the twin's keyframe.")
+@click.option(
+    "--layout",
+    metavar="A,B,...",
+    help="The observation, in legged_gym's words: lin_vel, ang_vel, gravity, commands, dof_pos, "
+    "dof_vel, actions, phase.",
+)
+@click.option("--gait-period", metavar="SECONDS", help="The period of the gait clock.")
+@click.option(
+    "--term", multiple=True, metavar="NAME=TERM", help="What one of the source's observations is."
+)
+@click.option(
+    "--set", multiple=True, metavar="KEY=VALUE", help="Any key of the policy file, as gains.kp=40."
+)
+@click.option("--skeleton", is_flag=True, help="Ask nothing, and write TODO where an answer lacks.")
+@new_file.force
+@options.as_json
+def import_policy(
+    source: Path,
+    robot: Path,
+    output: Path,
+    model: Path | None,
+    skeleton: bool,
+    force: bool,
+    as_json: bool,
+    **values: Any,
+) -> None:
+    """Write a policy file from what a trainer exported. SOURCE is a file or a folder.
+
+    It reads Isaac Lab, mjlab, Holosoma, Unitree's deploy.yaml, rl_sar, legged_gym and MuJoCo
+    Playground. What the source does not say is asked for; without a terminal, the options that
+    answer are listed. A bare model gives a skeleton to fill in.
+    """
+    require_extra("sim", "onnx", "mujoco", "yaml")
+    os.environ.setdefault("MUJOCO_GL", "disable")
+    from reflexarc.models.importers.importing import write_policy
+    from reflexarc.models.importers.outputs import check_output
+    from reflexarc.models.importers.reading import read_source
+    from reflexarc.models.importers.sources import find_source
+    from reflexarc.runtime.files.robot import load_robot
+
+    given: Given = [
+        (f"--{name.replace('_', '-')}", text)
+        for name, value in values.items()
+        for text in (value if isinstance(value, tuple) else [value])
+        if text is not None
+    ]
+    check_output(output)
+    answers, loaded, found = _answers(given), load_robot(robot), find_source(source, model)
+    draft, typed = read_source(found, loaded, answers), len(given)
+    skeleton |= draft.format == "bare" and not given
+    try:
+        while draft.questions and not (skeleton or as_json) and _has_terminal():
+            answer = _ask(draft.questions[0])
+            try:
+                draft = read_source(found, loaded, _answers([*given, answer]))
+                given.append(answer)
+            except InputError as error:
+                click.echo(f"error: {error}", err=True)
+        if draft.questions and not skeleton:
+            import_report.refuse_unanswered(draft, as_json)
+        report = write_policy(draft, found, output, force)
+    finally:
+        if given[typed:]:  # so that no answer has to be typed twice
+            words = shlex.join(word for pair in given[typed:] for word in pair)
+            click.echo(f"\nYour answers, as options: {words}\n", err=True)
+    if as_json:
+        print_json(report)
+    else:
+        import_report.print_imported(report, robot)
+
+
+def _has_terminal() -> bool:
+    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def _answers(given: Given) -> "Answers":
+    from reflexarc.models.importers import answers
+
+    last = dict(given)
+
+    def number(option: str) -> float | None:
+        try:
+            return options.POSITIVE.convert(last[option], None, None) if option in last else None
+        except click.BadParameter as error:
+            raise InputError(f"{option}: {error.message}") from None
+
+    def names(option: str) -> list[str] | None:
+        return answers.parse_names(last[option]) if option in last else None
+
+    return answers.Answers(
+        preset=last.get("--preset"),
+        joints=names("--joints"),
+        rate_hz=number("--rate"),
+        keyframe=last.get("--keyframe"),
+        layout=names("--layout"),
+        gait_period_s=number("--gait-period"),
+        terms=dict(answers.parse_term(text) for option, text in given if option == "--term"),
+        settings=[answers.parse_setting(text) for option, text in given if option == "--set"],
+    )
+
+
+def _ask(question: "Question") -> tuple[str, str]:
+    """There is no default: Enter alone must not accept a guess."""
+    name, _, _ = question.examples[0].partition("=")
+    prefix = f"{name}=" if question.option in ("--set", "--term") else ""
+    choices = dict(zip("abcdefgh", question.examples, strict=False))
+    click.echo(f"\n{new_file.wrapped(question.text)}", err=True)
+    for letter, example in choices.items():
+        click.echo(f"  {letter}) {example.removeprefix(prefix)}", err=True)
+    text = click.prompt("A letter, or your own value", err=True).strip()
+    option, _, value = text.partition(" ")
+    if option in ("--keyframe", "--layout", "--preset", "--set", "--term"):  # one that it mentions
+        return option, value.strip().strip("'")
+    return question.option, choices.get(text, prefix + text.removeprefix(prefix))

@@ -1,0 +1,79 @@
+"""What a source does not say: the questions, and the options that answer them."""
+
+import re
+import shlex
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from reflexarc.runtime.errors import InputError
+
+_KEY_PART = r'"([^"]*)"|([^."\s]+)'
+
+
+class Question(NamedTuple):
+    key: str  # of the policy file, which it leaves open
+    text: str
+    option: str
+    examples: Sequence[str]  # in capitals where there is nothing to propose
+
+    @property
+    def usages(self) -> list[str]:
+        return [f"{self.option} {shlex.quote(example)}" for example in self.examples]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {**self._asdict(), "examples": list(self.examples)}
+
+
+@dataclass(frozen=True)
+class Answers:
+    preset: str | None = None
+    joints: list[str] | None = None
+    rate_hz: float | None = None
+    keyframe: str | None = None
+    layout: list[str] | None = None
+    gait_period_s: float | None = None
+    terms: dict[str, dict[str, Any]] = field(default_factory=dict)
+    settings: list[tuple[list[str], Any]] = field(default_factory=list)  # a key's parts, its value
+
+    def sets(self, dotted: str) -> bool:
+        """Whether --set gives this key, or something inside it."""
+        wanted = dotted.split(".")
+        return any(parts[: len(wanted)] == wanted for parts, _ in self.settings)
+
+
+def parse_names(text: str) -> list[str]:
+    """a,b or, as pasted from a trainer's console, ['a', 'b']."""
+    if re.fullmatch(r"\s*\[\s*['\"].*\]\s*", text, re.DOTALL):
+        text = text.strip()[1:-1]
+    return [name.strip().strip("'\"") for name in text.strip().rstrip(",").split(",")]
+
+
+def parse_term(text: str) -> tuple[str, dict[str, Any]]:
+    name, value = _assignment("--term", text)
+    term = value if isinstance(value, dict) else {"term": value}
+    if not isinstance(term.get("term"), str):
+        raise InputError(f'--term {name}: name a term, as in gravity or {{ term = "gravity" }}')
+    return name, term
+
+
+def parse_setting(text: str) -> tuple[list[str], Any]:
+    name, value = _assignment("--set", text)
+    return ["".join(part) for part in re.findall(_KEY_PART, name)], value
+
+
+def _assignment(option: str, text: str) -> tuple[str, Any]:
+    """The value is TOML, where a single word needs no quotes. `none` is None."""
+    name, _, value = (part.strip() for part in text.partition("="))
+    if not re.search(_KEY_PART, name) or not value:
+        raise InputError(f"{option}: write it as NAME=VALUE, not '{text}'")
+    try:
+        return name, tomllib.loads(f"value = {value}")["value"]
+    except (ValueError, RecursionError):
+        if re.fullmatch(r"[A-Za-z][\w./-]*", value) and not value.isupper():
+            return name, None if value == "none" else value
+    raise InputError(
+        f"{option} {name}: {value:.80} is not a value. Replace any word in capitals, write it as "
+        'in a policy file (0.5, ["a", "b"] or { "*" = 1, knee = 2 }), and quote it for the shell.'
+    )

@@ -1,0 +1,154 @@
+"""A policy file in the making. Each format's reader fills one in, and leaves out what it lacks."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from reflexarc.models.importers import scene, toml_text
+from reflexarc.models.importers.answers import Answers, Question
+from reflexarc.models.importers.model import Model
+from reflexarc.models.importers.node import Node
+from reflexarc.runtime.files.robot import Robot
+
+Term = dict[str, Any]
+TODO = "TODO"
+VELOCITY = ("vx", "vy", "yaw_rate")
+PER_JOINT = ("default_pose", "gains.kp", "gains.kd")
+PER_ACTION = tuple(
+    f"action.{key}" for key in ("mode", "scale", "offset", "clip", "rate_limit", "target_range")
+)
+RELATIVE_POSITION: Term = {"term": "joint_position", "minus_default": True}
+_BY_NAME = (  # only ever proposed
+    (("quat", "imu"), {"term": "orientation", "form": "wxyz"}),
+    (("gyro", "ang_vel"), {"term": "angular_velocity"}),
+    (("lin_vel",), {"term": "linear_velocity"}),
+    (("acc",), {"term": "acceleration"}),
+    (("gravity",), {"term": "gravity"}),
+    (("joint_pos", "dof_pos"), RELATIVE_POSITION),
+    (("joint_vel", "dof_vel"), {"term": "joint_velocity"}),
+    (("action",), {"term": "previous_action"}),
+    (("command", "cmd"), {"term": "command", "names": ["NAME", "NAME_2"]}),
+)
+
+
+@dataclass
+class Draft:
+    format: str
+    robot: Robot
+    model: Model
+    answers: Answers
+    rate_hz: float | None = None
+    joints: list[str] = field(default_factory=list)  # in the network's order
+    driven: list[str] = field(default_factory=list)  # in the order of its outputs
+    values: dict[str, dict[str, Any]] = field(
+        default_factory=lambda: {key: {} for key in (*PER_JOINT, *PER_ACTION)}
+    )
+    commands: dict[str, list[float] | None] = field(default_factory=dict)  # name: range
+    terms: list[Term] = field(default_factory=list)
+    term_names: list[str] = field(default_factory=list)  # the source's, of all its terms
+    history: dict[str, Any] | None = None
+    clip: float | None = None
+    torque_limits: dict[str, float] = field(default_factory=dict)  # those of the training
+    travel: dict[str, list[float] | None] = field(default_factory=dict)  # likewise
+    questions: list[Question] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # where the source and the robot disagree
+
+    @cached_property
+    def twin(self) -> Any:
+        return scene.twin_model(self.robot)
+
+    def ask(self, key: str, text: str, option: str, *examples: str) -> None:
+        question = Question(key, text, option, examples)
+        if question not in self.questions:
+            self.questions.append(question)
+
+    def put(self, key: str, names: Iterable[str], values: Any) -> None:
+        """One value for all the joints, or a list with one for each."""
+        names = list(names)
+        values = values if isinstance(values, list) else [values] * len(names)
+        pairs = zip(names, values, strict=True)
+        self.values[key] |= {name: value for name, value in pairs if value is not None}
+
+    def drive(self, names: Sequence[str], mode: Any, scale: Any) -> None:
+        self.driven += names
+        self.put("action.mode", names, mode)
+        self.put("action.scale", names, scale)
+
+    def ask_joints(self, why: str, proposal: Sequence[str]) -> list[str]:
+        """The answer, or else the proposal, with which the other questions can still be found."""
+        if self.answers.joints is None:
+            text = f"In which order did the trainer have the joints? {why}"
+            self.ask("joints", text, "--joints", ",".join(proposal))
+        return self.answers.joints or list(proposal)
+
+    def preset(self, text: str, *choices: str) -> str | None:
+        if self.answers.preset is None:
+            self.ask("observation.terms", text, "--preset", *choices)
+        return self.answers.preset
+
+    def add_velocity_command(self, ranges: Node) -> None:
+        yaw = ranges["ang_vel_z"] or ranges["ang_vel_yaw"]
+        nodes = ranges["lin_vel_x"], ranges["lin_vel_y"], yaw
+        for name, node in zip(VELOCITY, nodes, strict=True):
+            self.commands[name] = bounds = node.bounds()
+            if bounds and not bounds[0] <= 0 <= bounds[1]:
+                self.commands[name] = [min(bounds[0], 0.0), max(bounds[1], 0.0)]
+                self.doubts.append(
+                    f"It was trained with {name} from {bounds[0]:g} to {bounds[1]:g}, and gets 0 "
+                    "while it holds and parks. The range is widened to include 0."
+                )
+
+    def add_term(
+        self,
+        name: str,
+        term: Term | None,
+        shaping: Term | None = None,
+        proposal: Term | None = None,
+    ) -> None:
+        """`term` is None where its meaning is not known. `shaping` is its scale and the like."""
+        self.term_names.append(name)
+        term = self.answers.terms.get(name, term)
+        if term is None:
+            example = toml_text.inline(proposal or _proposal(name))
+            text = f"What is the observation '{name}'? Confirm this against the trainer's code:"
+            self.ask("observation.terms", text, "--term", f"{name}={example}")
+            term = {"term": TODO}
+        given = {key: value for key, value in (shaping or {}).items() if value is not None}
+        self.terms.append(term | {key: given[key] for key in given if key not in term})
+
+    def set_history(self, lengths: Sequence[int], layout: str, fill: str) -> None:
+        """From the terms' own lengths, oldest first, as the Isaac Lab family stacks them."""
+        if max(lengths, default=1) > 1:
+            self.history = history(max(lengths), layout, "oldest_first", fill)
+
+
+def history(length: int, layout: str, order: str, fill: str) -> dict[str, Any]:
+    return {"length": length, "layout": layout, "order": order, "fill": fill}
+
+
+def phase(period_s: float, first_step: int, **more: Any) -> Term:
+    clock = {"period_s": period_s, "functions": ["sin", "cos"], "first_step": first_step}
+    return {"term": "phase", **clock, **more}
+
+
+def shaping(node: Node, steps: Node) -> Term:
+    """The scale, clip and history length of a term."""
+    scale = node["scale"]
+    return {
+        "scale": (scale.numbers() if scale.is_list else scale.number()) if scale else None,
+        "clip": node["clip"].bounds(),
+        "history": max(steps.index(), 1) if steps else 1,
+    }
+
+
+def by_substring(table: Mapping[str, Node], names: Sequence[str]) -> list[float | None]:
+    """As legged_gym finds a joint's gains: the last key that is a part of its name."""
+    found = [[table[part].number() for part in table if part in name] for name in names]
+    return [values[-1] if values else None for values in found]
+
+
+def _proposal(name: str) -> Term:
+    found = [term for words, term in _BY_NAME if any(word in name.lower() for word in words)]
+    return dict(found[-1]) if found else {"term": "input", "sensor": name}

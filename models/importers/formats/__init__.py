@@ -1,0 +1,1 @@
+"""One reader for each training stack. Each fills in a draft."""

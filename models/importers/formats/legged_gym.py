@@ -1,0 +1,132 @@
+"""legged_gym's configuration classes and unitree_rl_gym's deploy files. Neither has the layout."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from reflexarc.models.importers import scene
+from reflexarc.models.importers.draft import Draft, by_substring, phase
+from reflexarc.models.importers.formats import gym_terms
+from reflexarc.models.importers.formats.unitree import joints_of_motors
+from reflexarc.models.importers.node import Node
+
+_SHARED = ["ang_vel", "gravity", "commands", "dof_pos", "dof_vel", "actions"]
+LAYOUTS = {"legged_gym": ["lin_vel", *_SHARED], "unitree_rl_gym": [*_SHARED, "phase"]}
+_UNITREE_PERIOD_S = 0.8
+_STOCK_SCALES = {"lin_vel": 2.0, "ang_vel": 0.25, "dof_pos": 1.0, "dof_vel": 0.05}
+_STOCK_CLIP, _STOCK_STEP_S = 100.0, 0.005
+
+
+def read_deploy_file(draft: Draft, file: Node) -> None:
+    count = len(file["default_angles"].entries())
+    held = file["arm_waist_joint2motor_idx"].indices() if file["arm_waist_target"] else []
+    if motors := file["leg_joint2motor_idx"]:
+        motors.entries(count)
+        held = held if len(draft.robot.joints) > count else []  # a robot file of the legs alone
+        draft.joints = joints_of_motors(draft, motors, motors.indices() + held)
+    else:
+        draft.joints = _simulated_joints(draft, file["default_angles"], count)
+    legs, others = draft.joints[:count], draft.joints[count:]
+    for key, of_legs, of_others in (
+        ("default_pose", "default_angles", "arm_waist_target"),
+        ("gains.kp", "kps", "arm_waist_kps"),
+        ("gains.kd", "kds", "arm_waist_kds"),
+    ):
+        draft.put(key, legs, file[of_legs].numbers(count))
+        draft.put(key, others, file[of_others].numbers(len(others)) if others else [])
+    draft.drive(legs, "position", file["action_scale"].numbers(count))
+    if file["control_dt"]:
+        draft.rate_hz = 1 / file["control_dt"].positive()
+    elif file["simulation_dt"]:
+        draft.rate_hz = 1 / file["simulation_dt"].positive() / file["control_decimation"].positive()
+    limits = file["max_cmd"].numbers(3) if file["max_cmd"] else []
+    keys = "lin_vel_x", "lin_vel_y", "ang_vel_z"
+    ranges = {key: [-abs(limit), abs(limit)] for key, limit in zip(keys, limits, strict=False)}
+    draft.add_velocity_command(Node(ranges, file.file, "max_cmd"))
+    scales: dict[str, Any] = {
+        name: file[f"{name}_scale"].number() if file[f"{name}_scale"] else None
+        for name in _STOCK_SCALES
+    }
+    scales["commands"] = file["cmd_scale"].numbers(3) if file["cmd_scale"] else None
+    add_layout(draft, scales)
+    if file["imu_type"].value == "torso":
+        draft.doubts.append(
+            "imu_type is torso: Unitree's script moves that reading to the pelvis through the "
+            "waist joint, and reflexarc does not. It needs an IMU on the pelvis, or a still waist."
+        )
+
+
+def read_config(draft: Draft, file: Node) -> None:
+    """`file` is empty for a bare model. A preset supplies what the stock base class has."""
+
+    def stock(node: Node, value: float) -> float | None:
+        return node.positive() if node else value if draft.answers.preset else None
+
+    control, limits = file["control"], file["normalization"]
+    why = "The source does not say. Isaac Gym's is in env.dof_names, and usually the model's own:"
+    draft.joints = joints = draft.ask_joints(why, _model_order(draft))
+    angles = file["init_state"]["default_joint_angles"]
+    draft.put("default_pose", joints, [angles[n].number() if angles[n] else None for n in joints])
+    for key, table in (("gains.kp", control["stiffness"]), ("gains.kd", control["damping"])):
+        draft.put(key, joints, by_substring(table.table() if table else {}, joints))
+    mode = "position" if control["control_type"].value in ("P", None) else None
+    draft.drive(joints, mode, control["action_scale"].number() if control["action_scale"] else None)
+    draft.put("action.clip", joints, stock(limits["clip_actions"], _STOCK_CLIP))
+    draft.clip = stock(limits["clip_observations"], _STOCK_CLIP)
+    step_s = stock(file["sim"]["dt"], _STOCK_STEP_S)
+    if step_s and control["decimation"]:
+        draft.rate_hz = 1 / (step_s * control["decimation"].positive())
+    draft.add_velocity_command(file["commands"]["ranges"])
+    scales: dict[str, Any] = {
+        name: stock(limits["obs_scales"][name], value) for name, value in _STOCK_SCALES.items()
+    }
+    commands = [scales["lin_vel"], scales["lin_vel"], scales["ang_vel"]]
+    scales["commands"] = None if None in commands else commands
+    add_layout(draft, scales)
+    if not (limits["obs_scales"] and file["sim"]["dt"]):
+        draft.notes.append("Scales, clips and a physics step that it lacks are legged_gym's own.")
+
+
+def _model_order(draft: Draft) -> list[str]:
+    names = scene.joint_names(draft.twin) if draft.twin else draft.robot.joints
+    return [name for name in names if name in draft.robot.joints]
+
+
+def _simulated_joints(draft: Draft, place: Node, count: int) -> list[str]:
+    """The MuJoCo script takes the joints as the scene has them."""
+    order = _model_order(draft)
+    if count > len(order):
+        raise place.error(f"has {count} joints, and {draft.robot.path} has {len(order)}")
+    if draft.answers.joints is None and count == len(order):
+        where = "the twin's scene" if draft.twin else draft.robot.path
+        draft.notes.append(f"The source names no joints. They are taken in the order of {where}.")
+        return order
+    why = f"It drives {count} of the robot's {len(order)}, and names none. If they are the first:"
+    joints = draft.ask_joints(why, order[:count])
+    if len(joints) != count:
+        raise place.error(f"has {count} joints, and --joints names {len(joints)}")
+    return joints
+
+
+def add_layout(draft: Draft, scales: Mapping[str, Any]) -> None:
+    answers, count = draft.answers, len(draft.driven)
+    layout = answers.layout
+    if layout is None:
+        width = f" The network takes {draft.model.widths[0]} values."
+        preset = draft.preset(
+            f"What does it observe? That is in the trainer's code, and not in this file.{width}\n"
+            f"unitree_rl_gym: {', '.join(LAYOUTS['unitree_rl_gym'])} ({11 + 3 * count} values)\n"
+            f"legged_gym: {', '.join(LAYOUTS['legged_gym'])} ({12 + 3 * count} values)\n"
+            "For any other order, add --layout with these names, as in --layout commands,ang_vel",
+            "unitree_rl_gym",
+            "legged_gym",
+        )
+        layout = LAYOUTS.get(preset or "", [])
+    period_s = answers.gait_period_s
+    if period_s is None and "phase" in layout and "phase" not in answers.terms:
+        period_s = _UNITREE_PERIOD_S
+        if answers.preset == "unitree_rl_gym":
+            draft.notes.append(f"The gait period of {period_s} s is the preset's (--gait-period).")
+        else:
+            text = "What is the period of its gait clock?"
+            draft.ask("observation.terms", text, "--gait-period", "SECONDS")
+    gym_terms.add_terms(draft, layout, scales, {"phase": phase(period_s or 1, 1)})

@@ -1,0 +1,116 @@
+"""rl_sar's config.yaml, with the robot's base.yaml."""
+
+from typing import Any
+
+from reflexarc.models.importers import unsupported
+from reflexarc.models.importers.draft import Draft, history, phase
+from reflexarc.models.importers.formats import gym_terms
+from reflexarc.models.importers.node import Node
+
+_LAYOUTS = {"time": "by_frame", "term": "by_term"}
+_TRACKING = ("whole_body_tracking/", "RoboMimic_Deploy/", "g1_mimic_phase")
+
+
+def settings_of(file: Node) -> Node:
+    """What is under the file's one top-level key."""
+    tables = list(file.table().values()) if file.is_table else []
+    return tables[0] if len(tables) == 1 else Node(None, file.file)
+
+
+def read(draft: Draft, file: Node, base_file: Node) -> None:
+    own, base = settings_of(file), settings_of(base_file)
+
+    def get(key: str) -> Node:
+        return own[key] if own[key] or not base[key] else base[key]
+
+    observed = get("observations").texts()
+    if any(name.startswith(_TRACKING) for name in observed):
+        raise unsupported.motion_tracking(file.file)
+    count = len(get("rl_kp").entries())
+    draft.joints = joints = _joints(draft, get("joint_names"), get("joint_mapping"), count)
+    if get("dt") and get("decimation"):
+        draft.rate_hz = 1 / (get("dt").positive() * get("decimation").positive())
+    for key, name in (
+        ("default_pose", "default_dof_pos"),
+        ("gains.kp", "rl_kp"),
+        ("gains.kd", "rl_kd"),
+    ):
+        draft.put(key, joints, get(name).numbers(count))
+    wheels = get("wheel_indices").indices(count) if get("wheel_indices") else []
+    modes = ["velocity" if i in wheels else "position" for i in range(count)]
+    scales = get("action_scale").numbers(count)
+    for i in (
+        get("hip_scale_reduction_indices").indices(count) if get("hip_scale_reduction") else ()
+    ):
+        scales[i] *= get("hip_scale_reduction").number()  # in older files
+    draft.drive(joints, modes, scales)
+    _read_action_clip(draft, get("clip_actions_lower"), get("clip_actions_upper"))
+    if get("torque_limits"):
+        draft.torque_limits = dict(zip(joints, get("torque_limits").numbers(count), strict=True))
+
+    term_scales: dict[str, Any] = {
+        name: get(f"{name}_scale").number() if get(f"{name}_scale") else None
+        for name in ("lin_vel", "ang_vel", "dof_pos", "dof_vel")
+    }
+    term_scales["commands"] = get("commands_scale").numbers(3) if get("commands_scale") else None
+    if (scale := term_scales["dof_pos"]) is not None:  # a wheel's angle is observed as zero
+        term_scales["dof_pos"] = [0.0 if i in wheels else scale for i in range(count)]
+    if "commands" in observed:
+        draft.add_velocity_command(own["ranges"])
+    gym_terms.add_terms(draft, observed, term_scales, {"g1_phase": phase(0.8, 1)})
+    draft.clip = get("clip_obs").positive() if get("clip_obs") else None
+    _read_history(draft, get("observations_history"), get("observations_history_priority"))
+
+
+def _joints(draft: Draft, names: Node, mapping: Node, count: int) -> list[str]:
+    if names and mapping:
+        hardware = names.texts()
+        mapping.entries(count)
+        return [hardware[i] for i in mapping.indices(len(hardware))]
+    own = list(draft.robot.joints)
+    if count > len(own):
+        raise mapping.error(f"is for {count} joints, and {draft.robot.path} has {len(own)}")
+    why = "No base.yaml names them. This is right if the robot file has them in hardware order:"
+    joints = draft.ask_joints(why, [own[i] for i in mapping.indices(len(own))] if mapping else own)
+    if draft.answers.joints and len(joints) != count:
+        raise mapping.error(f"is for {count} joints, and --joints names {len(joints)}")
+    return (joints + [name for name in own if name not in joints])[:count]
+
+
+def _read_action_clip(draft: Draft, lower: Node, upper: Node) -> None:
+    if not (lower.value and upper.value):
+        return
+    joints, values = draft.joints, draft.values
+    lows, highs = lower.numbers(len(joints)), upper.numbers(len(joints))
+    for name, low, high in zip(joints, lows, highs, strict=True):
+        values["action.clip"][name] = max(-low, high)
+        if low != -high:
+            offset = values["default_pose"][name] * (values["action.mode"][name] == "position")
+            ends = (offset + values["action.scale"][name] * end for end in (low, high))
+            values["action.target_range"][name] = sorted(ends)
+    if values["action.target_range"]:
+        draft.doubts.append(
+            "clip_actions_lower and clip_actions_upper are not symmetric. Targets are clipped as "
+            "in rl_sar, but the previous action is observed with the wider bound on both sides."
+        )
+
+
+def _read_history(draft: Draft, node: Node, priority: Node) -> None:
+    ages = node.indices() if node else []
+    if ages in ([], [0]):
+        return
+    steps = list(range(len(ages)))
+    if ages not in (steps, steps[::-1]):
+        raise node.error("skips or shuffles frames. A history must be of consecutive frames.")
+    if priority and priority.text() not in _LAYOUTS:
+        raise priority.error("must be time or term")
+    layout = _LAYOUTS[priority.value or "time"]  # which was all there was before that key
+    order = "newest_first" if ages == steps else "oldest_first"
+    draft.history = history(len(ages), layout, order, "zeros")
+    key = "observation.history.order"
+    if not priority and not draft.answers.sets(key):
+        text = (
+            "In which order does the network take its frames? This file is from an older rl_sar, "
+            "and those have listed the same model's both ways. HIMLoco's come newest first."
+        )
+        draft.ask(key, text, "--set", f"{key}=newest_first", f"{key}=oldest_first")

@@ -1,0 +1,152 @@
+"""Unitree's deploy.yaml, from unitree_rl_lab and unitree_rl_mjlab."""
+
+from collections.abc import Sequence
+
+from reflexarc.models.importers import unsupported
+from reflexarc.models.importers.draft import (
+    RELATIVE_POSITION,
+    Draft,
+    Term,
+    phase,
+    shaping,
+)
+from reflexarc.models.importers.node import Node
+
+PRESETS = ("unitree_rl_lab", "unitree_rl_mjlab")
+STANDING = {"below": 0.1, "values": [0, 0]}
+_MODES = {"JointPositionAction": "position", "JointVelocityAction": "velocity"}
+_LEGS = ["FR", "FL", "RR", "RL"]  # in the SDK's order
+_FLAGS = ("use_gym_history", "scale_first")
+_TERMS: dict[str, Term] = {
+    "base_ang_vel": {"term": "angular_velocity"},
+    "projected_gravity": {"term": "gravity"},
+    "joint_pos": {"term": "joint_position", "minus_default": False},
+    "joint_pos_rel": RELATIVE_POSITION,
+    "joint_vel_rel": {"term": "joint_velocity"},
+    "last_action": {"term": "previous_action"},
+    "velocity_commands": {"term": "command"},
+    "keyboard_velocity_commands": {"term": "command"},
+}
+
+
+def read(draft: Draft, file: Node, env: Node, agent: Node) -> None:
+    """`env` is the run's env.yaml, which names the SDK's motors. mjlab's model names the joints."""
+    exported = draft.model.metadata.get("joint_names", "").split(",")
+    motors, sdk_names = file["joint_ids_map"].indices(), env["scene"]["robot"]["joint_sdk_names"]
+    if sdk_names:
+        names = sdk_names.texts()
+        draft.joints = [names[i] for i in file["joint_ids_map"].indices(len(names))]
+    elif len(exported) == len(motors) and set(exported) <= set(draft.robot.joints):
+        draft.joints = draft.answers.joints or exported
+        file["joint_ids_map"].entries(len(draft.joints))
+    else:
+        draft.joints = joints_of_motors(draft, file["joint_ids_map"], motors)
+    joints = draft.joints
+    draft.rate_hz = 1 / file["step_dt"].positive()
+    draft.put("default_pose", joints, file["default_joint_pos"].numbers(len(joints)))
+    draft.put("gains.kp", joints, _gains(draft, file["stiffness"], motors))
+    draft.put("gains.kd", joints, _gains(draft, file["damping"], motors))
+    for kind, action in file["actions"].table().items():
+        ids, scale = action["joint_ids"], action["scale"]
+        names = [joints[i] for i in ids.indices(len(joints))] if ids else joints
+        draft.drive(names, _MODES.get(kind), scale.numbers(len(names)) if scale else 1.0)
+        offset = action["offset"]
+        draft.put("action.offset", names, offset.numbers(len(names)) if offset else 0.0)
+        if action["clip"]:
+            pairs = action["clip"].entries(len(names))
+            draft.put("action.target_range", names, [pair.bounds() for pair in pairs])
+    if agent["clip_actions"]:
+        draft.put("action.clip", draft.driven, agent["clip_actions"].positive())
+    _read_terms(draft, file)
+
+
+def joints_of_motors(draft: Draft, place: Node, motors: Sequence[int]) -> list[str]:
+    """The SDK's indices count the robot file's joints, unless --joints names them."""
+    names, given = list(draft.robot.joints), draft.answers.joints
+    if len(motors) > len(names) or not motors:
+        raise place.error(
+            f"has {len(motors)} joints, and {draft.robot.path} has {len(names)}. "
+            "Is it for another robot?"
+        )
+    if given is not None:
+        if len(given) != len(motors):
+            raise place.error(f"has {len(motors)} joints, and --joints names {len(given)}")
+        return given
+    if max(motors) >= len(names):
+        why = (
+            f"{place.key} goes up to motor {max(motors)}, and the robot file has {len(names)} "
+            "joints. This is the order if it leaves out only the unused motors:"
+        )
+        return draft.ask_joints(why, [names[sorted(motors).index(motor)] for motor in motors])
+    draft.notes.append(f"{place.key} is taken to count the joints of {draft.robot.path} in order.")
+    legs = list(dict.fromkeys(name[:2] for name in names))
+    if legs != _LEGS and sorted(legs) == sorted(_LEGS):
+        sdk = sorted(names, key=lambda n: (draft.robot.joints[n].continuous, _LEGS.index(n[:2])))
+        draft.doubts.append(
+            f"The robot file lists the legs as {', '.join(legs)}, and Unitree's SDK as "
+            f"{', '.join(_LEGS)}. If the source counts as the SDK does, legs are swapped: import "
+            f"it again with --joints {','.join(sdk[motor] for motor in motors)}"
+        )
+    return [names[motor] for motor in motors]
+
+
+def _gains(draft: Draft, node: Node, motors: Sequence[int]) -> list[float]:
+    gains = node.numbers()
+    if len(gains) > max(motors):
+        return [gains[motor] for motor in motors]
+    if len(gains) != len(motors) or list(motors) != sorted(motors):
+        raise node.error(f"has {len(gains)} values, and joint_ids_map goes up to {max(motors)}")
+    draft.notes.append(f"{node.key} leaves out the unused motors, so it has one value a joint.")
+    return gains
+
+
+def _read_terms(draft: Draft, file: Node) -> None:
+    group = file["observations"]
+    entries = [node for key, node in group.table().items() if key not in _FLAGS]
+    if entries and entries[0].is_table and "params" not in entries[0].value:
+        if len(entries) > 1:
+            raise group.error("has a group for each of several inputs. A network may have one.")
+        group = entries[0]
+    scales_first, lengths = False, list[int]()
+    for name, node in group.table().items():
+        if name in _FLAGS:
+            scales_first |= name == "scale_first" and node.flag(False)
+            continue
+        if name.startswith("motion_"):
+            raise unsupported.motion_tracking(file.file)
+        shape = shaping(node, node["history_length"])
+        if scales_first and shape["clip"] and shape["scale"]:
+            shape["clip"] = _clip_before_scale(node, shape["clip"])
+        if group["use_gym_history"].flag(False) and lengths:
+            shape["history"] = lengths[0]
+        lengths.append(shape["history"])
+        term, ids = _term(draft, name, node), node["params"]["asset_cfg"]["joint_ids"]
+        some = {}
+        if ids.is_list and ids.value:
+            some["joints"] = [draft.joints[i] for i in ids.indices(len(draft.joints))]
+        if term == {"term": "command"}:
+            draft.add_velocity_command(file["commands"]["base_velocity"]["ranges"])
+        draft.add_term(name, term, some | shape)
+    layout = "by_frame" if group["use_gym_history"].flag(False) else "by_term"
+    draft.set_history(lengths, layout, "first")
+
+
+def _term(draft: Draft, name: str, node: Node) -> Term | None:
+    if name != "gait_phase" or name in draft.answers.terms:
+        return _TERMS.get(name)
+    preset = draft.preset(
+        "Which project trained it? In unitree_rl_mjlab the gait clock reads zero while the robot "
+        "stands, and in unitree_rl_lab it runs on.",
+        *PRESETS,
+    )
+    more = {"standing": STANDING} if preset == "unitree_rl_mjlab" else {}
+    return phase(node["params"]["period"].positive(), 1, **more)
+
+
+def _clip_before_scale(node: Node, clip: list[float]) -> list[float]:
+    scale, *others = (
+        set(node["scale"].numbers()) if node["scale"].is_list else [node["scale"].value]
+    )
+    if others or not scale:
+        raise node.error("is clipped after scales that differ or are zero, which cannot be written")
+    return sorted(end / scale for end in clip)

@@ -1,0 +1,161 @@
+"""After a reader: the options that hold for every format, and questions for what is still open."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from reflexarc.models.importers import scene, toml_text
+from reflexarc.models.importers.draft import PER_ACTION, PER_JOINT, VELOCITY, Draft
+from reflexarc.runtime.errors import InputError, suggest
+from reflexarc.runtime.files.names import per_name, select
+from reflexarc.runtime.files.policy import POSITION_MODES
+
+_NEEDED = {  # each key's meaning, and a value to show
+    "default_pose": ("the default pose, in rad", "ANGLE"),
+    "gains.kp": ("the stiffness", "KP"),
+    "gains.kd": ("the damping", "KD"),
+    "action.mode": ("the action (position, relative, incremental, velocity, torque)", "position"),
+    "action.scale": ("the action's scale", "SCALE"),
+}
+
+
+def apply_answers(draft: Draft) -> None:
+    answers = draft.answers
+    if not any(question.option == "--preset" for question in draft.questions):
+        _refuse_unused(draft)
+    _drop_usual_offsets(draft)
+    draft.rate_hz = answers.rate_hz or draft.rate_hz
+    if answers.keyframe is not None:
+        if draft.twin is None:
+            raise InputError(f"--keyframe: {draft.robot.path} has no twin that can be loaded")
+        pose = scene.keyframe_pose(draft.twin, answers.keyframe)
+        draft.put("default_pose", draft.joints, [pose.get(name) for name in draft.joints])
+    for parts, value in answers.settings:
+        if parts == ["joints"]:
+            raise InputError("--set joints: give their order with --joints")
+        if parts == ["action", "joints"]:
+            if not (isinstance(value, list) and all(isinstance(name, str) for name in value)):
+                raise InputError('--set action.joints: write it as ["hip", "knee"]')
+            draft.driven = select(value, draft.joints, "--set action.joints")
+    for parts, value in answers.settings:
+        if key := per_joint_key(parts):
+            _set_per_joint(draft, key, parts[key.count(".") + 1 :], value)
+    _drop_absent_joints(draft)
+    commands = [term for term in draft.terms if term["term"] == "command"]
+    for name in (name for term in commands for name in _command_names(draft, term)):
+        draft.commands.setdefault(name, None)
+
+
+def per_joint_key(parts: Sequence[str]) -> str | None:
+    keys = ".".join(parts[:1]), ".".join(parts[:2])
+    return next((key for key in keys if key in (*PER_JOINT, *PER_ACTION)), None)
+
+
+def ask_for_the_rest(draft: Draft) -> None:
+    answers, model = draft.answers, draft.model
+    if draft.rate_hz is None and not answers.sets("rate_hz"):
+        usual = "mjlab's stock tasks run at 50 Hz." * (draft.format == "mjlab")
+        text = f"At what rate did the policy run? {usual}".strip()
+        draft.ask("rate_hz", text, "--rate", "50" if usual else "HZ")
+    for key in _NEEDED:
+        names = draft.driven if key in PER_ACTION else draft.joints
+        if missing := [name for name in names if name not in draft.values[key]]:
+            _ask_per_joint(draft, key, missing, names)
+    others = [name for name in draft.robot.joints if name not in draft.joints]
+    if others and not answers.sets("other_joints"):
+        text = f"The policy does not know {', '.join(others)}. Are they to be held where they are?"
+        draft.ask("other_joints", text, "--set", "other_joints=hold")
+    is_asked = any(question.key == "observation.terms" for question in draft.questions)
+    if not (draft.term_names or is_asked or answers.sets("observation.terms")):
+        text = f"Which terms make up the {model.widths[0]} values that it observes?"
+        example = 'observation.terms=[{ term = "TERM", scale = SCALE }, ...]'
+        draft.ask("observation.terms", text, "--set", example)
+    if len(model.inputs) > 1 and not answers.sets("network.state"):
+        text = (
+            f"Of the inputs {', '.join(model.inputs)}, all but one must be recurrent state. "
+            f"Which of {', '.join(model.outputs)} feeds each?"
+        )
+        example = 'network.state=[{ input = "INPUT", output = "OUTPUT" }]'
+        draft.ask("network.state", text, "--set", example)
+    elif not model.action_output and len(model.inputs) == 1 and not answers.sets("network.output"):
+        examples = (f"network.output={toml_text.inline(name)}" for name in model.outputs)
+        draft.ask("network.output", "Which output is the action?", "--set", *examples)
+
+
+def _ask_per_joint(draft: Draft, key: str, missing: list[str], names: list[str]) -> None:
+    meaning, example = _NEEDED[key]
+    whose = "" if missing == names else f" of {', '.join(missing)}"
+    if whose:
+        is_wheel = all(draft.values["gains.kp"].get(name) == 0 for name in missing)
+        example = "velocity" if key == "action.mode" and is_wheel else example
+        table = toml_text.inline(toml_text.compact(dict.fromkeys(missing, example), names))
+        example = table.replace(f'"{example}"', example) if example.isupper() else table
+    text = f"What is {meaning}{whose}?"
+    if key == "default_pose" and draft.twin and (poses := scene.keyframe_names(draft.twin)):
+        text += f" If it is a keyframe of the twin, give --keyframe {' or '.join(poses)}."
+    draft.ask(key, text, "--set", f"{key}={example}")
+
+
+def _refuse_unused(draft: Draft) -> None:
+    answers = draft.answers
+    if answers.joints and answers.joints not in (draft.joints, draft.driven):
+        raise InputError(
+            f"--joints: the source names its own: {', '.join(draft.joints)}. Leave it out, and "
+            "give the robot file's joints these names."
+        )
+    for name in answers.terms.keys() - set(draft.term_names):
+        hint = suggest(name, draft.term_names)
+        raise InputError(f"--term: the source has no observation '{name}'. {hint}")
+    clocks = [term for term in draft.terms if term["term"] == "phase"]
+    if answers.gait_period_s and not clocks:
+        raise InputError("--gait-period: no gait clock is observed. Leave it out.")
+    for term in clocks if answers.gait_period_s else ():
+        term.pop("frequency_hz", None)
+        term["period_s"] = answers.gait_period_s
+
+
+def _drop_usual_offsets(draft: Draft) -> None:
+    """So that an offset which is the default pose goes on being that when the pose is edited."""
+    values = draft.values
+    for name, offset in list(values["action.offset"].items()):
+        mode = values["action.mode"].get(name)
+        is_other = mode is not None and mode != "position"
+        if offset == (0 if is_other else values["default_pose"].get(name)):
+            del values["action.offset"][name]
+
+
+def _set_per_joint(draft: Draft, key: str, inside: list[str], value: Any) -> None:
+    """A table changes the joints that it names, and leaves the others as they are."""
+    names = draft.driven if key in PER_ACTION else draft.joints
+    if value is None and not inside:
+        draft.values[key] = {}
+        return
+    if key == "action.target_range" and isinstance(value, list) and not inside:
+        value = {"*": value}
+    given = {".".join(inside): value} if inside else value
+    draft.put(key, names, per_name(given, names, f"--set {key}", Any, optional=True))
+    for name in draft.driven if key == "action.mode" else ():
+        if draft.values[key].get(name, "position") not in POSITION_MODES:
+            draft.values["gains.kp"].setdefault(name, 0.0)
+
+
+def _drop_absent_joints(draft: Draft) -> None:
+    """A trainer's model may have passive joints that the policy neither reads nor drives."""
+    absent = [name for name in draft.joints if name not in draft.robot.joints]
+    used = list(draft.driven)
+    for term in draft.terms:
+        if term["term"].startswith("joint_"):
+            chosen = term.get("joints", draft.joints)
+            used += chosen if isinstance(chosen, list) else []
+    if needed := [name for name in absent if name in used]:
+        others = [name for name in draft.robot.joints if name not in draft.joints]
+        hint = f" It has {', '.join(others)} instead." if others else ""
+        raise InputError(
+            f"the policy uses {', '.join(needed)}, which {draft.robot.path} lacks.{hint} "
+            "The robot file must have the trainer's joints, under the trainer's names."
+        )
+    draft.joints = [name for name in draft.joints if name not in absent]
+
+
+def _command_names(draft: Draft, term: dict[str, Any]) -> list[str]:
+    names = term.get("names", [] if draft.commands else list(VELOCITY))
+    return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []

@@ -1,0 +1,125 @@
+"""A draft is tried against the robot as a run would try it, and only then written."""
+
+import hashlib
+import math
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from reflexarc.models.importers import claims, toml_text
+from reflexarc.models.importers.draft import TODO, Draft
+from reflexarc.models.importers.outputs import write_new
+from reflexarc.models.importers.policy_text import policy_text
+from reflexarc.models.importers.sources import Source
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.policy import Policy, parse_policy
+from reflexarc.runtime.files.robot import Robot, Sensor
+from reflexarc.runtime.policy.pipeline import Pipeline
+
+_SENSOR_OF = {
+    "linear_velocity": "velocity",
+    **dict.fromkeys(("angular_velocity", "acceleration", "gravity", "orientation"), "imu"),
+}
+
+
+def write_policy(draft: Draft, source: Source, output: Path, force: bool = False) -> dict[str, Any]:
+    """Returns the report. With questions open, the file is a skeleton."""
+    model_path = _model_path(draft, output)
+    model_file = toml_text.path_from(output, model_path)
+    notes = [draft.model.change] * bool(draft.model.change) + draft.notes
+    doubts, details = list(draft.doubts), {}
+    if not draft.questions:
+        policy = _tried(draft, policy_text(draft, model_file, []), output, doubts)
+        doubts += claims.doubts(draft, policy)
+        details = _describe(policy)
+    names = ", ".join(Path(file).name for file in source.files)
+    preamble = [
+        f"Imported from {names}. The values are the source's claims: test them with "
+        "`reflexarc check`. docs/policy-file.md explains every key.",
+        *[f"Replace each {TODO} before it can run."] * bool(draft.questions),
+        *(f"Note: {note}" for note in notes),
+        *(f"Check: {doubt}" for doubt in doubts),
+    ]
+    files = {model_path: draft.model.data} if model_path != draft.model.path else {}
+    files[output] = policy_text(draft, model_file, preamble).encode()
+    write_new(files, force, inputs=[draft.robot.path, *map(Path, source.files)])
+    return {
+        "ok": True,
+        "complete": not draft.questions,
+        "format": draft.format,
+        "read": source.files,
+        "policy": str(output),
+        "model": str(model_path),
+        "inputs": draft.model.widths[0],
+        "outputs": draft.model.widths[1],
+        "recurrent": bool(draft.model.state),
+        **details,
+        "notes": notes,
+        "doubts": doubts,
+        "questions": [question.as_dict() for question in draft.questions],
+    }
+
+
+def _model_path(draft: Draft, output: Path) -> Path:
+    """Beside the policy file, so that the folder can be copied to the robot. The digest in a
+    copy's name keeps it from replacing the model of another policy.
+    """
+    model = draft.model
+    if not model.change and model.path.parent.resolve().is_relative_to(output.parent.resolve()):
+        return model.path
+    return output.with_name(f"{output.stem}-{hashlib.sha256(model.data).hexdigest()[:8]}.onnx")
+
+
+def _tried(draft: Draft, text: str, output: Path, doubts: list[str]) -> Policy:
+    try:
+        policy = parse_policy(text, output)
+        Pipeline(_with_sensors(draft.robot, policy, doubts), policy, draft.model.data)
+    except InputError as error:
+        problem = str(error).removeprefix(f"{output}: ")
+        raise InputError(
+            f"the imported policy would be refused, so nothing is written.\n  {problem}\n"
+            "Is this the right model and robot? --set and --term change what was imported."
+        ) from None
+    return policy
+
+
+def _with_sensors(robot: Robot, policy: Policy, doubts: list[str]) -> Robot:
+    """A sensor that the robot lacks makes the policy file no less right."""
+    sensors = dict(robot.sensors)
+    kinds = {_SENSOR_OF.get(str(term.get("term"))) for term in policy.observation.terms}
+    for kind in sorted(kind for kind in kinds if kind):
+        if not robot.sensors_of(kind):
+            sensors[f"missing {kind}"] = Sensor.parse({"type": kind})
+            doubts.append(
+                f"It needs a sensor of type {kind}, and will not run until the robot file has "
+                f'one. For sim: [sensors.{kind}] with type = "{kind}" and sim_only = true.'
+            )
+        elif kind == "velocity" and all(sensors[n].sim_only for n in robot.sensors_of(kind)):
+            doubts.append(
+                "It observes the base's linear velocity, which only the twin supplies. Hardware "
+                "needs an estimator, as a sensor with external = true."
+            )
+    return replace(robot, sensors=sensors)
+
+
+def _describe(policy: Policy) -> dict[str, Any]:
+    rows = []
+    outputs = list(policy.actions)
+    for name, joint in policy.joints.items():
+        row = {"name": name, "default": joint.default_rad, "kp": joint.kp, "kd": joint.kd}
+        if action := policy.actions.get(name):
+            row |= {"output": outputs.index(name), "mode": action.mode, "scale": action.scale}
+            row |= {
+                "offset": action.offset,
+                "clip": None if math.isinf(action.clip) else action.clip,
+            }
+        rows.append(row)
+    document = tomllib.loads(policy.text)
+    return {
+        "rate_hz": policy.rate_hz,
+        "joints": rows,
+        "commands": document.get("commands", []),
+        "terms": policy.observation.terms,
+        "history": document["observation"].get("history"),
+    }

@@ -1,0 +1,139 @@
+"""The exported network, as one ONNX file that holds its own weights."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from reflexarc.models.importers import torchscript
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.toml_file import read_bytes
+from reflexarc.runtime.policy.network import MAX_MODEL_BYTES
+
+Shapes = dict[str, tuple[int, ...]]
+_ZIP = b"PK\x03\x04"
+_ACTION_NAMES = ("actions", "action", "continuous_actions")
+_DIRECTION = re.compile(r"(?<![a-z])(in|out|input|output|next|new|prev)(?![a-z])")
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Path
+    data: bytes
+    change: str  # what was done to the file at `path`, if anything
+    inputs: Shapes  # without the recurrent state, as are the outputs
+    outputs: Shapes
+    state: dict[str, str]  # each recurrent input, and the output that feeds it
+    metadata: dict[str, str]
+
+    @property
+    def action_output(self) -> str | None:
+        names = [name for name in self.outputs if name in _ACTION_NAMES] or list(self.outputs)
+        return names[0] if len(names) == 1 else None
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """How many values it takes, and how many it gives."""
+        output = self.outputs[self.action_output or next(iter(self.outputs))]
+        return sum(map(math.prod, self.inputs.values())), math.prod(output)
+
+
+def load_model(path: Path) -> Model:
+    data, change = read_bytes(path, MAX_MODEL_BYTES), ""
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the model. Run: git lfs pull")
+    if data.startswith(_ZIP):
+        data, change = torchscript.convert(path)
+    try:
+        model = onnx.load_model_from_string(data)
+    except Exception:  # protobuf's, which has one for each of its backends
+        model = onnx.ModelProto()
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = {node.name: _shape(node) for node in model.graph.input if node.name not in weights}
+    outputs = {node.name: _shape(node) for node in model.graph.output}
+    if not (inputs and outputs):
+        raise InputError(
+            f"{path} is neither ONNX nor TorchScript, or is cut short. Export it again."
+        )
+    if _take_in_weights(model, path):
+        data, change = model.SerializeToString(), "Its external weights are merged into one file."
+    state = _state_pairs(inputs, outputs)
+    return Model(
+        path,
+        data,
+        change,
+        {name: shape for name, shape in inputs.items() if name not in state},
+        {name: shape for name, shape in outputs.items() if name not in state.values()},
+        state,
+        {entry.key: entry.value for entry in model.metadata_props},
+    )
+
+
+def _shape(node: Any) -> tuple[int, ...]:
+    return tuple(size.dim_value or 1 for size in node.type.tensor_type.shape.dim)
+
+
+def _state_pairs(inputs: Shapes, outputs: Shapes) -> dict[str, str]:
+    """By name, since an LSTM's two have one shape: h_in and h_out, or state and next_state."""
+
+    def stem(name: str) -> str:
+        return re.sub(r"[\W_]", "", _DIRECTION.sub("", name.lower()))
+
+    pairs: dict[str, str] = {}
+    for name in list(inputs)[1:]:
+        found = [
+            output
+            for output, shape in outputs.items()
+            if stem(output) == stem(name) and math.prod(shape) == math.prod(inputs[name])
+        ]
+        if len(found) == 1 and found[0] not in (*_ACTION_NAMES, *pairs.values()):
+            pairs[name] = found[0]
+    return pairs if len(pairs) < len(outputs) else {}
+
+
+def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
+    """Wherever they are: constants and the branches of an If have tensors too."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from _tensors(part)
+
+
+def _take_in_weights(model: onnx.ModelProto, path: Path) -> bool:
+    external = [t for t in _tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL]
+    files: dict[str, bytes] = {}
+    room = MAX_MODEL_BYTES
+    for tensor in external:
+        entry = {item.key: item.value for item in tensor.external_data}
+        location = entry.get("location", "")
+        if location not in files:
+            files[location] = read_bytes(_weights_file(path, location), room)
+        data, start, length = files[location], entry.get("offset", "0"), entry.get("length")
+        is_counted = all(re.fullmatch(r"[0-9]{1,12}", n) for n in (start, length or "0"))
+        if not is_counted or int(start) + int(length or 0) > len(data):
+            raise InputError(f"{path}: {location} is cut short, or another model's. Copy it again.")
+        tensor.raw_data = weights = data[int(start) :][: int(length) if length else None]
+        if (room := room - len(weights)) < 0:
+            raise InputError(f"{path}: with its weights it is over {MAX_MODEL_BYTES >> 20} MB")
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    return bool(external)
+
+
+def _weights_file(model: Path, location: str) -> Path:
+    folder = model.parent.resolve()
+    if not location.isprintable() or not (folder / location).resolve().is_relative_to(folder):
+        raise InputError(
+            f"{model}: its weights are said to be in {location!r:.80}, outside its folder, "
+            "which is not read. Export it again with its weights beside it."
+        )
+    if not (folder / location).is_file():
+        raise InputError(f"{model}: its weights are in {location}, which is missing. Copy it too.")
+    return folder / location

@@ -1,0 +1,64 @@
+"""Trainers choose joints by regular expression. One from a file must not be able to hang us."""
+
+import re
+import signal
+import warnings
+from collections.abc import Sequence
+
+from reflexarc.models.importers.node import Node
+
+_PATIENCE_S = 0.5
+
+
+def matches(
+    node: Node, patterns: Sequence[str], names: Sequence[str], prefix: bool = False
+) -> list[list[str]]:
+    """For each pattern, the names that it matches: in full, or with `prefix` at their start."""
+
+    def give_up(*_: object) -> None:
+        raise node.error("a pattern takes too long to match. Simplify it.")
+
+    match = re.match if prefix else re.fullmatch
+    previous = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _PATIENCE_S)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return [[name for name in names if match(pattern, name)] for pattern in patterns]
+    except (re.error, RecursionError, OverflowError) as error:
+        raise node.error(f"a pattern is not a regular expression: {error}. Correct it.") from None
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+
+
+def required_matches(node: Node, patterns: Sequence[str], names: Sequence[str]) -> list[list[str]]:
+    """A trainer refuses a pattern that matches nothing, so here it means other joint names."""
+    found = matches(node, patterns, names)
+    for pattern, chosen in zip(patterns, found, strict=True):
+        if not chosen:
+            raise node.error(
+                f"'{pattern:.60}' matches none of {', '.join(names)}. The robot file must have "
+                "the trainer's joints, under the trainer's names."
+            )
+    return found
+
+
+def by_joint(node: Node, names: Sequence[str], prefix: bool = False) -> dict[str, Node]:
+    """Each joint's value, from one for all or from a table of patterns. Some may have none."""
+    if not node.is_table:
+        return dict.fromkeys(names, node) if node else {}
+    table, values = node.table(), dict[str, Node]()
+    patterns = list(table)
+    found = (
+        matches(node, patterns, names, True) if prefix else required_matches(node, patterns, names)
+    )
+    for value, chosen in zip(table.values(), found, strict=True):
+        values = dict.fromkeys(chosen, value) | values
+    return values
+
+
+def numbers_by_joint(
+    node: Node, names: Sequence[str], default: float, prefix: bool = False
+) -> dict[str, float]:
+    values = by_joint(node, names, prefix)
+    return {name: values[name].number() if name in values else default for name in names}

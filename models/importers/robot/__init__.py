@@ -1,0 +1,1 @@
+"""From a MuJoCo model or a URDF to a robot file."""

@@ -1,0 +1,234 @@
+"""Finding the files of one export, from any of them or from their folder."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reflexarc.models.importers import python_config, torchscript, unsupported
+from reflexarc.models.importers.formats import rl_sar
+from reflexarc.models.importers.model import Model, load_model
+from reflexarc.models.importers.node import Node
+from reflexarc.models.importers.yaml_file import read_yaml
+from reflexarc.runtime.errors import InputError
+
+MAX_ENTRIES, MAX_CONFIGS, MAX_DEPTH = 20_000, 100, 4  # of a folder that is searched
+_YAML, _TORCH = (".yaml", ".yml"), (".pt", ".pth", ".jit")
+_PARTS = ("params", "exported", "io_descriptors")  # of a run's folder
+_USUAL = ("env", "agent", "deploy", "base", "config", "io_descriptors")
+_HELPERS = {  # the kinds of file that add to each kind of configuration
+    "unitree": ("env", "agent", "descriptors"),
+    "descriptors": ("env", "agent"),
+    "env": ("agent", "descriptors"),
+    "rl_sar": ("base",),
+    "gym_deploy": (),
+    "gym_config": (),
+    "leapp": (),
+}
+Configs = dict[Path, tuple[str, Node]]  # each file's kind and content
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: str | None  # of its main configuration
+    model: Model
+    configs: dict[str, Node] = field(default_factory=dict)  # by kind
+    notes: list[str] = field(default_factory=list)
+
+    def __getitem__(self, kind: str) -> Node:
+        return self.configs.get(kind, Node(None, ""))
+
+    @property
+    def files(self) -> list[str]:
+        return [*(node.file for node in self.configs.values()), str(self.model.path)]
+
+
+def find_source(path: Path, model: Path | None = None) -> Source:
+    """`model` replaces the one that would be found."""
+    if not os.path.exists(path):  # noqa: PTH110 (Path's raises on a name that is too long)
+        raise InputError(f"there is no file or folder {path}. Check the path.")
+    is_config = path.is_file() and path.suffix.lower() in (*_YAML, ".py")
+    files = _search(path) if path.is_dir() else _near(path)
+    unsupported.refuse_files(path, files)
+    if is_config:
+        main, configs = _named_config(path)
+    else:
+        if path.is_file() and model:
+            raise InputError(f"--model: {path} is taken as the model. Give its config as SOURCE.")
+        model = model or (path if path.is_file() else None)
+        configs = _read_configs(files, with_code=path.is_dir())
+        main = _main_config(path, configs)
+    if main is None:
+        return Source(None, load_model(model or _only_model(path, files)))
+    kind, content = configs[main]
+    if kind == "leapp":
+        raise unsupported.leapp(main)
+    found = {kind: content} | _helpers(main, kind, configs)
+    named, notes = _named_model(content), []
+    if model is None:
+        model = _model_of(main, named, files if path.is_dir() else [])
+        if named and model.stem != Path(named).stem:
+            notes.append(f"{main.name} names {Path(named).name}, and {model.name} is used.")
+    return Source(kind, load_model(model), found, notes)
+
+
+def kind_of(file: Node) -> str | None:
+    inner = rl_sar.settings_of(file)
+    signs = {
+        "leapp": file["models"] and file["pipeline"],
+        "descriptors": file["articulations"] and file["actions"].is_list,
+        "unitree": file["joint_ids_map"],
+        "env": file["sim"] and file["decimation"],
+        "gym_deploy": file["kps"] and file["default_angles"],
+        "rl_sar": inner["rl_kp"],
+        "base": inner["num_of_dofs"] or inner["joint_names"],
+        "agent": file["algorithm"] or file["params"]["algo"] or file["clip_actions"],
+    }
+    return next((kind for kind, sign in signs.items() if sign), None)
+
+
+def _search(folder: Path) -> list[Path]:
+    def walk(here: Path, depth: int) -> Iterator[Path]:
+        for entry in _listing(here):
+            yield entry
+            if depth < MAX_DEPTH and entry.is_dir() and not entry.is_symlink():
+                yield from walk(entry, depth + 1)
+
+    entries = list(itertools.islice(walk(folder, 1), MAX_ENTRIES + 1))
+    if len(entries) > MAX_ENTRIES:
+        raise InputError(f"{folder} holds over {MAX_ENTRIES} files. Name the export's own folder.")
+    return [entry for entry in entries if entry.is_file()]
+
+
+def _listing(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError:
+        return []
+
+
+def _above(path: Path, levels: int) -> Path:
+    return Path(os.path.normpath(path.joinpath(*[".."] * levels)))
+
+
+def _near(file: Path) -> list[Path]:
+    """The files of the run to which this one belongs."""
+    run = _above(file, 2 if file.absolute().parent.name in _PARTS else 1)
+    folders = run, *(run / part for part in _PARTS)
+    return [path for folder in folders for path in _listing(folder) if path.is_file()]
+
+
+def _named_config(path: Path) -> tuple[Path | None, Configs]:
+    if path.suffix.lower() == ".py":
+        return path, {path: ("gym_config", python_config.read_config(path))}
+    content = read_yaml(path)
+    kind = kind_of(content)
+    if kind in ("agent", "base"):
+        main = "env.yaml" if kind == "agent" else "policy's config.yaml"
+        raise InputError(f"{path} is only a part of an export. Give the {main} as SOURCE.")
+    if kind is None:
+        raise InputError(
+            f"{path} is in no format that is known: Isaac Lab's or mjlab's env.yaml, IO "
+            "descriptors, Unitree's deploy.yaml, or rl_sar's or unitree_rl_gym's configuration. "
+            "Give the ONNX file as SOURCE, for a skeleton to fill in."
+        )
+    return path, {path: (kind, content)}
+
+
+def _read_configs(files: Iterable[Path], with_code: bool = False) -> Configs:
+    """A file that cannot be read counts only if its name says that it belongs to the export."""
+    files, configs = list(files), Configs()
+    paths = [path for path in files if path.suffix.lower() in _YAML]
+    if len(paths) > MAX_CONFIGS:
+        raise InputError(
+            f"there are over {MAX_CONFIGS} YAML files around {paths[0]}. "
+            "Name the export's own folder, or move it into one."
+        )
+    for path in paths:
+        try:
+            content = read_yaml(path)
+        except InputError:
+            if path.stem.lower() in _USUAL:
+                raise
+            continue
+        if kind := kind_of(content):
+            configs[path] = kind, content
+    for path in files if with_code and not configs else ():
+        if path.name.endswith("_config.py") and not path.name.startswith(("base_", "legged_robot")):
+            configs[path] = "gym_config", python_config.read_config(path)
+    return configs
+
+
+def _main_config(source: Path, configs: Configs) -> Path | None:
+    kinds = {kind for kind, _ in configs.values()}
+    best = next((kind for kind in _HELPERS if kind in kinds), None)
+    if best is None:
+        return None
+    rivals = [p for p, (kind, _) in configs.items() if kind in _HELPERS.keys() - _HELPERS[best]]
+    if len(rivals) > 1:
+        raise InputError(
+            f"{source}: several configurations could be meant. Give one as SOURCE:{_lines(rivals)}"
+        )
+    return rivals[0]
+
+
+def _helpers(main: Path, kind: str, known: Configs) -> dict[str, Node]:
+    if not _HELPERS[kind]:
+        return {}
+    if kind == "rl_sar":
+        near = [p for levels in (1, 2, 3) if (p := _above(main, levels) / "base.yaml").is_file()][
+            :1
+        ]
+    else:
+        near = _near(main)
+    configs = _read_configs(p for p in near if p not in known)
+    configs |= {path: known[path] for path in near if path in known}
+    found = {}
+    for wanted in _HELPERS[kind]:
+        paths = [path for path in configs if configs[path][0] == wanted]
+        if len(paths) > 1:
+            raise InputError(f"{main}: only one of these can belong to it:{_lines(paths)}")
+        if paths:
+            found[wanted] = configs[paths[0]][1]
+    return found
+
+
+def _named_model(config: Node) -> str | None:
+    name = (config["policy_path"] or rl_sar.settings_of(config)["model_name"]).value
+    return name if isinstance(name, str) and name.isprintable() and len(name) < 256 else None
+
+
+def _model_of(config: Path, named: str | None, others: list[Path]) -> Path:
+    if named and (name := Path(named.removeprefix("{LEGGED_GYM_ROOT_DIR}/"))).name:
+        roots = config.absolute().parents if "ROOT_DIR}" in named else ()
+        for path in (config.parent / name.name, config.parent / name, *(r / name for r in roots)):
+            for candidate in (path.with_suffix(".onnx"), path):  # the twin needs no torch
+                if candidate.is_file():
+                    return candidate
+    near = _near(config)
+    return _only_model(config, near if _models(near) else others)
+
+
+def _models(files: list[Path]) -> list[Path]:
+    return [path for path in files if path.suffix.lower() == ".onnx"] or [
+        path for path in files if path.suffix.lower() in _TORCH and torchscript.is_torchscript(path)
+    ]
+
+
+def _only_model(source: Path, files: list[Path]) -> Path:
+    models = _models(files)
+    if len(models) > 1:
+        raise InputError(f"{source}: which model is meant? Name it with --model:{_lines(models)}")
+    if not models:
+        has_checkpoint = any(path.suffix.lower() in _TORCH for path in files)
+        hint = " A checkpoint is not one: the trainer's play script exports it." * has_checkpoint
+        raise InputError(
+            f"{source}: no ONNX or TorchScript model was found with it.{hint} Name it with --model."
+        )
+    return models[0]
+
+
+def _lines(paths: list[Path]) -> str:
+    more = [f"and {len(paths) - 10} more"] * (len(paths) > 10)
+    return "".join(f"\n  {line}" for line in (*paths[:10], *more))

@@ -1,0 +1,134 @@
+"""TorchScript to ONNX. Memory that the module keeps in buffers becomes inputs and outputs."""
+
+import contextlib
+import importlib.util
+import io
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.policy import NetworkSettings, RecurrentState
+from reflexarc.runtime.policy.network import Network
+
+_STATE = {"hidden_state": "h", "cell_state": "c"}
+_MAX_WIDTH = 4096
+_STEPS = 200
+_TOLERANCE = 1e-4  # of the largest action, or of 1
+
+
+def is_torchscript(path: Path) -> bool:
+    """A training checkpoint is a zip file too, but has no code."""
+    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+    return False
+
+
+def convert(path: Path) -> tuple[bytes, str]:
+    """The ONNX model, and a sentence on how closely it follows the original."""
+    if not is_torchscript(path):
+        raise InputError(
+            f"{path} is a training checkpoint or is cut short, and is no exported policy. "
+            "The trainer's play script exports one."
+        )
+    if importlib.util.find_spec("torch") is None:
+        raise InputError(
+            f"{path} is TorchScript, and converting it needs torch. Run: pip install torch\n"
+            "Or give an ONNX export of it with --model."
+        )
+    import torch
+
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            width = _input_width(_load(path))
+            state = _changing_state(_load(path), width)
+            model = _export(_load(path), width, state)
+            error, size = _compare(_load(path), model, width, state)
+    except Exception as failure:  # torch's errors have no common base
+        reason = (str(failure).strip().splitlines() or [type(failure).__name__])[-1]
+        raise InputError(
+            f"{path}: cannot be converted: {reason:.200}\nExport ONNX from the trainer instead."
+        ) from None
+    if not error <= _TOLERANCE * max(size, 1):
+        raise InputError(
+            f"{path}: its conversion differs from it by {error:.2g}. It may remember more than "
+            f"{' and '.join(_STATE)}. Export ONNX from the trainer instead."
+        )
+    return model, f"Converted from TorchScript: over {_STEPS} steps it is within {error:.1g}."
+
+
+def _load(path: Path) -> Any:
+    import torch
+
+    module = torch.jit.load(str(path), map_location="cpu").eval()
+    for name in _STATE:
+        if hasattr(module, name):
+            getattr(module, name).zero_()  # it may have been saved in the middle of a run
+    return module
+
+
+def _input_width(module: Any) -> int:
+    """The file does not record it. Most often some layer has the same width."""
+    import torch
+
+    likely = sorted({weights.shape[-1] for weights in module.parameters() if weights.dim() == 2})
+    for width in (*likely, *range(1, _MAX_WIDTH)):
+        with contextlib.suppress(RuntimeError, torch.jit.Error):
+            module(torch.zeros(1, width))
+            return int(width)
+    raise ValueError("it does not take one row of observations")
+
+
+def _changing_state(module: Any, width: int) -> list[str]:
+    import torch
+
+    module(torch.ones(1, width))
+    return [name for name in _STATE if hasattr(module, name) and getattr(module, name).any()]
+
+
+def _export(module: Any, width: int, state: list[str]) -> bytes:
+    import torch
+
+    wrapper = torch.jit.ScriptModule()
+    wrapper.inner = module
+    wrapper.define(_wrapper_source(state))
+    file = io.BytesIO()
+    torch.onnx.export(
+        wrapper,
+        (torch.zeros(1, width), *(getattr(module, name).clone() for name in state)),
+        file,
+        input_names=["obs", *(f"{_STATE[name]}_in" for name in state)],
+        output_names=["actions", *(f"{_STATE[name]}_out" for name in state)],
+        opset_version=17,
+        dynamo=False,
+    )
+    return file.getvalue()
+
+
+def _wrapper_source(state: list[str]) -> str:
+    return "\n    ".join(
+        [
+            f"def forward({', '.join(['self', 'obs', *state])}):",
+            *(f"self.inner.{name} = {name}.clone()" for name in state),
+            "actions = self.inner(obs)",
+            f"return {', '.join(['actions', *(f'self.inner.{name}' for name in state)])}\n",
+        ]
+    )
+
+
+def _compare(module: Any, model: bytes, width: int, state: list[str]) -> tuple[float, float]:
+    """The largest difference over a sequence, run as the robot will, and the largest action."""
+    import torch
+
+    pairs = [RecurrentState(input=f"{_STATE[n]}_in", output=f"{_STATE[n]}_out") for n in state]
+    network = Network(model, NetworkSettings(file="", state=pairs))
+    theirs, ours = [], []
+    for observation in np.random.default_rng(0).standard_normal((_STEPS, width), np.float32):
+        theirs.append(module(torch.tensor(observation[None])).numpy().ravel().copy())
+        network.input[:] = observation
+        network.run()
+        ours.append(network.output.copy())
+    return float(np.abs(np.subtract(ours, theirs)).max()), float(np.abs(theirs).max())

@@ -1,0 +1,57 @@
+"""Exports that are recognised and cannot be run. Each refusal says why, and what to do."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from reflexarc.models.importers.model import Model
+from reflexarc.runtime.errors import InputError
+
+_LEROBOT = ("policy_preprocessor.json", "model.safetensors")
+_TRACKING_KEYS = ("anchor_body_name", "motion_command")
+
+
+def refuse_files(source: Path, around: Sequence[Path]) -> None:
+    files = around if source.is_dir() else [source]
+    names = {path.name for path in files}
+    if source.is_dir() and any(
+        n.endswith(".onnx") for n in names - {"init_fn.onnx", "step_fn.onnx"}
+    ):
+        return
+    if any(name.endswith(".kinfer") or name == "step_fn.onnx" for name in names):
+        raise InputError(
+            f"{source} is a kinfer export, which takes each sensor as an input of its own and "
+            "has a second model for its first state. reflexarc feeds one observation vector: "
+            "export the actor alone as ONNX, and import that for a skeleton to fill in."
+        )
+    has_weights = any(path.name == "model.safetensors" for path in around)
+    if has_weights and names & {*_LEROBOT, "config.json"}:
+        raise InputError(
+            f"{source} looks like a LeRobot policy. It has no ONNX export, and works in calibrated "
+            "motor units. If it needs no camera, export it as ONNX in radians, with its "
+            "normalization inside, and import that for a skeleton to fill in."
+        )
+
+
+def refuse_model(model: Model) -> None:
+    if "time_step" in model.inputs or any(key in model.metadata for key in _TRACKING_KEYS):
+        raise motion_tracking(model.path)
+    if len(model.inputs) > 1 and len(model.outputs) == 1:
+        raise InputError(
+            f"{model.path} has the inputs {', '.join(model.inputs)}, and reflexarc feeds one "
+            "observation vector and recurrent state. Export it with its inputs joined into one."
+        )
+
+
+def leapp(where: object) -> InputError:
+    return InputError(
+        f"{where} is a LEAPP export, a graph of models with an input for each sensor. reflexarc "
+        "runs one network on one observation vector. Import the same run's params/env.yaml, "
+        "with the exported/policy.onnx that its play script writes."
+    )
+
+
+def motion_tracking(where: object) -> InputError:
+    return InputError(
+        f"{where} is a motion-tracking policy, which observes a reference motion frame by frame. "
+        "reflexarc has no player for such a motion, and cannot run it."
+    )
