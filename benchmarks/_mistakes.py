@@ -116,6 +116,8 @@ def pose_times(factor):
 def lost_normalizer(draft):
     graph = draft.graph()
     graph.node[2].input[0] = graph.node[0].input[0]
+    for node in graph.node[:2]:
+        graph.initializer.remove(next(t for t in graph.initializer if t.name == node.input[1]))
     del graph.node[:2]
 
 

@@ -5,14 +5,14 @@ import numpy as np
 
 from reflexarc.hil.scene import own_name
 from reflexarc.hil.twin import Twin
-from reflexarc.models.check.findings import Check, Finding, skipped
+from reflexarc.models.check.findings import Check, Finding, Level, skipped
 from reflexarc.models.check.rollout.file import Rollout
-from reflexarc.models.check.rollout.fitting import SETTLED, describe_change
+from reflexarc.models.check.rollout.fitting import describe_change
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats
 
-_STEPS, _ROUNDS = 20, 6
+_STEPS, _ROUNDS = 25, 6
 _AGREES = 0.05  # the share of the joints' motion that may go unexplained
 _CLEARLY_BETTER = 1 / 3  # what other gains must leave of it
 _WORTH_SAYING = 1.2
@@ -34,9 +34,10 @@ def check_gains(twin: Twin, robot: Robot, policy: Policy, rollout: Rollout) -> C
     if unexplained < _AGREES:
         return Check("gains", summary)
     theirs = _fit(steps, ours)
-    if _rms(steps.errors(theirs)) > _CLEARLY_BETTER * min(unexplained, 1):
+    if (left := _rms(steps.errors(theirs))) > _CLEARLY_BETTER * min(unexplained, 1):
         return skipped("gains", "the twin is too unlike the trainer's simulator to tell")
-    findings = []
+    theirs, findings = _only_what_matters(steps, ours, theirs), []
+    level: Level = "error" if left < _AGREES else "warning"
     for key, given, fitted in zip(("kp", "kd"), ours, theirs, strict=True):
         changes = {
             name: (a, float(f"{b:.2g}"))
@@ -45,40 +46,40 @@ def check_gains(twin: Twin, robot: Robot, policy: Policy, rollout: Rollout) -> C
         }
         if changes:
             change = describe_change(key, changes, len(changes) == len(names))
+            change = change.replace(" is ", " is about ", 1)
             message = (
                 f"by how its joints move, {change}"
                 " If these are its gains after all, the twin's joints are unlike the trainer's."
             )
-            findings.append(Finding("gains", f"gains.{key}", message))
+            findings.append(Finding("gains", f"gains.{key}", message, level))
     return Check("gains", summary, findings)
 
 
 class _Steps:
     def __init__(self, twin: Twin, robot: Robot, policy: Policy, rollout: Rollout) -> None:
         self._twin, names = twin, list(robot.joints)
-        rows = np.linspace(SETTLED, rollout.steps - 2, _STEPS).astype(int)
+        # In a row, since a scene made for a GPU counts on its solver starting from the last step.
+        rows = list(range(rollout.steps - 1 - _STEPS, rollout.steps - 1))
         position, velocity, targets = (
             rollout.of_joints(f"joint_{array}", names) for array in ("pos", "vel", "target")
         )
         fields = np.array([policy.actions[name].field for name in names])
         self._targets = [targets[rows] * (fields == f) for f in ("position", "velocity", "torque")]
         self._starts = [self._pose(robot, rollout, k, position[k], velocity[k]) for k in rows]
-        self._ends = velocity[rows + 1]
+        self._ends = velocity[1:][rows]
         self._motion = np.diff(velocity, axis=0).std(axis=0) + 1e-3
-        # A scene made for a GPU may count on each step's solver starting from the last one's.
-        twin.model.opt.iterations = max(twin.model.opt.iterations, 50)
-        twin.model.opt.ls_iterations = max(twin.model.opt.ls_iterations, 50)
         self._substeps = max(round(1 / (rollout.rate_hz or 1) / twin.model.opt.timestep), 1)
 
     def errors(self, gains: Floats) -> Floats:
         """In each joint's speed after each step, as shares of its usual change in a step."""
         twin, ends = self._twin, []
+        twin.data.qacc_warmstart[:] = 0
         for start, position, velocity, torque in zip(self._starts, *self._targets, strict=True):
             twin.qpos[:], twin.qvel[:] = start
             twin.drive(slice(None), position, velocity, gains[0], gains[1], torque)
             mujoco.mj_step(twin.model, twin.data, self._substeps)
             ends.append(twin.qvel[twin.velocity_index])
-        errors: Floats = ((np.array(ends) - self._ends) / self._motion).ravel()
+        errors: Floats = ((np.array(ends) - self._ends) / self._motion)[1:].ravel()
         return errors
 
     def _pose(
@@ -107,9 +108,11 @@ class _Steps:
 
 def _fit(steps: _Steps, gains: Floats) -> Floats:
     """One factor for all the joints' kp and one for kd, and then Gauss-Newton on each gain."""
-    factors = (1 / 10, 1 / 3, 1, 3, 10)
-    trials = [gains * [[p], [d]] for p in factors for d in factors]
-    gains = min([*trials, gains[::-1]], key=lambda trial: _rms(steps.errors(trial)))
+    gains = min(gains, gains[::-1], key=lambda trial: _rms(steps.errors(trial)))
+    for ratio in 2, 1.4, 1.1, 1.02:
+        for which in np.eye(2)[:, :, None]:
+            trials = [gains * ratio ** (which * power) for power in (0, -1, 1, -2, 2, -3, 3)]
+            gains = min(trials, key=lambda trial: _rms(steps.errors(trial)))
     nudges = np.eye(gains.size)[gains.ravel() > 0].reshape(-1, *gains.shape)
     for _ in range(_ROUNDS):
         errors = steps.errors(gains)
@@ -121,6 +124,18 @@ def _fit(steps: _Steps, gains: Floats) -> Floats:
         if not 0.1 * _AGREES < _rms(steps.errors(gains)) < 0.9 * _rms(errors):
             break
     return gains
+
+
+def _only_what_matters(steps: _Steps, ours: Floats, fitted: Floats) -> Floats:
+    """A gain goes back to ours unless that makes its own joint's steps clearly worse."""
+    joints = ours.shape[1]
+    errors, kept = steps.errors(fitted), fitted.copy()
+    for gain in np.ndindex(ours.shape):
+        trial = fitted.copy()
+        trial[gain], own = ours[gain], slice(gain[1], None, joints)
+        if _rms(steps.errors(trial)[own]) < 2 * _rms(errors[own]) + _AGREES:
+            kept[gain] = ours[gain]
+    return kept
 
 
 def _rms(errors: Floats) -> float:

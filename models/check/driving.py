@@ -15,6 +15,7 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 _LEGS = 2
 _SPEEDS_M_S = (0.5, 0.15)  # a small robot may manage only the second
 _ASTRAY = 0.85  # a tracking error of this share of the speed is no better than standing still
+_REPAIRED = 0.5
 
 
 class _Drive(NamedTuple):
@@ -42,7 +43,7 @@ def check_drive(
         tracking = f", tracking within {drive.error * drive.speed_m_s:.2f} m/s"
         return Check("drive", summary + tracking * bool(drive.speed_m_s))
     if drive.failure:
-        found = Finding("drive", "twin", f"{drive.failure.rstrip('.')}.")
+        found = Finding("drive", "twin", f"the drive failed: {drive.failure.rstrip('.')}.")
     else:
         message = f"it stays up, and is {drive.error * drive.speed_m_s:.2f} m/s off its command."
         found = Finding("drive", "twin", message, "warning")
@@ -82,15 +83,13 @@ def _best_repair(
             drive = _drive(Pipeline(robot, changed, pipeline.model), trial, _speeds(policy)[0])
         except InputError:  # this change does not suit this policy
             continue
-        if drive.is_good:
+        if not drive.failure and drive.error < _REPAIRED:
             working.append((drive.error, finding))
     if not working:
         return None
     best = min(working, key=lambda pair: pair[0])[1]
     message = (
-        f"the drive goes well {best.message}. That is the best of the {len(working)} changes that "
-        f"help, out of {len(candidates)}, and only a hint: compare it with the trainer."
+        f"the drive goes well {best.message}. That is the best of {len(candidates)} changes "
+        "tried, and only a hint: compare it with the trainer."
     )
-    if len(working) == 1:
-        message = f"the drive goes well {best.message}. No other change tried does that."
     return replace(best, message=message, level="warning")

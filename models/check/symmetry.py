@@ -34,11 +34,11 @@ def check_symmetry(stage: Stage, found: Floats, body: Body) -> Check:
     affinity, same = np.array([_affinity(block) for block in blocks]), np.arange(len(names))
     declared = _asymmetry(affinity, mirror, same, same)
     summary = "swapped or reversed joints, by how alike the network treats left and right"
-    asymmetry, message = min(_other_orders(stage, body, affinity, mirror))
+    asymmetry, how = min(_other_orders(stage, body, affinity, mirror), key=lambda o: round(o[0], 6))
     if asymmetry < min(_SYMMETRIC, _BETTER * declared):
         message = (
-            f"the network treats left and right more alike {message} (an asymmetry of "
-            f"{asymmetry:.2f}, for {declared:.2f}). Compare it with the trainer's order."
+            f"the network treats left and right more alike {how}: its asymmetry falls from "
+            f"{declared:.2f} to {asymmetry:.2f}. Compare with the trainer's order."
         )
         return Check("symmetry", summary, [Finding("order", "joints", message)])
     if declared > _SYMMETRIC:
@@ -79,19 +79,19 @@ def _asymmetry(affinity: Floats, mirror: Order, inputs: Order, outputs: Order) -
 def _other_orders(
     stage: Stage, body: Body, affinity: Floats, mirror: Order
 ) -> Iterator[tuple[float, str]]:
+    """The smallest changes first."""
     names, same = list(stage.policy.actions), np.arange(len(mirror))
     orders = {}
-    for description, joints in body.usual_orders(stage.robot, stage.policy).items():
-        driven = [name for name in joints if name in names]
-        orders[f"in {description} order ({some_of(driven, 3)})"] = np.array(
-            [driven.index(name) for name in names]
-        )
     for a, b in itertools.combinations(same, 2):
         order = same.copy()
         order[[a, b]] = b, a
         # The mirror cannot tell on which side the mistake is.
         either = f"{names[a]} and {names[b]}, or {names[mirror[a]]} and {names[mirror[b]]},"
         orders[f"with {either} exchanged"] = order
+    for description, joints in body.usual_orders(stage.robot, stage.policy).items():
+        driven = [name for name in joints if name in names]
+        how = f"in {description} order ({some_of(driven, 3)}), or in its mirror image"
+        orders[how] = np.array([driven.index(name) for name in names])
     for how, order in orders.items():
         yield _asymmetry(affinity, mirror, order, order), how
         yield _asymmetry(affinity, mirror, order, same), f"{how} in the observation alone"

@@ -65,6 +65,8 @@ def fit_line(column: Floats, signals: Floats, rows: Mask | None = None) -> Line 
 def is_noise(difference: Floats) -> bool:
     """Whether it has no mean and no memory, as added noise has, and a wrong setting has not."""
     difference = difference[:, np.abs(difference).max(axis=0) > 0]
+    if not difference.size:
+        return False
     scaled = difference / np.sqrt(np.mean(difference**2, axis=0))
     margin = 4 / math.sqrt(len(scaled))
     memory = np.mean(scaled[1:] * scaled[:-1], axis=0)

@@ -12,7 +12,7 @@ from reflexarc.models.check.rollout.fitting import SETTLED, are_close, fit_line,
 from reflexarc.models.check.rollout.history import unstack
 from reflexarc.models.check.rollout.placing import Placing
 from reflexarc.models.check.rollout.signals import gather_signals
-from reflexarc.models.check.rollout.term import Source, describe_sources, diagnose
+from reflexarc.models.check.rollout.term import Source, another_term, describe_sources, diagnose
 from reflexarc.models.check.stage import BoundTerm, Stage
 from reflexarc.runtime.hal import Floats
 
@@ -36,11 +36,12 @@ def check_observation(stage: Stage, rollout: Rollout, raw: Floats) -> Check:
         return line and Source(signals.names[line.signal], line.slope, line.intercept)
 
     placing = Placing(terms, ours, theirs, lambda column: (s := source(column)) and s.signal)
-    places, agreeing, unknown = placing.places, 0, []
+    places, agreeing, unknown = placing.places, 0, list[str]()
     for index, place in sorted(places.items()):
         term, block = terms[index], theirs[:, place]
         if np.isnan(raws[index]).any():
-            unknown.append(term.name)
+            found = another_term(term, block, [source(c) for c in place])
+            findings, unknown = findings + found, unknown + [term.name] * (not found)
         elif len(place) == term.size and are_close(ours[index], block).all():
             agreeing += 1
         else:

@@ -35,10 +35,9 @@ def diagnose(
     stage: Stage, term: BoundTerm, raw: Floats, theirs: Floats, sources: Sources
 ) -> list[Finding]:
     """Nothing, if the difference is one that a policy does not mind."""
+    if findings := another_term(term, theirs, sources):
+        return findings
     known = [source.signal for source in sources if source]
-    if any(signal.term != term.name for signal in known) or len(sources) != term.size:
-        message = f"the trainer has in its place: {describe_sources(theirs, sources)}."
-        return [Finding("term", term.name, message)]
     if isinstance(term.settings, Phase):
         return [diagnose_phase(term.settings, stage.policy.rate_hz, raw, theirs)]
     if variant := next((s.variant for s in known if s.variant not in ("", WITH_HEADING)), None):
@@ -51,6 +50,13 @@ def diagnose(
     if findings or (None not in sources and any(signal.variant for signal in known)):
         return findings
     return [_clip(term, raw, theirs) if None not in sources else _unexplained(term, raw, theirs)]
+
+
+def another_term(term: BoundTerm, theirs: Floats, sources: Sources) -> list[Finding]:
+    if len(sources) == term.size and all(s.signal.term == term.name for s in sources if s):
+        return []
+    message = f"the trainer has in its place: {describe_sources(theirs, sources)}."
+    return [Finding("term", term.name, message)]
 
 
 def describe_sources(values: Floats, sources: Sources) -> str:
@@ -97,9 +103,15 @@ def _turned(term: BoundTerm, raw: Floats, theirs: Floats) -> Finding | None:
 
 
 def _noisy(term: BoundTerm, raw: Floats, theirs: Floats, sources: Sources) -> Finding | None:
-    if not any(sources) and fitting.is_noise(theirs - term.shaped(raw)):
+    ours = term.shaped(raw)
+    if any(sources) or not ours.any():
+        return None
+    if fitting.is_noise(theirs - ours):
         message = "the trainer adds noise, and it agrees on average. Record with the noise off."
         return Finding("rollout", term.name, message, "warning")
+    if fitting.is_noise(theirs - (ratio := np.sum(ours * theirs) / np.sum(ours**2)) * ours):
+        message = f"the trainer's is about {ratio:.2g} times this, and has noise added."
+        return Finding("scale" if ratio > 0 else "sign", term.name, message)
     return None
 
 
