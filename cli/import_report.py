@@ -19,7 +19,8 @@ _COLUMNS = ("output", "mode", "default", "scale", "offset", "kp", "kd")
 
 def refuse_unanswered(draft: "Draft", as_json: bool) -> NoReturn:
     presets = [question for question in draft.questions if question.option == "--preset"]
-    questions = presets if draft.format == "playground" else draft.questions  # it answers the rest
+    answers_all = presets and draft.format in ("playground", "holosoma")
+    questions = presets if answers_all else draft.questions
     lines = ["the source does not say everything, so nothing is written. Answer with options:"]
     for question in questions:
         lines += ["", wrapped(question.text, "  ", "  "), *(f"    {u}" for u in question.usages)]

@@ -67,6 +67,7 @@ def ask_for_the_rest(draft: Draft) -> None:
     is_asked = any(question.key == "observation.terms" for question in draft.questions)
     if not (draft.term_names or is_asked or answers.sets("observation.terms")):
         text = f"Which terms make up the {model.widths[0]} values that it observes?"
+        text += " For the usual ones, --layout is shorter." * (draft.format != "playground")
         example = 'observation.terms=[{ term = "TERM", scale = SCALE }, ...]'
         draft.ask("observation.terms", text, "--set", example)
     if len(model.inputs) > 1 and not answers.sets("network.state"):
@@ -102,6 +103,8 @@ def _refuse_unused(draft: Draft) -> None:
             f"--joints: the source names its own: {', '.join(draft.joints)}. Leave it out, and "
             "give the robot file's joints these names."
         )
+    if answers.layout and answers.layout != draft.term_names:
+        raise InputError("--layout: the source has its own. Change one of its terms with --term.")
     for name in answers.terms.keys() - set(draft.term_names):
         hint = suggest(name, draft.term_names)
         raise InputError(f"--term: the source has no observation '{name}'. {hint}")

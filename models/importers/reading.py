@@ -26,7 +26,6 @@ from reflexarc.runtime.files.robot import Robot
 class Format(NamedTuple):
     read: Callable[[Draft, Source], None]
     presets: Collection[str] = ()
-    takes_layout: bool = False
 
 
 FORMATS = {
@@ -41,13 +40,13 @@ FORMATS = {
     ),
     "rl_sar": Format(lambda d, s: rl_sar.read(d, s["rl_sar"], s["base"])),
     "unitree_rl_gym": Format(
-        lambda d, s: legged_gym.read_deploy_file(d, s["gym_deploy"]), legged_gym.LAYOUTS, True
+        lambda d, s: legged_gym.read_deploy_file(d, s["gym_deploy"]), legged_gym.LAYOUTS
     ),
     "legged_gym": Format(
-        lambda d, s: legged_gym.read_config(d, s["gym_config"]), legged_gym.LAYOUTS, True
+        lambda d, s: legged_gym.read_config(d, s["gym_config"]), legged_gym.LAYOUTS
     ),
     "playground": Format(lambda d, s: playground.read(d), playground.TASKS),
-    "bare": Format(lambda d, s: bare.read(d), (*legged_gym.LAYOUTS, *playground.TASKS), True),
+    "bare": Format(lambda d, s: bare.read(d), (*legged_gym.LAYOUTS, *playground.TASKS)),
 }
 _BY_KIND = {"gym_deploy": "unitree_rl_gym", "gym_config": "legged_gym"}
 
@@ -86,8 +85,6 @@ def _check_options(name: str, robot: Robot, answers: Answers) -> None:
     if answers.preset is not None and answers.preset not in presets:
         hint = suggest(answers.preset, presets) if presets else "Leave it out."
         raise InputError(f"--preset: the format {name} has no '{answers.preset}'. {hint}")
-    if answers.layout and not FORMATS[name].takes_layout:
-        raise InputError(f"--layout: the format {name} has its own. Change a term with --term.")
     refuse_repeats(answers.joints or [], "--joints")
     for joint in answers.joints or []:
         if joint not in robot.joints:

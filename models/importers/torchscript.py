@@ -3,8 +3,10 @@
 import contextlib
 import importlib.util
 import io
+import itertools
 import warnings
 import zipfile
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +56,8 @@ def convert(path: Path) -> tuple[bytes, str]:
         ) from None
     if not error <= _TOLERANCE * max(size, 1):
         raise InputError(
-            f"{path}: its conversion differs from it by {error:.2g}. It may remember more than "
-            f"{' and '.join(_STATE)}. Export ONNX from the trainer instead."
+            f"{path}: its conversion differs from it by {error:.2g}. Its memory may not start at "
+            "zero. Export ONNX from the trainer instead."
         )
     return model, f"Converted from TorchScript: over {_STEPS} steps it is within {error:.1g}."
 
@@ -64,9 +66,9 @@ def _load(path: Path) -> Any:
     import torch
 
     module = torch.jit.load(str(path), map_location="cpu").eval()
-    for name in _STATE:
-        if hasattr(module, name):
-            getattr(module, name).zero_()  # it may have been saved in the middle of a run
+    for part, name in itertools.product(module.modules(), _STATE):
+        if hasattr(part, name):
+            getattr(part, name).zero_()  # it may have been saved in the middle of a run
     return module
 
 
@@ -83,25 +85,38 @@ def _input_width(module: Any) -> int:
 
 
 def _changing_state(module: Any, width: int) -> list[str]:
+    """The paths of the tensors that a step changes, whatever they are called."""
     import torch
 
-    module(torch.ones(1, width))
-    return [name for name in _STATE if hasattr(module, name) and getattr(module, name).any()]
+    graph = module.inlined_graph  # its nodes live only as long as it does
+    read = {node.s("name") for node in graph.findAllNodes("prim::GetAttr")}
+    before = {
+        f"{prefix}.{name}".lstrip("."): getattr(part, name).clone()
+        for prefix, part in module.named_modules()
+        for name in sorted(read, key=lambda name: (name != "hidden_state", name))
+        if isinstance(getattr(part, name, None), torch.Tensor)
+    }
+    for value in (1.0, -0.5):
+        module(torch.full((1, width), value))
+    return [path for path, old in before.items() if not torch.equal(old, attrgetter(path)(module))]
 
 
 def _export(module: Any, width: int, state: list[str]) -> bytes:
     import torch
 
-    wrapper = torch.jit.ScriptModule()
-    wrapper.inner = module
-    wrapper.define(_wrapper_source(state))
-    file = io.BytesIO()
+    def set_up(self: Any) -> None:
+        torch.jit.ScriptModule.__init__(self)
+        self.inner = module
+        self.define(_wrapper_source(state))
+
+    wrapper = type("Wrapper", (torch.jit.ScriptModule,), {"__init__": set_up})()
+    file, pairs = io.BytesIO(), _pairs(state)
     torch.onnx.export(
         wrapper,
-        (torch.zeros(1, width), *(getattr(module, name).clone() for name in state)),
+        (torch.zeros(1, width), *(attrgetter(path)(module).clone() for path in state)),
         file,
-        input_names=["obs", *(f"{_STATE[name]}_in" for name in state)],
-        output_names=["actions", *(f"{_STATE[name]}_out" for name in state)],
+        input_names=["obs", *(pair.input for pair in pairs)],
+        output_names=["actions", *(pair.output for pair in pairs)],
         opset_version=17,
         dynamo=False,
     )
@@ -109,22 +124,27 @@ def _export(module: Any, width: int, state: list[str]) -> bytes:
 
 
 def _wrapper_source(state: list[str]) -> str:
+    inputs, places = [f"state{i}" for i in range(len(state))], [f"self.inner.{p}" for p in state]
     return "\n    ".join(
         [
-            f"def forward({', '.join(['self', 'obs', *state])}):",
-            *(f"self.inner.{name} = {name}.clone()" for name in state),
+            f"def forward({', '.join(['self', 'obs', *inputs])}):",
+            *(f"{place} = {name}.clone()" for place, name in zip(places, inputs, strict=True)),
             "actions = self.inner(obs)",
-            f"return {', '.join(['actions', *(f'self.inner.{name}' for name in state)])}\n",
+            f"return {', '.join(['actions', *places])}\n",
         ]
     )
+
+
+def _pairs(state: list[str]) -> list[RecurrentState]:
+    names = [_STATE.get(path, f"state{i}") for i, path in enumerate(state)]
+    return [RecurrentState(input=f"{name}_in", output=f"{name}_out") for name in names]
 
 
 def _compare(module: Any, model: bytes, width: int, state: list[str]) -> tuple[float, float]:
     """The largest difference over a sequence, run as the robot will, and the largest action."""
     import torch
 
-    pairs = [RecurrentState(input=f"{_STATE[n]}_in", output=f"{_STATE[n]}_out") for n in state]
-    network = Network(model, NetworkSettings(file="", state=pairs))
+    network = Network(model, NetworkSettings(file="", state=_pairs(state)))
     theirs, ours = [], []
     for observation in np.random.default_rng(0).standard_normal((_STEPS, width), np.float32):
         theirs.append(module(torch.tensor(observation[None])).numpy().ravel().copy())

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from reflexarc.models.importers import regexes, scene
 from reflexarc.models.importers.draft import Draft, Term, shaping
-from reflexarc.models.importers.formats import managers
+from reflexarc.models.importers.formats import bare, managers
 from reflexarc.models.importers.node import Node
 
 
@@ -33,6 +33,7 @@ def read(draft: Draft, env: Node, agent: Node, order: Sequence[str] = ()) -> Non
     if not env["observations"]:
         draft.driven = list(joints)
         draft.notes.append("A direct environment has its observation and its action in code.")
+        bare.add_given_layout(draft)
         return
     for action in env["actions"].table().values():
         _read_action(draft, action, [n for n in joints if n in actuated or not is_mjlab(env)])
@@ -132,6 +133,9 @@ def _read_term(draft: Draft, env: Node, group: Node, name: str, node: Node) -> i
     if function.startswith("joint_"):
         keeps_order = asset["preserve_order"].flag(False)
         shape["joints"] = managers.chosen_joints(asset["joint_names"], keeps_order, draft.joints)
+        if asset["joint_ids"] and not asset["joint_names"]:
+            ids = asset["joint_ids"].indices(len(draft.joints))
+            shape["joints"] = [draft.joints[i] for i in ids]
     if function == "joint_pos_rel_without_wheel":
         proposal = _without_wheels(draft, params, shape)
         term = proposal if node["func"].text().startswith("robot_lab.") else None

@@ -1,7 +1,7 @@
-"""The metadata in a Holosoma export. Most hold the whole experiment's configuration."""
+"""The metadata in a Holosoma export. Newer ones hold the whole experiment's configuration."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 from reflexarc.models.importers.draft import (
     RELATIVE_POSITION,
@@ -12,11 +12,37 @@ from reflexarc.models.importers.draft import (
     shaping,
 )
 from reflexarc.models.importers.formats import managers
+from reflexarc.models.importers.formats.playground import G1_KNEES_BENT
 from reflexarc.models.importers.node import Node
+from reflexarc.runtime.files.names import by_pattern
+
+
+class Stock(NamedTuple):
+    scales: dict[str, float]
+    pose: dict[str, float]
+
 
 PRESETS = {
-    "holosoma-g1": {"base_ang_vel": 0.25, "dof_vel": 0.05},
-    "holosoma-t1": {"dof_vel": 0.1},
+    "holosoma-g1": Stock({"base_ang_vel": 0.25, "dof_vel": 0.05}, G1_KNEES_BENT),
+    "holosoma-t1": Stock(
+        {"dof_vel": 0.1},
+        {
+            "*": 0,
+            "*_Shoulder_Pitch": 0.2,
+            "Left_Shoulder_Roll": -1.35,
+            "Right_Shoulder_Roll": 1.35,
+            "Left_Elbow_Yaw": -0.5,
+            "Right_Elbow_Yaw": 0.5,
+            "*_Hip_Pitch": -0.2,
+            "*_Knee_Pitch": 0.4,
+            "*_Ankle_Pitch": -0.25,
+        },
+    ),
+}
+_STOCK_CONFIG: dict[str, dict[str, Any]] = {
+    "robot": {"control": {"action_scale": 0.25, "clip_actions": True, "action_clip_value": 100}},
+    "simulator": {"config": {"sim": {"fps": 200, "control_decimation": 4}}},
+    "command": {"setup_terms": {"locomotion_gait": {"params": {"gait_period": 1}}}},
 }
 _TERMS: dict[str, Term] = {
     "actions": {"term": "previous_action", "clipped": False},
@@ -34,8 +60,8 @@ _AT_PI = {"sin_phase": 0, "cos_phase": -1}  # where both legs' clocks stand
 def read(draft: Draft) -> None:
     model = draft.model
     metadata = Node({key: _decode(text) for key, text in model.metadata.items()}, str(model.path))
-    config = metadata["experiment_config"]
     draft.joints = joints = metadata["dof_names"].texts()
+    config = metadata["experiment_config"] or _stock_config(draft)
     draft.put("gains.kp", joints, metadata["kp"].numbers(len(joints)))
     draft.put("gains.kd", joints, metadata["kd"].numbers(len(joints)))
     angles = config["robot"]["init_state"]["default_joint_angles"]
@@ -66,7 +92,7 @@ def _decode(text: str) -> Any:
 def _read_terms(draft: Draft, config: Node) -> None:
     group = config["observation"]["groups"]["actor_obs"]
     lengths = []
-    for name, node in sorted((group["terms"] or _stock_terms(draft)).table().items()):
+    for name, node in sorted(group["terms"].table().items() if config else ()):
         function = managers.last_name(node["func"])
         term = _clock(draft, config, function) if function in _AT_PI else _TERMS.get(function)
         shape = shaping(node, group["history_length"])
@@ -78,11 +104,18 @@ def _read_terms(draft: Draft, config: Node) -> None:
         draft.clip = clip.positive()
 
 
-def _stock_terms(draft: Draft) -> Node:
-    preset = draft.preset("This export does not list its observation. Is it a stock one?", *PRESETS)
-    names = [name for name in (*_TERMS, *_AT_PI) if name != "base_lin_vel"] if preset else []
-    scales = PRESETS.get(preset or "", {})
-    return Node({n: {"func": f"holosoma.{n}", "scale": scales.get(n)} for n in names}, "--preset")
+def _stock_config(draft: Draft) -> Node:
+    """What the export would hold, were it a newer one."""
+    text = "This export has only joints and gains. Is it a stock locomotion task, unchanged?"
+    if (preset := draft.preset(text, *PRESETS)) is None:
+        return Node(None, "--preset")
+    stock, where = PRESETS[preset], f"--preset {preset}"
+    names = [name for name in (*_TERMS, *_AT_PI) if name != "base_lin_vel"]
+    terms = {name: {"func": f"holosoma.{name}", "scale": stock.scales.get(name)} for name in names}
+    pose = {"default_joint_angles": by_pattern(stock.pose, draft.joints, where)}
+    robot = {**_STOCK_CONFIG["robot"], "init_state": pose}
+    observation = {"groups": {"actor_obs": {"terms": terms}}}
+    return Node({**_STOCK_CONFIG, "robot": robot, "observation": observation}, where)
 
 
 def _clock(draft: Draft, config: Node, function: str) -> Term:

@@ -10,6 +10,16 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.names import by_pattern
 
 _RATE_HZ = 50
+G1_KNEES_BENT: dict[str, float] = {
+    "*": 0,
+    "*_hip_pitch*": -0.312,
+    "*_knee*": 0.669,
+    "*_ankle_pitch*": -0.363,
+    "*_shoulder_pitch*": 0.2,
+    "left_shoulder_roll*": 0.2,
+    "right_shoulder_roll*": -0.2,
+    "*_elbow*": 0.6,
+}
 _TERMS: dict[str, Term] = {
     "linvel": {"term": "linear_velocity"},
     "gyro": {"term": "angular_velocity"},
@@ -47,17 +57,7 @@ TASKS = {
     "playground-g1": Task(
         29,
         0.5,
-        pose={
-            "*": 0,
-            "*_hip_pitch*": -0.312,
-            "*_knee*": 0.669,
-            "*_ankle_pitch*": -0.363,
-            "waist_pitch*": 0.073,
-            "*_shoulder_pitch*": 0.2,
-            "left_shoulder_roll*": 0.2,
-            "right_shoulder_roll*": -0.2,
-            "*_elbow*": 0.6,
-        },
+        pose=G1_KNEES_BENT | {"waist_pitch*": 0.073},
         kp={"*": 75, "*_ankle_pitch*": 20, "*_ankle_roll*": 2, "*_wrist_*": 2},
     ),
     "playground-berkeley": Task(12, 0.5),

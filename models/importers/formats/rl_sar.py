@@ -27,7 +27,11 @@ def read(draft: Draft, file: Node, base_file: Node) -> None:
     if any(name.startswith(_TRACKING) for name in observed):
         raise unsupported.motion_tracking(file.file)
     count = len(get("rl_kp").entries())
-    draft.joints = joints = _joints(draft, get("joint_names"), get("joint_mapping"), count)
+    listed = own["joint_names"] or own["joint_controller_names"]
+    if listed and not get("joint_mapping"):
+        draft.joints = joints = _older_joints(draft, listed, count)
+    else:
+        draft.joints = joints = _joints(draft, get("joint_names"), get("joint_mapping"), count)
     if get("dt") and get("decimation"):
         draft.rate_hz = 1 / (get("dt").positive() * get("decimation").positive())
     for key, name in (
@@ -77,6 +81,17 @@ def _joints(draft: Draft, names: Node, mapping: Node, count: int) -> list[str]:
     return (joints + [name for name in own if name not in joints])[:count]
 
 
+def _older_joints(draft: Draft, listed: Node, count: int) -> list[str]:
+    names = [name.text().replace("_controller", "_joint") for name in listed.entries(count)]
+    if not set(names) <= set(draft.robot.joints):
+        return _joints(draft, listed, Node(None, listed.file, listed.key), count)
+    why = "This older file lists them so, and its `framework` or mappings may reorder them:"
+    joints = draft.ask_joints(why, names)
+    if len(joints) != count:
+        raise listed.error(f"is for {count} joints, and --joints names {len(joints)}")
+    return joints
+
+
 def _read_action_clip(draft: Draft, lower: Node, upper: Node) -> None:
     if not (lower.value and upper.value):
         return
@@ -111,6 +126,6 @@ def _read_history(draft: Draft, node: Node, priority: Node) -> None:
     if not priority and not draft.answers.sets(key):
         text = (
             "In which order does the network take its frames? This file is from an older rl_sar, "
-            "and those have listed the same model's both ways. HIMLoco's come newest first."
+            "some of which read observations_history backwards. HIMLoco's come newest first."
         )
         draft.ask(key, text, "--set", f"{key}=newest_first", f"{key}=oldest_first")

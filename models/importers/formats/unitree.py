@@ -94,10 +94,13 @@ def _gains(draft: Draft, node: Node, motors: Sequence[int]) -> list[float]:
     gains = node.numbers()
     if len(gains) > max(motors):
         return [gains[motor] for motor in motors]
-    if len(gains) != len(motors) or list(motors) != sorted(motors):
+    if len(gains) != len(motors):
         raise node.error(f"has {len(gains)} values, and joint_ids_map goes up to {max(motors)}")
-    draft.notes.append(f"{node.key} leaves out the unused motors, so it has one value a joint.")
-    return gains
+    draft.doubts.append(
+        f"{node.key} is too short for joint_ids_map. It is read as the SDK's order with the unused "
+        "motors left out: check each joint's."
+    )
+    return [gains[sorted(motors).index(motor)] for motor in motors]
 
 
 def _read_terms(draft: Draft, file: Node) -> None:

@@ -48,7 +48,10 @@ def init_robot(
         why = "is a URDF" if urdf else f"lacks {' and '.join(missing)}"
         notes.insert(0, f"{path.name} {why}, so the twin is a copy of it, {scene_path.name}.")
     if body.passive:
-        notes.append(f"Left out, since no actuator is on them: {', '.join(body.passive)}.")
+        notes.append(
+            f"Left out, since they have no actuator of their own: {', '.join(body.passive)}. "
+            "If the policy observes one, add it with hold_kp = 0."
+        )
     joints = survey.joint_limits(model, body, urdf.speeds if urdf else {})
     if not body.floats:
         _add_rest_pose(joints, model, keyframe)

@@ -82,9 +82,9 @@ def joint_limits(model: Any, body: Body, speeds: Mapping[str, float]) -> dict[st
 
 
 def _ample_torque(model: Any, body: Body, is_slide: bool) -> float:
-    """Enough to hold the whole robot's weight at half its size."""
+    """Enough to hold the whole robot's weight at the length of its body."""
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
     points = data.xipos[model.body_rootid == body.root]
-    lever_m = 2 if is_slide else max(float((points.max(0) - points.min(0)).max()) / 2, 0.1)
+    lever_m = 2 if is_slide else max(float((points.max(0) - points.min(0)).max()), 0.1)
     return float(f"{max(9.81 * model.body_subtreemass[body.root] * lever_m, 1):.1g}")

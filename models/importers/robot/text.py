@@ -59,6 +59,10 @@ def robot_text(plan: Plan, preamble: Sequence[str]) -> str:
 
 def _safety(plan: Plan) -> list[str]:
     lines = ["[safety]"]
+    if any(limits.is_slide for limits in plan.joints.values()):
+        lines.append(
+            "# TODO: a joint slides, so set overtravel_rad, end_zone_rad and ramp_rad_s in m."
+        )
     if not plan.floats:
         lines.append('stop = "hold"  # TODO: confirm. It keeps its load up; "damp" lets it sink')
         return lines
@@ -82,14 +86,14 @@ def _joints(plan: Plan) -> list[str]:
     lines = ["[defaults]", _MOTORS, f'"*" = {inline(shared)}{_mark(shared)}', _JOINTS]
     for name, (known, guess, is_slide) in plan.joints.items():
         own = {k: value for k, value in guess.items() if shared.get(k) != value}
-        unit = "  # it slides: m and N" * is_slide
+        lines += ["# It slides: metres and newtons."] * is_slide
         table = known | own | (_SLIDING if is_slide else {})
-        lines.append(f"{key(name)} = {inline(table)}{_mark(own)}{unit}")
+        lines.append(f"{key(name)} = {inline(table)}{_mark(own)}")
     return lines
 
 
 def _mark(placeholders: Mapping[str, Any]) -> str:
-    words = " and ".join(_WORDS[name] for name in placeholders)
+    words = ", ".join(_WORDS[name] for name in placeholders)
     return f"  # TODO: placeholder {words}" if placeholders else ""
 
 
