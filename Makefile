@@ -1,16 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := cli firmware_bridge hil models runtime training
+PACKAGES := cli deploy firmware_bridge hil models runtime training
 SAFETY_TESTS := tests/runtime/safety tests/runtime/timing/test_rehearsal.py
 COVERAGE := --cov=runtime/safety --cov-branch --cov-report=term-missing:skip-covered --cov-fail-under=100
 ACTUATOR_SETS := sts3032:feetech_sts3032_pendulum xl330:dynamixel_xl330_pendulum \
 	sts3215:feetech_sts3215_so101_arm ak80-6:ak80_6_double_pendulum robstride:robstride_kbot_leg
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: help demo test test-firmware lint format bench demo-policy actuator-models clean
+.PHONY: help demo test test-firmware test-vm deploy rollback status logs pull-recordings uninstall lint format bench demo-policy actuator-models clean
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
 
 demo: .venv/.sim ## Drive the demo robot through real drivers and emulated devices
 	@$(BIN)/reflexarc demo
@@ -25,6 +25,32 @@ endif
 
 test-firmware: .venv/.dev ## Test only the bridge's C: on this computer, fuzzed, and in QEMU
 	$(BIN)/pytest tests/mcu $(ARGS)
+
+test-vm: .venv/.dev ## Deploy to Debian under QEMU, and run an aarch64 release; as root, and slow
+	$(BIN)/pytest -v -x -o addopts=--import-mode=importlib -o faulthandler_timeout=0 tests/vm $(ARGS)
+
+# Make hands a command line's variables on in the environment, where the shell can quote them.
+ON_HOST = "$${HOST:?name the robot, as in HOST=robot@pi}" $(ARGS)
+
+deploy: .venv/.sim ## HOST=robot@pi ROBOT=robot.toml POLICY=policy.toml; DRY_RUN=1 prints the plan
+	@$(BIN)/reflexarc deploy $(ON_HOST) $(if $(filter-out 0,$(DRY_RUN)),--dry-run) \
+		"$${ROBOT:?name the robot file, as in ROBOT=robot.toml}" \
+		"$${POLICY:?name the policy file, as in POLICY=policy.toml}"
+
+rollback: .venv/.sim ## Bring HOST's previous release back
+	@$(BIN)/reflexarc remote rollback $(ON_HOST)
+
+status: .venv/.sim ## Show HOST's release, service and robot
+	@$(BIN)/reflexarc remote status $(ON_HOST)
+
+logs: .venv/.sim ## Show HOST's journal; ARGS=-f follows it
+	@$(BIN)/reflexarc remote logs $(ON_HOST)
+
+pull-recordings: .venv/.sim ## Copy HOST's new recordings into recordings/
+	@$(BIN)/reflexarc remote pull-recordings $(ON_HOST)
+
+uninstall: .venv/.sim ## Remove the service from HOST, and keep its recordings
+	@$(BIN)/reflexarc remote uninstall $(ON_HOST)
 
 lint: .venv/.dev build/src ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -62,7 +88,8 @@ $(BIN)/python:
 	@touch $@ .venv/.sim
 
 # The folders install as reflexarc.NAME. mypy and import-linter need to see them that way on disk.
-build/src:
+build/src: Makefile
 	mkdir -p $@/reflexarc
 	touch $@/reflexarc/__init__.py
 	for name in $(PACKAGES); do ln -sfn ../../../$$name $@/reflexarc/$$name; done
+	@touch $@

@@ -116,11 +116,12 @@ def status(socket: Path | None, as_json: bool) -> None:
     if as_json:
         print_json({"ok": ok, **found})
     else:
-        _print_status(found, stalled)
+        print_status(found)
     sys.exit(0 if ok else 1)
 
 
-def _print_status(found: dict[str, Any], stalled: bool) -> None:
+def print_status(found: dict[str, Any]) -> None:
+    stalled = found.get("tick_age_ms", 0) > _STALLED_MS
     click.echo(f"{found['robot']} on {found['world']}: {click.style(found['state'], bold=True)}\n")
     rows = [("loop", f"no tick for {found['tick_age_ms'] / 1000:.1f} s")] if stalled else []
     if found["fault"]:
@@ -133,6 +134,7 @@ def _print_status(found: dict[str, Any], stalled: bool) -> None:
         ]
     if found["state"] in ("idle", "fault") and found["waiting_for"]:
         rows.append(("not ready", found["waiting_for"]))
+    rows += [("notice", notice) for notice in found.get("notices", ())]
     if others := [name for name in found.get("policies", ()) if name != found["policy"]]:
         rows += [("policy", found["policy"]), ("can switch to", ", ".join(others))]
     if found.get("command"):

@@ -7,7 +7,18 @@ import sys
 
 import click
 
-from reflexarc.cli import actuator, check, control, emulate, init, policy, policy_import, run
+from reflexarc.cli import (
+    actuator,
+    check,
+    control,
+    deploy,
+    emulate,
+    init,
+    policy,
+    policy_import,
+    run,
+    service,
+)
 from reflexarc.runtime.errors import ReflexarcError
 
 
@@ -21,13 +32,14 @@ def reflexarc() -> None:
 
 
 policy.policy.add_command(policy_import.import_policy)
-_GROUPS = policy.policy, actuator.actuator
+_GROUPS = policy.policy, actuator.actuator, deploy.remote, service.service
 for command in (
     run.demo,
     init.init,
     run.run,
     check.check,
     emulate.emulate,
+    deploy.deploy,
     *_GROUPS,
     *control.COMMANDS,
 ):

@@ -38,6 +38,10 @@ class Progress:
         self.notices.append(message)
         self._say(f"note: {message}")
 
+    def hide(self) -> None:
+        if not self._live.disable:
+            self._live.stop()
+
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._began_s
@@ -51,5 +55,4 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         self._has_ended = True
-        if not self._live.disable:
-            self._live.stop()
+        self.hide()

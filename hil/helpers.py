@@ -31,6 +31,7 @@ class Helpers:
         self._loop, self._options = loop, options
         self.notices: list[str] = []
         self.recorder: Reader | None = None
+        self.server: Reader | None = None
         extras = [] if twin_pose is None else [(Field("twin", "qpos", len(twin_pose)), twin_pose)]
         self._publisher = publisher = Publisher(loop, self._about(), extras)
         stack.callback(publisher.close)
@@ -41,7 +42,8 @@ class Helpers:
         if options.record:
             readers.append(self._start_recorder(options.record))
         if listener:
-            readers.append(self._start_server(listener, stack))
+            self.server = self._start_server(listener, stack)
+            readers.append(self.server)
         if options.console:
             settings = {"duration_s": options.duration_s}
             readers.append(publisher.add_reader("reflexarc.runtime.telemetry.console", settings))
@@ -79,24 +81,28 @@ class Helpers:
         from reflexarc.runtime.telemetry import recording
 
         real_time, pipeline = self._options.real_time, self._loop.pipeline
-        descriptor, kept = recording.create(path)
-        if kept:
-            self.notices.append(f"the recording that was at {path} is now {kept}")
         age_ns = self._loop.clock.now_ns() - self._loop.started_ns
         files = {"robot.toml": pipeline.robot.text}
         for name, topic in policy_topics(pipelines := self._loop.repertoire.pipelines).items():
             files[f"{topic}.toml"] = pipelines[name].policy.text
         settings = {
-            "descriptor": descriptor,
             "path": str(path),
             "files": files,
             "epoch_ns": time.time_ns() - age_ns if real_time else 0,
             "real_time": real_time,
         }
+        if budget_bytes := self._options.record_budget_bytes:
+            module, more = "reflexarc.runtime.telemetry.logbook", {"budget_bytes": budget_bytes}
+            self.recorder = self._publisher.add_reader(module, settings | more, (), not real_time)
+            self.recorder.wants_snapshots = True
+            return self.recorder
+        descriptor, kept = recording.create(path)
+        if kept:
+            self.notices.append(f"the recording that was at {path} is now {kept}")
         try:
-            module = "reflexarc.runtime.telemetry.recorder"
+            module, more = "reflexarc.runtime.telemetry.recorder", {"descriptor": descriptor}
             self.recorder = self._publisher.add_reader(
-                module, settings, [descriptor], not real_time
+                module, settings | more, [descriptor], not real_time
             )
         finally:
             os.close(descriptor)
@@ -113,6 +119,7 @@ class Helpers:
                 "orders": ORDERS,
                 "commands": self._loop.repertoire.commands,
                 "input_sizes": {name: len(pipeline.state.sensors[name]) for name in external},
+                "deploy_marker": self._options.deploy_marker and str(self._options.deploy_marker),
                 "estops": pipeline.robot.sensors_of("estop"),
             }
             module = "reflexarc.runtime.control.server"

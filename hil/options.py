@@ -18,7 +18,9 @@ class Options:
     seed: int = 0
     gantry: bool = True
     record: Path | None = None
+    record_budget_bytes: int | None = None  # with it, `record` is a folder for every arming's file
     socket: Path | None = None
+    deploy_marker: Path | None = None  # arming is refused while it exists
     view: bool = False
     console: bool = False
     duration_s: float | None = None

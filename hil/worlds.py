@@ -40,7 +40,7 @@ def open_world(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitSt
     if options.real and options.on != "wire":
         raise InputError("--real mixes real motors with emulated ones. Use it with --on wire.")
     if options.on != "sim":
-        _check_devices(pipeline, options.on)
+        require_devices(pipeline, options.on)
     if options.on != "hardware":
         require_extra("sim", "mujoco")
     opener = {"sim": _sim, "wire": _wire, "hardware": _hardware}[options.on]
@@ -55,7 +55,7 @@ def real_clock(pipeline: Pipeline) -> RealClock:
     return RealClock(min(to_ns(pipeline.robot.timing.spin_s), bus_ns // 5))
 
 
-def _check_devices(pipeline: Pipeline, world: WorldName) -> None:
+def require_devices(pipeline: Pipeline, world: WorldName) -> None:
     robot = pipeline.robot
     sensors = watched_sensors(robot, pipeline.sensors_used)
     sim_only = [name for name in sensors if robot.sensors[name].sim_only]

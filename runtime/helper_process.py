@@ -68,7 +68,8 @@ class HelperProcess:
 
 def serve(start: Callable[[Settings], tuple[Settings, Callable[[], None]]]) -> None:
     """A helper's main. `start` returns the answer for the parent, and the work to do next."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to all; the lifeline rules
+    for number in signal.SIGTERM, signal.SIGABRT:  # systemd sends them to all; the lifeline rules
+        signal.signal(number, signal.SIG_IGN)
     with os.fdopen(os.dup(1), "w") as answers:
         os.dup2(2, 1)  # whatever a library prints must not pass for the answer
         if not (line := sys.stdin.buffer.readline()):

@@ -35,6 +35,16 @@ def sensitivities(pipeline: Pipeline, stage: Stage) -> Floats:
     return np.array(found)
 
 
+def plausible_observations(pipeline: Pipeline, count: int) -> Floats:
+    """The same ones every time."""
+    random, rows = np.random.default_rng(0), []
+    for index in range(count):
+        _settle_somewhere(pipeline, random, 1 + index % _SETTLING_STEPS)
+        rows.append(pipeline.observation.astype(np.float64))
+    pipeline.reset()
+    return np.array(rows)
+
+
 def _settle_somewhere(pipeline: Pipeline, random: np.random.Generator, steps: int) -> None:
     state, joints = pipeline.state, pipeline.policy.joints
     pose = [joints[name].default_rad if name in joints else 0 for name in pipeline.robot.joints]

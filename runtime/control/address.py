@@ -1,5 +1,6 @@
 """Where control sockets live, and claiming one."""
 
+import contextlib
 import fcntl
 import os
 import re
@@ -7,12 +8,12 @@ import socket
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from reflexarc.runtime.errors import DeviceError, InputError
 
 SOCKET_VARIABLE = "REFLEXARC_SOCKET"
+WAITING = "waiting"  # a file in place of the socket, which says what bus a service is waiting for
 _SYSTEM_FOLDER = Path("/run/reflexarc")
 
 
@@ -52,6 +53,8 @@ def find_socket() -> Path:
     folders = [_SYSTEM_FOLDER, *([own] if own.exists() and _is_private(own) else [])]
     live = [path for folder in folders for path in sorted(folder.glob("*.sock")) if _answers(path)]
     if not live:
+        with contextlib.suppress(OSError):
+            raise DeviceError(f"the service is waiting: {(_SYSTEM_FOLDER / WAITING).read_text()}")
         raise DeviceError(
             "no runtime is running. Start one with `reflexarc run`, or give --socket."
         )
@@ -74,7 +77,7 @@ def _answers(path: Path) -> bool:
         return True
 
 
-@contextmanager
+@contextlib.contextmanager
 def listening(path: Path) -> Iterator[socket.socket]:
     """Claim the path. The lock dies with its holder, so a crash never blocks the next start."""
     if path.exists() and not path.is_socket():

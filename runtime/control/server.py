@@ -11,6 +11,7 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from reflexarc.runtime.control.status import StatusBoard
@@ -98,6 +99,7 @@ class Server:
         }
         self._input_sizes: dict[str, int] = settings["input_sizes"]
         self._estops: list[str] = settings["estops"]
+        self._deploy_marker: str | None = settings["deploy_marker"]
         self._last_heard: dict[asyncio.StreamWriter, float] = {}
 
     async def run(self) -> None:
@@ -142,6 +144,10 @@ class Server:
         op = request["op"]
         if op == "status":
             return self._board.status()
+        if op == "arm" and self._deploy_marker and Path(self._deploy_marker).exists():
+            raise RefusedError(
+                "cannot arm: a deploy is under way. If it was cut short, deploy again or reboot."
+            )
         if op in self._orders:
             return await self._order(op)
         if op == "switch":

@@ -23,6 +23,7 @@ class StatusBoard:
             "fault": None,
             "faults": [],
             "warnings": [],
+            "notices": [],
             "waiting_for": "the first tick",
         }
 
@@ -53,6 +54,8 @@ class StatusBoard:
                     self._from_events["fault"] = event
             case "warning":
                 self._from_events["warnings"] = [*self._from_events["warnings"][-9:], event]
+            case "notice":
+                self._from_events["notices"].append(event["message"])
             case "readiness":
                 self._from_events["waiting_for"] = event["waiting_for"]
             case "budget":
@@ -73,8 +76,13 @@ class StatusBoard:
         loop, joints = topics["loop"], topics["joints"]
         command = topics[self._topics[self.policy]]["command"]
         shown = ("position", "velocity", "torque", "temperature", "voltage")
+        sampled_ns = joints["time_ns"] | loop.get("sensor_time_ns", {})
         return status | {
             "tick_age_ms": round((time.monotonic_ns() - loop["time_ns"]) / 1e6, 1),
+            "sample_age_ms": {
+                name: None if ns is None else round(max(loop["time_ns"] - ns, 0) / 1e6, 1)
+                for name, ns in sampled_ns.items()
+            },
             "missed_deadlines": loop["missed_deadlines"],
             "last_latency_ms": self._latency_ms if loop["policy_is_on"] else None,
             "stages_us": self._stages.summary_us(),

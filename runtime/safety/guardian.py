@@ -120,8 +120,9 @@ def _watch(
 
 
 def main(descriptor: int, ports_descriptor: int, loop_pid: int, timeout_ns: int) -> None:
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGTSTP, signal.SIGTTOU):
-        signal.signal(number, signal.SIG_IGN)  # it ends after the loop, and never before
+    # It ends after the loop, and never before. systemd's watchdog sends ABRT to every process.
+    for name in ("TERM", "INT", "HUP", "ABRT", "TSTP", "TTOU"):
+        signal.signal(signal.Signals[f"SIG{name}"], signal.SIG_IGN)
     memory = memoryview(mmap.mmap(descriptor, 0))
     header, pulse = memory[:24].cast("Q"), Pulse(memory)
     header[ALIVE_NS] = time.monotonic_ns()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from reflexarc.runtime.helper_process import Settings, serve
 from reflexarc.runtime.telemetry.feed import EVENT, TICK, Feed
+from reflexarc.runtime.telemetry.journal import Journal, is_journal
 
 _REFRESH_S = 0.05
 _WORTH_SAYING_S = 0.5  # a shorter wait is only devices starting up
@@ -15,7 +16,7 @@ _ERASE_LINE = "\r\x1b[K"
 
 
 def describe(event: Settings) -> str | None:
-    """The line for an event, if a person wants to see it."""
+    """The text for an event, if a person wants to see it."""
     match event["event"]:
         case "mode" if event["mode"] != "fault":
             text = event["mode"]
@@ -39,8 +40,7 @@ def describe(event: Settings) -> str | None:
             text = event["message"]
         case _:
             return None
-    printable = "".join(char if char.isprintable() else "?" for char in text)
-    return f"{event['time_s']:7.2f} s  {printable}"
+    return "".join(char if char.isprintable() else "?" for char in text)
 
 
 def progress(tick: Settings, now_s: float, began_s: float | None, duration_s: float | None) -> str:
@@ -57,6 +57,7 @@ class Console:
     def __init__(self, feed: Feed, duration_s: float | None) -> None:
         self._feed, self._duration_s = feed, duration_s
         self._erase = _ERASE_LINE if os.isatty(2) and os.environ.get("TERM") != "dumb" else ""
+        self._journal = Journal(sys.stderr) if is_journal(2) else None
         self._began_s: float | None = None
         self._latency_ms: float | None = None
         self._mode = "idle"
@@ -96,12 +97,18 @@ class Console:
         if self._waiting and now_s - self._waiting["time_s"] > _WORTH_SAYING_S:
             self._print(self._waiting)
             self._waiting = None
+        if self._journal:
+            self._journal.sum_up(now_s)
         if self._erase:
             sys.stderr.write(self._erase + progress(tick, now_s, self._began_s, self._duration_s))
 
     def _print(self, event: Settings) -> None:
-        if line := describe(event):
-            sys.stderr.write(f"{self._erase}{line}\n")
+        if not (text := describe(event)):
+            return
+        if self._journal:
+            self._journal.write(event, text)
+        else:
+            sys.stderr.write(f"{self._erase}{event['time_s']:7.2f} s  {text}\n")
 
 
 def _start(settings: Settings) -> tuple[Settings, Callable[[], None]]:

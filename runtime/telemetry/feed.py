@@ -72,6 +72,10 @@ class Feed:
         return [x if math.isfinite(x) else None for x in array.array("d", message)]
 
     @staticmethod
+    def time_ns(tick: bytes) -> float:
+        return array.array("d", tick[:8])[0]
+
+    @staticmethod
     def timing(tick: bytes) -> tuple[float, Sequence[float]]:
         """The latency and the stages, cheaply enough for every tick. NaN where there was none."""
         values = array.array("d", tick[: 8 * (len(LOOP_VALUES) + len(STAGES))])

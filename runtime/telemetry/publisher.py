@@ -26,6 +26,7 @@ from reflexarc.runtime.timing.stages import STAGES
 _EVENT_BYTES = 2048
 _RING_BYTES = 4 << 20
 _COUNTS_EVERY_NS = NS_PER_S // 2
+_SNAPSHOT_EVERY_NS = 5 * NS_PER_S
 _PATIENCE_S = 5.0  # for a lossless reader to make room, before it is treated as any other
 _MODE_NUMBERS = {mode: number for number, mode in enumerate(Mode)}
 Block = tuple[list[Field], np.ndarray]
@@ -37,6 +38,7 @@ class Reader:
     def __init__(self, helper: HelperProcess, ring: Ring, lossless: bool) -> None:
         self.helper, self.ring, self.lossless = helper, ring, lossless
         self.has_ended = False
+        self.wants_snapshots = False  # now and then, as places where a file can begin
         self.dropped = 0
         self.gap = 0  # ticks dropped since the last that got through
         self.events: deque[bytes] = deque(maxlen=1024)
@@ -76,7 +78,7 @@ class Publisher:
         self._snapshot = np.zeros(edges[-1])
         self._snapshots = np.split(self._snapshot, edges[:-1])
         self._readers: list[Reader] = []
-        self._counts_due_ns = 0
+        self._counts_due_ns = self._snapshot_due_ns = 0
         self._plan: object = None
         self._origins: dict[str, str] = {}
 
@@ -164,18 +166,24 @@ class Publisher:
         if not reader.push_events():
             pushed = False
         elif reader.gap:  # in place of this tick, what a replay needs to go on from the next
-            for pipeline, snapshot in zip(self._pipelines, self._snapshots, strict=True):
-                pipeline.snapshot(snapshot)
-            if reader.push(SNAPSHOT, self._snapshot.data.cast("B")):
+            if self._push_snapshot(reader):
                 event = self._loop.event("gap", ticks=reader.gap + 1)
                 reader.events.append(json.dumps(event).encode())
                 reader.gap = -1
             pushed = False
         else:
             pushed = reader.push(TICK, self._tick_bytes)
+            if pushed and reader.wants_snapshots and self._loop.tick_ns >= self._snapshot_due_ns:
+                self._snapshot_due_ns = self._loop.tick_ns + _SNAPSHOT_EVERY_NS
+                self._push_snapshot(reader)
         if not pushed:
             reader.gap += 1
             reader.dropped += 1
+
+    def _push_snapshot(self, reader: Reader) -> bool:
+        for pipeline, snapshot in zip(self._pipelines, self._snapshots, strict=True):
+            pipeline.snapshot(snapshot)
+        return reader.push(SNAPSHOT, self._snapshot.data.cast("B"))
 
     def _report_changes(self) -> None:
         loop = self._loop

@@ -16,8 +16,8 @@ from reflexarc.runtime.telemetry.feed import EVENT, TICK, Feed, Field, policy_to
 from reflexarc.runtime.telemetry.recording import FORMAT, METADATA_NAME
 from reflexarc.runtime.timing.stages import STAGES, StageHistograms
 
-_READ_EVERY_S = 0.02
-_SYNC_EVERY_S = 0.5
+READ_EVERY_S = 0.02
+SYNC_EVERY_S = 0.5
 _STAGES_EVERY_NS = 2_000_000_000
 _NUMBER = {"type": "number"}
 _HISTOGRAM = {
@@ -58,7 +58,8 @@ def _new_in(policy: dict[str, Any]) -> dict[str, Any]:
 class Recorder:
     def __init__(self, feed: Feed, file: BinaryIO, files: dict[str, str], epoch_ns: int) -> None:
         self._feed, self._file = feed, file
-        self._epoch_ns = self._log_ns = epoch_ns  # the date at which the loop started
+        self._epoch_ns = epoch_ns  # the date at which the loop started
+        self._first_ns = self._log_ns = epoch_ns
         self._stages_due_ns = epoch_ns + _STAGES_EVERY_NS
         self._writer = writer = Writer(file)
         writer.start()
@@ -82,6 +83,10 @@ class Recorder:
         schema_id = self._writer.register_schema(f"reflexarc.{topic}", "jsonschema", schema)
         return self._writer.register_channel(f"/{topic}", "json", schema_id)
 
+    def begin_at(self, time_ns: int) -> None:
+        """For a file that begins later than the loop. What is older is logged at its start."""
+        self._first_ns = self._log_ns = self._epoch_ns + time_ns - self._feed.about["started_ns"]
+
     def take(self, kind: int, message: bytes) -> None:
         if kind == TICK:
             topics = self._feed.topics(message)
@@ -104,6 +109,7 @@ class Recorder:
 
     def _add(self, topic: str, values: dict[str, Any], log_ns: int) -> None:
         data = json.dumps(values, separators=(",", ":")).encode()
+        log_ns = max(log_ns, self._first_ns)
         self._writer.add_message(self._channels[topic], log_ns, data, log_ns)
 
     def sync(self, finish: bool = False) -> None:
@@ -127,11 +133,11 @@ def _record(feed: Feed, settings: Settings) -> None:
     with os.fdopen(settings["descriptor"], "wb") as file:
         recorder = Recorder(feed, file, settings["files"], settings["epoch_ns"])
         sync_at_s = 0.0
-        for batch in feed.batches(_READ_EVERY_S):
+        for batch in feed.batches(READ_EVERY_S):
             for kind, message in batch:
                 recorder.take(kind, message)
             if settings["real_time"] and time.monotonic() >= sync_at_s:
-                sync_at_s = time.monotonic() + _SYNC_EVERY_S
+                sync_at_s = time.monotonic() + SYNC_EVERY_S
                 recorder.sync()
         recorder.sync(finish=True)
 

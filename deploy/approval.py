@@ -1,0 +1,57 @@
+"""What must pass on this computer before anything is sent."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from reflexarc.hil.options import Options
+from reflexarc.hil.preflight.checks import preflight
+from reflexarc.hil.run import run
+from reflexarc.hil.worlds import require_devices
+from reflexarc.models.progress import Progress
+from reflexarc.runtime.errors import RefusedError
+from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.repertoire import Repertoire
+
+_WIRE_S = 3.0
+_UNTRIED = "Nothing was sent. If the twin cannot show this policy, pass --skip-twin."
+
+
+def approve(
+    robot: Robot,
+    policies: Sequence[Policy],
+    rollout: Path | None,
+    uses_twin: bool,
+    progress: Progress,
+) -> tuple[list[Pipeline], list[str]]:
+    """Returns the pipelines, and warnings. Only the first policy need start from the keyframe."""
+    warnings = []
+    for policy in policies:
+        progress.begin(f"checking {policy.name}")
+        is_first = policy is policies[0]
+        given, drives = (rollout, uses_twin) if is_first else (None, False)
+        findings = preflight(robot, policy, given, drives=drives, progress=progress)["findings"]
+        said = {
+            level: [f"{f['subject']}: {f['message']}" for f in findings if f["level"] == level]
+            for level in ("error", "warning")
+        }
+        if said["error"]:
+            lines = "".join(f"\n  {line}" for line in said["error"] + said["warning"])
+            is_the_twins = all(f["code"] == "drive" for f in findings if f["level"] == "error")
+            ending = _UNTRIED if is_the_twins else "Nothing was sent."
+            raise RefusedError(f"{policy.path} fails `reflexarc check`:{lines}\n{ending}")
+        warnings += said["warning"]
+    pipelines = list(Repertoire(Pipeline(robot, policies[0]), policies[1:]).pipelines.values())
+    require_devices(pipelines[0], "hardware")
+    if not uses_twin:
+        return pipelines, [*warnings, "it was not tried on the twin"]
+    if any(robot.sensors[name].external for name in pipelines[0].sensors_used):
+        return pipelines, [*warnings, "it was not tried on the twin, where no client sends inputs"]
+    progress.begin(f"running it over the wire for {_WIRE_S:g} s")
+    options = Options(on="wire", duration_s=_WIRE_S, other_policies=policies[1:])
+    summary = run(Pipeline(robot, policies[0]), options)
+    if not summary["ok"]:
+        first = next(iter(summary["faults"] + summary["violations"]), {"message": "it fell"})
+        raise RefusedError(f"the run over the wire failed: {first['message']}\n{_UNTRIED}")
+    return pipelines, warnings

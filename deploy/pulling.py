@@ -1,0 +1,33 @@
+"""Copying a robot's recordings."""
+
+from pathlib import Path
+from typing import Any
+
+from reflexarc.deploy.ssh import Link
+from reflexarc.models.progress import Progress
+from reflexarc.runtime.errors import DeviceError, InputError
+
+
+def pull_recordings(link: Link, folder: Path, progress: Progress) -> dict[str, Any]:
+    """Those that are not here yet, or that have grown since. None is removed from the robot."""
+    sizes = {Path(name).name: size for name, size in link.ask("recordings")["sizes"].items()}
+    try:
+        new = [n for n, size in sizes.items() if not _has(folder / n, size)]
+        progress.begin(f"copying {len(new)} of {len(sizes)}", sum(sizes[name] for name in new))
+        for name in new:
+            folder.mkdir(parents=True, exist_ok=True)
+            with (partial := folder / f"{name}.partial").open("wb") as file:
+                while file.tell() < sizes[name]:
+                    if not (
+                        data := link.ask("read_recording", name=name, offset=file.tell())["data"]
+                    ):
+                        raise DeviceError(f"{name} has been cut short on the robot. Try again.")
+                    progress.advance(file.write(data))
+            partial.replace(folder / name)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}. Choose another.") from None
+    return {"folder": str(folder), "copied": new, "on_robot": len(sizes)}
+
+
+def _has(path: Path, size: int) -> bool:
+    return path.is_file() and path.stat().st_size >= size

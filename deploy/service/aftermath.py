@@ -1,0 +1,39 @@
+"""Stopping motors that a service has left on. It matters if the guardian died with the loop."""
+
+from contextlib import ExitStack
+
+from reflexarc.hil.options import Options
+from reflexarc.hil.worlds import open_world
+from reflexarc.runtime.clock import to_ns
+from reflexarc.runtime.loop import Loop
+from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.repertoire import Repertoire
+from reflexarc.runtime.statistics import Tally
+
+_LISTEN_S, _LEAST_TICKS = 0.5, 10
+
+
+def stop_motors(pipeline: Pipeline) -> list[str]:
+    """Returns the joints whose drives were on."""
+    with ExitStack() as stack:
+        world = open_world(pipeline, Options(on="hardware"), tally := Tally(), stack)
+        return stop_what_is_on(Loop(Repertoire(pipeline), world.backend, world.clock, tally))
+
+
+def stop_what_is_on(loop: Loop) -> list[str]:
+    """It looks before it writes, as at any start. Then they take the robot's own stop behaviour,
+    so a load that is held stays held, and no torque begins.
+    """
+    state, ticks = loop.pipeline.state, 0
+    give_up_ns = loop.clock.now_ns() + to_ns(_LISTEN_S)
+    while ticks < _LEAST_TICKS or loop.clock.now_ns() < give_up_ns:
+        loop.tick()
+        ticks += 1
+        if (state.time_ns > 0).all():
+            break
+    found = [name for name, on in zip(loop.pipeline.robot.joints, state.enabled, strict=True) if on]
+    if found:
+        loop.order("stop")
+        loop.tick()
+        loop.safety.close()
+    return found

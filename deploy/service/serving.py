@@ -1,0 +1,104 @@
+"""The service's life: wait for the buses, run the loop idle until told otherwise, and park."""
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from reflexarc.deploy.agent.machine import DEPLOY_MARKER, STATE
+from reflexarc.deploy.service.files import load_release
+from reflexarc.deploy.service.notify import Notifier
+from reflexarc.firmware_bridge.backend import DeviceBackend
+from reflexarc.hil.options import Options
+from reflexarc.hil.run import Interruptions, wind_down
+from reflexarc.hil.session import Session
+from reflexarc.runtime.clock import RealClock
+from reflexarc.runtime.control.address import WAITING, default_socket
+from reflexarc.runtime.errors import DeviceError
+from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.safety.supervisor import Mode
+from reflexarc.runtime.statistics import Tally
+
+_RETRY_S = _LOOK_EVERY_S = 1.0
+
+
+def serve(release: Path, interruptions: Interruptions) -> None:
+    manifest, pipeline, others = load_release(release)
+    policies = ", ".join(manifest.policies)
+    _say(f"release {manifest.name}: {manifest.robot}, with {policies}")
+    notifier, control = Notifier(), default_socket(pipeline.robot.name, "hardware")
+    if not _wait_for_buses(pipeline, control.with_name(WAITING), notifier, interruptions):
+        return
+    recordings = Path(os.environ.get("STATE_DIRECTORY", STATE), "recordings")
+    options = Options(
+        on="hardware",
+        other_policies=others,
+        socket=control,
+        console=True,
+        record=recordings if manifest.recording_budget_bytes else None,
+        record_budget_bytes=manifest.recording_budget_bytes,
+        deploy_marker=Path(DEPLOY_MARKER),
+    )
+    interfaces = _interface_numbers(manifest.can)
+    with Session(pipeline, options) as session:
+        session.set_command({})
+        session.loop.listeners.append(lambda: notifier.after_tick(session.loop))
+        while not session.run(_LOOK_EVERY_S, interruptions):
+            is_off = session.mode is Mode.IDLE and not session.loop.safety.gate.energised
+            if is_off and (why := _needs_a_restart(session, interfaces)):
+                _say(f"starting again, since {why}")
+                break
+        notifier.ending()
+        wind_down(session, lambda: interruptions() > 1)
+
+
+def _wait_for_buses(
+    pipeline: Pipeline, note: Path, notifier: Notifier, interruptions: Interruptions
+) -> bool:
+    """A computer often boots before its adapters have power."""
+    said = None
+    try:
+        while not interruptions():
+            backend = DeviceBackend(pipeline.robot, pipeline.state, RealClock(), Tally())
+            try:
+                with closing(backend):
+                    backend.open(pipeline.robot.buses)
+                return True
+            except DeviceError as error:
+                if str(error) != said:
+                    note.write_text(said := str(error))
+                    note.chmod(0o644)
+                    _say(f"waiting: {said}")
+                notifier.waiting(f"waiting: {said}")
+            time.sleep(_RETRY_S)
+        return False
+    finally:
+        note.unlink(missing_ok=True)
+
+
+def _needs_a_restart(session: Session, interfaces: dict[str, int | None]) -> str | None:
+    problem, server = session.loop.safety.problem, session.helpers and session.helpers.server
+    if server and server.has_ended:
+        return "the control server has ended"
+    guardian = session.loop.safety.gate.last_words.guardian
+    if guardian and not guardian.is_alive(session.loop.clock.now_ns()):
+        return "the guardian has ended"
+    # A socket stays bound to the adapter that was unplugged.
+    if problem and _interface_numbers(interfaces) != interfaces:
+        return "a CAN adapter was unplugged"
+    return None
+
+
+def _interface_numbers(names: Iterable[str]) -> dict[str, int | None]:
+    numbers: dict[str, int | None] = dict.fromkeys(names)
+    for name in numbers:
+        with suppress(OSError):
+            numbers[name] = socket.if_nametoindex(name)
+    return numbers
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,136 @@
+"""The runtime as wheels: reflexarc as it is installed here, and what it needs, for the robot."""
+
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from importlib import metadata
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import Path
+
+from reflexarc.deploy.agent.manifest import digest_of
+from reflexarc.deploy.target import Target
+from reflexarc.runtime.errors import DeviceError, InputError
+from reflexarc.runtime.files.toml_file import read_bytes
+
+_PACKAGES = ("cli", "deploy", "firmware_bridge", "hil", "models", "runtime")
+_MAX_WHEEL_BYTES = 512 << 20
+
+
+def own_wheel() -> tuple[str, bytes]:
+    """From the installed files, so that it is the code that was tested, in a clone or not."""
+    ours = metadata.distribution("reflexarc")
+    info = f"reflexarc-{ours.version}.dist-info"
+    about = f"Metadata-Version: 2.1\nName: reflexarc\nVersion: {ours.version}\n"
+    about += "".join(f"Requires-Dist: {line}\n" for line in ours.requires or ())
+    contents = {
+        f"{info}/METADATA": about.encode(),
+        f"{info}/entry_points.txt": (ours.read_text("entry_points.txt") or "").encode(),
+    }
+    for package in _PACKAGES:
+        contents.update(_sources(files(f"reflexarc.{package}"), f"reflexarc/{package}"))
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name in sorted(contents):  # and undated, so that the same code has the same digest
+            archive.writestr(zipfile.ZipInfo(name), contents[name], zipfile.ZIP_DEFLATED)
+    return f"reflexarc-{ours.version}-py3-none-any.whl", packed.getvalue()
+
+
+def _sources(folder: Traversable, path: str) -> Iterator[tuple[str, bytes]]:
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            yield from _sources(entry, f"{path}/{entry.name}")
+        elif entry.name.endswith(".py"):
+            yield f"{path}/{entry.name}", entry.read_bytes()
+
+
+def dependency_wheels(target: Target, extras: Sequence[str]) -> tuple[dict[str, bytes], list[str]]:
+    """By name, at the versions that are installed here, and notices. They are fetched once."""
+    own_files = [Path(extra) for extra in extras if extra.endswith(".whl")]
+    named = [extra for extra in extras if not extra.endswith(".whl")]
+    wheels = {path.name: read_bytes(path, _MAX_WHEEL_BYTES) for path in own_files}
+    wanted = [*_needs(metadata.requires("reflexarc")), *named]
+    wanted += [line for name, data in wheels.items() for line in _needs_of_wheel(name, data)]
+    pins = _installed_versions(wanted)
+    key = digest_of(json.dumps([target.wheel_tags, target.python_version, wanted, pins]).encode())
+    if not (folder := _cache() / key[:16]).is_dir():
+        _download(target, wanted, pins, folder)
+    wheels |= {path.name: path.read_bytes() for path in sorted(folder.glob("*.whl"))}
+    versions = {_canonical(name.split("-")[0]): name.split("-")[1] for name in wheels}
+    notices = [
+        f"{name} {version} has no wheel for {target.platform}, so the robot gets {versions[name]}"
+        for name, version in pins.items()
+        if versions.get(name, version) != version
+    ]
+    return wheels, notices
+
+
+def _needs_of_wheel(name: str, data: bytes) -> list[str]:
+    """Its need of reflexarc is met already."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            (path,) = (n for n in archive.namelist() if re.fullmatch(r"[^/]+/METADATA", n))
+            lines = re.findall(r"^Requires-Dist: (.*?)\r?$", archive.read(path).decode(), re.M)
+    except (zipfile.BadZipFile, ValueError):
+        raise InputError(f"--with: {name} is not a wheel. Build one with `pip wheel`.") from None
+    return [line for line in _needs(lines) if _name_in(line) != "reflexarc"]
+
+
+def _needs(requirements: list[str] | None) -> list[str]:
+    return [line for line in requirements or () if not re.search(r"\bextra\s*==", line)]
+
+
+def _installed_versions(requirements: list[str]) -> dict[str, str]:
+    versions: dict[str, str] = {}
+    waiting = list(requirements)
+    while waiting:
+        if (name := _name_in(waiting.pop())) not in versions:
+            try:
+                found = metadata.distribution(name)
+            except (metadata.PackageNotFoundError, ValueError):
+                continue
+            versions[name] = found.version
+            waiting += _needs(found.requires)
+    return dict(sorted(versions.items()))
+
+
+def _download(target: Target, wanted: list[str], pins: dict[str, str], folder: Path) -> None:
+    """A pin that the robot's Python cannot have is dropped, and only that one."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    platforms = [f"--platform={tag}" for tag in target.wheel_tags]
+    pip = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", *platforms]
+    pip += [f"--python-version={target.python_version}", "--disable-pip-version-check"]
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        pinned, found, pins = Path(scratch, "pins.txt"), Path(scratch, "wheels"), dict(pins)
+        while True:
+            pinned.write_text("".join(f"{name}=={version}\n" for name, version in pins.items()))
+            command = [*pip, f"--constraint={pinned}", f"--dest={found}", "--", *wanted]
+            done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+            if done.returncode == 0:
+                found.rename(folder)
+                return
+            blamed = re.findall(r"\(constraint\) ([\w.-]+)==", done.stdout + done.stderr)
+            if not (blamed and _canonical(blamed[0]) in pins):
+                said = "\n  ".join(done.stderr.strip().splitlines()[-2:])
+                raise DeviceError(
+                    f"pip cannot get the wheels for {target.platform}. It needs a package index "
+                    f"the first time, and a wheel of every package.\n  {said:.400}"
+                )
+            del pins[_canonical(blamed[0])]
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reflexarc/wheels")
+
+
+def _name_in(requirement: str) -> str:
+    return _canonical(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
+
+
+def _canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
