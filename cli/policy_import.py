@@ -81,8 +81,10 @@ def import_policy(
     answers, loaded, found = _answers(given), load_robot(robot), find_source(source, model)
     draft, typed = read_source(found, loaded, answers), len(given)
     skeleton |= draft.format == "bare" and not given
+    asks = bool(draft.questions) and not (skeleton or as_json) and _has_terminal()
+    new_file.print_remarks("check", draft.doubts if asks else [])
     try:
-        while draft.questions and not (skeleton or as_json) and _has_terminal():
+        while asks and draft.questions:
             answer = _ask(draft.questions[0])
             try:
                 draft = read_source(found, loaded, _answers([*given, answer]))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from reflexarc.models.importers import scene
-from reflexarc.models.importers.draft import Draft
+from reflexarc.models.importers.draft import Draft, some
 from reflexarc.runtime.files.policy import POSITION_MODES, Policy
 
 _SIDES = {"left": "right", "Left": "Right", "L": "R", "l": "r"}
@@ -15,7 +15,7 @@ _TRAVEL_TOLERANCE = 0.2
 
 def doubts(draft: Draft, policy: Policy) -> list[str]:
     return [
-        text.format(_some(names))
+        text.format(some(names))
         for text, names in (*_of_gains(draft, policy), *_of_limits(draft, policy))
         if names
     ]
@@ -85,7 +85,3 @@ def _of_limits(draft: Draft, policy: Policy) -> Iterator[tuple[str, list[str]]]:
             if abs(sum(trained) - sum(own[name].travel)) / 2 > _TRAVEL_TOLERANCE
         ],
     )
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)

@@ -149,6 +149,10 @@ def by_substring(table: Mapping[str, Node], names: Sequence[str]) -> list[float 
     return [values[-1] if values else None for values in found]
 
 
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
+
+
 def _proposal(name: str) -> Term:
     found = [term for words, term in _BY_NAME if any(word in name.lower() for word in words)]
     return dict(found[-1]) if found else {"term": "input", "sensor": name}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from reflexarc.models.importers import scene, toml_text
-from reflexarc.models.importers.draft import PER_ACTION, PER_JOINT, VELOCITY, Draft
+from reflexarc.models.importers.draft import PER_ACTION, PER_JOINT, VELOCITY, Draft, some
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.names import per_name, select
 from reflexarc.runtime.files.policy import POSITION_MODES
@@ -151,9 +151,9 @@ def _drop_absent_joints(draft: Draft) -> None:
             used += chosen if isinstance(chosen, list) else []
     if needed := [name for name in absent if name in used]:
         others = [name for name in draft.robot.joints if name not in draft.joints]
-        hint = f" It has {', '.join(others)} instead." if others else ""
+        hint = f" It has {some(others)} instead." if others else ""
         raise InputError(
-            f"the policy uses {', '.join(needed)}, which {draft.robot.path} lacks.{hint} "
+            f"the policy uses {some(needed)}, which {draft.robot.path} lacks.{hint} "
             "The robot file must have the trainer's joints, under the trainer's names."
         )
     draft.joints = [name for name in draft.joints if name not in absent]

@@ -93,7 +93,7 @@ def _with_sensors(robot: Robot, policy: Policy, doubts: list[str]) -> Robot:
             sensors[f"missing {kind}"] = Sensor.parse({"type": kind})
             doubts.append(
                 f"It needs a sensor of type {kind}, and will not run until the robot file has "
-                f'one. For sim: [sensors.{kind}] with type = "{kind}" and sim_only = true.'
+                f'one. For sim, add one with type = "{kind}" and sim_only = true.'
             )
         elif kind == "velocity" and all(sensors[n].sim_only for n in robot.sensors_of(kind)):
             doubts.append(

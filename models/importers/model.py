@@ -57,7 +57,8 @@ def load_model(path: Path) -> Model:
     outputs = {node.name: _shape(node) for node in model.graph.output}
     if not (inputs and outputs):
         raise InputError(
-            f"{path} is neither ONNX nor TorchScript, or is cut short. Export it again."
+            f"{path} is neither ONNX nor TorchScript, or is cut short. Give a model, a "
+            "trainer's .yaml or .py configuration, or their folder."
         )
     if _take_in_weights(model, path):
         data, change = model.SerializeToString(), "Its external weights are merged into one file."

@@ -37,7 +37,7 @@ def required_matches(node: Node, patterns: Sequence[str], names: Sequence[str]) 
     for pattern, chosen in zip(patterns, found, strict=True):
         if not chosen:
             raise node.error(
-                f"'{pattern:.60}' matches none of {', '.join(names)}. The robot file must have "
+                f"'{pattern:.60}' matches no joint. The robot file must have "
                 "the trainer's joints, under the trainer's names."
             )
     return found

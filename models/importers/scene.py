@@ -1,5 +1,6 @@
 """What a MuJoCo model says about a robot's joints."""
 
+import contextlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,8 +27,12 @@ def compile_scene(source: Path, text: str | None = None, spec: Any = None) -> tu
     """The spec and the model of a file, or of the `text` or `spec` that stands in for it."""
     mujoco.set_mju_user_warning(lambda text: None)  # else it writes MUJOCO_LOG.TXT where it runs
     try:
-        if spec is None:
-            spec = mujoco.MjSpec.from_string(text) if text else mujoco.MjSpec.from_file(str(source))
+        if spec is None and text:
+            folder = source.parent.resolve()
+            with contextlib.chdir(folder):  # for its includes
+                spec = mujoco.MjSpec.from_string(text)
+            spec.modelfiledir = f"{folder}/"
+        spec = spec or mujoco.MjSpec.from_file(str(source))
         return spec, spec.compile()
     except (ValueError, mujoco.FatalError) as error:
         raise InputError(f"MuJoCo cannot load {source}:\n  {str(error).strip()}") from None

@@ -27,8 +27,8 @@ def read(draft: Draft, env: Node, agent: Node, order: Sequence[str] = ()) -> Non
     draft.rate_hz = 1 / (step_s.positive() * env["decimation"].positive())
     draft.joints = joints = list(order) or _joint_order(draft, env)
     if pose := robot["init_state"]["joint_pos"]:
-        values = regexes.numbers_by_joint(pose, joints, 0.0, prefix=is_mjlab(env))
-        draft.put("default_pose", joints, list(values.values()))
+        values = regexes.numbers_by_joint(pose, _with_passive(draft), 0.0, prefix=is_mjlab(env))
+        draft.put("default_pose", joints, [values[name] for name in joints])
     actuated = read_actuators(draft, robot)
     if not env["observations"]:
         draft.driven = list(joints)
@@ -54,12 +54,14 @@ def read_actuators(draft: Draft, robot: Node) -> list[str]:
     groups, actuated = robot["actuators"] or robot["articulation"]["actuators"], []
     for group in groups.entries() if groups.is_list else groups.table().values():
         patterns = group["joint_names_expr"] or group["target_names_expr"]
-        names = managers.chosen_joints(patterns, False, draft.joints)
+        names = managers.chosen_joints(patterns, False, _with_passive(draft))
         actuated += names
-        limits = regexes.by_joint(group["effort_limit"] or group["effort_limit_sim"], names)
+        limit = group["actuator_effort_limit"] or group["effort_limit"]
+        limit = limit or group["joint_effort_limit"] or group["effort_limit_sim"]
+        limits = regexes.by_joint(limit, names)
         draft.torque_limits |= {n: bound for n in limits if (bound := limits[n].limit())}
         if group["network_file"]:
-            draft.notes.append(f"{group.key} was a learned actuator, which has no gains.")
+            draft.doubts.append(f"{group.key} was a learned actuator, which has no gains.")
             continue
         for key, node in (("gains.kp", group["stiffness"]), ("gains.kd", group["damping"])):
             if node:
@@ -69,11 +71,21 @@ def read_actuators(draft: Draft, robot: Node) -> list[str]:
     return actuated
 
 
+def _with_passive(draft: Draft) -> list[str]:
+    """A pose or an actuator may be for a joint that only the twin has, such as a second finger."""
+    others = scene.joint_names(draft.twin) if draft.twin else []
+    return list(dict.fromkeys([*draft.joints, *others]))
+
+
 def _joint_order(draft: Draft, env: Node) -> list[str]:
-    own = list(draft.robot.joints)
+    own, ordering = list(draft.robot.joints), robot_of(env)["joint_ordering"]
+    if ordering.is_list:
+        return ordering.texts()
     if draft.answers.joints is None and (spelled := _spelled_out(env, own)):
         return spelled
-    by_model = is_mjlab(env) or bool(env["sim"]["newton_cfg"])
+    engine = str(ordering.value or env["sim"]["physics"]["class_type"].value).lower()
+    is_newton = env["sim"]["newton_cfg"] or "newton" in engine or "mjwarp" in engine
+    by_model = is_mjlab(env) or is_newton
     if draft.twin:
         order = scene.joint_names(draft.twin) if by_model else scene.level_by_level(draft.twin)
         own = [name for name in order if name in own]

@@ -30,22 +30,24 @@ def init_robot(
 ) -> dict[str, Any]:
     """Returns the report."""
     check_output(output)
-    urdf = _read(path)
+    xml = read_text(path, MAX_MODEL_BYTES).lstrip()
+    urdf = _as_urdf(path, xml)
     if urdf:
         _mount(urdf, urdf.is_fixed if fixed_base is None else fixed_base, imu_site)
     elif fixed_base is not None:
         raise InputError(
             f"{path} says itself whether its base is fixed. That option is for a URDF."
         )
-    spec, model = scene.compile_scene(path, spec=urdf.spec if urdf else None)
+    is_usual = not urdf and path.suffix == ".xml"  # MuJoCo opens MJCF under no other name
+    spec, model = scene.compile_scene(path, None if is_usual else xml, urdf.spec if urdf else None)
     body, notes, files = survey.find_body(model, path), list(urdf.notes if urdf else []), {}
     keyframe, scene_path = _keyframe(model, keyframe), path
-    if (missing := staging.lacks(model, body, keyframe)) or urdf:
+    if (missing := staging.lacks(model, body, keyframe)) or not is_usual:
         keyframe = staging.stage(spec, body, keyframe)
         scene_path = output.with_name(f"{output.stem}-scene.xml")
         _, model = scene.compile_scene(path, spec=spec)
         files[scene_path] = staging.scene_text(spec, path, scene_path)
-        why = "is a URDF" if urdf else f"lacks {' and '.join(missing)}"
+        why = "is a URDF" if urdf else f"lacks {' and '.join(missing or ['the ending .xml'])}"
         notes.insert(0, f"{path.name} {why}, so the twin is a copy of it, {scene_path.name}.")
     if body.passive:
         notes.append(
@@ -86,9 +88,8 @@ def init_robot(
     }
 
 
-def _read(path: Path) -> Urdf | None:
+def _as_urdf(path: Path, text: str) -> Urdf | None:
     """None for MJCF, which MuJoCo reads itself: it takes more than strict XML."""
-    text = read_text(path, MAX_MODEL_BYTES).lstrip()
     if not text.startswith("<"):
         hint = " Use the URDF from which it was made." * path.suffix.startswith(".usd")
         raise InputError(f"{path} is not XML. Give a MuJoCo model (MJCF) or a URDF.{hint}")

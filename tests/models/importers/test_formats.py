@@ -94,6 +94,20 @@ def test_any_part_of_a_run_leads_to_the_others(desk, env, source):
     assert desk.last["read"] == ["run/params/env.yaml", "run/exported/policy.onnx"]
 
 
+def test_isaac_lab_3_may_list_its_joints_and_has_another_order_on_newton(desk, env):
+    env["sim"]["physics"] = {"class_type": "isaaclab_newton.physics:NewtonMJWarpManager"}
+    assert desk.questions(isaac_run(desk, env)) == [("--joints", ",".join(MODEL_ORDER))]
+    env["scene"]["robot"]["joint_ordering"] = BY_LEVEL[::-1]
+    env["scene"]["robot"]["actuators"]["legs"]["actuator_effort_limit"] = 25
+    assert list(desk.imported(isaac_run(desk, env)).actions) == BY_LEVEL[::-1]
+    assert "right_hip (25 N m, not 20)" in desk.doubts
+
+
+def test_a_robot_with_other_names_than_the_trainers_is_refused(desk, env):
+    env["scene"]["robot"]["init_state"]["joint_pos"] = {".*_calf": -1}
+    assert "'.*_calf' matches no joint" in desk.refusal(isaac_run(desk, env), JOINTS)
+
+
 def test_a_groups_history_beats_a_terms_own(desk, env):
     group = env["observations"]["policy"]
     group["spin"]["history_length"] = 3

@@ -103,6 +103,13 @@ def test_a_model_without_floor_or_pose_gets_a_scene(desk):
     assert held(desk, [0.29, -0.29, 0.29, -0.29])["fell"] is False
 
 
+def test_mjcf_under_another_ending_is_copied_with_its_includes(empty_desk):
+    empty_desk.write("model/body.xml", empty_desk.scene)
+    path = empty_desk.write("model/biped.mjcf", '<mujoco><include file="body.xml"/></mujoco>')
+    assert empty_desk.report("init", path)["scene"] == "robot-scene.xml"
+    assert twin().qpos[7:].tolist() == [0.1, -0.2, 0.1, -0.2]
+
+
 def test_an_arm_holds_when_it_stops_and_has_no_imu(desk):
     report = desk.init(re.sub(r"<freejoint/>|0 0 0.43 1 0 0 0 ", "", desk.scene))
     robot = load_robot("robot.toml")
