@@ -136,7 +136,8 @@ def print_status(found: dict[str, Any]) -> None:
         rows.append(("not ready", found["waiting_for"]))
     rows += [("notice", notice) for notice in found.get("notices", ())]
     if others := [name for name in found.get("policies", ()) if name != found["policy"]]:
-        rows += [("policy", found["policy"]), ("can switch to", ", ".join(others))]
+        blending = f", blending in: {found['blend']:.0%}" if found.get("blend", 1) < 1 else ""
+        rows += [("policy", found["policy"] + blending), ("can switch to", ", ".join(others))]
     if found.get("command"):
         rows.append(("command", ", ".join(f"{k} {v:g}" for k, v in found["command"].items())))
     rows += describe_budget(found["budget"]) if "budget" in found else []

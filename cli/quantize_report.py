@@ -30,10 +30,13 @@ def _headline(report: Report) -> str:
         return "No candidate matches the float policy. Nothing was written."
     wrote = f"Wrote {report['policy']}, {report['bytes']['float32'] / report['bytes']['int8']:.1f}"
     if not report["checked"]:
-        return f"{wrote} times smaller.\nIt is NOT CHECKED, since float fails on this twin."
+        return f"{wrote} times smaller.\nIt is NOT CHECKED, since float cannot be run on this twin."
+    count = report["closed_loop"]["episodes"]
+    episodes = "1 episode" if count == 1 else f"{count} episodes"
+    caveat = " So few prove little." if count < 10 else ""
     return (
-        f"{wrote} times smaller.\nIt matches float over {report['closed_loop']['episodes']} "
-        f"episodes, with commands and pushes at {report['level']:.0%}."
+        f"{wrote} times smaller.\nIt matches float over {episodes}, with commands and pushes at "
+        f"{report['level']:.0%}.{caveat}"
     )
 
 

@@ -46,7 +46,7 @@ def approve(
     require_devices(pipelines[0], "hardware")
     if not uses_twin:
         return pipelines, [*warnings, "it was not tried on the twin"]
-    if any(robot.sensors[name].external for name in pipelines[0].sensors_used):
+    if pipelines[0].inputs_from_clients:
         return pipelines, [*warnings, "it was not tried on the twin, where no client sends inputs"]
     progress.begin(f"running it over the wire for {_WIRE_S:g} s")
     options = Options(on="wire", duration_s=_WIRE_S, other_policies=policies[1:])

@@ -11,7 +11,7 @@ from reflexarc.hil.options import Options
 from reflexarc.hil.session import Session, checked_faults
 from reflexarc.runtime.clock import NS_PER_S
 from reflexarc.runtime.errors import InputError, RefusedError, suggest
-from reflexarc.runtime.files.command import whole_commands
+from reflexarc.runtime.files.command import standing_commands
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.safety.supervisor import Mode
 
@@ -41,7 +41,7 @@ def run(
     manual = manual or options.has_real_motors
     values = {} if command is None else command
     commands = {p.name: p.commands for p in (pipeline.policy, *options.other_policies)}
-    whole_commands(commands, pipeline.policy.name, values)  # refused before anything is opened
+    standing_commands(commands, pipeline.policy.name, values)  # refused before anything is opened
     _check_switches(switches, list(commands), options, manual)
     injected = checked_faults(faults, pipeline, options)
     with Session(pipeline, options) as session:

@@ -14,7 +14,7 @@ from reflexarc.runtime.cast import Role
 from reflexarc.runtime.clock import NS_PER_S, VirtualClock, to_ns
 from reflexarc.runtime.control import address
 from reflexarc.runtime.errors import InputError, RefusedError
-from reflexarc.runtime.files.command import whole_commands
+from reflexarc.runtime.files.command import standing_commands
 from reflexarc.runtime.files.robot_checks import robot_notices
 from reflexarc.runtime.loop import Event, Loop
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -201,7 +201,9 @@ class Session:
     def set_command(self, values: object) -> None:
         """It stands until it is replaced, as if an operator kept sending it."""
         loop = self.loop
-        self._commands = whole_commands(loop.repertoire.commands, loop.pipeline.policy.name, values)
+        self._commands = standing_commands(
+            loop.repertoire.commands, loop.pipeline.policy.name, values
+        )
         loop.set_commands(self._commands, expires=False)
         self._tell_odometer()
 

@@ -86,7 +86,7 @@ def _scene_checks(
         found = contract.refusal(error, f"{robot.path}: ", code="scene")
         return [Check("scene", "it does not suit the robot file", [found])], None
     checks, body = [check_scene(twin, robot)], body_of(twin, robot)
-    if rollout:
+    if rollout and checks[0].status == "ok":  # the base is placed by way of the IMU's site
         checks.append(check_gains(twin, robot, policy, rollout))
     return checks, body
 
@@ -94,8 +94,8 @@ def _scene_checks(
 def _drive(pipeline: Pipeline, body: Body, progress: Progress, tries_repairs: bool) -> Check:
     from reflexarc.hil.trial import trial
 
-    if sent := [name for name in pipeline.sensors_used if pipeline.robot.sensors[name].external]:
-        return skipped("drive", f"nothing here sends {some_of(sorted(sent))}")
+    if sent := pipeline.inputs_from_clients:
+        return skipped("drive", f"nothing here sends {some_of(sent)}")
     try:
         return check_drive(pipeline, trial, body, progress, tries_repairs)
     except InputError as error:

@@ -7,12 +7,12 @@ from reflexarc.hil.scene import own_name
 from reflexarc.hil.twin import Twin
 from reflexarc.models.check.findings import Check, Finding, Level, skipped
 from reflexarc.models.check.rollout.file import Rollout
-from reflexarc.models.check.rollout.fitting import describe_change
+from reflexarc.models.check.rollout.fitting import describe_change, is_near
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats
 
-_STEPS, _ROUNDS = 25, 6
+_STEPS, _ROUNDS = 25, 8
 _AGREES = 0.05  # the share of the joints' motion that may go unexplained
 _CLEARLY_BETTER = 1 / 3  # what other gains must leave of it
 _WORTH_SAYING = 1.2
@@ -25,6 +25,8 @@ def check_gains(twin: Twin, robot: Robot, policy: Policy, rollout: Rollout) -> C
         return skipped("gains", f"the rollout has no {', '.join(lacking)}")
     if set(robot.joints) != set(policy.actions) or not set(robot.joints) <= set(rollout.joints):
         return skipped("gains", "the policy and the rollout must drive all the robot's joints")
+    if not is_near(rollout.rate_hz or 0, policy.rate_hz):
+        return skipped("gains", "the rate comes first")
     if twin.floats and not robot.sensors_of("imu"):
         return skipped("gains", "the robot has no IMU")
     steps, names = _Steps(twin, robot, policy, rollout), list(robot.joints)
@@ -37,12 +39,13 @@ def check_gains(twin: Twin, robot: Robot, policy: Policy, rollout: Rollout) -> C
     if (left := _rms(steps.errors(theirs))) > _CLEARLY_BETTER * min(unexplained, 1):
         return skipped("gains", "the twin is too unlike the trainer's simulator to tell")
     theirs, findings = _only_what_matters(steps, ours, theirs), []
-    level: Level = "error" if left < _AGREES else "warning"
+    level: Level = "error" if left < max(_AGREES, unexplained / 10) else "warning"
+    worth_saying = _WORTH_SAYING + 4 * left  # the looser the fit, the more it must show
     for key, given, fitted in zip(("kp", "kd"), ours, theirs, strict=True):
         changes = {
-            name: (a, float(f"{b:.2g}"))
-            for name, a, b in zip(names, given, fitted, strict=True)
-            if max(a, b) > _WORTH_SAYING * min(a, b)
+            name: (a, b)
+            for name, a, b in zip(names, given, _rounded(given, fitted), strict=True)
+            if max(a, b) > worth_saying * min(a, b)
         }
         if changes:
             change = describe_change(key, changes, len(changes) == len(names))
@@ -124,6 +127,12 @@ def _fit(steps: _Steps, gains: Floats) -> Floats:
         if not 0.1 * _AGREES < _rms(steps.errors(gains)) < 0.9 * _rms(errors):
             break
     return gains
+
+
+def _rounded(given: Floats, fitted: Floats) -> list[float]:
+    """Joints that had one gain, and are fitted alike, are given one figure."""
+    alike = (given == given[:, None]) & np.isclose(fitted, fitted[:, None], rtol=0.2)
+    return [float(f"{np.median(fitted[others]):.2g}") for others in alike]
 
 
 def _only_what_matters(steps: _Steps, ours: Floats, fitted: Floats) -> Floats:

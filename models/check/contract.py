@@ -10,7 +10,7 @@ from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import in_file, read_bytes, resolve_path
 from reflexarc.runtime.policy.network import MAX_MODEL_BYTES, Network, read_model
 from reflexarc.runtime.policy.pipeline import Pipeline
-from reflexarc.runtime.policy.precision import operators_of
+from reflexarc.runtime.policy.precision import RECURRENT, operators_of
 from reflexarc.runtime.policy.reference import check_reference
 
 _CODES = {  # by the start of a refusal's message
@@ -43,7 +43,7 @@ def check_model(policy: Policy, model: bytes) -> tuple[Check, Network | None]:
         network = Network(model, policy.network)
     except InputError as error:
         return Check("model", "it cannot be run", [*findings, refusal(error)]), None
-    if not network.state and {"LSTM", "GRU", "RNN"}.intersection(operators_of(model)):
+    if not network.state and RECURRENT.intersection(operators_of(model)):
         message = (
             "it has a recurrent layer and no state among its inputs, so it forgets at every step. "
             "Unless that layer reads a history, export the state as inputs and outputs."
@@ -69,6 +69,9 @@ def check_reference_outputs(pipeline: Pipeline) -> list[Check]:
         check_reference(pipeline.policy, pipeline.network)
     except InputError as error:
         return [Check("reference", summary, [refusal(error)])]
+    if pipeline.policy.reference.unproven:
+        message = "it was quantized with --allow-unchecked, and never matched float on the twin."
+        return [Check("reference", summary, [Finding("reference", "network", message, "warning")])]
     return [Check("reference", summary)]
 
 

@@ -33,6 +33,18 @@ class Yardstick:
         """The RMS error of a target, as a share of how much it varies. The mean over the joints."""
         return float(np.mean(np.sqrt(np.mean(self.errors(model) ** 2, axis=0)) / self._spreads))
 
+    def gross_error(self, model: bytes) -> str | None:
+        """A rare one, such as a static range that overflows, can get through the closed loop."""
+        largest = self.errors(model).max(axis=0)
+        worst = int((largest / self._spreads).argmax())
+        name, action = list(self._policy.actions.items())[worst]
+        if largest[worst] <= self._spreads[worst]:
+            return None
+        return (
+            f"its target for {name} is off by up to {largest[worst]:.2g} {action.unit}, which is "
+            "more than that target usually varies"
+        )
+
     def _outputs(self, model: bytes) -> Floats:
         network = Network(model, self._policy.network)
         return np.vstack([outputs_for(network, observations) for observations in self._runs])

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -31,11 +32,20 @@ def choose_target(policy: Policy, folder: Path) -> Path:
         raise InputError(
             f"{target} exists, and this command did not write it. Choose another folder with -o."
         )
+    if target.exists() and (other := load_policy(target).name) != policy.name:
+        raise InputError(f"{target} is the policy '{other}'. Give '{policy.name}' another folder.")
+    if not os.access(next(p for p in (folder, *folder.parents) if p.exists()), os.W_OK | os.X_OK):
+        raise InputError(f"cannot write to {folder}. Choose another folder with -o.")
     return target
 
 
 def write_result(
-    policy: Policy, model: bytes, observations: Floats, tolerances: Floats, target: Path
+    policy: Policy,
+    model: bytes,
+    observations: Floats,
+    tolerances: Floats,
+    target: Path,
+    is_proved: bool,
 ) -> None:
     """The policy file goes last, so an earlier result stays whole until that rename."""
     observations = observations[:REFERENCE_STEPS]
@@ -49,6 +59,8 @@ def write_result(
     document["network"].update(_store(model, ".onnx", target))
     document["reference"] = _store(reference, ".npz", target)
     document["reference"]["tolerance"] = rounded if np.ptp(rounded) else rounded[0]
+    if not is_proved:
+        document["reference"]["unproven"] = True
     write_atomically(target, tomlkit.dumps(document).encode())
     for name in earlier - _files_of(target):
         target.with_name(name).unlink(missing_ok=True)

@@ -50,6 +50,11 @@ def quantize_policy(
     width = original.observation.size
     recorded = [run for path in recordings for run in recorded_observations(path, policy, width)]
 
+    if original.inputs_from_clients and not allow_unchecked:
+        raise RefusedError(
+            f"nothing sends {', '.join(original.inputs_from_clients)} to the twin, so no result "
+            "could be checked. Pass --allow-unchecked, with a --recording to calibrate on."
+        )
     calibration = hardest_passed(original, seed, trial, progress)
     if calibration.failures and not allow_unchecked:
         raise RefusedError(
@@ -82,13 +87,16 @@ def quantize_policy(
     attempts.sort(key=lambda a: _preference(a, policy, float_us))
 
     chosen: Attempt | None = attempts[0]
-    if baseline:
-        chosen = _first_to_match(attempts, candidates, original, baseline, trial, progress)
     yardstick = Yardstick(policy, original.model, seen)
+    if baseline:
+        chosen = _first_to_match(
+            attempts, candidates, original, baseline, yardstick, trial, progress
+        )
     for attempt in attempts:
         attempt.errors = yardstick.errors(attempt.candidate.model)
     if chosen:
-        write_result(policy, chosen.candidate.model, seen[0], _tolerances(policy, chosen), target)
+        tolerances = _tolerances(policy, chosen)
+        write_result(policy, chosen.candidate.model, seen[0], tolerances, target, bool(baseline))
     return {
         "ok": chosen is not None,
         "checked": baseline is not None,
@@ -134,6 +142,7 @@ def _first_to_match(
     candidates: Candidates,
     original: Pipeline,
     baseline: Episodes,
+    yardstick: Yardstick,
     trial: Trial,
     progress: Progress,
 ) -> Attempt | None:
@@ -146,6 +155,8 @@ def _first_to_match(
         played = Episodes(baseline.level, baseline.seeds)
         played.play(pipeline, trial, progress, max_failures=len(baseline.failures))
         attempt.closed_loop = compare(robot, policy, baseline, played)
+        if not attempt.closed_loop["rejected"]:
+            attempt.closed_loop["rejected"] = yardstick.gross_error(attempt.candidate.model)
         if not attempt.closed_loop["rejected"]:
             return attempt
         if safer := [a for a in attempts if not (a.uses_integers or a.closed_loop)]:
@@ -167,7 +178,7 @@ def _tolerances(policy: Policy, chosen: Attempt) -> Floats:
     """Another processor may round an activation the other way, which costs about as much as the
     rounding itself. Weights alone leave only the last bits of float arithmetic to differ.
     """
-    rounding: Floats = chosen.errors.max(axis=0) * chosen.uses_integers
+    rounding: Floats = np.quantile(chosen.errors, 0.99, axis=0) * chosen.uses_integers
     scales = np.array([abs(action.scale) or 1.0 for action in policy.actions.values()])
     return rounding.clip(min=_MIN_TOLERANCE * scales)
 

@@ -1,5 +1,6 @@
 """Checking an operator's command against what the policy declares."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -68,3 +69,13 @@ def whole_commands(
         name: [min(max(named.get(b.name, b.rest), b.low), b.high) for b in commands]
         for name, commands in policies.items()
     }
+
+
+def standing_commands(
+    policies: Mapping[str, Sequence[Bounds]], chosen: str, given: object
+) -> dict[str, list[float]]:
+    """One that is to outlast switches need suit only one of the policies."""
+    for name in (chosen, *policies):
+        with contextlib.suppress(InputError):
+            return whole_commands(policies, name, given)
+    return whole_commands(policies, chosen, given)

@@ -139,6 +139,7 @@ class ReferenceSettings(Table):
     file: str
     sha256: str | None = None
     tolerance: Any = 0.01  # in each joint's own unit
+    unproven: bool = False  # the quantizer's mark on a result that it could not try
 
 
 class _PolicyFile(Table):

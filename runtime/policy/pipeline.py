@@ -77,6 +77,10 @@ class Pipeline:
         touched = [*kept, self.observation, self.action, self.request.values]
         self._spares = [(array, array.copy()) for array in touched]
 
+    @property
+    def inputs_from_clients(self) -> list[str]:
+        return sorted(name for name in self.sensors_used if self.robot.sensors[name].external)
+
     def reset(self) -> None:
         """Forget everything: the next step is the policy's first."""
         for array in self._zeroed:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 Precision = Literal["int8", "float32"]
+RECURRENT = frozenset({"LSTM", "GRU", "RNN"})
 _GRAPH, _INITIALIZER, _DIMS, _DATA_TYPE = 7, 5, 1, 2  # field numbers in onnx.proto
 _NODE, _OP_TYPE = 1, 4
 _UINT8, _INT8 = 2, 3

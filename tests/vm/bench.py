@@ -18,7 +18,6 @@ SLOW = {
     "safety.tracking_s": 10,
     "safety.command_timeout_s": 600,
     "safety.max_missed_share": 1,
-    "timing.bus_rate_hz": 5,
     "buses.can": {"channel": "cable0"},
     "buses.spare": {"channel": "can0", "bitrate": 500_000},  # QEMU's SJA1000, which has rates
     "buses.imu": {"port": "/dev/ttyUSB0", "baud": 115200},

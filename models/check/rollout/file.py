@@ -5,19 +5,28 @@ from pathlib import Path
 
 import numpy as np
 
+from reflexarc.models.check.findings import Finding
+from reflexarc.models.check.rollout.slips import refuse_slips
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.arrays import MAX_ARRAYS_BYTES, Arrays, parse_arrays, rows_of
 from reflexarc.runtime.files.names import refuse_repeats
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.files.toml_file import read_bytes
+from reflexarc.runtime.files.toml_file import in_file, read_bytes
 from reflexarc.runtime.hal import Floats
 
 MIN_STEPS, MAX_STEPS = 40, 1000  # those beyond are not used
 _MAX_WIDTH = 20_000
 _BY_JOINT = ("joint_pos", "joint_vel", "joint_torque", "joint_target")
-_WIDTHS = {"time": 1, "base_pos": 3, "base_quat": 4, "gyro": 3, "accel": 3, "lin_vel": 3}
+_WIDTHS = {"time": 1, "done": 1, "base_pos": 3, "base_quat": 4, "gyro": 3, "accel": 3, "lin_vel": 3}
 _OTHERS = ("obs", "action", "command", "foot_contact")
+LATE_START = Finding(
+    "rollout",
+    "rollout",
+    "it does not begin at a reset, so the history's fill, a gait clock's start and a recurrent "
+    "state cannot be checked. Record from a reset.",
+    "warning",
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ class Rollout:
     path: Path
     joints: list[str]  # of the columns of the joints' arrays
     arrays: dict[str, Floats]
+    begins_late: bool  # and not at a reset, as far as can be seen
 
     @property
     def steps(self) -> int:
@@ -51,7 +61,9 @@ class Rollout:
 def load_rollout(path: Path, robot: Robot, policy: Policy) -> Rollout:
     inputs = robot.sensors_of("values")
     names = [*_OTHERS, *_BY_JOINT, *_WIDTHS, *inputs]
-    found = parse_arrays(read_bytes(path, MAX_ARRAYS_BYTES), path, [*names, "joint_names"])
+    found = parse_arrays(
+        read_bytes(path, MAX_ARRAYS_BYTES), path, [*names, "joint_names", "command_names"]
+    )
     arrays = {n: rows_of(found, n, path) for n in names if n in found or n in ("obs", "action")}
     joints = _joint_names(found, path, policy) if arrays.keys() & set(_BY_JOINT) else []
     widths = _WIDTHS | dict.fromkeys(_BY_JOINT, len(joints))
@@ -63,24 +75,59 @@ def load_rollout(path: Path, robot: Robot, policy: Policy) -> Rollout:
                 f"{path}: {name}: is {list(found[name].shape)}, and should be {wanted}. Record "
                 "one environment, with a row for each step in every array."
             )
-    if "time" in arrays and (ends := np.flatnonzero(np.diff(arrays["time"][:, 0]) <= 0)).size:
-        steps = ends[0] + 1  # of the first episode
+    steps = _first_episode(arrays)
     if steps < MIN_STEPS:
-        raise InputError(f"{path}: its episode has {steps} steps. Record at least {MIN_STEPS}.")
-    if (
-        "base_quat" in arrays
-        and np.abs(np.linalg.norm(arrays["base_quat"], axis=1) - 1).max() > 0.01
-    ):
-        raise InputError(f"{path}: base_quat: should be unit quaternions, as w, x, y, z")
-    return Rollout(path, joints, {n: rows[: min(steps, MAX_STEPS)] for n, rows in arrays.items()})
+        raise InputError(
+            f"{path}: its first episode has {steps} steps. Record at least {MIN_STEPS}."
+        )
+    arrays = {name: rows[: min(steps, MAX_STEPS)] for name, rows in arrays.items()}
+    if "command" in arrays and "command_names" in found:
+        arrays["command"] = _by_name(
+            arrays["command"], _names(found, "command_names", path), policy
+        )
+    rollout = Rollout(path, joints, arrays, _begins_late(arrays, policy))
+    with in_file(path):
+        refuse_slips(rollout.arrays, rollout.rate_hz, policy)
+    return rollout
+
+
+def _first_episode(arrays: dict[str, Floats]) -> int:
+    """It ends at `done`, where time goes back, or where the previous action drops to zero."""
+    observations, ends = arrays["obs"], [len(arrays["obs"])]
+    if "done" in arrays:
+        ends += (np.flatnonzero(arrays["done"]) + 1).tolist()
+    if "time" in arrays:
+        ends += (np.flatnonzero(np.diff(arrays["time"][:, 0]) <= 0) + 1).tolist()
+    earlier, last, now = observations[:-2], observations[1:-1], observations[2:]
+    dropped = ((now == 0) & (last != 0) & (earlier != 0) & (earlier != last)).sum(axis=1)
+    ends += (np.flatnonzero(dropped >= max(arrays["action"].shape[1], 2)) + 2).tolist()
+    return min(ends)
+
+
+def _begins_late(arrays: dict[str, Floats], policy: Policy) -> bool:
+    """At a reset the previous action is zero."""
+    observations = arrays["obs"]
+    zeros = np.sum((observations[0] == 0) & observations.any(axis=0))
+    return not zeros and any(t.get("term") == "previous_action" for t in policy.observation.terms)
+
+
+def _by_name(commands: Floats, names: list[str], policy: Policy) -> Floats:
+    columns = dict(zip(names, commands.T, strict=False))
+    unknown = np.full(len(commands), np.nan)
+    return np.column_stack([columns.get(c.name, unknown) for c in policy.commands] or [unknown])
+
+
+def _names(found: Arrays, key: str, path: Path) -> list[str]:
+    if key not in found or found[key].dtype.kind not in "US":
+        raise InputError(f"{path}: {key}: should be strings that name the columns")
+    given = found[key].reshape(-1).tolist()
+    names = [name.decode(errors="replace") if isinstance(name, bytes) else name for name in given]
+    refuse_repeats(names, f"{path}: {key}")
+    return names
 
 
 def _joint_names(found: Arrays, path: Path, policy: Policy) -> list[str]:
-    if "joint_names" not in found or found["joint_names"].dtype.kind not in "US":
-        raise InputError(f"{path}: joint_names: should be strings that name the joints' columns")
-    given = found["joint_names"].reshape(-1).tolist()
-    names = [name.decode(errors="replace") if isinstance(name, bytes) else name for name in given]
-    refuse_repeats(names, f"{path}: joint_names")
+    names = _names(found, "joint_names", path)
     if not set(names) & set(policy.joints):
         first = next(iter(policy.joints))
         raise InputError(

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reflexarc.models.check.findings import Finding
+from reflexarc.models.check.rollout.file import LATE_START
 from reflexarc.models.check.stage import Stage
 from reflexarc.runtime.files.policy import History
 from reflexarc.runtime.hal import Floats
@@ -38,8 +39,7 @@ def unstack(stage: Stage, observations: Floats) -> tuple[Unstacked, list[Finding
     if len(set(found.lengths)) > 1:  # then each term is held to its own
         wanted = wanted.model_copy(update={"length": declared.length})
     if wanted == declared:
-        late = "its first row has a past, so `fill` is not checked. Record from a reset."
-        return found, [] if fill else [Finding("rollout", "rollout", late, "warning")]
+        return found, [] if fill else [LATE_START]
     keys = [k for k in History.model_fields if getattr(wanted, k) != getattr(declared, k)]
     keys = keys if stage.policy.observation.history else list(History.model_fields)
     settings = ", ".join(f"{k} = {getattr(wanted, k)!r}".replace("'", '"') for k in keys)

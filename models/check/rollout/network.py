@@ -4,16 +4,17 @@ import itertools
 
 import numpy as np
 
-from reflexarc.models.check.findings import Check, Finding, number, skipped
-from reflexarc.models.check.rollout.file import Rollout
-from reflexarc.models.check.rollout.fitting import fit_line, is_near, is_noise
+from reflexarc.models.check.findings import Check, Finding, number, skipped, some_of
+from reflexarc.models.check.rollout.file import LATE_START, Rollout
+from reflexarc.models.check.rollout.fitting import Mask, is_noise, varies
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.network import Network
-from reflexarc.runtime.policy.precision import operators_of
+from reflexarc.runtime.policy.precision import RECURRENT, operators_of
 from reflexarc.runtime.policy.reference import outputs_for
 
 _LAYERS = ("Gemm", "MatMul", "MatMulInteger", "Conv", "LSTM", "GRU", "RNN")
+_RELATED = 0.99
 # RMS, of the actions' spread. A GPU's float is coarser than ours, and int8 coarser still.
 _TOLERANCES = {"float32": 0.01, "int8": 0.1}
 
@@ -32,61 +33,80 @@ def check_network(policy: Policy, model: bytes, network: Network, rollout: Rollo
     ours = np.nan_to_num(outputs_for(network, observations), nan=1e30, posinf=1e30, neginf=-1e30)
     tolerance = _TOLERANCES[network.precision] * theirs.std(axis=0).mean() + 1e-4
 
-    def agrees(outputs: Floats, rows: slice = slice(None)) -> bool:
-        return bool(np.sqrt(np.mean((outputs - theirs)[rows] ** 2, axis=0)).mean() <= tolerance)
+    if np.isfinite(clip := max(action.clip for action in policy.actions.values())):
+        ours, theirs = ours.clip(-clip, clip), theirs.clip(-clip, clip)  # it may be recorded so
 
-    # The trainer may have recorded its actions after their clip, which is checked elsewhere.
-    clipped = ours.clip(theirs.min(axis=0), theirs.max(axis=0))
-    if agrees(clipped):
-        error = max(np.abs(clipped - theirs).max(), 1e-4)
-        return Check("network", f"its outputs are within {error:.2g} of the rollout's")
-    summary = (
-        f"its outputs differ from the rollout's by up to {number(np.abs(ours - theirs).max())}"
-    )
+    def errors(a: Floats, b: Floats = theirs) -> Floats:
+        found: Floats = np.sqrt(np.mean((a - b) ** 2, axis=0))
+        return found
+
+    def agree(a: Floats, b: Floats = theirs) -> bool:
+        return bool(errors(a, b).mean() <= tolerance and errors(a, b).max() <= 5 * tolerance)
+
+    largest = np.abs(ours - theirs).max()
+    if agree(ours):
+        summary = f"its outputs are within {max(largest, 1e-4):.2g} of the rollout's"
+        return Check("network", summary)
+    names, bound = list(policy.actions), np.abs(theirs).max()
+    remembers = bool(network.state or RECURRENT.intersection(operators_of(model)))
     if is_noise(ours - theirs):
         message = "its actions carry exploration noise. Record the mean action, as in play mode."
         finding = Finding("rollout", "rollout", message, "warning")
-    elif agrees(np.tanh(ours)):
+    elif agree(ours.clip(-bound, bound)):
+        finding = Finding("clip", "action.clip", f"the trainer clips to {number(bound)}.")
+    elif agree(np.tanh(ours)):
         message = "the trainer squashes its output with tanh, and the export has lost that."
         finding = Finding("model", "network", message)
-    elif agrees(ours, slice(1)):
+    elif agree(ours, np.tanh(theirs)):
+        finding = Finding("model", "network", "it ends in a tanh that the trainer's has not.")
+    elif related := _related(ours, theirs, errors(ours) > 2 * tolerance, names):
+        finding = related
+    elif remembers and rollout.begins_late:
+        finding = LATE_START
+    elif remembers and agree(ours[:1], theirs[:1]):
         message = (
             "the first step agrees and later ones do not, so the trainer remembers something "
             "else. Export the recurrent state as inputs and outputs, and pair each with its own."
         )
         finding = Finding("state", "network.state", message)
     else:
-        finding = _linearly_related(ours, theirs) or _another_function(model, network)
+        finding = _another_function(model, is_near=errors(ours).mean() < theirs.std(axis=0).mean())
+    summary = f"its outputs differ from the rollout's by up to {number(largest)}"
     return Check("network", summary, [finding])
 
 
-def _linearly_related(ours: Floats, theirs: Floats) -> Finding | None:
-    lines = [line for column in theirs.T if (line := fit_line(column, ours))]
-    if len(lines) < theirs.shape[1]:
+def _related(ours: Floats, theirs: Floats, differs: Mask, names: list[str]) -> Finding | None:
+    """If each output that differs is a straight-line function of one of ours."""
+    if len(names) != len(differs) or not (
+        differs.any() and varies(ours).all() and varies(theirs).all()
+    ):
         return None
-    if (order := [line.signal for line in lines]) != list(range(len(lines))):
-        message = f"the trainer's actions are its outputs in another order: {order}."
-        return Finding("order", "network", message)
-    slope = next((line.slope for line in lines if not is_near(line.slope, 1)), 1)
+    likeness = np.corrcoef(theirs.T, ours.T)[: len(names), len(names) :]
+    sources = {j: int(np.abs(likeness[j]).argmax()) for j in np.flatnonzero(differs).tolist()}
+    if min(abs(likeness[j, i]) for j, i in sources.items()) < _RELATED:
+        return None
+    if moved := [f"{names[j]} is its output {i}" for j, i in sources.items() if i != j]:
+        return Finding("order", "network", f"the trainer's action for {some_of(moved)}.")
+    lines = {names[j]: np.polyfit(ours[:, j], theirs[:, j], 1).round(2) + 0 for j in sources}
+    slope, shift = next(iter(lines.values()))
     message = (
-        f"the trainer's actions are its outputs times {number(slope)}, or shifted. Record the raw "
-        "actions, and export the model without the action's scale and offset."
+        f"the trainer's action is {slope:g} times its output {shift:+g} for {next(iter(lines))}, "
+        f"and {len(lines)} of {len(names)} differ in such a way. Record the raw actions, and "
+        "export the model with no scale, sign or offset of its own."
     )
-    return Finding("scale", "network", message)
+    return Finding("sign" if slope < 0 else "scale", "network", message)
 
 
-def _another_function(model: bytes, network: Network) -> Finding:
+def _another_function(model: bytes, is_near: bool) -> Finding:
     problem = "on the trainer's own observations it gives other actions"
-    late = " Or the rollout does not begin at a reset." * bool(network.state)
     before_layers = itertools.takewhile(lambda name: name not in _LAYERS, operators_of(model))
     if {"Sub", "Div", "BatchNormalization"}.intersection(before_layers):
         message = (
             f"{problem}. It begins with a normalizer, so it may be another checkpoint, or `obs` "
-            f"may have been recorded after the trainer's normalizer.{late}"
+            "may have been recorded after the trainer's normalizer."
         )
         return Finding("model", "network", message)
-    message = (
-        f"{problem}, and it has no normalizer. If the trainer has one, the export has lost it: "
-        f"export the two together. Otherwise this is another checkpoint.{late}"
-    )
+    causes = ["the export has lost the trainer's normalizer", "it is another checkpoint"]
+    first, second = causes[::-1] if is_near else causes
+    message = f"{problem}, and it has no normalizer. Either {first}, or {second}."
     return Finding("normalizer", "network", message)

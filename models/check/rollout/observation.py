@@ -11,7 +11,7 @@ from reflexarc.models.check.rollout.file import Rollout
 from reflexarc.models.check.rollout.fitting import SETTLED, are_close, fit_line, varies
 from reflexarc.models.check.rollout.history import unstack
 from reflexarc.models.check.rollout.placing import Placing
-from reflexarc.models.check.rollout.signals import gather_signals
+from reflexarc.models.check.rollout.signals import gather_signals, own_signals
 from reflexarc.models.check.rollout.term import Source, another_term, describe_sources, diagnose
 from reflexarc.models.check.stage import BoundTerm, Stage
 from reflexarc.runtime.hal import Floats
@@ -45,7 +45,8 @@ def check_observation(stage: Stage, rollout: Rollout, raw: Floats) -> Check:
         elif len(place) == term.size and are_close(ours[index], block).all():
             agreeing += 1
         else:
-            found = diagnose(stage, term, raws[index], block, [source(c) for c in place])
+            sources = [source(column) for column in place]
+            found = diagnose(stage, term, raws[index], block, sources, rollout.begins_late)
             findings, agreeing = findings + found, agreeing + (not found)
         if len(set(layout.lengths)) > 1 and (length := layout.lengths[place[0]]) != term.length:
             findings.append(Finding("history", term.name, f"the trainer has history = {length}."))
@@ -79,8 +80,13 @@ def _is_normalized(placing: Placing, sources: Sequence[Source | None]) -> bool:
 def _order(terms: list[BoundTerm], places: dict[int, range]) -> Iterator[Finding]:
     order = sorted(places, key=lambda index: places[index].start)
     if any(a > b for a, b in itertools.pairwise(order)):
-        names = ", ".join(terms[index].name for index in order)
+        names = ", ".join(_full_name(terms[index]) for index in order)
         yield Finding("term_order", _KEY, f"the trainer's order is {names}.")
+
+
+def _full_name(term: BoundTerm) -> str:
+    back = own_signals(term)[0].lag
+    return f"{term.name} ({back} steps back)" if back > 1 else term.name
 
 
 def _missing(

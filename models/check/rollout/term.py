@@ -32,14 +32,14 @@ Sources = Sequence[Source | None]
 
 
 def diagnose(
-    stage: Stage, term: BoundTerm, raw: Floats, theirs: Floats, sources: Sources
+    stage: Stage, term: BoundTerm, raw: Floats, theirs: Floats, sources: Sources, begins_late: bool
 ) -> list[Finding]:
     """Nothing, if the difference is one that a policy does not mind."""
     if findings := another_term(term, theirs, sources):
         return findings
     known = [source.signal for source in sources if source]
     if isinstance(term.settings, Phase):
-        return [diagnose_phase(term.settings, stage.policy.rate_hz, raw, theirs)]
+        return [diagnose_phase(term.settings, stage.policy.rate_hz, raw, theirs, begins_late)]
     if variant := next((s.variant for s in known if s.variant not in ("", WITH_HEADING)), None):
         message = f"the trainer's is {variant}, and this term is in the body's frame."
         return [Finding("frame", term.name, message)]
@@ -49,7 +49,9 @@ def diagnose(
     findings = [*_lag(term, known), *_order(term, sources), *_shape(stage, term, sources)]
     if findings or (None not in sources and any(signal.variant for signal in known)):
         return findings
-    return [_clip(term, raw, theirs) if None not in sources else _unexplained(term, raw, theirs)]
+    return [
+        _clip(stage, term, raw, theirs) if None not in sources else _unexplained(term, raw, theirs)
+    ]
 
 
 def another_term(term: BoundTerm, theirs: Floats, sources: Sources) -> list[Finding]:
@@ -207,12 +209,15 @@ def _offset(stage: Stage, term: BoundTerm, offsets: dict[str, tuple[float, float
 
 def pose_mistake(changes: dict[str, tuple[float, float]]) -> Finding:
     is_degrees = all(is_near(math.radians(ours), theirs) for ours, theirs in changes.values())
-    message = describe_change("default pose", changes, False) + " Use radians." * is_degrees
+    message = describe_change("default pose", dict(sorted(changes.items())), False)
+    message += " Use radians." if is_degrees else ""
     return Finding("degrees" if is_degrees else "default_pose", "default_pose", message)
 
 
-def _clip(term: BoundTerm, raw: Floats, theirs: Floats) -> Finding:
+def _clip(stage: Stage, term: BoundTerm, raw: Floats, theirs: Floats) -> Finding:
     ours = term.shaped(raw)
+    if (clip := stage.policy.observation.clip) and np.abs(theirs).max() > clip:
+        return Finding("clip", "observation.clip", f"the trainer's values go beyond {clip:g}.")
     differing = ~are_close(ours, theirs)
     theirs_span, ours_span = (
         f"{number(values[:, differing].min())} to {number(values[:, differing].max())}"

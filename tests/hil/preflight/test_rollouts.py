@@ -18,6 +18,7 @@ from reflexarc.runtime.policy.observation import input_order
 from support import REMOVE, ROOT, data_folder, example
 
 GO1, LAB, UPKIE = "go1_playground", "g1_rl_lab_history", "upkie_mjlab_wheeled"
+LSTM = "g1_rl_gym_lstm"
 GYRO, VELOCITY = slice(3, 6), slice(21, 33)  # in the Go1's observation
 RANDOM = np.random.default_rng(0)
 
@@ -119,10 +120,30 @@ def test_the_order_of_its_columns_a_batch_of_one_and_a_second_episode_do_not_mat
     assert check({**twice, "joint_names": names}) == {}
 
 
-def test_a_late_start_or_a_missing_array_is_said_and_is_no_mistake(check):
-    arrays = recorded(LAB)
+def test_a_reset_is_seen_though_time_runs_on(check):
+    arrays = recorded(LSTM)
+    twice = {n: np.r_[rows[:90], rows[:110]] for n, rows in arrays.items() if n != "joint_names"}
+    assert check(arrays | twice | {"time": arrays["time"]}, LSTM) == {}
+
+
+def test_commands_are_matched_by_name_where_the_rollout_has_names(check):
+    arrays = recorded(GO1) | {"command_names": ["vx", "vy", "yaw_rate"]}
+    commands = [{"name": name} for name in ("vy", "vx", "yaw_rate")]
+    assert says(check(arrays, commands=commands)["command"], "error", "order", "vy and vx")
+
+
+def test_one_reversed_output_is_named_by_its_joint(check):
+    arrays = recorded(GO1)
+    arrays["action"][:, 4] *= -1
+    assert says(check(arrays)["network"], "error", "sign", "FL_thigh_joint, and 1 of 12")
+
+
+@pytest.mark.parametrize("case", [LAB, LSTM])
+def test_a_late_start_is_said_and_is_no_mistake(check, case):
+    arrays = recorded(case)
     late = {name: rows if name == "joint_names" else rows[30:] for name, rows in arrays.items()}
-    assert says(check(late, LAB)["rollout"], "warning", "rollout", "`fill` is not checked")
+    (found,) = check(late, case).values()
+    assert says(found, "warning", "rollout", "does not begin at a reset")
 
 
 def test_observations_and_actions_alone_check_the_history_and_the_network(check):
@@ -143,6 +164,9 @@ def test_observations_and_actions_alone_check_the_history_and_the_network(check)
         (lambda a: a.update(gyro=np.stack([a["gyro"]] * 4, 1)), "one environment"),
         (lambda a: a.update(time=a["time"] % 0.5), "has 25 steps"),
         (lambda a: a.update(base_quat=a["base_quat"] * 0), "unit quaternions"),
+        (lambda a: a.update(base_quat=np.roll(a["base_quat"], -1, 1)), "with w first"),
+        (lambda a: a.update(time=a["time"] * 1000), "in seconds"),
+        (lambda a: a.update(obs=a["obs"][[-1] * 200]), "never changes"),
         (lambda a: a["obs"].__setitem__((7, 0), np.nan), "step 7 is not finite"),
     ],
 )

@@ -173,7 +173,7 @@ def test_only_its_own_earlier_result_is_replaced(wide_arm, balancer):
     balancer.edit(policy={"network.file": "mine.onnx"})
     with pytest.raises(InputError, match="this command did not write it"):
         quantized(wide_arm, folder)
-    balancer.edit(policy={"network.file": next(folder.glob("*.onnx")).name})
+    balancer.edit(policy={"name": "arm", "network.file": next(folder.glob("*.onnx")).name})
     for seed in (0, 100):
         quantized(wide_arm, folder, seed=seed)
     policy = load_policy(balancer.policy)
@@ -187,3 +187,22 @@ def test_a_result_that_cannot_be_tried_is_written_only_on_request(wide_arm, tmp_
         quantized(wide_arm, tmp_path / "out", trial)
     arguments = wide_arm.policy, "--robot", wide_arm.robot, "-o", tmp_path / "out"
     assert "NOT CHECKED" in reflexarc("policy", "quantize", *arguments, "--allow-unchecked").stdout
+    assert load_policy(tmp_path / "out/policy.toml").reference.unproven
+
+
+def test_another_policys_result_is_not_replaced(wide_arm, tmp_path):
+    quantized(wide_arm, tmp_path / "out")
+    with pytest.raises(InputError, match=r"is the policy 'arm'\. Give 'wave' another folder"):
+        quantized(wide_arm.edit(policy={"name": "wave"}), tmp_path / "out")
+
+
+def test_a_range_that_overflows_is_rejected_though_the_robot_stays_up(wide_arm, tmp_path):
+    episodes = itertools.count()
+
+    def wider_after_calibration(pipeline, episode, after_step):
+        reach = 0.05 if next(episodes) < 8 else 1
+        legs = [leg._replace(command=np.multiply(leg.command, reach)) for leg in episode]
+        return stand_in()(pipeline, legs, after_step)
+
+    report = quantized(wide_arm, tmp_path / "out", wider_after_calibration, recipes=["static"])
+    assert "more than that target usually varies" in report["closed_loop"]["rejected"]
