@@ -64,8 +64,8 @@ def guest_image():
         (tree / name).write_text(text)
     (FOLDER / "key").unlink(missing_ok=True)
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "test", "-f", FOLDER / "key")
-    (tree / "etc/skel/.ssh").mkdir(mode=0o700)
-    shutil.copy(FOLDER / "key.pub", tree / "etc/skel/.ssh/authorized_keys")
+    (tree / "etc/ssh/sshd_config.d/test.conf").write_text("AuthorizedKeysFile /etc/ssh/test.pub\n")
+    shutil.copy(FOLDER / "key.pub", tree / "etc/ssh/test.pub")
     run("chroot", tree, "useradd", "-m", "-s", "/bin/bash", "robot")
     run("chroot", tree, "useradd", "-m", "-G", "sudo", "careful")  # whose sudo wants a password
     run("chroot", tree, "chpasswd", input=b"careful:open sesame\n")
