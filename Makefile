@@ -27,7 +27,7 @@ test-firmware: .venv/.dev ## Test only the bridge's C: on this computer, fuzzed,
 	$(BIN)/pytest tests/mcu $(ARGS)
 
 test-vm: .venv/.dev ## Deploy to Debian under QEMU, and run an aarch64 release; as root, and slow
-	$(BIN)/pytest -v -x -o addopts=--import-mode=importlib -o faulthandler_timeout=0 tests/vm $(ARGS)
+	$(BIN)/pytest -v -x -o faulthandler_timeout=0 tests/vm/test_*.py $(ARGS)
 
 # Make hands a command line's variables on in the environment, where the shell can quote them.
 ON_HOST = "$${HOST:?name the robot, as in HOST=robot@pi}" $(ARGS)

@@ -135,15 +135,18 @@ def linked(computer):
         yield LocalLink(Agent(computer, lambda text: None, stack))
 
 
-def wheel(code="", name="tiny/__init__.py"):
+def wheel(contents):
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        archive.writestr(zipfile.ZipInfo(name), code)
+        for name, text in contents.items():
+            archive.writestr(zipfile.ZipInfo(name), text)
     return packed.getvalue()
 
 
 def release_of(files, name, code="", target=TARGET):
     pipeline = files.edit(policy={"name": name}).pipeline()
-    return assemble([pipeline], target, {"tiny-1-py3-none-any.whl": wheel(code)}, 10**9)
+    return assemble(
+        [pipeline], target, {"tiny-1-py3-none-any.whl": wheel({"tiny.py": code})}, 10**9
+    )
 
 
 def deploy(computer, release, budget_bytes=10**9):

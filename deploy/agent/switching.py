@@ -74,7 +74,8 @@ def switch(machine: Machine, shelf: Shelf, release: Path, say: Say, is_rollback:
     before = health.measure(machine) if shelf.current else Health(failure="there is none")
     say(f"starting release {release.name}, and watching its health")
     try:
-        system.stop(machine)
+        if shelf.current:
+            system.stop(machine)
         after = system.journal_end(machine)
         system.begin_trial(machine, release)
         system.start(machine)

@@ -78,10 +78,8 @@ def stop(machine: Machine) -> None:
 
 def start(machine: Machine) -> None:
     """It is not waited for."""
-    for subsystem in ("usb-serial", "misc"):
-        events = "--action=add", f"--subsystem-match={subsystem}"
-        only = ["--sysname-match=cpu_dma_latency"] * (subsystem == "misc")
-        machine.run("udevadm", "trigger", *events, *only, check=False)
+    devices = [f"--sysname-match={name}" for name in ("ttyUSB*", "ttyACM*", "cpu_dma_latency")]
+    machine.run("udevadm", "trigger", "--action=add", *devices, check=False)
     machine.run("systemctl", "reset-failed", UNIT, check=False)
     machine.run("systemctl", "start", "--no-block", UNIT)
 
