@@ -113,6 +113,7 @@ class Logbook:
             (recorder, file), self._open = self._open, None
             with file:
                 recorder.sync(finish=True)
+            prune(self._folder, self._settings["budget_bytes"])
 
     @contextlib.contextmanager
     def _riding_out_the_disk(self) -> Iterator[None]:

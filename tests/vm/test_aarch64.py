@@ -1,5 +1,7 @@
 import json
+import shutil
 import subprocess
+from pathlib import Path
 
 from images import arm_tree
 
@@ -15,20 +17,22 @@ class NoCompiler(Machine):
         return ""
 
 
-def test_an_aarch64_release_reproduces_its_reference_outputs(balancer, tmp_path):
+def test_an_aarch64_release_reproduces_its_reference_outputs(balancer):
     tree = arm_tree()
-    target = Target("aarch64", 36, "3.11", str(tree / "usr/bin/python3.11"))
+    target = Target("aarch64", 36, "3.11", "/usr/bin/python3.11")
     found, notices = wheels.dependency_wheels(target, [])
     assert not notices
     release = assemble([balancer.pipeline()], target, found | dict([wheels.own_wheel()]), 0)
-    shelf = Shelf(NoCompiler(tmp_path / "root"))
+    shelf = Shelf(NoCompiler(tree))
     for digest, data in release.contents.items():
         shelf.receive(digest, 0, data, is_last=True)
     folder = shelf.install(release.manifest, print)
-    (packages,) = folder.glob("runtime/lib/*/site-packages")
-    command = ["qemu-aarch64-static", "-cpu", "cortex-a72", "-L", tree, target.python, "-PS"]
-    command += ["-m", "reflexarc.cli", "service", "verify", folder, "--json"]
-    settings = {"PYTHONHOME": str(tree / "usr"), "PYTHONPATH": str(packages), "PATH": "/usr/bin"}
-    done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=600)
+    inside = f"/{folder.relative_to(tree)}"
+    qemu = Path(shutil.copy(shutil.which("qemu-aarch64-static"), tree)).name
+    # In the tree, or onnxruntime would read this computer's /proc/cpuinfo.
+    command = ["chroot", tree, f"/{qemu}", "-cpu", "cortex-a72", f"{inside}/runtime/bin/python"]
+    command += ["-I", "-m", "reflexarc.cli", "service", "verify", inside, "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    shutil.rmtree(shelf.home)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["inference_ms"]["balancer"] > 0

@@ -1,0 +1,111 @@
+"""What a release runs on the robot."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from reflexarc.deploy.service.aftermath import stop_what_is_on
+from reflexarc.deploy.service.notify import Notifier
+from reflexarc.runtime.control.client import Client
+from reflexarc.runtime.errors import RefusedError
+
+from robot_computer import Computer, deploy, release_of
+from support import (
+    COMMAND,
+    PATIENT,
+    emulated_hardware,
+    eventually,
+    motors,
+    restart,
+    until_holding,
+    until_ready,
+)
+
+
+@pytest.fixture
+def systemd(socket_path, monkeypatch):
+    """A function that gives the lines that it has been told since the last call."""
+
+    def told():
+        lines = []
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                lines += listener.recv(4096).decode().splitlines()
+        return lines
+
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind(address := str(socket_path.with_name("notify")))
+        listener.setblocking(False)
+        monkeypatch.setenv("NOTIFY_SOCKET", address)
+        monkeypatch.setenv("WATCHDOG_USEC", "2000000")
+        yield told
+
+
+def test_only_ticks_feed_the_watchdog(arm, systemd):
+    with arm.session() as session:
+        notifier = Notifier()
+        session.loop.listeners.append(lambda: notifier.after_tick(session.loop))
+        session.run(1.9)
+        lines = systemd()
+        assert (lines.count("WATCHDOG=1"), lines[-1]) == (4, "WATCHDOG=1")
+        assert {"READY=1", "STATUS=idle"} <= set(lines)
+        session.inject("stall+10")
+        session.run(5)
+        assert systemd().count("WATCHDOG=1") <= 1
+
+
+@pytest.mark.parametrize(
+    ("stop", "stays_on"), [("damp", False), ("release", False), ("hold", True)]
+)
+def test_motors_that_were_left_on_get_the_robots_stop_behaviour(arm, stop, stays_on):
+    arm.edit({"safety.stop": stop, "safety.motor_timeout_s": 60})
+    with arm.session() as session:
+        until_holding(session)
+        session.was_killed = True  # and nothing says its last words
+        restart(session, arm)
+        assert stop_what_is_on(session.loop) == ["shoulder", "elbow"]
+        session.loop.clock.sleep_until(session.loop.clock.now_ns() + 10**9)
+        assert [motor.running for motor in motors(session)] == [stays_on] * 2
+
+
+def test_motors_that_are_off_are_left_so(arm):
+    with arm.session() as session:
+        until_ready(session)
+        restart(session, arm)
+        assert stop_what_is_on(session.loop) == []
+        assert not any(motor.running for motor in motors(session))
+
+
+def test_arming_is_refused_during_a_deploy(arm, socket_path, tmp_path):
+    (marker := tmp_path / "deploying").touch()
+    session = arm.session(socket=socket_path, deploy_marker=marker)
+    with session, Client(socket_path) as client, pytest.raises(RefusedError, match="a deploy is"):
+        client.arm()
+
+
+def test_the_service_waits_for_its_bus_runs_idle_and_parks(arm, systemd, socket_path, tmp_path):
+    with emulated_hardware(arm.edit(PATIENT)) as rig:
+        arm.edit({"buses.can.channel": str(late := socket_path.with_name("can"))})
+        deploy(computer := Computer(tmp_path / "root"), release_of(arm, "wave"))
+        settings = os.environ | {"STATE_DIRECTORY": str(tmp_path)}
+        command = [*COMMAND, "service", "run", computer.running]
+        with subprocess.Popen(command, env=settings, stderr=subprocess.PIPE, text=True) as service:
+            try:
+                assert "READY=1" in eventually(systemd)
+                assert "cannot open CAN bus" in socket_path.with_name("waiting").read_text()
+                late.symlink_to(rig.robot.buses["can"].channel)
+                eventually(lambda: "STATUS=idle" in systemd())
+                with Client(socket_path, timeout_s=30) as client:
+                    assert max(client.status()["sample_age_ms"].values()) < 5000
+                    client.arm()
+                    eventually(lambda: systemd() is None or client.status()["state"] == "holding")
+                service.send_signal(signal.SIGTERM)
+                said = service.communicate(timeout=60)[1]
+            finally:
+                service.kill()
+    assert (service.returncode, said.count("waiting:"), "parking" in said) == (0, 1, True)
+    assert len(list(tmp_path.glob("recordings/000001-*.mcap"))) == 1
