@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import re
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from pathlib import Path
 from reflexarc.deploy.agent.manifest import digest_of
 from reflexarc.deploy.target import Target
 from reflexarc.runtime.errors import DeviceError, InputError
+from reflexarc.runtime.files.cache import cache_folder
 from reflexarc.runtime.files.toml_file import read_bytes
 
 _PACKAGES = ("cli", "deploy", "firmware_bridge", "hil", "models", "runtime")
@@ -58,7 +58,7 @@ def dependency_wheels(target: Target, extras: Sequence[str]) -> tuple[dict[str, 
     wanted += [line for name, data in wheels.items() for line in _needs_of_wheel(name, data)]
     pins = _installed_versions(wanted)
     key = digest_of(json.dumps([target.wheel_tags, target.python_version, wanted, pins]).encode())
-    if not (folder := _cache() / key[:16]).is_dir():
+    if not (folder := cache_folder("wheels") / key[:16]).is_dir():
         _download(target, wanted, pins, folder)
     wheels |= {path.name: path.read_bytes() for path in sorted(folder.glob("*.whl"))}
     versions = {_canonical(name.split("-")[0]): name.split("-")[1] for name in wheels}
@@ -122,10 +122,6 @@ def _download(target: Target, wanted: list[str], pins: dict[str, str], folder: P
                     f"the first time, and a wheel of every package.\n  {said:.400}"
                 )
             del pins[_canonical(blamed[0])]
-
-
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reflexarc/wheels")
 
 
 def _name_in(requirement: str) -> str:

@@ -22,7 +22,7 @@ class Odometer:
         twin.sync()
         self._twin = twin
         self._start = self._end = twin.base_pose[:3].tolist()
-        self._fell = False
+        self.fell = False
         self._error_sum, self._samples = 0.0, 0
 
     def sample(self, wanted_velocity: tuple[float, float] | None) -> None:
@@ -31,7 +31,7 @@ class Odometer:
             return
         twin.sync()
         self._end, orientation = twin.base_pose[:3].tolist(), twin.base_pose[3:].tolist()
-        self._fell |= (
+        self.fell |= (
             rotations.tilt(orientation) > _FALLEN_TILT_RAD or self._end[2] < self._start[2] / 2
         )
         if wanted_velocity is not None:
@@ -43,7 +43,7 @@ class Odometer:
 
     def outcome(self) -> Outcome:
         return {
-            "fell": self._fell,
+            "fell": self.fell,
             "distance_m": round(math.dist(self._start[:2], self._end[:2]), 4),
             "tracking_error_mps": round(self._error_sum / self._samples, 4)
             if self._samples

@@ -56,10 +56,15 @@ class Rig:
     """With `promises` it has emulated devices, which a monitor holds to those."""
 
     def __init__(
-        self, robot: Robot, clock: VirtualClock, seed: int, promises: Promises | None = None
+        self,
+        robot: Robot,
+        clock: VirtualClock,
+        seed: int,
+        promises: Promises | None = None,
+        twin: Twin | None = None,
     ) -> None:
         self.robot, self.clock = robot, clock
-        self.twin = twin = Twin(robot, clock)
+        self.twin = twin = twin or Twin(robot, clock)
         self.pose = twin.qpos
         chance = random.Random(seed)
         self.faults = ActiveFaults(clock, chance)
@@ -97,6 +102,10 @@ class Rig:
 
     def want_velocity(self, velocity: tuple[float, float] | None) -> None:
         self._wanted_velocity = velocity
+
+    @property
+    def has_fallen(self) -> bool:
+        return self._odometer.fell
 
     def stop_measuring(self) -> None:
         self._measuring = False

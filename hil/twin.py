@@ -28,10 +28,13 @@ class Twin:
         clock: Clock,
         scene: Any = None,
         actuators: Mapping[str, Actuator] | None = None,
+        model: Any = None,
     ) -> None:
-        """`scene`, an `MjSpec`, and `actuators` stand in for those of the robot file."""
+        """`scene`, an `MjSpec`, and `actuators` stand in for those of the robot file. `model` is a
+        copy of another twin's.
+        """
         self.actuators = actuators = actuators_of(robot) if actuators is None else actuators
-        self.model: Any = build_model(robot, actuators, scene)
+        self.model: Any = model or build_model(robot, actuators, scene)
         self.data: Any = mujoco.MjData(self.model)
         self.step_ns = to_ns(self.model.opt.timestep)
         self.time_ns = clock.now_ns()

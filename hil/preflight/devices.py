@@ -64,6 +64,19 @@ def check_devices(pipeline: Pipeline) -> list[Check]:
     return [Check("motors", summary, findings), buses]
 
 
+def wire_budget(pipeline: Pipeline) -> Budget | None:
+    """None where there are no motors on a bus, or where they do not fit it."""
+    robot = pipeline.robot
+    if not any(joint.device for joint in robot.joints.values()):
+        return None
+    try:
+        backend = DeviceBackend(robot, pipeline.state, VirtualClock(), Tally())
+        backend.open(robot.buses, _nowhere, _nowhere)
+        return Budget(robot, pipeline.policy, backend.traffic(), 0)
+    except InputError:
+        return None
+
+
 def _absent_devices(pipeline: Pipeline) -> list[Finding]:
     robot = pipeline.robot
     sensors = watched_sensors(robot, pipeline.sensors_used)

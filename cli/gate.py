@@ -1,0 +1,107 @@
+"""`reflexarc gate`"""
+
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reflexarc.cli import gate_report, options
+from reflexarc.cli.output import print_json
+from reflexarc.runtime.errors import InputError, require_extra
+
+
+@click.command()
+@click.argument("robot", type=options.PATH)
+@click.argument("policy", type=options.PATH)
+@click.option("--episodes", type=click.IntRange(1, 100_000), help="How many.  [default: 200]")
+@click.option("--duration", type=options.Seconds(), help="Of each.  [default: 10]")
+@click.option(
+    "--settings", type=options.PATH, metavar="FILE", help="A gate.toml with ranges and criteria."
+)
+@click.option(
+    "--command",
+    type=options.CommandValues(),
+    help="One command throughout, in place of random ones.",
+)
+@click.option(
+    "--recording",
+    "recordings",
+    multiple=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="A recording of the robot, for measured ranges and the twin's error.",
+)
+@click.option("--margins/--no-margins", default=True, help="Find how far each factor can go.")
+@click.option("--jobs", type=click.IntRange(1, 1024), help="Processes.  [default: all cores]")
+@click.option("--ray", metavar="ADDRESS", help="Play on this Ray cluster, as in auto or HOST:6379.")
+@click.option("--seed", type=click.IntRange(0, 2**31), default=0, help="The first episode's.")
+@click.option("--replay", type=click.IntRange(0, 2**32), metavar="SEED", help="Play only this one.")
+@click.option("--record", type=options.PATH, metavar="FILE", help="With --replay: record it.")
+@options.view
+@click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Save the result as JSON.")
+@options.as_json
+def gate(robot: Path, policy: Path, as_json: bool, **given: Any) -> None:
+    """Play POLICY on many twins of ROBOT, each wrong in its own way, and see how often it copes.
+
+    Exits with 1 if too few episodes pass. An interrupted gate goes on where it was.
+    """
+    os.environ.setdefault("MUJOCO_GL", "disable")
+    require_extra("sim", "mujoco")
+    from reflexarc.cli.progress import Progress
+    from reflexarc.hil.gate.settings import Settings, load_settings
+    from reflexarc.hil.gate.sweep import replay_episode, run_gate
+    from reflexarc.runtime.files.policy import load_policy
+    from reflexarc.runtime.files.robot import load_robot
+    from reflexarc.runtime.files.toml_file import write_atomically
+    from reflexarc.runtime.policy.pipeline import Pipeline
+
+    pipeline = Pipeline(load_robot(robot), load_policy(policy))
+    changes = {"episodes": given["episodes"], "duration_s": given["duration"]}
+    chosen = load_settings(given["settings"]).model_dump()
+    settings = Settings.parse(chosen | {key: value for key, value in changes.items() if value})
+    shared = {key: given[key] for key in ("command", "recordings")}
+    watching = {key: given[key] for key in ("record", "view") if given[key]}
+    _check_output(given["output"])
+    if given["replay"] is not None:
+        result = replay_episode(pipeline, settings, given["replay"], **shared, **watching)
+    elif watching:
+        raise InputError("--record and --view are for one episode. Choose it with --replay SEED.")
+    else:
+        again = _command_line(robot, policy, given)
+        with Progress() as progress:
+            result = run_gate(
+                pipeline,
+                settings,
+                **shared,
+                seed=given["seed"],
+                with_margins=given["margins"],
+                processes=given["jobs"],
+                ray=given["ray"],
+                replay=lambda seed: f"{again} --replay {seed} --record episode-{seed}.mcap",
+                progress=progress,
+            )
+    show = gate_report.print_gate if given["replay"] is None else gate_report.print_episode
+    (print_json if as_json else show)(result)
+    if given["output"]:
+        write_atomically(given["output"], json.dumps(result, indent=1).encode())
+    sys.exit(0 if result["ok"] else 1)
+
+
+def _check_output(path: Path | None) -> None:
+    if path and path.suffix.lower() != ".json":
+        raise InputError(f"-o {path}: name a .json file. `reflexarc report` makes a page of that.")
+
+
+def _command_line(robot: Path, policy: Path, given: dict[str, Any]) -> str:
+    """With all that an episode depends on."""
+    words: list[object] = ["reflexarc", "gate", robot, policy]
+    words += [f"--{key}={given[key]}" for key in ("settings", "duration") if given[key]]
+    words += [f"--recording={path}" for path in given["recordings"]]
+    if isinstance(command := given["command"], dict):
+        command = [f"{name}={value}" for name, value in command.items()]
+    words += [f"--command={','.join(map(str, command))}"] if command else []
+    return shlex.join(map(str, words))

@@ -1,0 +1,74 @@
+"""What `reflexarc gate` says to people."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+Report = dict[str, Any]
+_MOST_FAILURES = 5
+
+
+def print_gate(report: Report) -> None:
+    low, high = report["interval"]
+    verdict = click.style("passes" if report["ok"] else "FAILS", bold=True)
+    click.echo(
+        f"\n{report['policy']} {verdict} on {report['robot']}: {report['passed']} of "
+        f"{report['episodes']} episodes, {report['pass_rate']:.1%}, where "
+        f"{report['required_pass_rate']:.0%} are required.\n"
+        f"With {report['confidence']:.0%} confidence, the rate is between {low:.1%} and {high:.1%}."
+    )
+    _print_evidence(report["evidence"])
+    if failures := report["failures"]:
+        shown = [(f"seed {f['seed']}", f"at {f['time_s']:g} s, {f['reason']}") for f in failures]
+        more = [("", f"and {len(shown) - _MOST_FAILURES} more")] if shown[_MOST_FAILURES:] else []
+        _section("Failures", shown[:_MOST_FAILURES] + more)
+        click.echo(f"\n  {failures[0]['replay']}")
+        found = [(factor["name"], factor["text"]) for factor in report["factors"]]
+        _section(
+            "What they have in common", found or [("nothing", "that chance would not explain")]
+        )
+    margins = [(name, _margin(report, each)) for name, each in report["margin_details"].items()]
+    _section("Margins, each by itself", margins)
+    for notice in report["notices"]:
+        click.echo(f"\nnote: {notice}.")
+
+
+def _margin(report: Report, margin: Report) -> str:
+    """One that is reached within the gate's own range stands out."""
+    span, fails = report["ranges"][margin["name"]], margin["fails"]
+    added = fails and fails - margin["held"]
+    is_near = fails and (added <= span["high"] if margin["side"] == "up" else added >= span["low"])
+    return (
+        click.style(f"{margin['text']}  <- within the gate", fg="red")
+        if is_near
+        else margin["text"]
+    )
+
+
+def _print_evidence(evidence: Report) -> None:
+    click.echo(f"This verdict is {evidence['verdict']}.")
+    left_out = [(r["file"], r["why_not"]) for r in evidence["recordings"] if not r["counts"]]
+    _section("Recordings that do not count as real", left_out)
+    errors = [
+        (joint, f"{e['mae_mrad']:.1f} mrad, where staying put has {e['stay_put_mrad']:.1f}")
+        if e.get("mae_mrad") is not None
+        else (joint, e.get("why_not", "not measured"))
+        for joint, e in evidence["twin_error"].items()
+    ]
+    _section("The twin's error", errors)
+
+
+def print_episode(run: Report) -> None:
+    outcome = "passes" if run["ok"] else f"FAILS at {run['time_s']:g} s: {run['reason']}"
+    click.echo(f"\nEpisode {run['seed']} {outcome}")
+    values = {**run["values"], "pushed at, s": run["push_at_s"]}
+    _section("Its draws", [(name, f"{v:g}") for name, v in values.items() if v is not None])
+
+
+def _section(title: str, rows: Iterable[tuple[str, str]]) -> None:
+    if rows := list(rows):
+        width = max(len(label) for label, _ in rows)
+        click.echo(f"\n{title}")
+        for label, text in rows:
+            click.echo(f"  {click.style(label.ljust(width), dim=True)}  {text}")

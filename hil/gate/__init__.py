@@ -1,0 +1,1 @@
+"""Many seeded episodes on twins that are wrong on purpose. See docs/gate.md."""

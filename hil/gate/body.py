@@ -1,0 +1,94 @@
+"""Making a compiled twin heavier, weaker or more slippery than its scene says."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from reflexarc.hil.actuators.parts import rotor_name
+from reflexarc.hil.actuators.placing import Actuator
+from reflexarc.hil.gate.chance import Chance
+from reflexarc.hil.scene import base_of, own_name
+from reflexarc.hil.twin import Twin
+from reflexarc.models.actuators.physics import MAX_DELAY_S
+from reflexarc.runtime.files.robot import Robot
+
+_DROPS_M = np.arange(0, 0.5, 0.005)
+_MOST_RATIO = 2.0  # a parameter that the data did not show has a spread far beyond reason
+_IN_THE_MODEL = {
+    "armature_kg_m2": "dof_armature",
+    "coulomb_nm": "dof_frictionloss",
+    "viscous_nm_s": "dof_damping",
+}
+
+
+def floor_friction(twin: Twin) -> float | None:
+    """That of the parts which meet the ground first. None for a robot that is bolted down."""
+    model, data = twin.model, mujoco.MjData(twin.model)
+    start, touches = twin.qpos.copy(), []
+    for drop_m in _DROPS_M if twin.floats else ():
+        twin.base_pose[2] -= drop_m
+        data.qpos[:], twin.qpos[:] = twin.qpos, start
+        mujoco.mj_forward(model, data)
+        is_floor = (model.body_weldid[model.geom_bodyid[data.contact.geom]] == 0).any(axis=1)
+        touches += [float(data.contact.friction[is_floor, 0].max())] if is_floor.any() else []
+        if len(touches) == 2:  # a little further, so that a skid does not pass for the wheels
+            return max(touches)
+    return None
+
+
+def disturb(model: Any, robot: Robot, chance: Chance, own_friction: float | None) -> None:
+    root, free = base_of(model, robot)
+    links = np.flatnonzero((model.body_rootid == root) & (model.body_weldid != 0))
+    payload_kg = chance["payload"] * model.body_mass[links].sum()
+    scales = chance.each("link_mass", len(links))
+    model.body_mass[links] *= scales
+    model.body_inertia[links] *= scales[:, None]
+    # A mobile robot carries its load on its trunk, and an arm at its end.
+    trunk = links[model.body_weldid[links] == root]
+    carrier = links[-1] if free is None else trunk[model.body_mass[trunk].argmax()]
+    model.body_mass[carrier] += payload_kg
+    direction = chance.stream("centre_of_mass_m").normal(size=3)
+    model.body_ipos[carrier] += chance["centre_of_mass_m"] * direction / np.linalg.norm(direction)
+    model.body_sameframe[carrier] = 0  # or MuJoCo would take the old place for granted
+    if own_friction and "floor_friction" in chance.values:
+        model.geom_friction[:, 0] *= (ratio := chance["floor_friction"] / own_friction)
+        model.pair_friction[:, :2] *= ratio
+    # A slope is gravity that leans. The IMU is turned to match.
+    model.opt.gravity[:] = turned(model.opt.gravity, chance.level_vector("slope_rad"))
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+
+
+def quaternion_of(rotation: Any) -> Any:
+    mujoco.mju_quatIntegrate(quaternion := np.array([1.0, 0, 0, 0]), rotation, 1)
+    return quaternion
+
+
+def turned(vector: Any, rotation: Any) -> Any:
+    mujoco.mju_rotVecQuat(result := np.zeros(3), vector, quaternion_of(rotation))
+    return result
+
+
+def draw_actuators(
+    model: Any, actuators: Mapping[str, Actuator], chance: Chance
+) -> dict[str, Actuator]:
+    """Each fitted parameter moves by its own spread. Those that MuJoCo holds move in the model."""
+    drawn = dict(actuators)
+    for name, actuator in actuators.items():
+        if not actuator.motor:
+            continue
+        fitted, changes = actuator.motor.physics_of(name)._asdict(), {}
+        dof = model.jnt_dofadr[model.actuator(own_name(name)).trnid[0]]
+        for key, spread in sorted(actuator.motor.spread.items()):
+            if not fitted.get(key) or (value := getattr(actuator.physics, key)) is None:
+                continue
+            deviation = chance["actuator_spread"] * chance.stream("actuator", name, key).normal()
+            ratio = np.clip(1 + deviation * spread / fitted[key], 1 / _MOST_RATIO, _MOST_RATIO)
+            changes[key] = min(value * ratio, MAX_DELAY_S) if key == "delay_s" else value * ratio
+            if key in _IN_THE_MODEL:
+                getattr(model, _IN_THE_MODEL[key])[dof] *= ratio
+            elif key == "backlash_rad":
+                model.tendon(rotor_name(name)).range[:] *= ratio
+        drawn[name] = actuator._replace(physics=actuator.physics._replace(**changes))
+    return drawn

@@ -1,0 +1,58 @@
+"""Whether an episode passes, by the twin's own state."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from reflexarc.hil.gate.settings import Criteria
+from reflexarc.hil.twin import Twin
+from reflexarc.runtime import rotations
+from reflexarc.runtime.loop import Loop
+
+_LEAST_SPEED_M_S = 0.1  # many policies rightly stand still below it
+
+
+class Judge:
+    def __init__(self, loop: Loop, twin: Twin) -> None:
+        self._loop, self._twin = loop, twin
+        names = [command.name for command in loop.pipeline.policy.commands]
+        self._speeds = [names.index(n) for n in ("vx", "vy") if n in names and "vx" in names]
+        self._ticks = self._limited = 0
+        self._along = self._asked = self._tilt_rad = 0.0
+        self._squares = np.zeros(len(loop.pipeline.robot.joints))
+
+    def after_tick(self) -> None:
+        twin, gate = self._twin, self._loop.safety.gate
+        self._ticks += 1
+        self._limited += bool(gate.limiter.acted.any())
+        position, _, kp = gate.requested.values[:3]
+        self._squares += ((position - twin.qpos[twin.position_index]) * (kp > 0)) ** 2
+        if twin.floats:
+            attitude = twin.base_pose[3:].tolist()
+            self._tilt_rad = max(self._tilt_rad, rotations.tilt(attitude))
+            moving = rotations.rotate(rotations.inverse(attitude), twin.base_velocity[:3].tolist())
+            wanted = self._loop.pipeline.command[self._speeds].tolist()
+            self._along += sum(a * b for a, b in zip(moving, wanted, strict=False))
+            self._asked += sum(b * b for b in wanted)
+
+    def measures(self) -> dict[str, Any]:
+        ticks = self._ticks or 1
+        was_asked = self._asked / ticks >= _LEAST_SPEED_M_S**2
+        return {
+            "progress": round(self._along / self._asked, 4) if was_asked else None,
+            "joint_error_rad": round(math.sqrt(self._squares.max() / ticks), 5),
+            "tilt_rad": round(self._tilt_rad, 4),
+            "limited_share": round(self._limited / ticks, 4),
+        }
+
+
+def shortfall(measures: dict[str, Any], criteria: Criteria) -> str | None:
+    if measures["fell"] and not criteria.may_fall:
+        return "it fell"
+    if (progress := measures["progress"]) is not None and progress < criteria.min_progress:
+        return f"it made {progress:.0%} of the speed asked for"
+    for key in ("tracking_error_mps", "joint_error_rad", "tilt_rad", "limited_share"):
+        if (most := getattr(criteria, f"max_{key}")) is not None and (measures[key] or 0) > most:
+            return f"its {key} is {measures[key]:.3g}, and {most:g} is allowed"
+    return None

@@ -1,0 +1,139 @@
+"""A whole gate: the episodes, the margins, and what the verdict rests on."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reflexarc.hil.evidence import weigh
+from reflexarc.hil.gate import margins, statistics, workers
+from reflexarc.hil.gate.episode import Player, Result
+from reflexarc.hil.gate.factors import FACTORS
+from reflexarc.hil.gate.job import Job, make_job
+from reflexarc.hil.gate.ledger import Ledger
+from reflexarc.hil.gate.measured import measure
+from reflexarc.hil.gate.settings import Settings
+from reflexarc.models.progress import Progress, Quiet
+from reflexarc.runtime.policy.pipeline import Pipeline
+
+FORMAT = 1
+
+
+def run_gate(
+    pipeline: Pipeline,
+    settings: Settings,
+    *,
+    seed: int = 0,
+    command: object = None,
+    recordings: Sequence[Path] = (),
+    with_margins: bool = True,
+    processes: int | None = None,
+    ray: str | None = None,
+    replay: Callable[[int], str] = "--replay {}".format,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    progress = progress or Quiet()
+    if recordings:
+        progress.begin("reading the recordings")
+    measured, evidence = measure(pipeline, recordings), weigh(pipeline.robot, recordings)
+    job = make_job(pipeline, settings, measured.ranges, command)
+    searches = [("margin", *search) for search in margins.searches(job) if with_margins]
+    episodes = [("episode", seed + number) for number in range(settings.episodes)]
+    with Ledger(job) as ledger:
+        tasks = [task for task in (*searches, *episodes) if task not in ledger.done]
+        resumed = len(searches) + len(episodes) - len(tasks)
+        what = f"playing {len(episodes)} episodes" + (", and the margins" if searches else "")
+        progress.begin(what + (f"; {resumed} are done already" if resumed else ""), len(tasks))
+        processes = processes or workers.cores()
+        done = workers.on_ray(job, tasks, ray) if ray else workers.locally(job, tasks, processes)
+        for task, result in done:
+            ledger.add(task, result)
+            progress.advance()
+    runs = [ledger.done[task] for task in episodes]
+    found = sorted(
+        (ledger.done[task] for task in searches), key=lambda f: list(FACTORS).index(f["name"])
+    )
+    return {
+        "format": FORMAT,
+        **_rate(job, runs),
+        "robot": job.robot.name,
+        "policy": job.policy.name,
+        "model_sha256": pipeline.digest,
+        "duration_s": job.duration_s,
+        "criteria": job.criteria.model_dump(exclude_none=True),
+        "ranges": {n: r._asdict() | {"unit": FACTORS[n].unit} for n, r in job.ranges.items()},
+        "commands": {
+            c.name: list(s) for c, s in zip(job.policy.commands, job.commands, strict=True)
+        },
+        "factors": statistics.explain(runs, job.duration_s),
+        "failures": [
+            {key: run[key] for key in ("seed", "reason", "time_s")}
+            | {"replay": replay(run["seed"])}
+            for run in runs
+            if not run["passed"]
+        ],
+        **margins.describe(found, measured.robot_has),
+        "verdict": evidence["verdict"],
+        "evidence": evidence,
+        "notices": _notices(job),
+        "observations": _envelope(job, runs),
+        "runs": [{key: value for key, value in run.items() if key != "seen"} for run in runs],
+    }
+
+
+def replay_episode(
+    pipeline: Pipeline,
+    settings: Settings,
+    seed: int,
+    command: object = None,
+    recordings: Sequence[Path] = (),
+    **watching: Any,
+) -> dict[str, Any]:
+    job = make_job(pipeline, settings, measure(pipeline, recordings).ranges, command)
+    run = Player(job).episode(seed, **watching)
+    return {"ok": run["passed"]} | {key: value for key, value in run.items() if key != "seen"}
+
+
+def _rate(job: Job, runs: list[Result]) -> dict[str, Any]:
+    passed = sum(run["passed"] for run in runs)
+    return {
+        "ok": passed / len(runs) >= job.criteria.pass_rate,
+        "episodes": len(runs),
+        "passed": passed,
+        "pass_rate": passed / len(runs),
+        "interval": statistics.interval(passed, len(runs)),
+        "confidence": statistics.CONFIDENCE,
+        "required_pass_rate": job.criteria.pass_rate,
+    }
+
+
+def _envelope(job: Job, runs: list[Result]) -> dict[str, Any] | None:
+    """What the policy saw in the episodes that it passed."""
+    if not (seen := [run["seen"] for run in runs if run["passed"]]):
+        return None
+    lows, highs = np.array(seen).transpose(1, 0, 2)
+    return {
+        "labels": Player(job).labels,
+        "low": lows.min(0).tolist(),
+        "high": highs.max(0).tolist(),
+    }
+
+
+def _notices(job: Job) -> list[str]:
+    notices = []
+    undeclared = [
+        bounds.name
+        for bounds, (low, high) in zip(job.policy.commands, job.commands, strict=True)
+        if not bounds.is_bounded and low < high
+    ]
+    if undeclared:
+        notices.append(
+            f"the policy file gives no trained range for {', '.join(undeclared)}, so commands may "
+            "be beyond what it has learnt"
+        )
+    if not (
+        job.floor_friction or job.criteria.max_joint_error_rad or job.criteria.max_limited_share
+    ):
+        notices.append("it cannot fall, so only a fault fails it. Set max_joint_error_rad too")
+    return notices
