@@ -35,7 +35,7 @@ class Guest:
             -kernel {self._image}/vmlinuz -initrd {self._image}/initrd
             -drive file={self._disk},if=virtio,format=qcow2 -device virtio-rng-pci
             -netdev {network} -device virtio-net-pci,netdev=n,romfile= -serial file:{console}
-            -chardev pty,id=can -serial chardev:can
+            -chardev pty,id=can -device virtio-serial-pci -device virtconsole,chardev=can
             -chardev pty,id=imu -device qemu-xhci
             -device usb-serial,chardev=imu,serial=IMU12345,always-plugged=on
             -object can-bus,id=spare -device kvaser_pci,canbus=spare

@@ -11,7 +11,7 @@ FOLDER = Path(os.environ.get("REFLEXARC_VM", ROOT / "build/vm"))
 SUITE = "bookworm"
 # No more than a fresh installation has: no pip, no venv, no rsync. can-utils is for the cable.
 PACKAGES = "systemd-sysv udev dbus kmod iproute2 procps openssh-server sudo python3 can-utils"
-MASKED = "apt-daily.timer apt-daily-upgrade.timer e2scrub_all.timer e2scrub_reap.service"
+MASKED = "apt-daily.timer apt-daily-upgrade.timer e2scrub_all.timer e2scrub_reap serial-getty@hvc0"
 FILES = {
     "etc/hostname": "robot\n",
     "etc/hosts": "127.0.0.1 localhost robot\n",
@@ -26,7 +26,7 @@ FILES = {
     # The CAN cable to the emulator. It leaves the interface down, for the deploy to bring up.
     "etc/systemd/system/cable.service": (
         "[Service]\nExecStartPre=/sbin/modprobe slcan\n"
-        "ExecStart=/usr/bin/slcand -F -s8 -S 1000000 ttyS1 cable0\n"
+        "ExecStart=/usr/bin/slcand -F -s8 hvc0 cable0\n"
         "[Install]\nWantedBy=multi-user.target\n"
     ),
 }
