@@ -43,6 +43,7 @@ class RoughJoints(SimJoints):
         return 0
 
     def send(self, command: JointCommand) -> int:
+        """The loop is not told of the delay, as it is not of an adapter's."""
         late_ms = self._delay_ms + self._jitter_ms * self._random.random()
         self._arrives_ns = max(self._arrives_ns, self._clock.now_ns() + round(late_ms * NS_PER_MS))
         values = command.values * self._scale
@@ -51,7 +52,7 @@ class RoughJoints(SimJoints):
         self._rig.clock.call_at(
             self._arrives_ns, partial(self._obey, values, heard, self._switch_offs)
         )
-        return self._arrives_ns
+        return self._clock.now_ns()
 
     def _obey(self, values: Floats, heard: np.ndarray, switch_offs: int) -> None:
         if self._enabled and switch_offs == self._switch_offs:

@@ -1,5 +1,6 @@
 """How far each factor can go by itself, with all else as the twin has it."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -27,7 +28,7 @@ def search(player: Player, name: str, side: Side) -> Result:
     """Up the factor's ladder to the first value that fails."""
     job, factor = player.job, FACTORS[name]
     duration_s = max(job.duration_s, _DELAY_S) if name == "delay_ms" else job.duration_s
-    command = np.array([job.steady_command])
+    command, step_ms = np.array([job.steady_command]), 1000 * job.scene.opt.timestep
     plain = player.play(0, {}, command, duration_s)
     held = job.held_delay_ms if name == "delay_ms" else 0  # a margin counts the whole delay
     found = {"name": name, "side": side, "held": held, "holds": None, "fails": None}
@@ -37,8 +38,10 @@ def search(player: Player, name: str, side: Side) -> Result:
     least_m = _LEAST_DISTANCE * plain["distance_m"] if plain["progress"] else 0
     found["holds"] = held + (job.floor_friction or 0 if factor.neutral is None else factor.neutral)
     for value in getattr(factor, side):
+        # The twin would round a delay down to its step, and a margin must not flatter.
+        tried = math.ceil(value / step_ms - 1e-9) * step_ms if name == "delay_ms" else value
         for seed in range(_SEEDS if factor.is_random else 1):
-            run = player.play(seed, {name: Range(value, value, "")}, command, duration_s)
+            run = player.play(seed, {name: Range(tried, tried, "")}, command, duration_s)
             if not run["passed"] or run["distance_m"] < least_m:
                 reason = run["reason"] or "it covered under half the distance"
                 return found | {"fails": held + value, "reason": reason}
