@@ -1,5 +1,6 @@
 """The helper processes that read a session's loop: recorder, control server, console and viewer."""
 
+import json
 import os
 import resource
 import socket
@@ -15,6 +16,7 @@ from reflexarc.runtime.control.inbox import Inbox
 from reflexarc.runtime.errors import require_extra
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.loop import ORDERS, Loop
+from reflexarc.runtime.policy.processor import processor
 from reflexarc.runtime.telemetry.feed import Field, policy_topics
 from reflexarc.runtime.telemetry.publisher import Publisher, Reader
 
@@ -52,6 +54,7 @@ class Helpers:
 
     def _about(self) -> dict[str, Any]:
         options, pipeline = self._options, self._loop.pipeline
+        policies = self._loop.repertoire.policies
         about = {
             "release": version("reflexarc"),
             "robot": pipeline.robot.name,
@@ -65,6 +68,8 @@ class Helpers:
                 name: {"precision": each.precision, "model_sha256": each.digest}
                 for name, each in self._loop.repertoire.pipelines.items()
             },
+            "policy_paths": json.dumps([str(p.path.absolute()) for p in policies]),
+            "processor": processor(),
             "started_ns": self._loop.started_ns,
         }
         return about | ({"pid": os.getpid()} if options.real_time else {})

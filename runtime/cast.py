@@ -1,15 +1,15 @@
 """The policies as the loop plays them: one at a time, or two while one hands over to the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from reflexarc.runtime.clock import Clock, to_ns
+from reflexarc.runtime.clock import Clock, Instant, to_ns
 from reflexarc.runtime.hal import JointCommand, Problem
 from reflexarc.runtime.operator_input import OperatorInput
 from reflexarc.runtime.policy.blend import Blend
 from reflexarc.runtime.policy.pipeline import Pipeline
-from reflexarc.runtime.policy.playback import Playback
+from reflexarc.runtime.policy.playback import Playback, fill
 from reflexarc.runtime.policy.player import Player, Understudy
 from reflexarc.runtime.policy.repertoire import Repertoire
 from reflexarc.runtime.safety.supervisor import Mode
@@ -60,11 +60,24 @@ class Role:
         pipeline.time_ns[0] = time_ns
         return self.player.advance(slot)
 
+    def save(self) -> list[float]:
+        """What the next tick depends on, besides the pipeline's snapshot."""
+        held = self.pipeline.request.values.ravel().tolist()
+        own = [self._regime[1], *self.pipeline.command.tolist(), *held]
+        return [*own, *self.player.save(), *self.playback.save()]
+
+    def load(self, mode: Mode, saved: Iterator[float]) -> None:
+        self._regime = mode, int(next(saved))
+        fill(self.pipeline.command, saved)
+        fill(self.pipeline.request.values, saved)
+        self.player.load(saved)
+        self.playback.load(saved)
+
 
 class Cast:
     """Both policies run during a handover, since a robot that balances cannot wait for either."""
 
-    def __init__(self, repertoire: Repertoire, roles: list[Role], clock: Clock) -> None:
+    def __init__(self, repertoire: Repertoire, roles: list[Role], clock: Instant) -> None:
         self.roles = {role.pipeline.policy.name: role for role in roles}
         self.chosen, self.is_on = roles[0], False
         self.share = 1.0  # of the chosen policy, in the command
@@ -73,6 +86,11 @@ class Cast:
         self._blend_from_ns: int | None = None
         count = len(repertoire.robot.joints)
         self._blend, self._old, self._new = Blend(count), JointCommand(count), JointCommand(count)
+
+    @property
+    def can_be_saved(self) -> bool:
+        """One policy plays, and no inference is under way."""
+        return self.is_on and self._outgoing is None and not self.chosen.player.is_waiting
 
     def steps_by(self, slot: int) -> bool:
         outgoing = self._outgoing

@@ -54,6 +54,18 @@ class RealClock:
         select.select(descriptors, (), (), max(0, deadline_ns - now_ns) / NS_PER_S)
 
 
+class Instant:
+    """One reading of a clock, for all that happens in one stage of a tick. Being one number, it
+    can be recorded, and a replay then gets the same ramps and blends.
+    """
+
+    def __init__(self) -> None:
+        self.ns = 0
+
+    def now_ns(self) -> int:
+        return self.ns
+
+
 class VirtualClock:
     """Time that passes only while somebody waits, running scheduled events in order."""
 

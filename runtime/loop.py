@@ -26,7 +26,12 @@ Event = dict[str, Any]
 
 class Loop:
     def __init__(
-        self, repertoire: Repertoire, backend: Backend, clock: Clock, tally: Tally
+        self,
+        repertoire: Repertoire,
+        backend: Backend,
+        clock: Clock,
+        tally: Tally,
+        make_pacer: Callable[[Clock, Budget], Pacer] = Pacer,
     ) -> None:
         self.repertoire, self.clock, self.tally = repertoire, clock, tally
         self.started_ns = clock.now_ns()
@@ -42,7 +47,7 @@ class Loop:
         self.budget = budget = Budget(
             repertoire.robot, repertoire.fastest.policy, backend.traffic(), inference_ns
         )
-        self.pacer = Pacer(clock, budget)
+        self.pacer = make_pacer(clock, budget)
         self.schedule = self.pacer.schedule
         self.safety = safety = Supervisor(
             repertoire, backend, clock, self.pacer, self._play, tally, self.report
@@ -51,9 +56,9 @@ class Loop:
             Role(pipeline, budget, safety.timeouts.action_ns, clock, tally, safety.warn)
             for pipeline in pipelines
         ]
-        self.cast = Cast(repertoire, roles, clock)
+        self.cast = Cast(repertoire, roles, safety.acting)
 
-        self.tick_ns = self.started_ns
+        self.tick_ns = self.asked_ns = self.received_ns = self.started_ns
         self.latency_ns = nan
         self.latency = Histogram()
         self.sensor_ages = {name: Histogram() for name in self.safety.watch.sensors}
@@ -101,6 +106,7 @@ class Loop:
         self._measure_latency(delivered_ns)
         step_is_next = cast.is_on and cast.steps_by(self.schedule.slot + 1)
         safety.review(pacer.review_patience_ns(steps or step_is_next, sent_ns))
+        self.asked_ns, self.received_ns = asked_ns, received_ns
         self.stage_ns = (
             late_ns,
             received_ns - asked_ns,

@@ -15,7 +15,7 @@ class OperatorInput:
         self._state, self._clock, self._warn = pipeline.state, clock, warn
         self._timeout_ns = to_ns(pipeline.robot.safety.command_timeout_s)
         self.rest: Floats = pipeline.command.copy()
-        self._command = self.rest.copy()
+        self.standing = self.rest.copy()
         self._at_standstill: Floats = self.rest.copy()  # rest, but for the values that are kept
         self.not_kept = np.array([not command.keep for command in pipeline.policy.commands], bool)
         self._expires_ns = math.inf
@@ -23,9 +23,9 @@ class OperatorInput:
 
     def set_command(self, values: Sequence[float], expires: bool) -> None:
         """A command from a client lasts only while the client keeps sending it."""
-        self._command[:] = values
-        np.copyto(self._at_standstill, self._command, where=~self.not_kept)
-        expires &= not np.array_equal(self._command, self._at_standstill)
+        self.standing[:] = values
+        np.copyto(self._at_standstill, self.standing, where=~self.not_kept)
+        expires &= not np.array_equal(self.standing, self._at_standstill)
         self._expires_ns = self._clock.now_ns() + self._timeout_ns if expires else math.inf
 
     def command(self) -> Floats:
@@ -33,7 +33,7 @@ class OperatorInput:
             self.set_command(self._at_standstill.tolist(), expires=False)
             self.expiries += 1
             self._warn(Problem("command_expired", "operator", "the operator's command expired"))
-        return self._command
+        return self.standing
 
     def set_reading(self, sensor: str, values: Sequence[float], time_ns: int) -> None:
         self._state.sensors[sensor][:] = values

@@ -17,6 +17,7 @@ from reflexarc.runtime.policy.precision import precision_of
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
+RUNTIME_VERSION: str = onnxruntime.__version__
 MAX_MODEL_BYTES = 512 << 20
 _WARM_UP_RUNS, _TIMED_RUNS = 3, 15
 _PATIENCE_NS = NS_PER_S

@@ -55,7 +55,7 @@ class Observation:
         self._is_scaled = bool((self._scale != 1).any())
         self._is_clipped = bool(np.isfinite([self._low, self._high]).any())
         self._has_history = len(self._frames) > 1
-        self._order = input_order([r.size for r in rows], [r.steps for r in rows], history)
+        self.order = input_order([r.size for r in rows], [r.steps for r in rows], history)
         self._ordered = np.zeros(width)
         self._fill_with_first = history.fill == "first"
         self._step = sources.step
@@ -78,7 +78,7 @@ class Observation:
         if self._has_history:
             if self._fill_with_first and self._step[0] == 0:
                 frames[1:] = frame
-            out[...] = frames.take(self._order, None, self._ordered, "clip")
+            out[...] = frames.take(self.order, None, self._ordered, "clip")
         else:
             out[...] = frame
         if math.isfinite(sum(frame.tolist())):

@@ -68,6 +68,8 @@ class Pipeline:
                 check_reference(policy, self.network)
         self.precision, self.digest = self.network.precision, hashlib.sha256(self.model).hexdigest()
         self.observation, self.chunk = self.network.input, self.network.output
+        # A frame's labels, and for each of the network's inputs its place among the frames.
+        self.labels, self.input_order = self._observation.labels, self._observation.order
         self._rows = list(self.chunk.reshape(policy.chunk.steps, -1))
         self.action = self._rows[0].copy() if len(self._rows) > 1 else self.chunk
         self.target, self.request = self._actions.target, self._actions.request

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,10 @@ class Origin(NamedTuple):
     joint_time_ns: list[float]
     sensor_time_ns: dict[str, float]
     dropped_steps: int = 0  # of its chunk, which had passed when that came
+
+
+def fill(array: Floats, values: Iterator[float]) -> None:
+    array.flat = list(itertools.islice(values, array.size))
 
 
 class Playback:
@@ -44,6 +49,22 @@ class Playback:
         buffer = next(self._buffers)
         buffer[...] = self._request
         self._queue.append((due_slot, buffer, origin))
+
+    def save(self) -> list[float]:
+        """Always as many numbers. Origins serve only to measure latency, and are left out."""
+        saved = [self._goal_slot, *self._goal.ravel().tolist(), *self._change.ravel().tolist()]
+        for due_slot, values, _ in self._queue:
+            saved += [due_slot, *values.ravel().tolist()]
+        unused = (self._queue.maxlen or 0) - len(self._queue)
+        return saved + [-1.0] * (unused * (1 + self._request.size))
+
+    def load(self, saved: Iterator[float]) -> None:
+        self._goal_slot = int(next(saved))
+        fill(self._goal, saved)
+        fill(self._change, saved)
+        while (due_slot := int(next(saved, -1))) >= 0:
+            fill(buffer := next(self._buffers), saved)
+            self._queue.append((due_slot, buffer, None))
 
     def write(self, out: JointCommand) -> None:
         """`out` holds the last tick's request, which stands until an action is due."""

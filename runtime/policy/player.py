@@ -1,6 +1,8 @@
 """Steps the policy at its own rate, wherever inference runs. Time is counted in bus slots."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Protocol
 
 from reflexarc.runtime.hal import JointCommand, Problem
@@ -51,7 +53,12 @@ class Player:
         self._chunk_steps, self._renew_after = pipeline.policy.chunk
         self.observed = False  # in this tick
         self.chunk_step = math.nan  # the place in its chunk of the action that this tick took
+        self.results = 0  # of inference, so far
         self.begin(0, 0)
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._awaited is not None
 
     def begin(self, slot: int, lag_slots: int) -> None:
         """The pipeline is reset by the caller."""
@@ -65,6 +72,18 @@ class Player:
         self._is_new = False
         # Until the first chunk comes, the robot holds its pose.
         self._runs_out_slot = slot + lag_slots + self._chunk_steps * self._slots
+
+    def save(self) -> list[float]:
+        """For when it is not waiting."""
+        playing = self._playing[:2] if self._playing else (-1, -1)
+        slots = self.next_step_slot, self._lag_slots, self._runs_out_slot
+        return [*slots, self._step, self._acted_step, self._renew_at_step, *playing]
+
+    def load(self, saved: Iterator[float]) -> None:
+        numbers = [int(number) for number in itertools.islice(saved, 8)]
+        self.next_step_slot, self._lag_slots, self._runs_out_slot = numbers[:3]
+        self._step, self._acted_step, self._renew_at_step, step, slot = numbers[3:]
+        self._playing = Origin(step, slot, [], {}) if step >= 0 else None
 
     def renew(self) -> None:
         """Begin the next chunk as soon as can be. One under way is kept, or they might run out."""
@@ -105,6 +124,7 @@ class Player:
         if not self.inference.finish():
             return None
         self._playing, self._awaited, self._is_new = self._awaited, None, True
+        self.results += 1
         if problem := self._pipeline.check_output():
             return problem
         self._play(slot)

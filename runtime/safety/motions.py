@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from reflexarc.runtime.clock import NS_PER_S, Clock, to_ns
+from reflexarc.runtime.clock import NS_PER_S, Instant, to_ns
 from reflexarc.runtime.hal import JointCommand, Problem
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.policy.repertoire import Repertoire
@@ -26,7 +26,7 @@ class Motions:
         repertoire: Repertoire,
         gate: Gate,
         postures: Postures,
-        clock: Clock,
+        clock: Instant,
         trip: Callable[[Problem], None],
         play: Callable[[JointCommand], None],
     ) -> None:

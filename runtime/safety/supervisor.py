@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from reflexarc.runtime.clock import Clock
+from reflexarc.runtime.clock import Clock, Instant
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.hal import Backend, JointCommand, Problem
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -63,14 +63,15 @@ class Supervisor:
         self.watch = Watch(
             repertoire, self.gate.applied, pacer.schedule, timeouts, tally, self.warn
         )
-        self._motions = Motions(repertoire, self.gate, postures, clock, self.trip, play)
+        self.acting = Instant()  # when the present command was made
+        self._motions = Motions(repertoire, self.gate, postures, self.acting, self.trip, play)
         budget.check_sensors({name: timeouts.sensor_ns[name] for name in self.watch.sensors})
 
         self.mode = Mode.IDLE
         self.fault: Problem | None = None
         self.problem: Problem | None = _NOT_YET  # what stands against arming
         self.uses_policy = False
-        self._reviewed_ns = 0
+        self.reviewed_ns = 0
         self._unusable: Problem | None = _NOT_YET  # what is wrong with this tick's state
         self._activity: Iterator[None] = iter(())
 
@@ -103,6 +104,7 @@ class Supervisor:
 
     def act(self) -> int:
         """Limit and send this tick's command. Returns when it will have arrived, or 0."""
+        self.acting.ns = self._clock.now_ns()
         self._refuse_stale()
         next(self._activity, None)
         if not self.gate.energised:
@@ -115,10 +117,10 @@ class Supervisor:
     def review(self, patience_ns: int = 0) -> None:
         """The work that can wait until the command has gone, and until so long after the last."""
         now_ns, watch, guardian = self._clock.now_ns(), self.watch, self.gate.last_words.guardian
-        if now_ns - self._reviewed_ns < patience_ns:
+        if now_ns - self.reviewed_ns < patience_ns:
             self.gate.last_words.feed()
             return
-        self._reviewed_ns = now_ns
+        self.reviewed_ns = now_ns
         self.gate.progress()
         watch.review(now_ns, self._pacer.plan.polls)
         unguarded = _NO_GUARDIAN if guardian and not guardian.is_alive(now_ns) else None
@@ -258,6 +260,13 @@ class Supervisor:
             self._motions.has_hold = False
             self._unusable = self.problem = _NOT_YET  # the drives have just been told something new
         self._report("mode", mode=mode.value)
+
+    def take_up(self, mode: Mode, fault: Problem | None) -> None:
+        """Only for a replay, which has no motors: be in a lasting mode, as its recording was."""
+        self._enter(mode)
+        self._activity = self._motions.follow_policy() if self.uses_policy else iter(())
+        self._motions.has_hold, self.fault = self.is_armed, fault
+        self._unusable = self.problem = None
 
     def _arming(self) -> Iterator[None]:
         yield from self._motions.take_hold()

@@ -61,7 +61,7 @@ class Watch:
             progress.overruns(schedule, robot.safety.max_missed_share),
         ]
         self._wear = Wear(robot, state, warn)
-        self._trends_due_ns = self._wear_due_ns = 0
+        self.trends_due_ns = self.wear_due_ns = 0
         self.trend: Problem | None = None
         self.reason_to_park: Problem | None = None
 
@@ -80,12 +80,12 @@ class Watch:
 
     def review(self, now_ns: int, polls: bool) -> None:
         """Without polls, a motor is sampled as a command arrives, and before that has acted."""
-        if now_ns >= self._trends_due_ns:
-            self._trends_due_ns = now_ns + _TRENDS_EVERY_NS
+        if now_ns >= self.trends_due_ns:
+            self.trends_due_ns = now_ns + _TRENDS_EVERY_NS
             findings = [guard(now_ns) for guard in self._trends]  # each keeps a history: run all
             self.trend = next(filter(None, findings), None)
-        if now_ns >= self._wear_due_ns:
-            self._wear_due_ns = now_ns + _WEAR_EVERY_NS
+        if now_ns >= self.wear_due_ns:
+            self.wear_due_ns = now_ns + _WEAR_EVERY_NS
             self.reason_to_park = self._wear.check(now_ns)
         self._standing.values[...] = (self._applied if polls else self._last_sent).values
         self._last_sent.values[...] = self._applied.values

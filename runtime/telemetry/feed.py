@@ -11,7 +11,7 @@ from reflexarc.runtime.shared_memory import SharedMemory
 from reflexarc.runtime.telemetry.ring import Ring
 from reflexarc.runtime.timing.stages import STAGES
 
-TICK, EVENT, SNAPSHOT = range(3)  # the kinds of message
+TICK, EVENT, SNAPSHOT, BOOKMARK = range(4)  # the kinds of message
 LOOP_VALUES = (  # a tick begins with these, and then its stages
     "time_ns",
     "mode",
@@ -22,7 +22,13 @@ LOOP_VALUES = (  # a tick begins with these, and then its stages
     "missed_deadlines",
     "blend",
 )
+REPLAY_TIMES = ("asked", "received", "acted", "sent", "reviewed", "trends_due", "wear_due")
+REPLAY_PACE = ("slot", "lag_slots", "polls", "missed_ns")
 _WHOLE_NUMBERS = {
+    "times_ns",
+    "pace",
+    "results",
+    "expiries",
     "policy_is_on",
     "time_ns",
     "sensor_time_ns",

@@ -1,5 +1,6 @@
 """The loop's end of the rings: after each command has gone out, one copy for each reader."""
 
+import array
 import json
 import time
 from collections import deque
@@ -7,14 +8,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from reflexarc.runtime.cast import Role
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 from reflexarc.runtime.hal import Floats, JointCommand, Problem, RobotState, sensor_labels
 from reflexarc.runtime.helper_process import HelperProcess, Settings
 from reflexarc.runtime.loop import Loop
 from reflexarc.runtime.safety.supervisor import Mode
 from reflexarc.runtime.telemetry.feed import (
+    BOOKMARK,
     EVENT,
     LOOP_VALUES,
+    REPLAY_PACE,
+    REPLAY_TIMES,
     SNAPSHOT,
     TICK,
     Field,
@@ -39,6 +44,7 @@ class Reader:
         self.helper, self.ring, self.lossless = helper, ring, lossless
         self.has_ended = False
         self.wants_snapshots = False  # now and then, as places where a file can begin
+        self.wants_bookmark = False  # as soon as one can be made
         self.dropped = 0
         self.gap = 0  # ticks dropped since the last that got through
         self.events: deque[bytes] = deque(maxlen=1024)
@@ -70,6 +76,8 @@ class Publisher:
         self._sensor_times = np.zeros(len(loop.pipeline.robot.sensors))
         self._players = [role.player for role in loop.cast.roles.values()]
         self._turns = np.zeros((len(self._players), 2))  # whether each observed, and acted
+        self._roles = list(loop.cast.roles.values())
+        self._for_replay = np.zeros(len(REPLAY_TIMES) + len(REPLAY_PACE) + 2 * len(self._roles))
         self._fields, self._parts = self._layout(extras)
         self._tick = np.concatenate(self._parts)
         self._tick_bytes = self._tick.data.cast("B")
@@ -105,6 +113,7 @@ class Publisher:
             ([Field("applied", "limited", joints)], gate.limiter.acted),
             *self._policy_blocks(),
             *(([field], values) for field, values in extras),
+            *self._replay_blocks(),
         ]
         return [field for fields, _ in blocks for field in fields], [
             v.reshape(-1) for _, v in blocks
@@ -122,6 +131,39 @@ class Publisher:
             yield [Field(topic, "observation", pipeline.observation.size)], pipeline.observation
             yield [Field(topic, "action", list(pipeline.policy.actions))], pipeline.action
 
+    def _replay_blocks(self) -> Iterator[Block]:
+        """What a tick depends on besides the state. It comes last, and so marks a whole tick."""
+        sizes = {"times_ns": len(REPLAY_TIMES), "pace": len(REPLAY_PACE)}
+        sizes |= dict.fromkeys(("results", "expiries"), len(self._roles))
+        yield [Field("replay", name, size) for name, size in sizes.items()], self._for_replay
+        for number, role in enumerate(self._roles):
+            command = role.input.standing
+            yield [Field("replay", f"command_{number}", command.size)], command
+
+    def _note_for_replay(self) -> None:
+        loop, safety, zero_ns = self._loop, self._loop.safety, self._loop.started_ns
+        self._for_replay[:] = (
+            loop.asked_ns - zero_ns,
+            loop.received_ns - zero_ns,
+            safety.acting.ns - zero_ns,
+            safety.gate.sent_ns - zero_ns,
+            safety.reviewed_ns - zero_ns,
+            safety.watch.trends_due_ns - zero_ns,
+            safety.watch.wear_due_ns - zero_ns,
+            loop.schedule.slot,
+            loop.pacer.plan.lag_slots,
+            loop.pacer.plan.polls,
+            loop.schedule.missed_ns,
+            *[player.results for player in self._players],
+            *[role.input.expiries for role in self._roles],
+        )
+
+    def _bookmark(self, role: Role) -> bytes:
+        loop = self._loop
+        requested = loop.safety.gate.requested.values.ravel().tolist()
+        where = _MODE_NUMBERS[loop.safety.mode], self._roles.index(role)
+        return array.array("d", [*where, *requested, *role.save()]).tobytes()
+
     def add_reader(
         self,
         module: str,
@@ -130,7 +172,8 @@ class Publisher:
         lossless: bool = False,
     ) -> Reader:
         """Start a helper process that reads a `Feed`. Only virtual time may be `lossless`."""
-        size = max(self._tick.nbytes, self._snapshot.nbytes, _EVENT_BYTES)
+        bookmarks = [len(self._bookmark(role)) for role in self._roles]
+        size = max(self._tick.nbytes, self._snapshot.nbytes, *bookmarks, _EVENT_BYTES)
         ring = Ring.create(max(_RING_BYTES // size, 64), size)
         shared = {"ring": ring.memory.descriptor, "fields": self._fields, "about": self._about}
         helper = HelperProcess.start(
@@ -157,6 +200,7 @@ class Publisher:
         )
         self._turns[:] = [(player.observed, player.chunk_step >= 0) for player in self._players]
         self._sensor_times[:] = list(state.sensor_time_ns.values())
+        self._note_for_replay()
         np.concatenate(self._parts, out=self._tick)
         self._queue_events()
         for reader in self._readers:
@@ -169,16 +213,28 @@ class Publisher:
             if self._push_snapshot(reader):
                 event = self._loop.event("gap", ticks=reader.gap + 1)
                 reader.events.append(json.dumps(event).encode())
-                reader.gap = -1
+                reader.gap, reader.wants_bookmark = -1, True
             pushed = False
         else:
             pushed = reader.push(TICK, self._tick_bytes)
-            if pushed and reader.wants_snapshots and self._loop.tick_ns >= self._snapshot_due_ns:
-                self._snapshot_due_ns = self._loop.tick_ns + _SNAPSHOT_EVERY_NS
-                self._push_snapshot(reader)
+            if pushed:
+                self._mark_the_place(reader)
         if not pushed:
             reader.gap += 1
             reader.dropped += 1
+
+    def _mark_the_place(self, reader: Reader) -> None:
+        """A bookmark is of use only behind a snapshot of the same tick."""
+        cast, now_ns = self._loop.cast, self._loop.tick_ns
+        if is_due := reader.wants_snapshots and now_ns >= self._snapshot_due_ns:
+            self._snapshot_due_ns, reader.wants_bookmark = now_ns + _SNAPSHOT_EVERY_NS, True
+        reader.wants_bookmark &= cast.is_on
+        if reader.wants_bookmark and cast.can_be_saved:
+            reader.wants_bookmark = not (
+                self._push_snapshot(reader) and reader.push(BOOKMARK, self._bookmark(cast.chosen))
+            )
+        elif is_due:
+            self._push_snapshot(reader)
 
     def _push_snapshot(self, reader: Reader) -> bool:
         for pipeline, snapshot in zip(self._pipelines, self._snapshots, strict=True):

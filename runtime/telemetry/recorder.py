@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from mcap.writer import Writer
 
 from reflexarc.runtime.helper_process import Settings, serve
-from reflexarc.runtime.telemetry.feed import EVENT, TICK, Feed, Field, policy_topics
+from reflexarc.runtime.telemetry.feed import BOOKMARK, EVENT, TICK, Feed, Field, policy_topics
 from reflexarc.runtime.telemetry.recording import FORMAT, METADATA_NAME
 from reflexarc.runtime.timing.stages import STAGES, StageHistograms
 
@@ -73,7 +73,8 @@ class Recorder:
         self._policy_topics = list(policy_topics(feed.about["policies"]).values())
         for topic in self._policy_topics:
             del schemas[topic]["observed"], schemas[topic]["acted"]
-        schemas |= {"events": _EVENT, "pipeline": {"memory": {"type": "array", "items": _NUMBER}}}
+        numbers = {"type": "array", "items": _NUMBER}
+        schemas |= {"events": _EVENT, "pipeline": {"memory": numbers}, "bookmark": {"at": numbers}}
         schemas["stages"] = dict.fromkeys(STAGES, _HISTOGRAM)
         self._stages = StageHistograms()
         self._channels = {topic: self._register(topic, keys) for topic, keys in schemas.items()}
@@ -104,6 +105,8 @@ class Recorder:
         elif kind == EVENT:
             event = self._feed.event(message)
             self._add("events", event, self._epoch_ns + round(event["time_s"] * 1e9))
+        elif kind == BOOKMARK:
+            self._add("bookmark", {"at": self._feed.numbers(message)}, self._log_ns)
         else:
             self._add("pipeline", {"memory": self._feed.numbers(message)}, self._log_ns)
 
