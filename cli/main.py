@@ -17,6 +17,7 @@ from reflexarc.cli import (
     init,
     policy,
     policy_import,
+    replay,
     run,
     service,
 )
@@ -41,6 +42,7 @@ for command in (
     check.check,
     gate.gate,
     emulate.emulate,
+    replay.replay,
     deploy.deploy,
     *_GROUPS,
     *control.COMMANDS,

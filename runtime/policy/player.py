@@ -53,7 +53,7 @@ class Player:
         self._chunk_steps, self._renew_after = pipeline.policy.chunk
         self.observed = False  # in this tick
         self.chunk_step = math.nan  # the place in its chunk of the action that this tick took
-        self.results = 0  # of inference, so far
+        self.results = 0  # of inference, in this tick
         self.begin(0, 0)
 
     @property
@@ -90,10 +90,11 @@ class Player:
         self._renew_at_step = self._step
 
     def rest(self) -> None:
-        self.observed, self.chunk_step = False, math.nan
+        self.observed, self.chunk_step, self.results = False, math.nan, 0
 
     def advance(self, slot: int) -> Problem | None:
         self.observed, self.chunk_step = slot >= self.next_step_slot, math.nan
+        self.results = 0
         self._playback.slot = slot
         if self._awaited and (problem := self._collect(slot)):
             return problem

@@ -1,0 +1,1 @@
+"""A recording, put through the real tick again. See docs/replay.md."""

@@ -1,0 +1,121 @@
+"""The robot and the policies of a replay: the recording's own, or others in their place."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.policy import Policy, parse_policy
+from reflexarc.runtime.files.robot import Robot, parse_robot
+from reflexarc.runtime.files.toml_file import read_bytes, resolve_path
+from reflexarc.runtime.policy.network import MAX_MODEL_BYTES
+from reflexarc.runtime.telemetry.feed import policy_topics
+from reflexarc.runtime.telemetry.recording import Recording
+
+
+class Files(NamedTuple):
+    robot: Robot
+    policies: list[Policy]  # in the recording's order, and under its names
+    changed_policies: list[str]
+    robot_is_changed: bool
+
+
+def recorded_robot(recording: Recording) -> Robot:
+    return parse_robot(_attached(recording, "robot.toml"), Path(recording.about["robot_path"]))
+
+
+def recorded_policies(recording: Recording) -> list[Policy]:
+    """Their models are not looked for."""
+    names = list(json.loads(recording.about.get("policies", '["policy"]')))
+    beside_the_robot = Path(recording.about["robot_path"]).with_name("policy.toml")
+    paths = json.loads(recording.about.get("policy_paths", "[]")) or [beside_the_robot] * len(names)
+    return [
+        replace(parse_policy(_attached(recording, f"{topic}.toml"), Path(path)), name=name)
+        for (name, topic), path in zip(policy_topics(names).items(), paths, strict=True)
+    ]
+
+
+def files_for(
+    recording: Recording, robot: Robot | None, given: Sequence[Policy], places: Sequence[Path]
+) -> Files:
+    own_robot, own = recorded_robot(recording), recorded_policies(recording)
+    if robot:
+        _check_devices(robot, own_robot)
+    stand_ins = _paired(given, [policy.name for policy in own])
+    folders = [*places, recording.path.parent, own_robot.path.parent, Path()]
+    policies = [
+        replace(stand_ins[p.name], name=p.name) if p.name in stand_ins else _with_model(p, folders)
+        for p in own
+    ]
+    changed = [a.name for a, b in zip(own, policies, strict=True) if _gist(a) != _gist(b)]
+    robot = robot or own_robot
+    is_changed = replace(robot, path=own_robot.path, text=own_robot.text, twin=own_robot.twin)
+    return Files(robot, policies, changed, is_changed != own_robot)
+
+
+def _gist(policy: Policy) -> Policy:
+    """Without what changes when it is moved or packed into a release."""
+    network = policy.network.model_copy(update={"file": ""})
+    return replace(policy, path=Path(), text="", network=network, reference=None)
+
+
+def _attached(recording: Recording, name: str) -> str:
+    if name not in recording.files:
+        raise InputError(f"{recording.path} ends before its copy of {name}. Use another recording.")
+    return recording.files[name]
+
+
+def _check_devices(robot: Robot, recorded: Robot) -> None:
+    if odd := sorted(robot.joints.keys() ^ recorded.joints.keys()):
+        raise InputError(
+            f"{robot.path}: joints: {', '.join(odd)} must be in both this file and the recording. "
+            "Give the file of the robot that was recorded."
+        )
+    for name, sensor in robot.sensors.items():
+        theirs = recorded.sensors.get(name)
+        if not theirs or (sensor.type, sensor.size) != (theirs.type, theirs.size):
+            raise InputError(
+                f"{robot.path}: sensors.{name}: the recording has no such sensor. Take it out."
+            )
+
+
+def _paired(given: Sequence[Policy], names: list[str]) -> dict[str, Policy]:
+    """Each replaces the policy of its name, or else the first that is left."""
+    if len(given) > len(names):
+        raise InputError(
+            f"{len(given)} policies were given, and the recording has only {', '.join(names)}. "
+            "Give those that are to take their place, with --policy."
+        )
+    pairs = {policy.name: policy for policy in given if policy.name in names}
+    others = [policy for policy in given if pairs.get(policy.name) is not policy]
+    return pairs | dict(zip([name for name in names if name not in pairs], others, strict=False))
+
+
+def _with_model(policy: Policy, places: Sequence[Path]) -> Policy:
+    """Its reference outputs are left out: the recording is a better check."""
+    digest = (policy.network.sha256 or "").lower()
+    for path in _candidates(policy, places):
+        with suppress(InputError):
+            if hashlib.sha256(read_bytes(path, MAX_MODEL_BYTES)).hexdigest() == digest:
+                network = policy.network.model_copy(update={"file": str(path.absolute())})
+                return replace(policy, network=network, reference=None)
+    raise InputError(
+        f"the model of the policy '{policy.name}' was not found. It was {policy.network.file}, "
+        f"with the SHA-256 digest {digest}. Give that file or its folder with --model, or the "
+        "release with --release."
+    )
+
+
+def _candidates(policy: Policy, places: Sequence[Path]) -> Iterator[Path]:
+    with suppress(InputError):  # a variable that is not set here
+        yield resolve_path(policy.network.file, policy.path, "network.file")
+    for place in [*places, policy.path.parent]:
+        with suppress(OSError):
+            if place.is_file():
+                yield place
+            for pattern in ("*.onnx", "policies/*/*.onnx"):
+                yield from sorted(path for path in place.glob(pattern) if path.is_file())

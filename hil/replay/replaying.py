@@ -1,0 +1,208 @@
+"""A whole replay, and its result."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reflexarc.hil.replay import comparison
+from reflexarc.hil.replay.cues import CueReader, Cues
+from reflexarc.hil.replay.files import Files, files_for, recorded_policies, recorded_robot
+from reflexarc.hil.replay.rerun import Rerun
+from reflexarc.hil.replay.ticks import MODES, Tick, Ticks
+from reflexarc.runtime.clock import NS_PER_S
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.hal import JointCommand
+from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.processor import processor
+from reflexarc.runtime.policy.repertoire import Repertoire
+from reflexarc.runtime.safety.supervisor import Mode
+from reflexarc.runtime.telemetry.recording import Recording, read_recording
+from reflexarc.runtime.timing.rates import rates_for
+
+ACROSS_PROCESSORS = 0.01  # in each joint's unit
+_MOST_FAULTS = 100
+Result = dict[str, Any]
+
+
+def replay(
+    path: Path,
+    robot: Robot | None = None,
+    policies: Sequence[Policy] = (),
+    models: Sequence[Path] = (),
+    tolerance: float | None = None,
+) -> Result:
+    """`robot` and `policies` take the place of the recorded ones. `models` are places to look."""
+    recording = read_recording(path)
+    replaying = _Replay(recording, files_for(recording, robot, policies, models), tolerance)
+    ticks = Ticks(recording)
+    for tick in ticks:
+        replaying.take(tick)
+    return replaying.result(ticks.is_truncated)
+
+
+class _Replay:
+    def __init__(self, recording: Recording, files: Files, tolerance: float | None) -> None:
+        self._recording, self._files, about = recording, files, recording.about
+        self._is_same_processor = about.get("processor") == processor()
+        usual = 0.0 if self._is_same_processor else ACROSS_PROCESSORS
+        self._tolerance = usual if tolerance is None else tolerance
+        self._repertoire = Repertoire(Pipeline(files.robot, files.policies[0]), files.policies[1:])
+        self._own_requests = [p.request.values.copy() for p in self._repertoire.pipelines.values()]
+        self._recorded, self._started_ns = recorded_policies(recording), int(about["started_ns"])
+        self._cues = CueReader(self._recorded, self._started_ns, self._slot_ns())
+        self._joints = list(files.robot.joints)
+        self._rerun: Rerun | None = None
+        self._counts = dict.fromkeys(("recorded", "compared", "with_policy", "parted", "lost"), 0)
+        self._first: Result | None = None
+        self._largest, self._largest_s = np.zeros((2, len(JointCommand.FIELDS), len(self._joints)))
+        self._faults: list[Result] = []
+        self._is_exact, self._has_cues, self._began_afresh = True, True, False
+
+    def _slot_ns(self) -> int:
+        """A replay has only the recorded ticks, so it cannot lay out others."""
+        fastest = max(self._recorded, key=lambda policy: policy.rate_hz)
+        theirs = rates_for(recorded_robot(self._recording), fastest).bus_ns
+        ours = rates_for(self._files.robot, self._repertoire.fastest.policy).bus_ns
+        if ours != theirs:
+            raise InputError(
+                f"these files tick at {NS_PER_S / ours:.4g} Hz, and the recording at "
+                f"{NS_PER_S / theirs:.4g} Hz. Give files with the same rate_hz and bus_rate_hz."
+            )
+        if self._files.policies[0].timing.delay_s != self._recorded[0].timing.delay_s:
+            raise InputError(
+                f"{self._files.policies[0].path}: timing.delay_s: differs from the recording's, "
+                "whose samples were timed by it. Make it the same, or compare with `run`."
+            )
+        return theirs
+
+    def take(self, tick: Tick) -> None:
+        cues, counts = self._cues.read(tick), self._counts
+        counts["recorded"] += 1
+        counts["lost"] += tick.lost_before
+        self._has_cues = "replay" in tick.topics
+        if tick.lost_before:
+            self._rerun = None
+        if not (rerun := self._rerun or self._begin(tick, cues)):
+            return
+        rerun.run(tick, cues)
+        counts["compared"] += 1
+        counts["with_policy"] += rerun.loop.cast.is_on
+        time_s = round((cues.ns["tick"] - self._started_ns) / NS_PER_S, 6)
+        if difference := comparison.of_course(rerun, tick):
+            self._rerun = None
+        else:
+            difference = comparison.of_values(rerun, tick, self._tolerance)
+            self._measure(rerun, tick, time_s)
+        self._note_faults(rerun, time_s)
+        if difference:
+            counts["parted"] += 1
+            self._is_exact = False
+            self._first = self._first or {"time_s": time_s, "state": tick.mode.value}
+            self._first = difference._asdict() | self._first
+
+    def _begin(self, tick: Tick, cues: Cues) -> Rerun | None:
+        """Returns the new stretch if it can run this very tick."""
+        is_first = self._counts["recorded"] == 1 and cues.slot == 0
+        is_first &= self._has_cues or (tick.mode is Mode.IDLE and tick.chosen is None)
+        is_at_rest = tick.mode in (Mode.IDLE, Mode.FAULT, Mode.HOLDING)
+        is_at_rest &= not tick.loop["policy_is_on"]
+        goes_on = self._can_go_on(tick)
+        if not (is_first or goes_on or is_at_rest):
+            return None
+        pipelines = self._repertoire.pipelines.values()
+        for pipeline, request in zip(pipelines, self._own_requests, strict=True):
+            pipeline.request.values[...] = request
+        self._rerun = rerun = Rerun(self._files, self._repertoire, tick, self._tolerance)
+        if goes_on:
+            rerun.take_up_before(tick, cues)
+            self._began_afresh |= rerun.began_afresh
+        elif not is_first:
+            rerun.take_up_after(tick, cues)
+            return None
+        return rerun
+
+    def _can_go_on(self, tick: Tick) -> bool:
+        if tick.bookmark:
+            return MODES[int(tick.bookmark[0])] in (Mode.HOLDING, Mode.RUNNING)
+        # Without a bookmark, the memory is enough only where each step stands by itself.
+        policy, budget = self._recorded[0], tick.budget or {}
+        is_plain = policy.chunk.steps == 1 and budget.get("inference") != "beside"
+        is_plain &= budget.get("bus_rate_hz") == policy.rate_hz and not policy.timing.delay_s
+        is_steady = tick.mode is Mode.RUNNING and tick.loop.get("blend", 1) == 1
+        has_orders = any(event["event"] == "order" for event in tick.events)
+        return bool(tick.memory and is_plain and is_steady and not has_orders)
+
+    def _measure(self, rerun: Rerun, tick: Tick, time_s: float) -> None:
+        recorded = tick.rows("applied", JointCommand.FIELDS, self._joints)
+        distance = comparison.apart(recorded, rerun.loop.safety.gate.applied.values)
+        for name, nudge in rerun.nudges.items():
+            if action := rerun.loop.pipeline.policy.actions.get(name):
+                at = JointCommand.FIELDS.index(action.field), self._joints.index(name)
+                distance[at] = max(distance[at], nudge)
+        distance = np.nan_to_num(distance, posinf=0)  # which has been told as a parting
+        self._is_exact &= not distance.any()
+        self._largest_s[distance > self._largest] = time_s
+        np.maximum(self._largest, distance, out=self._largest)
+
+    def _note_faults(self, rerun: Rerun, time_s: float) -> None:
+        given = [fault["code"] for fault in rerun.given_faults]
+        for event in rerun.events:
+            if event["event"] == "fault" and len(self._faults) < _MOST_FAULTS:
+                told = {key: event[key] for key in ("code", "subject", "message")}
+                self._faults.append({"time_s": time_s, **told, "given": event["code"] in given})
+
+    def result(self, is_truncated: bool) -> Result:
+        counts = self._counts
+        if not counts["compared"]:
+            raise InputError(
+                f"{self._recording.path} has no tick from which a replay can begin, among its "
+                f"{counts['recorded']}. Use a longer recording."
+            )
+        return {
+            "ok": self._first is None,
+            "exact": self._is_exact,
+            "tolerance": self._tolerance,
+            "same_processor": self._is_same_processor,
+            "changed": ["robot"] * self._files.robot_is_changed + self._files.changed_policies,
+            "ticks": counts,
+            "truncated": is_truncated,
+            "first_difference": self._first,
+            "largest_differences": {
+                name: {"by": row[i], "joint": self._joints[i], "time_s": times_s[i]}
+                for name, row, times_s in zip(
+                    JointCommand.FIELDS,
+                    self._largest.tolist(),
+                    self._largest_s.tolist(),
+                    strict=True,
+                )
+                if row[i := int(np.argmax(row))]
+            },
+            "faults": self._faults,
+            "notices": self._notices(is_truncated),
+        }
+
+    def _notices(self, is_truncated: bool) -> list[str]:
+        about, counts = self._recording.about, self._counts
+        skipped = counts["recorded"] - counts["compared"]
+        notices = {
+            "the file was cut short, and is replayed as far as it is whole": is_truncated,
+            f"{counts['lost']} ticks were lost while recording": counts["lost"],
+            f"{skipped} ticks were passed over, until the loop's state was known again": skipped,
+            "it is an earlier kind of recording, whose times within a tick are estimated: a ramp, "
+            "a blend or a chunk may differ for that reason alone": not self._has_cues,
+            f"it was recorded on {about.get('processor')}, and this is {processor()}": (
+                "processor" in about and not self._is_same_processor
+            ),
+            f"it was recorded by reflexarc {about.get('release')}": (
+                about.get("release") != version("reflexarc")
+            ),
+            "the recorded memory does not fit the policy, which began afresh": self._began_afresh,
+            "a recording is in joint units, so other signs, offsets, gears and mountings have no "
+            "effect on it": self._files.robot_is_changed,
+        }
+        return [text for text, applies in notices.items() if applies]
