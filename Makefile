@@ -32,8 +32,9 @@ test-vm: .venv/.dev ## Deploy to Debian under QEMU, and run an aarch64 release; 
 # Make hands a command line's variables on in the environment, where the shell can quote them.
 ON_HOST = "$${HOST:?name the robot, as in HOST=robot@pi}" $(ARGS)
 
-deploy: .venv/.sim ## HOST=robot@pi ROBOT=robot.toml POLICY=policy.toml; DRY_RUN=1 prints the plan
+deploy: .venv/.sim ## HOST=robot@pi ROBOT=robot.toml POLICY=policy.toml; also DRY_RUN=1, GATE=1 or GATE=gate.toml
 	@$(BIN)/reflexarc deploy $(ON_HOST) $(if $(filter-out 0,$(DRY_RUN)),--dry-run) \
+		$(if $(filter 1,$(GATE)),--gate,$(if $(filter-out 0,$(GATE)),--gate-settings "$$GATE")) \
 		"$${ROBOT:?name the robot file, as in ROBOT=robot.toml}" \
 		"$${POLICY:?name the policy file, as in POLICY=policy.toml}"
 

@@ -73,6 +73,10 @@ def _report(result: dict[str, Any], as_json: bool, show: Callable[[dict[str, Any
 @click.argument("policies", metavar="POLICY...", nargs=-1, required=True, type=options.PATH)
 @click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing on the robot.")
 @click.option("--rollout", type=options.PATH, metavar="FILE", help="For the first policy's check.")
+@click.option("--gate", is_flag=True, help="Require the first policy to pass `reflexarc gate`.")
+@click.option(
+    "--gate-settings", type=options.PATH, metavar="FILE", help="The same, with a gate.toml."
+)
 @click.option("--skip-twin", is_flag=True, help="Leave out the drive and the run over the wire.")
 @click.option(
     "--with",
@@ -89,6 +93,8 @@ def deploy(
     policies: tuple[Path, ...],
     dry_run: bool,
     rollout: Path | None,
+    gate: bool,
+    gate_settings: Path | None,
     skip_twin: bool,
     extras: tuple[str, ...],
     release_budget: int,
@@ -102,22 +108,25 @@ def deploy(
     back, and an armed robot is left alone.
     """
     os.environ.setdefault("MUJOCO_GL", "disable")
-    require_extra("sim", "tomlkit", *([] if skip_twin else ["mujoco"]))
+    require_extra("sim", "tomlkit", "mujoco")
     from reflexarc.deploy import sending, wheels
-    from reflexarc.deploy.approval import approve
+    from reflexarc.deploy.approval import approve, pass_gate
     from reflexarc.deploy.release import assemble
     from reflexarc.deploy.target import Target
+    from reflexarc.hil.gate.settings import load_settings
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
 
     files = load_robot(robot), [load_policy(path) for path in policies]
+    settings = load_settings(gate_settings) if gate or gate_settings else None
     with _connected(**connection) as (link, progress):
         target = Target.of(link.host, link.ask("facts"))
         pipelines, warnings = approve(*files, rollout, not skip_twin, progress)
+        gated = pass_gate(pipelines, settings, progress) if settings else None
         progress.begin(f"gathering wheels for {target.platform}")
         found, notices = wheels.dependency_wheels(target, extras)
         found.update([wheels.own_wheel()])
-        release = assemble(pipelines, target, found, recording_budget * _MB)
+        release = assemble(pipelines, target, found, recording_budget * _MB, gated)
         if dry_run:
             result = sending.plan(link, release)
             result["ok"] = not result["obstacle"]

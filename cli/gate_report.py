@@ -24,10 +24,9 @@ def print_gate(report: Report) -> None:
         more = [("", f"and {len(shown) - _MOST_FAILURES} more")] if shown[_MOST_FAILURES:] else []
         _section("Failures", shown[:_MOST_FAILURES] + more)
         click.echo(f"\n  {failures[0]['replay']}")
-        found = [(factor["name"], factor["text"]) for factor in report["factors"]]
-        _section(
-            "What they have in common", found or [("nothing", "that chance would not explain")]
-        )
+        _section("What they have in common", [(f["name"], f["text"]) for f in report["factors"]])
+        if not report["factors"] and report["passed"]:
+            click.echo("\nNo factor stands out among them. More episodes may show one.")
     margins = [(name, _margin(report, each)) for name, each in report["margin_details"].items()]
     _section("Margins, each by itself", margins)
     for notice in report["notices"]:

@@ -1,8 +1,11 @@
 """What must pass on this computer before anything is sent."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from reflexarc.hil.gate.settings import Settings
+from reflexarc.hil.gate.sweep import run_gate
 from reflexarc.hil.options import Options
 from reflexarc.hil.preflight.checks import preflight
 from reflexarc.hil.run import run
@@ -16,6 +19,19 @@ from reflexarc.runtime.policy.repertoire import Repertoire
 
 _WIRE_S = 3.0
 _UNTRIED = "Nothing was sent. If the twin cannot show this policy, pass --skip-twin."
+
+
+def pass_gate(pipelines: Sequence[Pipeline], settings: Settings, progress: Progress) -> bytes:
+    """Of the first policy. Returns what the drift monitor needs of the result."""
+    result = run_gate(pipelines[0], settings, with_margins=False, progress=progress)
+    if not result["ok"]:
+        raise RefusedError(
+            f"{result['policy']} fails the gate: {result['passed']} of {result['episodes']} "
+            f"episodes pass, and {result['required_pass_rate']:.0%} must. Nothing was sent. "
+            "`reflexarc gate` says why."
+        )
+    kept = "format", "model_sha256", "pass_rate", "episodes", "observations"
+    return json.dumps({key: result[key] for key in kept}).encode()
 
 
 def approve(

@@ -53,6 +53,7 @@ def assemble(
     target: Target,
     wheels: Mapping[str, bytes],
     recording_budget_bytes: int,
+    gate: bytes | None = None,
 ) -> Release:
     robot = pipelines[0].robot
     with in_file(robot.path):
@@ -63,6 +64,7 @@ def assemble(
             for name, bus in robot.buses.items()
             if bus.channel and bus.interface == "socketcan"
         }
+    contents |= {"gate.json": gate} if gate else {}
     for number, pipeline in enumerate(pipelines):
         contents |= {f"policies/{number}/{n}": data for n, data in _policy_files(pipeline).items()}
     manifest = Manifest(

@@ -47,6 +47,7 @@ def go2(tmp_path):
 def socket_path(monkeypatch):
     """A short path of the test's own, so that no test can reach a runtime that it did not start."""
     folder = Path(tempfile.mkdtemp(prefix="rfx"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
     monkeypatch.setenv("REFLEXARC_SOCKET", str(folder / "control.sock"))
     yield folder / "control.sock"
     shutil.rmtree(folder)

@@ -5,6 +5,8 @@ import re
 import pytest
 
 from reflexarc.hil.faults.spec import KINDS
+from reflexarc.hil.gate.factors import FACTORS
+from reflexarc.hil.gate.settings import Criteria
 from reflexarc.models.actuators.physics import Mounting, Physics
 from reflexarc.models.actuators.setup import Setup
 from reflexarc.runtime.files import policy, robot
@@ -46,6 +48,7 @@ def test_every_key_term_and_fault_is_documented():
         (keys, "robot-file.md"),
         ([*BUILT_IN, *policy.Timing.model_fields], "policy-file.md"),
         (KINDS, "faults.md"),
+        ([*FACTORS, *Criteria.model_fields], "gate.md"),
         (Physics._fields + Mounting._fields, "actuator-models.md"),
         (Setup.model_fields, "actuator-logs.md"),
     ):

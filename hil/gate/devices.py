@@ -1,5 +1,6 @@
 """Backends on the twin that are late, lossy, noisy and a little off, without the cost of bytes."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,6 +13,16 @@ from reflexarc.hil.sim_backend import SimJoints, SimSensors
 from reflexarc.runtime import hal, rotations
 from reflexarc.runtime.clock import NS_PER_MS
 from reflexarc.runtime.hal import Floats, JointCommand, Moment, RobotState
+
+
+def unanswered(loss: float) -> float:
+    """A request or its reply may be lost, and then the driver asks once more."""
+    return (1 - (1 - loss) ** 2) ** 2
+
+
+def loss_for(unanswered_share: float) -> float:
+    """The count of lost replies will not do, since it has the late ones too."""
+    return 1 - math.sqrt(1 - math.sqrt(unanswered_share))
 
 
 class RoughJoints(SimJoints):
@@ -27,8 +38,7 @@ class RoughJoints(SimJoints):
         self._noise = np.array([[chance["position_noise_rad"]], [chance["velocity_noise_rad_s"]]])
         self._delay_ms, self._jitter_ms = chance["delay_ms"], chance["jitter_ms"]
         self._loss = chance["lost_frames"]
-        # A request or its reply may be lost, and then the driver asks once more.
-        self._unanswered = (1 - (1 - self._loss) ** 2) ** 2
+        self._unanswered = unanswered(self._loss)
         self._random = chance.stream("joints")
         self._obeyed, self._arrives_ns, self._switch_offs = JointCommand(count), 0, 0
 

@@ -36,6 +36,7 @@ class Player:
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self._undisturbed: dict[float, Result] = {}
         stage = Stage(job.robot, job.policy)
         self.labels = [f"{term.name}.{label}" for term in stage.terms for label in term.labels]
         self._newest = np.argsort(stage.order)[: stage.frame_size]
@@ -46,6 +47,12 @@ class Player:
         legs = math.ceil(job.duration_s / _COMMAND_S)
         commands = Chance(seed, {}).stream("commands").uniform(lows, highs, (legs, len(lows)))
         return self.play(seed, job.ranges, commands, job.duration_s, **watching)
+
+    def undisturbed(self, duration_s: float) -> Result:
+        if duration_s not in self._undisturbed:
+            command = np.array([self.job.steady_command])
+            self._undisturbed[duration_s] = self.play(0, {}, command, duration_s)
+        return self._undisturbed[duration_s]
 
     def play(
         self,

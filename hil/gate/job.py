@@ -63,6 +63,7 @@ def make_job(
     twin = Twin(robot, VirtualClock())
     friction = floor_friction(twin)
     has = {robot.sensors[name].type for name in pipeline.sensors_used} | {"anything"}
+    has |= {table["term"] for table in policy.observation.terms}
     has |= {"floor"} if friction else set()
     has |= {"models"} if any(a.motor and a.motor.spread for a in twin.actuators.values()) else set()
     chosen = {**measured, **settings.given_ranges()}

@@ -51,7 +51,7 @@ def shortfall(measures: dict[str, Any], criteria: Criteria) -> str | None:
     if measures["fell"] and not criteria.may_fall:
         return "it fell"
     if (progress := measures["progress"]) is not None and progress < criteria.min_progress:
-        return f"it made {progress:.0%} of the speed asked for"
+        return f"it made {progress:.1%} of the speed asked for"
     for key in ("tracking_error_mps", "joint_error_rad", "tilt_rad", "limited_share"):
         if (most := getattr(criteria, f"max_{key}")) is not None and (measures[key] or 0) > most:
             return f"its {key} is {measures[key]:.3g}, and {most:g} is allowed"

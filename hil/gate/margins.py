@@ -25,28 +25,43 @@ def searches(job: Job) -> Iterator[tuple[str, Side]]:
 
 
 def search(player: Player, name: str, side: Side) -> Result:
-    """Up the factor's ladder to the first value that fails."""
-    job, factor = player.job, FACTORS[name]
-    duration_s = max(job.duration_s, _DELAY_S) if name == "delay_ms" else job.duration_s
-    command, step_ms = np.array([job.steady_command]), 1000 * job.scene.opt.timestep
-    plain = player.play(0, {}, command, duration_s)
-    held = job.held_delay_ms if name == "delay_ms" else 0  # a margin counts the whole delay
+    """A delay goes up step by step, since a longer one can happen to suit a gait. The others are
+    taken to get only worse, and are found by halving.
+    """
+    job, factor, is_delay = player.job, FACTORS[name], name == "delay_ms"
+    duration_s = max(job.duration_s, _DELAY_S) if is_delay else job.duration_s
+    held = job.held_delay_ms if is_delay else 0  # a margin counts the whole delay
     found = {"name": name, "side": side, "held": held, "holds": None, "fails": None}
-    found["reason"] = plain["reason"]
-    if not plain["passed"]:
-        return found
-    least_m = _LEAST_DISTANCE * plain["distance_m"] if plain["progress"] else 0
-    found["holds"] = held + (job.floor_friction or 0 if factor.neutral is None else factor.neutral)
-    for value in getattr(factor, side):
-        # The twin would round a delay down to its step, and a margin must not flatter.
-        tried = math.ceil(value / step_ms - 1e-9) * step_ms if name == "delay_ms" else value
-        for seed in range(_SEEDS if factor.is_random else 1):
-            run = player.play(seed, {name: Range(tried, tried, "")}, command, duration_s)
-            if not run["passed"] or run["distance_m"] < least_m:
-                reason = run["reason"] or "it covered under half the distance"
-                return found | {"fails": held + value, "reason": reason}
-        found["holds"] = held + value
-    return found
+    if not (plain := player.undisturbed(duration_s))["passed"]:
+        return found | {"reason": plain["reason"]}
+    ladder, reason = getattr(factor, side), None
+    good, bad = -1, len(ladder)
+    while bad - good > 1:
+        rung = good + 1 if is_delay else (good + bad) // 2
+        if why := _failure(player, name, ladder[rung], duration_s):
+            bad, reason = rung, why
+        else:
+            good = rung
+    neutral = (job.floor_friction or 0) if factor.neutral is None else factor.neutral
+    return found | {
+        "holds": held + (ladder[good] if good >= 0 else neutral),
+        "fails": held + ladder[bad] if reason else None,
+        "reason": reason,
+    }
+
+
+def _failure(player: Player, name: str, value: float, duration_s: float) -> str | None:
+    job, plain = player.job, player.undisturbed(duration_s)
+    if name == "delay_ms":  # the twin would round it down to its step, which would flatter
+        step_ms = 1000 * job.scene.opt.timestep
+        value = math.ceil(value / step_ms - 1e-9) * step_ms
+    ranges, command = {name: Range(value, value, "")}, np.array([job.steady_command])
+    for seed in range(_SEEDS if FACTORS[name].is_random else 1):
+        if not (run := player.play(seed, ranges, command, duration_s))["passed"]:
+            return str(run["reason"])
+        if plain["progress"] and run["distance_m"] < _LEAST_DISTANCE * plain["distance_m"]:
+            return "it covered under half the distance"
+    return None
 
 
 def describe(found: Iterable[Result], robot_has: Mapping[str, tuple[float, str]]) -> dict[str, Any]:

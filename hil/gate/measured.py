@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reflexarc.hil.gate.devices import loss_for
 from reflexarc.hil.gate.factors import FACTORS, Range
 from reflexarc.hil.preflight.devices import wire_budget
 from reflexarc.runtime.errors import InputError
@@ -49,31 +50,29 @@ def _of_recording(pipeline: Pipeline, path: Path) -> tuple[dict[str, float], str
     recording = read_recording(path)
     if (other := recording.about.get("robot")) != pipeline.robot.name:
         raise InputError(f"{path} is of the robot '{other}', not '{pipeline.robot.name}'")
-    latencies, origins = [], set()
+    latencies, origins, sampled = [], set(), []
     idle: dict[str, list[Any]] = defaultdict(list)
-    lost: dict[str, list[int]] = defaultdict(list)
-    ticks, is_idle = 0, False
+    ticks, tick = 0, {"mode": _IDLE, "policy_ran": 0}
     for topic, message in recording.messages("loop", "joints", "sensors", "events"):
         if topic == "/loop":
-            ticks, is_idle = ticks + 1, message["mode"] == _IDLE
+            ticks, tick = ticks + 1, message
             latencies += [message["latency_ms"]] if message["latency_ms"] is not None else []
             if ticks > _MOST_TICKS:
                 break
-        elif topic != "/events":
-            for name, row in _noisy_values(topic, message) if is_idle else ():
+        elif topic == "/events":
+            origins |= {message["origin"]} if message["event"] == "device" else set()
+        elif tick["mode"] == _IDLE:
+            for name, row in _noisy_values(topic, message):
                 idle[name] += [row] if None not in row else []
-        elif message["event"] == "device":
-            origins.add(message["origin"])
-        elif message["event"] == "count" and message["what"] == "lost_replies":
-            lost[message["subject"]].append(message["count"])
+        elif topic == "/joints" and tick["policy_ran"]:
+            sampled.append([time_ns or 0 for time_ns in message["time_ns"].values()])
     if not origins - {"simulated"}:
         return {}, ""  # the simulator has no delay, loss or noise to measure
     values = {name: _noise(rows) for name, rows in idle.items() if len(rows) >= _LEAST_TICKS}
-    if len(latencies) >= _LEAST_TICKS:
-        least, usual, most = np.percentile(latencies, [1, 50, 99]).tolist()
-        # A count may have begun before the file. A lost reply is either of two frames.
-        worst = max((counts[-1] - counts[0] + 1 for counts in lost.values()), default=0)
-        values |= {"delay_ms": usual, "jitter_ms": most - least, "lost_frames": worst / ticks / 2}
+    if min(len(latencies), len(sampled)) >= _LEAST_TICKS:
+        least, usual, most = np.percentile(latencies, [5, 50, 95]).tolist()
+        stale = float(np.mean(np.diff(sampled, axis=0) == 0))
+        values |= {"delay_ms": usual, "jitter_ms": most - least, "lost_frames": loss_for(stale)}
     return values, "measured" if "emulated" not in origins else "measured on emulated devices"
 
 

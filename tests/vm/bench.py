@@ -63,7 +63,8 @@ class Bench:
         """A make target, as its user would run it."""
         files = files or self.files
         options = shlex.join(["--ssh", shlex.join(self.guest.ssh), "--json", *map(str, arguments)])
-        names = f"ROBOT={files.robot}", f"POLICY={files.policy}", f"ARGS={options}"
+        cache = f"XDG_CACHE_HOME={self.guest.folder}/cache"  # for all the tests, and not each
+        names = cache, f"ROBOT={files.robot}", f"POLICY={files.policy}", f"ARGS={options}"
         return ["make", "-s", "-C", ROOT, target, "HOST=guest", *names]
 
     def make(self, *given):

@@ -1,0 +1,158 @@
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from reflexarc.deploy.approval import pass_gate
+from reflexarc.hil.gate import margins, statistics
+from reflexarc.hil.gate.measured import measure
+from reflexarc.hil.gate.settings import Settings, load_settings
+from reflexarc.hil.gate.sweep import run_gate
+from reflexarc.hil.options import Options
+from reflexarc.hil.run import run
+from reflexarc.models.progress import Quiet
+from reflexarc.runtime.errors import InputError, RefusedError
+from reflexarc.runtime.telemetry.recording import read_recording
+
+from support import reflexarc
+
+SHORT = Settings(episodes=6, duration_s=1.0)
+
+
+def gate(files, settings=SHORT, **keywords):
+    return run_gate(
+        files.pipeline(), settings, **{"with_margins": False, "processes": 1} | keywords
+    )
+
+
+def test_a_failure_is_explained_and_its_command_replays_it(arm, tmp_path):
+    (path := tmp_path / "gate.toml").write_text(
+        "format = 1\nepisodes = 30\nduration_s = 1\n[ranges]\npayload = [0, 0.6]\n"
+        "[criteria]\nmax_joint_error_rad = 0.125"
+    )
+    done = reflexarc("gate", *arm, "--settings", path, "--command=0,0", "--no-margins", "--json")
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["verdict"]) == (1, "simulation only")
+    assert result["interval"][0] < result["pass_rate"] < result["interval"][1] < 0.95
+    assert (result["factors"][0]["name"], result["factors"][0]["worse"]) == ("payload", "high")
+    failure = result["failures"][-1]
+    again = reflexarc(*shlex.split(failure["replay"])[1:], "--json", cwd=tmp_path)
+    assert json.loads(again.stdout) == {"ok": False, **result["runs"][failure["seed"]]}
+    assert list(read_recording(tmp_path / f"episode-{failure['seed']}.mcap").messages("policy"))
+
+
+def test_an_interrupted_sweep_goes_on_where_it_was(balancer):
+    class Counting(Quiet):
+        def __init__(self, most):
+            self.count, self._most = 0, most
+
+        def advance(self):
+            self.count += 1
+            if self.count == self._most:
+                raise KeyboardInterrupt
+
+    whole = gate(balancer)
+    with pytest.raises(KeyboardInterrupt):
+        gate(balancer, progress=Counting(most=4))
+    changed = SHORT.model_copy(update={"ranges": {"payload": 0}})
+    gate(balancer, changed, progress=(afresh := Counting(None)))
+    assert gate(balancer, progress=(resumed := Counting(None))) == whole
+    assert (afresh.count, resumed.count) == (6, 2)
+
+
+def test_a_ray_cluster_without_the_files_gives_the_same_results(balancer):
+    """In a network of its own, which has only 127.0.0.1."""
+    if subprocess.run(["unshare", "-rn", "true"], capture_output=True).returncode:
+        pytest.skip("needs permission to make a network namespace")
+    here = json.loads(json.dumps(gate(balancer)))
+    script = Path(__file__).with_name("on_ray.py")
+    command = ["unshare", "-rn", sys.executable, script, *balancer, SHORT.model_dump_json()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=150)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout.splitlines()[-1]) == here
+
+
+def test_margins_stand_beside_what_the_robot_has(arm, monkeypatch):
+    monkeypatch.setattr(margins, "_DELAY_S", 1)
+    monkeypatch.setattr(margins, "searches", lambda _: [("link_mass", "up"), ("delay_ms", "up")])
+    settings = Settings.parse(
+        {"episodes": 1, "duration_s": 1.0, "criteria": {"max_joint_error_rad": 0.2}}
+    )
+    result = gate(arm, settings, with_margins=True, command=[0, 0])
+    assert (
+        1
+        < result["margins"]["link_mass_high"]
+        < result["margin_details"]["link_mass_high"]["fails"]
+    )
+    assert "this robot has 0.8 (calculated" in result["margin_details"]["delay_ms"]["text"]
+
+
+def test_a_recording_moves_the_ranges_and_an_emulated_one_proves_nothing(balancer, tmp_path):
+    options = Options(on="wire", duration_s=8, record=(path := tmp_path / "run.mcap"))
+    summary = run(
+        balancer.pipeline(), options, faults=["delay:wheels,ms=1", "lose:wheels,rate=0.05"]
+    )
+    result = gate(balancer, recordings=[path])
+    delay, latency_ms = result["ranges"]["delay_ms"], summary["latency_ms"]["p50"]
+    assert (delay["source"], delay["high"] - delay["low"]) == (
+        "measured",
+        pytest.approx(15, abs=0.1),
+    )
+    assert delay["low"] == pytest.approx(latency_ms, rel=0.1)
+    assert 0.02 < measure(balancer.pipeline(), [path]).robot_has["lost_frames"][0] < 0.1
+    assert result["verdict"] == "simulation only"
+
+
+def test_a_deploy_can_require_a_pass(balancer):
+    settings = SHORT.model_copy(update={"episodes": 1, "ranges": {"push_m_s": 0}})
+    kept = json.loads(pass_gate([balancer.pipeline()], settings, Quiet()))
+    assert kept["observations"]["labels"][0] == "gravity.x"
+    with pytest.raises(RefusedError, match="0 of 1 episodes"):
+        pass_gate(
+            [balancer.pipeline()], settings.model_copy(update={"ranges": {"push_m_s": 9}}), Quiet()
+        )
+
+
+def test_the_interval_is_wilsons():
+    assert statistics.interval(81, 263) == [0.2553, 0.3662]  # Newcombe, 1998, the first example
+    assert statistics.interval(0, 20) == [0, 0.1611]
+
+
+def test_chance_is_seldom_given_as_an_explanation():
+    random = np.random.default_rng(0)
+
+    def some_run():
+        values = dict(zip("abcdefghij", random.random(10), strict=True))
+        push_at_s, passed = random.uniform(2, 7), random.random() < 0.8
+        time_s = 10 if passed else random.uniform(0, 10)
+        return {"passed": passed, "values": values, "push_at_s": push_at_s, "time_s": time_s}
+
+    explained = [statistics.explain([some_run() for _ in range(100)], 10) for _ in range(100)]
+    assert sum(map(bool, explained)) <= 8
+    pushed_over = [
+        r | {"time_s": 10 if r["passed"] else r["push_at_s"] + 0.5}
+        for r in (some_run() for _ in range(100))
+    ]
+    assert statistics.explain(pushed_over, 10)[0]["name"] == "push_m_s"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[ranges]\ndelay = [0, 5]", "Did you mean 'delay_ms'"),
+        ("[ranges]\ngains = [1.2, 0.8]", r"ranges\.gains: write it as"),
+        ("[ranges]\nlost_frames = 5", r"from 0 to 0\.9"),
+        ("[ranges]\npayload = nan", r"ranges\.payload"),
+        ("[criteria]\npass_rate = 95", "pass_rate"),
+        ("[commands]\nvz = 1", "has no 'vz'"),
+        ("[commands]\nvx = [0, 3]", "from -1 to 1"),
+    ],
+)
+def test_bad_settings_are_refused_with_their_key(balancer, tmp_path, text, words):
+    (path := tmp_path / "gate.toml").write_text(f"format = 1\n{text}")
+    with pytest.raises(InputError, match=words):
+        gate(balancer, load_settings(path))
