@@ -16,13 +16,13 @@ from reflexarc.runtime.hal import Floats, JointCommand, Moment, RobotState
 
 
 def unanswered(loss: float) -> float:
-    """A request or its reply may be lost, and then the driver asks once more."""
-    return (1 - (1 - loss) ** 2) ** 2
+    """A request or its reply may be lost, and then the driver asks twice more."""
+    return (1 - (1 - loss) ** 2) ** 3
 
 
 def loss_for(unanswered_share: float) -> float:
     """The count of lost replies will not do, since it has the late ones too."""
-    return 1 - math.sqrt(1 - math.sqrt(unanswered_share))
+    return 1 - math.sqrt(1 - unanswered_share ** (1 / 3))
 
 
 class RoughJoints(SimJoints):

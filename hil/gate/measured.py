@@ -71,7 +71,8 @@ def _of_recording(pipeline: Pipeline, path: Path) -> tuple[dict[str, float], str
     values = {name: _noise(rows) for name, rows in idle.items() if len(rows) >= _LEAST_TICKS}
     if min(len(latencies), len(sampled)) >= _LEAST_TICKS:
         least, usual, most = np.percentile(latencies, [5, 50, 95]).tolist()
-        stale = float(np.mean(np.diff(sampled, axis=0) == 0))
+        gaps_ns = np.diff(sampled, axis=0)
+        stale = float(np.mean(gaps_ns < np.median(gaps_ns) / 2))
         values |= {"delay_ms": usual, "jitter_ms": most - least, "lost_frames": loss_for(stale)}
     return values, "measured" if "emulated" not in origins else "measured on emulated devices"
 

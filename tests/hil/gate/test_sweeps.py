@@ -32,6 +32,7 @@ def gate(files, settings=SHORT, **keywords):
 def test_a_failure_is_explained_and_its_command_replays_it(arm, tmp_path):
     (path := tmp_path / "gate.toml").write_text(
         "format = 1\nepisodes = 30\nduration_s = 1\n[ranges]\npayload = [0, 0.6]\n"
+        "gains = 1\nstrength = 1\n"
         "[criteria]\nmax_joint_error_rad = 0.125"
     )
     done = reflexarc("gate", *arm, "--settings", path, "--command=0,0", "--no-margins", "--json")
@@ -94,7 +95,7 @@ def test_margins_stand_beside_what_the_robot_has(arm, monkeypatch):
 def test_a_recording_moves_the_ranges_and_an_emulated_one_proves_nothing(balancer, tmp_path):
     options = Options(on="wire", duration_s=8, record=(path := tmp_path / "run.mcap"))
     summary = run(
-        balancer.pipeline(), options, faults=["delay:wheels,ms=1", "lose:wheels,rate=0.05"]
+        balancer.pipeline(), options, faults=["delay:wheels,ms=1", "lose:wheels,rate=0.1"]
     )
     result = gate(balancer, recordings=[path])
     delay, latency_ms = result["ranges"]["delay_ms"], summary["latency_ms"]["p50"]
@@ -103,7 +104,7 @@ def test_a_recording_moves_the_ranges_and_an_emulated_one_proves_nothing(balance
         pytest.approx(15, abs=0.1),
     )
     assert delay["low"] == pytest.approx(latency_ms, rel=0.1)
-    assert 0.02 < measure(balancer.pipeline(), [path]).robot_has["lost_frames"][0] < 0.1
+    assert 0.05 < measure(balancer.pipeline(), [path]).robot_has["lost_frames"][0] < 0.15
     assert result["verdict"] == "simulation only"
 
 
