@@ -31,9 +31,9 @@ def gate(files, settings=SHORT, **keywords):
 
 def test_a_failure_is_explained_and_its_command_replays_it(arm, tmp_path):
     (path := tmp_path / "gate.toml").write_text(
-        "format = 1\nepisodes = 30\nduration_s = 1\n[ranges]\npayload = [0, 0.6]\n"
-        "gains = 1\nstrength = 1\n"
-        "[criteria]\nmax_joint_error_rad = 0.125"
+        "format = 1\nepisodes = 20\nduration_s = 1\n[ranges]\npayload = [0, 0.6]\n"
+        "gains = 1\nstrength = 1\nlink_mass = 1\nencoder_offset_rad = 0\n"
+        "[criteria]\nmax_joint_error_rad = 0.11"
     )
     done = reflexarc("gate", *arm, "--settings", path, "--command=0,0", "--no-margins", "--json")
     result = json.loads(done.stdout)
