@@ -15,6 +15,7 @@ from reflexarc.cli.output import (
     print_stages,
     print_table,
 )
+from reflexarc.cli.summary import describe_drift
 from reflexarc.runtime.control.client import Client
 from reflexarc.runtime.errors import RefusedError
 
@@ -126,11 +127,13 @@ def print_status(found: dict[str, Any]) -> None:
     rows = [("loop", f"no tick for {found['tick_age_ms'] / 1000:.1f} s")] if stalled else []
     if found["fault"]:
         rows.append(("fault", found["fault"]["message"]))
+    rows += describe_drift(drift := found.get("drift"))
+    shown = [found["fault"], *(drift["findings"] if drift else ())]
     for label, events in (("earlier fault", found["faults"]), ("warning", found["warnings"])):
         rows += [
             (label, f"at {e['time_s']:.1f} s, {e['message']}")
             for e in events[-3:]
-            if e != found["fault"]
+            if e not in shown
         ]
     if found["state"] in ("idle", "fault") and found["waiting_for"]:
         rows.append(("not ready", found["waiting_for"]))

@@ -9,6 +9,7 @@ import click
 
 from reflexarc.cli import (
     actuator,
+    baseline,
     check,
     control,
     deploy,
@@ -43,6 +44,7 @@ for command in (
     gate.gate,
     emulate.emulate,
     replay.replay,
+    baseline.baseline,
     deploy.deploy,
     *_GROUPS,
     *control.COMMANDS,

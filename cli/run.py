@@ -44,6 +44,10 @@ _record = click.option(
 )
 @options.faults
 @options.seed
+@click.option("--baseline", type=options.PATH, metavar="FILE", help="Warn of drift from this.")
+@click.option(
+    "--gate", type=options.PATH, metavar="FILE", help="Warn of observations that it never saw."
+)
 @_record
 @options.view
 @click.option(
@@ -68,6 +72,8 @@ def run(
     switches: tuple[tuple[float, str], ...],
     faults: tuple[str, ...],
     seed: int,
+    baseline: Path | None,
+    gate: Path | None,
     record: Path | None,
     view: bool,
     manual: bool,
@@ -100,6 +106,8 @@ def run(
         seed=seed,
         gantry=not manual if gantry is None else gantry,
         record=record,
+        baseline=baseline,
+        gate=gate,
         socket=socket or (default_socket(pipeline.robot.name, on) if realtime else None),
         view=view,
         console=realtime or not as_json,

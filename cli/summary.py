@@ -46,6 +46,14 @@ def _actuator_rows(actuators: dict[str, dict[str, Any]]) -> list[tuple[str, str]
     return [("actuator models", used)] * bool(used) + [("", fallen_back)] * bool(outside)
 
 
+def describe_drift(drift: dict[str, Any] | None) -> list[tuple[str, str]]:
+    if not drift:
+        return []
+    rows = [("drift", f"at {f['time_s']:.1f} s, {f['message']}") for f in drift["findings"]]
+    against = " and the ".join(f"{what} of {policy}" for what, policy in drift["against"].items())
+    return rows or [("drift", f"none found against the {against}")]
+
+
 def _rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     rows = [
         ("fault", f"at {fault['time_s']:.2f} s, {fault['message']}") for fault in summary["faults"]
@@ -54,6 +62,7 @@ def _rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         (f"rule {v['rule']} broken", f"at {v['time_s']:.2f} s, {v['message']}")
         for v in summary["violations"]
     ]
+    rows += describe_drift(summary["drift"])
     if summary["distance_m"]:
         rows.append(("distance", f"{summary['distance_m']:.2f} m"))
     if summary["tracking_error_mps"] is not None:

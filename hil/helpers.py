@@ -1,4 +1,4 @@
-"""The helper processes that read a session's loop: recorder, control server, console and viewer."""
+"""The helper processes that read a session's loop: recorder, server, console, viewer, drift."""
 
 import json
 import os
@@ -13,6 +13,7 @@ from typing import Any
 from reflexarc.hil.options import Options
 from reflexarc.runtime.clock import NS_PER_S
 from reflexarc.runtime.control.inbox import Inbox
+from reflexarc.runtime.drift.link import DriftLink
 from reflexarc.runtime.errors import require_extra
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.loop import ORDERS, Loop
@@ -28,6 +29,7 @@ class Helpers:
         options: Options,
         twin_pose: Floats | None,
         listener: socket.socket | None,
+        drift: dict[str, Any],
         stack: ExitStack,
     ) -> None:
         self._loop, self._options = loop, options
@@ -49,6 +51,11 @@ class Helpers:
         if options.console:
             settings = {"duration_s": options.duration_s}
             readers.append(publisher.add_reader("reflexarc.runtime.telemetry.console", settings))
+        self.drift = DriftLink(loop, drift) if drift else None
+        if self.drift and options.real_time:
+            readers.append(self.drift.start_beside(publisher, stack))
+        elif self.drift:
+            self.drift.start_inside(publisher)
         for reader in readers:
             reader.helper.wait_until_ready()
 

@@ -199,6 +199,7 @@ def summarize(session: Session, measured: Summary) -> Summary:
         "devices": loop.safety.gate.origins(),
         "real_joints": list(session.real_joints),
         "recording": session.helpers and session.helpers.recording_summary(),
+        "drift": drift.summary() if (drift := session.helpers and session.helpers.drift) else None,
         "notices": session.notices,
         **measured,
     }

@@ -13,6 +13,7 @@ from reflexarc.runtime import realtime
 from reflexarc.runtime.cast import Role
 from reflexarc.runtime.clock import NS_PER_S, VirtualClock, to_ns
 from reflexarc.runtime.control import address
+from reflexarc.runtime.drift.link import settings_for
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.command import standing_commands
 from reflexarc.runtime.files.robot_checks import robot_notices
@@ -62,6 +63,8 @@ class Session:
     def _open(self, opener: Opener, stack: ExitStack) -> None:
         pipeline, options, tally = self.pipeline, self.options, Tally()
         repertoire, listener = Repertoire(pipeline, options.other_policies), None
+        excuse = self.notices.append if options.drift_is_optional else None
+        drift = settings_for(repertoire, options.baseline, options.gate, excuse)
         if options.socket:  # claimed first: a second runtime must not even open the buses
             listener = stack.enter_context(address.listening(options.socket))
         world = opener(repertoire.fastest, options, tally, stack)
@@ -85,9 +88,9 @@ class Session:
         loop.witnesses += [self._tell_monitor, self._note_switch]
         if after_step := options.after_step:
             loop.listeners.append(lambda: after_step() if loop.player.observed else None)
-        if listener or options.record or options.view or options.console:
+        if listener or options.record or options.view or options.console or drift:
             self.helpers = Helpers(
-                loop, options, self.rig.pose if self.rig else None, listener, stack
+                loop, options, self.rig.pose if self.rig else None, listener, drift, stack
             )
             self.notices += self.helpers.notices
         if options.on != "sim":

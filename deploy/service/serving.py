@@ -32,7 +32,12 @@ def serve(release: Path, interruptions: Interruptions) -> None:
     notifier, control = Notifier(), default_socket(pipeline.robot.name, "hardware")
     if not _wait_for_buses(pipeline, control.with_name(WAITING), notifier, interruptions):
         return
-    recordings = Path(os.environ.get("STATE_DIRECTORY", STATE), "recordings")
+    state = Path(os.environ.get("STATE_DIRECTORY", STATE))
+    recordings, baseline, gate = (
+        state / "recordings",
+        state / "baseline.json",
+        release / "gate.json",
+    )
     options = Options(
         on="hardware",
         other_policies=others,
@@ -40,6 +45,9 @@ def serve(release: Path, interruptions: Interruptions) -> None:
         console=True,
         record=recordings if manifest.recording_budget_bytes else None,
         record_budget_bytes=manifest.recording_budget_bytes,
+        baseline=baseline if os.path.lexists(baseline) else None,
+        gate=gate if os.path.lexists(gate) else None,
+        drift_is_optional=True,
         deploy_marker=Path(DEPLOY_MARKER),
     )
     interfaces = _interface_numbers(manifest.can)

@@ -8,6 +8,10 @@ from reflexarc.runtime.telemetry.feed import EVENT, TICK, Feed, policy_topics
 from reflexarc.runtime.timing.stages import StageHistograms
 
 
+def _what(finding: dict[str, Any]) -> tuple[str, str]:
+    return finding["code"], finding["subject"]
+
+
 class StatusBoard:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
@@ -24,6 +28,7 @@ class StatusBoard:
             "faults": [],
             "warnings": [],
             "notices": [],
+            "drift": None,
             "waiting_for": "the first tick",
         }
 
@@ -54,6 +59,13 @@ class StatusBoard:
                     self._from_events["fault"] = event
             case "warning":
                 self._from_events["warnings"] = [*self._from_events["warnings"][-9:], event]
+                if event["code"].startswith("drift_"):
+                    self._from_events["drift"]["findings"].append(event)
+            case "drift_watched":
+                self._from_events["drift"] = {"against": event["against"], "findings": []}
+            case "drift_ended":
+                standing, ended = self._from_events["drift"]["findings"], _what(event)
+                standing[:] = [finding for finding in standing if _what(finding) != ended]
             case "notice":
                 self._from_events["notices"].append(event["message"])
             case "readiness":

@@ -26,6 +26,8 @@ def describe(event: Settings) -> str | None:
             text = f"policy: {event['name']}"
         case "warning":
             text = f"warning: {event['message']}"
+        case "drift_ended":
+            text = f"{event['subject']}: the {event['code'].replace('_', ' in ')} has ended"
         case "inject":
             text = f"injected: {event['message']}"
         case "excite":

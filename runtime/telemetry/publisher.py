@@ -4,7 +4,7 @@ import array
 import json
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -78,7 +78,7 @@ class Publisher:
         self._turns = np.zeros((len(self._players), 2))  # whether each observed, and acted
         self._roles = list(loop.cast.roles.values())
         self._for_replay = np.zeros(len(REPLAY_TIMES) + len(REPLAY_PACE) + 2 * len(self._roles))
-        self._fields, self._parts = self._layout(extras)
+        self.fields, self._parts = self._layout(extras)
         self._tick = np.concatenate(self._parts)
         self._tick_bytes = self._tick.data.cast("B")
         self._pipelines = list(loop.repertoire.pipelines.values())
@@ -86,6 +86,7 @@ class Publisher:
         self._snapshot = np.zeros(edges[-1])
         self._snapshots = np.split(self._snapshot, edges[:-1])
         self._readers: list[Reader] = []
+        self.taps: list[Callable[[int, bytes], None]] = []  # readers in this process
         self._counts_due_ns = self._snapshot_due_ns = 0
         self._plan: object = None
         self._origins: dict[str, str] = {}
@@ -175,7 +176,7 @@ class Publisher:
         bookmarks = [len(self._bookmark(role)) for role in self._roles]
         size = max(self._tick.nbytes, self._snapshot.nbytes, *bookmarks, _EVENT_BYTES)
         ring = Ring.create(max(_RING_BYTES // size, 64), size)
-        shared = {"ring": ring.memory.descriptor, "fields": self._fields, "about": self._about}
+        shared = {"ring": ring.memory.descriptor, "fields": self.fields, "about": self._about}
         helper = HelperProcess.start(
             module, shared | settings, [ring.memory.descriptor, *descriptors]
         )
@@ -205,6 +206,8 @@ class Publisher:
         self._queue_events()
         for reader in self._readers:
             self._push_tick(reader)
+        for tap in self.taps:
+            tap(TICK, self._tick.tobytes())
 
     def _push_tick(self, reader: Reader) -> None:
         if not reader.push_events():
@@ -266,6 +269,8 @@ class Publisher:
                 message = json.dumps(cut).encode()
             for reader in self._readers:
                 reader.events.append(message)
+            for tap in self.taps:
+                tap(EVENT, message)
 
     def close(self) -> None:
         self._report_changes()

@@ -1,0 +1,131 @@
+"""How soon the drift monitor names doubled friction and added delay, and whether it stays quiet.
+
+All in `wire`, under a new random command every 3 s. The default is a short run of the demo.
+"""
+
+import random
+from pathlib import Path
+
+import _shared
+
+from reflexarc.hil.baseline import make_baseline
+from reflexarc.hil.options import Options
+from reflexarc.hil.run import arm_when_ready
+from reflexarc.hil.session import Session
+from reflexarc.runtime.policy.pipeline import Pipeline
+
+HEAD = [(-0.2, 0.5), (-0.4, 0.4), (-0.8, 0.8), (-0.3, 0.3)]
+COMMANDS = {
+    "balancer": [(-0.6, 0.6), (0, 0), (-0.5, 0.5)],
+    _shared.GO2: [(-0.6, 1), (-0.4, 0.4), (-0.8, 0.8)],
+    "open_duck_mini": [(-0.15, 0.15), (-0.15, 0.15), (-0.8, 0.8), *HEAD],
+}
+HEALTHY_S, WITHIN_S = 21, 30
+
+
+def drive(name, seed, seconds, change=None, **options):
+    """Returns the warnings and faults, timed from the change."""
+    chance, events, ranges = random.Random(seed), [], COMMANDS[name]
+    settings = Options(on="wire", seed=seed, **options)
+    with Session(Pipeline(*_shared.example(name)), settings) as session:
+        session.loop.witnesses.append(events.append)
+        arm_when_ready(session, lambda: False)
+        session.order("start")
+        session.rig.set_gantry(False)
+        changed_s = 0
+        for second in range(0, seconds + HEALTHY_S * bool(change), 3):
+            if change and second == HEALTHY_S:
+                change(session)
+                changed_s = session.time_s
+            rests = chance.random() < 0.1
+            session.set_command([0 if rests else chance.uniform(*ends) for ends in ranges])
+            if session.run(3, lambda: session.loop.faults):
+                break
+        return [
+            {"after_s": round(e["time_s"] - changed_s, 1), "code": e["code"], "who": e["subject"]}
+            for e in events
+            if e["event"] == "fault" or (e["event"] == "warning" and "drift" in e["code"])
+        ]
+
+
+def doubled_friction(joint):
+    def change(session):
+        model = session.rig.twin.model
+        model.dof_frictionloss[model.joint(joint).dofadr[0]] *= 2
+
+    return change
+
+
+def late_frames(target, ms):
+    return lambda session: session.inject(f"delay:{target},ms={ms}")
+
+
+def late_commands(joint):
+    """Inside the drive, where no time stamp shows it."""
+
+    def change(session):
+        twin, clock = session.rig.twin, session.loop.clock
+        obey, late = twin.drive, twin.motors[joint]
+
+        def drive(index, *law):
+            if index == late:
+                clock.call_at(clock.now_ns() + 10_000_000, lambda: obey(index, *law))
+            else:
+                obey(index, *law)
+
+        twin.drive = drive
+
+    return change
+
+
+def judged(trials, code):
+    """A trial counts if its first finding is the right one, in time."""
+    right = {
+        who: found[0]["after_s"]
+        for who, found in trials.items()
+        if found and (found[0]["code"], found[0]["who"]) == (code, who) and found[0]["after_s"] > 0
+    }
+    return {
+        "named": f"{len(right)} of {len(trials)}",
+        "after_s": [min(right.values()), max(right.values())] if right else None,
+        "with_further_findings": {who: trials[who][1:] for who in right if trials[who][1:]},
+        "others": {who: found for who, found in trials.items() if who not in right},
+    }
+
+
+def measure(arguments):
+    name, seed, path = arguments.robot, 1000 * arguments.seed, arguments.baseline
+    path = path or Path(_shared.SCRATCH.name, "baseline.json")
+    if not path.exists():
+        recording = Path(_shared.SCRATCH.name, "healthy.mcap")
+        drive(name, 0, arguments.seconds, record=recording)
+        make_baseline([recording]).save(path)
+    joints = list(_shared.example(name)[0].joints)
+
+    def trials(first_seed, code, changes):
+        found = {
+            who: drive(name, seed + first_seed + i, WITHIN_S, change, baseline=path)
+            for i, (who, change) in enumerate(changes.items())
+        }
+        return judged(found, code)
+
+    parts = {
+        "clean": lambda: drive(name, seed + 1, arguments.seconds, baseline=path),
+        "friction": lambda: trials(100, "drift_friction", {j: doubled_friction(j) for j in joints}),
+        "late_commands": lambda: trials(200, "drift_delay", {j: late_commands(j) for j in joints}),
+        "late_frames": lambda: trials(300, "drift_delay", {j: late_frames(j, 5) for j in joints}),
+        "all_late": lambda: trials(400, "drift_delay", {"joints": late_frames("*", 5)}),
+    }
+    return {"robot": name, "seconds": arguments.seconds} | {
+        part: parts[part]() for part in arguments.only or parts
+    }
+
+
+if __name__ == "__main__":
+    parser = _shared.parser(__doc__)
+    parser.add_argument("--robot", choices=COMMANDS, default="balancer")
+    parser.add_argument("--seconds", type=int, default=90, help="of baseline, and of a clean run")
+    parser.add_argument("--seed", type=int, default=1, help="of the trials; the baseline's is 0")
+    parser.add_argument("--baseline", type=Path, help="made if it is not there, and kept")
+    parser.add_argument("--only", action="append", help="clean, friction, late_commands, ...")
+    _shared.report(measure, parser.parse_args())

@@ -1,0 +1,1 @@
+"""The drift monitor: the robot today against its baseline and its gate. See docs/drift.md."""

@@ -1,0 +1,116 @@
+"""The loop's end of the drift monitor. Findings come back through shared memory, with no I/O."""
+
+import json
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from reflexarc.runtime.drift import monitor
+from reflexarc.runtime.drift.files import load_baseline, load_gate, made_with
+from reflexarc.runtime.drift.monitor import FINDING_BYTES, Finding, Monitor
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.hal import Problem
+from reflexarc.runtime.helper_process import Settings
+from reflexarc.runtime.loop import Loop
+from reflexarc.runtime.policy.repertoire import Repertoire
+from reflexarc.runtime.telemetry.publisher import Publisher, Reader
+from reflexarc.runtime.telemetry.ring import Ring
+
+_MOST_FINDINGS = 100
+
+
+def settings_for(
+    repertoire: Repertoire,
+    baseline: Path | None,
+    gate: Path | None,
+    excuse: Callable[[str], None] | None = None,
+) -> Settings:
+    """Empty if there is nothing to watch. With `excuse`, a bad file is told of and left out."""
+    settings = {}
+    for key, path, read in (("baseline", baseline, _baseline), ("gate", gate, _gate)):
+        try:
+            if path:
+                settings[key] = read(path, repertoire)
+        except InputError as error:
+            if not excuse:
+                raise
+            excuse(f"drift is not watched against the {key}: {' '.join(str(error).split()):.400}")
+    return settings
+
+
+def _baseline(path: Path, repertoire: Repertoire) -> Settings:
+    baseline = load_baseline(path)
+    misfits = []
+    for policy in repertoire.policies:
+        ours = made_with(repertoire.robot, policy)
+        misfits.append([key for key in ours if ours[key] != baseline.made_with.get(key)])
+        if [list(baseline.joints), [baseline.imu] * bool(baseline.imu)] != [
+            ours["joints"],
+            ours["IMU"],
+        ]:
+            misfits[-1] = misfits[-1] or ["joints"]
+        if not misfits[-1]:
+            content = baseline.model_dump()
+            return {"policy": policy.name, "rate_hz": policy.rate_hz, "content": content}
+    raise InputError(
+        f"{path} was made with other settings: it differs in {', '.join(min(misfits, key=len))}. "
+        "Record a run with these files, and make a new one with `reflexarc baseline`."
+    )
+
+
+def _gate(path: Path, repertoire: Repertoire) -> Settings:
+    gate = load_gate(path)
+    for name, pipeline in repertoire.pipelines.items():
+        if (pipeline.digest, pipeline.labels) == (gate.model_sha256, gate.observations.labels):
+            newest = np.argsort(pipeline.input_order)[: len(pipeline.labels)].tolist()
+            ours = {"policy": name, "rate_hz": pipeline.policy.rate_hz, "newest": newest}
+            return ours | {"content": gate.model_dump()}
+    raise InputError(f"{path} is the gate of another policy. Run `reflexarc gate` with this one.")
+
+
+class DriftLink:
+    def __init__(self, loop: Loop, settings: Settings) -> None:
+        self._loop, self._written, self._is_unread = loop, 0, False
+        policies = list(loop.repertoire.pipelines)
+        self._settings = settings | {"policies": policies, "started_ns": loop.started_ns}
+        self._watched = {key: each["policy"] for key, each in settings.items()}
+        self._findings: deque[Finding] = deque(maxlen=_MOST_FINDINGS)
+        self._waiting: list[Finding] = []
+        loop.report("drift_watched", against=self._watched)
+
+    def start_beside(self, publisher: Publisher, stack: ExitStack) -> Reader:
+        ring = Ring.create(_MOST_FINDINGS, FINDING_BYTES)
+        stack.callback(ring.memory.close)
+
+        def collect() -> None:  # the count is a tick old, as `pop_until` asks
+            if self._written != (written := ring.written) or self._is_unread:
+                for _, message in ring.pop_until(self._written):
+                    self._report(json.loads(message))
+                self._written, self._is_unread = written, self._written != written
+
+        self._loop.listeners.insert(0, collect)
+        settings = self._settings | {"findings": ring.memory.descriptor}
+        return publisher.add_reader(monitor.__name__, settings, [ring.memory.descriptor])
+
+    def start_inside(self, publisher: Publisher) -> None:
+        """For virtual time, where computing takes none, and a seed must give the same run."""
+
+        def collect() -> None:
+            while self._waiting:
+                self._report(self._waiting.pop(0))
+
+        self._loop.listeners.insert(0, collect)
+        publisher.taps.append(Monitor(self._settings, publisher.fields, self._waiting.append).take)
+
+    def _report(self, finding: Finding) -> None:
+        if "message" in finding:
+            self._loop.safety.warn(Problem(**finding))
+            self._findings.append({"time_s": self._loop.events[-1]["time_s"], **finding})
+        else:
+            self._loop.report("drift_ended", **finding)
+
+    def summary(self) -> Settings:
+        return {"against": self._watched, "findings": list(self._findings)}
