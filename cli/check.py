@@ -1,17 +1,13 @@
 """`reflexarc check`"""
 
-import shutil
 import sys
-import textwrap
 from pathlib import Path
 from typing import Any
 
 import click
 
 from reflexarc.cli import options
-from reflexarc.cli.output import print_json
-
-_COLOURS = {"ok": "green", "failed": "red", "error": "red", "warning": "yellow"}
+from reflexarc.cli.output import print_json, print_marked
 
 
 @click.command()
@@ -45,22 +41,13 @@ def check(
 
 def _print(report: dict[str, Any]) -> None:
     for each in report["checks"]:
-        _line(each["status"], f"{each['name']:<12} ", each["summary"])
+        print_marked(each["status"], f"{each['name']:<12} ", each["summary"])
     for finding in report["findings"]:
         click.echo()
-        _line(finding["level"], "", f"{finding['subject']}: {finding['message']}")
+        print_marked(finding["level"], "", f"{finding['subject']}: {finding['message']}")
     counts = [(_count(report, level), level) for level in ("error", "warning")]
     found = " and ".join(f"{n} {level}{'s' * (n > 1)}" for n, level in counts if n)
     click.echo(f"\n{'Passed' if report['ok'] else 'Failed'}{f', with {found}' * bool(found)}.")
-
-
-def _line(status: str, label: str, text: str) -> None:
-    """Further lines of the text, such as a table, stay as they are."""
-    width, indent = min(shutil.get_terminal_size().columns, 120), " " * (10 + len(label))
-    first, *others = text.splitlines()
-    lines = textwrap.wrap(first, max(width - len(indent), 30), break_long_words=False)
-    mark = click.style(f"  {status:<8}", fg=_COLOURS.get(status), dim=status not in _COLOURS)
-    click.echo(mark + label + f"\n{indent}".join([*lines, *others]))
 
 
 def _count(report: dict[str, Any], level: str) -> int:

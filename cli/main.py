@@ -13,6 +13,8 @@ from reflexarc.cli import (
     check,
     control,
     deploy,
+    doctor,
+    editors,
     emulate,
     gate,
     init,
@@ -46,6 +48,9 @@ for command in (
     replay.replay,
     baseline.baseline,
     deploy.deploy,
+    doctor.doctor,
+    editors.schema,
+    editors.completion,
     *_GROUPS,
     *control.COMMANDS,
 ):
@@ -57,7 +62,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no error
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        sys.exit(reflexarc(standalone_mode=False))
+        sys.exit(reflexarc(prog_name="reflexarc", standalone_mode=False))
     except click.Abort:
         sys.exit(130)
     except click.ClickException as error:

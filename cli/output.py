@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,10 +15,20 @@ from reflexarc.runtime.statistics import BIN_EDGES_US
 _STAGE_EDGES_US = BIN_EDGES_US[:14]
 _BARS, _ASCII_BARS = "·▁▂▃▄▅▆▇█", " .:-=+*#@"
 _COLUMNS_FOR_BARS = 70
+_COLOURS = {"ok": "green", "failed": "red", "error": "red", "warning": "yellow"}
 
 
 def print_json(result: dict[str, Any]) -> None:
     click.echo(json.dumps(result, allow_nan=False))
+
+
+def print_marked(status: str, label: str, text: str) -> None:
+    """Further lines of the text, such as a table, stay as they are."""
+    width, indent = min(shutil.get_terminal_size().columns, 120), " " * (10 + len(label))
+    first, *others = text.splitlines()
+    lines = textwrap.wrap(first, max(width - len(indent), 30), break_long_words=False)
+    mark = click.style(f"  {status:<8}", fg=_COLOURS.get(status), dim=status not in _COLOURS)
+    click.echo(mark + label + f"\n{indent}".join([*lines, *others]))
 
 
 def print_table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> None:

@@ -142,7 +142,7 @@ class ReferenceSettings(Table):
     unproven: bool = False  # the quantizer's mark on a result that it could not try
 
 
-class _PolicyFile(Table):
+class PolicyFile(Table):
     name: Annotated[str, Field(pattern=r"^[\w.-]{1,40}$")] | None = None
     rate_hz: Annotated[float, Field(ge=1, le=2000)]
     joints: Annotated[list[str], Field(min_length=1, max_length=MAX_JOINTS)]
@@ -221,7 +221,7 @@ def parse_policy(text: str, path: Path) -> Policy:
         tables = parse_toml(text, FORMAT)
         if "safety" in tables and "network" not in tables:
             raise InputError("this is a robot file, where a policy file is needed")
-        file = _PolicyFile.parse(tables)
+        file = PolicyFile.parse(tables)
         refuse_repeats(file.joints, "joints")
         refuse_repeats([command.name for command in file.commands], "commands")
         columns = zip(

@@ -183,7 +183,7 @@ class TwinSettings(Table):
     timestep_s: Annotated[float, Field(ge=1e-5, le=0.05)] | None = None
 
 
-class _RobotFile(Table):
+class RobotFile(Table):
     name: Annotated[str, Field(min_length=1, max_length=64)]
     safety: Safety
     timing: Timing = Timing()
@@ -248,7 +248,7 @@ def parse_robot(text: str, path: Path) -> Robot:
         tables = parse_toml(text, FORMAT)
         if "network" in tables:
             raise InputError("this is a policy file. The robot file comes first.")
-        file = _RobotFile.parse(tables)
+        file = RobotFile.parse(tables)
         joints = _with_defaults(file)
         parts = file.safety, file.twin, file.buses, joints, file.sensors, file.timing
         robot = Robot(path, text, file.name, *parts, file.couplings, _dropped_options(file, joints))
@@ -256,7 +256,7 @@ def parse_robot(text: str, path: Path) -> Robot:
         return robot
 
 
-def _dropped_options(file: _RobotFile, joints: dict[str, Joint]) -> tuple[str, ...]:
+def _dropped_options(file: RobotFile, joints: dict[str, Joint]) -> tuple[str, ...]:
     """A table of options replaces an earlier one whole, which is meant where the device differs."""
     for pattern, table in file.defaults.items():
         for name in matching(pattern, list(joints), "defaults"):
@@ -272,7 +272,7 @@ def _dropped_options(file: _RobotFile, joints: dict[str, Joint]) -> tuple[str, .
     return ()
 
 
-def _with_defaults(file: _RobotFile) -> dict[str, Joint]:
+def _with_defaults(file: RobotFile) -> dict[str, Joint]:
     names = list(file.joints)
     merged: dict[str, dict[str, Any]] = {name: {} for name in names}
     for pattern, table in file.defaults.items():

@@ -196,6 +196,21 @@ def test_an_adapter_that_comes_late_is_waited_for(bench):
     assert bench.loop()["state"] == "idle"
 
 
+def test_an_adapter_that_is_unplugged_is_found_again(bench):
+    pid = bench.loop()["pid"]
+    bench.guest.run("sudo systemctl restart cable")
+    assert_restarted_idle_and_off(bench, pid)
+    assert "a CAN adapter was unplugged" in bench.journal()
+
+
+def test_the_doctor_sees_the_buses(bench):
+    robot = "/opt/reflexarc/current/robot.toml"
+    bench.guest.run("sudo ip link set can0 txqueuelen 1000")
+    said = bench.guest.run(f"reflexarc doctor {robot}", check=False).stdout
+    assert "sudo ip link set can0 txqueuelen 10" in said
+    assert "usermod -aG dialout robot" in said
+
+
 def test_uninstalling_keeps_what_is_the_robots_own(bench):
     assert bench.make("uninstall")["was_installed"]
     assert bench.guest.run("systemctl cat reflexarc || pgrep -u reflexarc", check=False).returncode
