@@ -1,6 +1,7 @@
 """How soon the drift monitor names doubled friction and added delay, and whether it stays quiet.
 
-All in `wire`, under a new random command every 3 s. The default is a short run of the demo.
+All in `wire`, under a new random command every 3 s. --full takes ten minutes of baseline and of
+clean running, and tries every joint. Without it, there are two minutes, one, and the last joint.
 """
 
 import random
@@ -16,14 +17,14 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 
 HEAD = [(-0.2, 0.5), (-0.4, 0.4), (-0.8, 0.8), (-0.3, 0.3)]
 COMMANDS = {
-    "balancer": [(-0.6, 0.6), (0, 0), (-0.5, 0.5)],
     _shared.GO2: [(-0.6, 1), (-0.4, 0.4), (-0.8, 0.8)],
     "open_duck_mini": [(-0.15, 0.15), (-0.15, 0.15), (-0.8, 0.8), *HEAD],
 }
-HEALTHY_S, WITHIN_S = 21, 30
+PARTS = "clean", "friction", "late_commands", "late_frames", "all_late"
+WITHIN_S, AFTERWARDS_S = 30, 3
 
 
-def drive(name, seed, seconds, change=None, **options):
+def drive(name, seed, seconds, change=None, healthy_s=0, **options):
     """Returns the warnings and faults, timed from the change."""
     chance, events, ranges = random.Random(seed), [], COMMANDS[name]
     settings = Options(on="wire", seed=seed, **options)
@@ -32,15 +33,17 @@ def drive(name, seed, seconds, change=None, **options):
         arm_when_ready(session, lambda: False)
         session.order("start")
         session.rig.set_gantry(False)
-        changed_s = 0
-        for second in range(0, seconds + HEALTHY_S * bool(change), 3):
-            if change and second == HEALTHY_S:
+        changed_s, end_s = 0, healthy_s + seconds
+        for second in range(0, end_s, 3):
+            if change and second == healthy_s:
                 change(session)
                 changed_s = session.time_s
             rests = chance.random() < 0.1
             session.set_command([0 if rests else chance.uniform(*ends) for ends in ranges])
-            if session.run(3, lambda: session.loop.faults):
+            if session.run(3, lambda: session.loop.faults) or second >= end_s:
                 break
+            if change and session.helpers.drift.summary()["findings"]:
+                end_s = min(end_s, second + AFTERWARDS_S)
         return [
             {"after_s": round(e["time_s"] - changed_s, 1), "code": e["code"], "who": e["subject"]}
             for e in events
@@ -94,38 +97,42 @@ def judged(trials, code):
 
 
 def measure(arguments):
+    if not _shared.has_data():
+        return {"skipped": "needs the reference data (see examples/README.md)"}
+    baseline_s, clean_s = (600, 600) if arguments.full else (120, 60)
     name, seed, path = arguments.robot, 1000 * arguments.seed, arguments.baseline
     path = path or Path(_shared.SCRATCH.name, "baseline.json")
     if not path.exists():
         recording = Path(_shared.SCRATCH.name, "healthy.mcap")
-        drive(name, 0, arguments.seconds, record=recording)
+        drive(name, 0, baseline_s, record=recording)
         make_baseline([recording]).save(path)
-    joints = list(_shared.example(name)[0].joints)
+    joints = list(_shared.example(name)[0].joints)[0 if arguments.full else -1 :]
 
     def trials(first_seed, code, changes):
+        healthy_s = 21 if code == "drift_friction" else 9  # so that the window is full
         found = {
-            who: drive(name, seed + first_seed + i, WITHIN_S, change, baseline=path)
+            who: drive(name, seed + first_seed + i, WITHIN_S, change, healthy_s, baseline=path)
             for i, (who, change) in enumerate(changes.items())
         }
         return judged(found, code)
 
     parts = {
-        "clean": lambda: drive(name, seed + 1, arguments.seconds, baseline=path),
+        "clean": lambda: drive(name, seed + 1, clean_s, baseline=path),
         "friction": lambda: trials(100, "drift_friction", {j: doubled_friction(j) for j in joints}),
         "late_commands": lambda: trials(200, "drift_delay", {j: late_commands(j) for j in joints}),
         "late_frames": lambda: trials(300, "drift_delay", {j: late_frames(j, 5) for j in joints}),
         "all_late": lambda: trials(400, "drift_delay", {"joints": late_frames("*", 5)}),
     }
-    return {"robot": name, "seconds": arguments.seconds} | {
+    return {"robot": name, "baseline_s": baseline_s, "clean_s": clean_s} | {
         part: parts[part]() for part in arguments.only or parts
     }
 
 
 if __name__ == "__main__":
     parser = _shared.parser(__doc__)
-    parser.add_argument("--robot", choices=COMMANDS, default="balancer")
-    parser.add_argument("--seconds", type=int, default=90, help="of baseline, and of a clean run")
+    parser.add_argument("--robot", choices=COMMANDS, default=_shared.GO2)
+    parser.add_argument("--full", action="store_true", help="about ten minutes for each robot")
     parser.add_argument("--seed", type=int, default=1, help="of the trials; the baseline's is 0")
     parser.add_argument("--baseline", type=Path, help="made if it is not there, and kept")
-    parser.add_argument("--only", action="append", help="clean, friction, late_commands, ...")
+    parser.add_argument("--only", action="append", choices=PARTS)
     _shared.report(measure, parser.parse_args())

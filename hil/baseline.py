@@ -69,8 +69,8 @@ def make_baseline(
     seconds = [second for second in seconds if second.policy == name]
     if len(seconds) < LEAST_S:
         raise InputError(
-            f"{first.path}: the policy '{name}' runs for {len(seconds)} s with fresh samples, and a "
-            f"baseline needs {LEAST_S}. Record {ADVISED_S // 60} minutes of all that the robot does."
+            f"{first.path}: the policy '{name}' runs for {len(seconds)} s with fresh samples, and "
+            f"a baseline needs {LEAST_S}. Record {ADVISED_S // 60} minutes of all that it does."
         )
     model, errors = _fit([second.samples for second in seconds], say)
     max_torque = np.array([joint.max_torque_nm for joint in robot.joints.values()])

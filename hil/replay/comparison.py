@@ -42,8 +42,8 @@ def of_course(rerun: Rerun, tick: Tick) -> Difference | None:
     if not (fault := ours or theirs):
         return Difference("state", None, "state", tick.mode.value, mode.value)
     joint = fault["subject"] if fault["subject"] in joints else None
-    said = (event["message"] if event else "no fault" for event in (theirs, ours))
-    return Difference("guard", joint, fault["code"], *said)
+    recorded, replayed = (event["message"] if event else "no fault" for event in (theirs, ours))
+    return Difference("guard", joint, fault["code"], recorded, replayed)
 
 
 def _fault(events: list[Message]) -> Message | None:

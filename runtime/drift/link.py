@@ -55,8 +55,9 @@ def _baseline(path: Path, repertoire: Repertoire) -> Settings:
         if not misfits[-1]:
             content = baseline.model_dump()
             return {"policy": policy.name, "rate_hz": policy.rate_hz, "content": content}
+    nearest = min(misfits, key=len)
     raise InputError(
-        f"{path} was made with other settings: it differs in {', '.join(min(misfits, key=len))}. "
+        f"{path} was made with other settings: it differs in {', '.join(nearest)}. "
         "Record a run with these files, and make a new one with `reflexarc baseline`."
     )
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from reflexarc.runtime.drift import torque_model
 from reflexarc.runtime.drift.files import Baseline, GateRanges
-from reflexarc.runtime.drift.motion import Samples
+from reflexarc.runtime.drift.motion import SHIFT_MS, Samples
 from reflexarc.runtime.drift.torque_model import LATE_WINDOW_S, WINDOW_S, Errors, joined
 from reflexarc.runtime.hal import Floats
 
 DELAY_WINDOW_S = 5
 FAMILIAR = 8.0  # standard deviations of the baseline's motion, beyond which it has no say
 _ALIKE = 0.6  # of the worst joint's change: one with less is taken for a side effect of that
+_UNEXPLAINED = 0.6  # of the misfit: a cause that leaves more is not the cause
 _OBSERVATION_WINDOW_S, _OUTSIDE_SHARE, _RANGE_MARGIN = 5, 0.1, 0.1
 
 
@@ -28,7 +29,8 @@ class Sign(NamedTuple):
 
 
 def moves_enough(errors: Errors, usual: Floats) -> Floats:
-    return (np.square(errors.sliding).mean(axis=0) > np.maximum(usual / 2, 0.05)).astype(float)
+    """1 or 0 for each joint. One that stands can hold any torque up to its friction."""
+    return np.where(np.square(errors.sliding).mean(axis=0) > np.maximum(usual / 2, 0.05), 1.0, 0.0)
 
 
 class JointWatch:
@@ -69,11 +71,19 @@ class JointWatch:
     def _lateness(self) -> list[Sign]:
         if len(self._errors) < LATE_WINDOW_S:
             return []
-        late_ms = torque_model.added_delay_ms(joined(list(self._errors)[-LATE_WINDOW_S:]))
+        errors = joined(list(self._errors)[-LATE_WINDOW_S:])
+        late_ms = torque_model.added_delay_ms(errors)
+        late_ms *= self._explains(errors, errors.if_late * late_ms / SHIFT_MS)
         i, who, whose, strength = self._worst(late_ms, self._usual["late_limit_ms"])
         change = f"{'grown' if late_ms[i] > 0 else 'shrunk'} by about {abs(late_ms[i]):.0f} ms"
         message = f"the delay of {whose} has {change}, to judge by the response to commands"
         return [Sign("drift_delay", who, message, strength)]
+
+    def _explains(self, errors: Errors, effect: Floats) -> Floats:
+        """1 or 0 for each joint. Any large change, as of a load, resembles each cause a little."""
+        left = torque_model.misfit(errors._replace(excess=errors.excess - effect))
+        most = np.maximum(self._usual["misfit_limit"], _UNEXPLAINED * torque_model.misfit(errors))
+        return np.where(left < most, 1.0, 0.0)
 
     def _worst(self, change: Floats, limit: Floats) -> tuple[int, str, str, float]:
         """The loop waits for a late joint, so that all the others get a little older too."""
@@ -91,6 +101,7 @@ class JointWatch:
         added = torque_model.added_friction_nm(errors) * moves_enough(
             errors, self._usual["sliding"]
         )
+        added *= self._explains(errors, errors.sliding * added)
         strength = np.abs(added) / self._usual["friction_limit_nm"]
         # One joint's friction shows faintly in its neighbours, whose own motion it changes.
         is_echo = np.abs(added) < _ALIKE * np.abs(added).max(where=strength > 0.7, initial=0)
@@ -99,7 +110,10 @@ class JointWatch:
             yield Sign("drift_friction", name, f"the friction of {name} has {change}", each)
 
     def _misfit(self, errors: Errors) -> Iterator[Sign]:
-        strength = torque_model.misfit(errors) / self._usual["misfit_limit"]
+        """It must fill the window, so that a cause that can be named is found first."""
+        seconds = list(self._errors)
+        parts = [joined(seconds[i : i + 5]) for i in range(0, WINDOW_S, 5)]
+        strength = np.min([*map(torque_model.misfit, parts)], axis=0) / self._usual["misfit_limit"]
         name = self._names[i := int(strength.argmax())]
         change = f"{np.median(np.abs(errors.excess[:, i])):.2g} N m off what it was"
         message = f"the tracking of {name} has changed: for the same motion, its torque is {change}"

@@ -25,7 +25,7 @@ class Origin(NamedTuple):
 
 
 def fill(array: Floats, values: Iterator[float]) -> None:
-    array.flat = list(itertools.islice(values, array.size))
+    array.flat[:] = list(itertools.islice(values, array.size))
 
 
 class Playback:
