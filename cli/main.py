@@ -21,6 +21,7 @@ from reflexarc.cli import (
     policy,
     policy_import,
     replay,
+    report,
     run,
     service,
 )
@@ -44,6 +45,7 @@ for command in (
     run.run,
     check.check,
     gate.gate,
+    report.report,
     emulate.emulate,
     replay.replay,
     baseline.baseline,

@@ -16,7 +16,7 @@ _NOT_REAL = {
 
 
 def real_joints(reader: Reader) -> list[str]:
-    """Once it has been read. Nothing real moves in `sim` or in virtual time, whatever is claimed."""
+    """Once it has been read. Nothing real moves in `sim` or in virtual time, whatever it says."""
     if reader.about.get("world") == "sim" or reader.about.get("clock") != "real":
         return []
     return [name for name in reader.robot.joints if reader.origins.get(name) == "real"]

@@ -15,7 +15,8 @@ _HALVINGS = 14
 class Poser:
     def __init__(self, twin: Twin, robot: Robot) -> None:
         self.twin, model = twin, twin.model
-        self.root = base_of(model, robot)[0]
+        self.root, free = base_of(model, robot)
+        self.height_at = None if free is None else int(model.jnt_qposadr[free]) + 2  # in qpos
         self.home: Floats = twin.qpos.copy()
         imus = robot.sensors_of("imu")[: twin.floats]
         self._site = int(model.sensor(own_name(imus[0])).objid[0]) if imus else None

@@ -85,7 +85,7 @@ class _Stretch:
 
 class Replayer:
     def __init__(self, robot: Robot) -> None:
-        self._robot = robot
+        self.robot = robot
         self.twin = Twin(robot, VirtualClock())
         self.poser = Poser(self.twin, robot)
         self._puppet: Poser | None = None
@@ -97,13 +97,13 @@ class Replayer:
             puppet.model.dof_armature[self._led] = _STRINGS_KG_M2
 
     def replay(self, stretches: Sequence[Ticks], recorded: Robot) -> list[Window]:
-        order = [list(recorded.joints).index(name) for name in self._robot.joints]
+        order = [list(recorded.joints).index(name) for name in self.robot.joints]
         return [w for ticks in stretches for w in self._best_way(_Stretch(ticks, order))]
 
     def _best_way(self, stretch: _Stretch) -> list[Window]:
         """No recording says whether the robot stood or hung, so its first windows decide."""
         kp, kd = stretch.commands[:, 2:4].max(0)
-        fit_twin(self.twin, self._robot, kp, kd, to_ns(stretch.period_s))
+        fit_twin(self.twin, self.robot, kp, kd, to_ns(stretch.period_s))
         spans = list(stretch.windows(SETTLING_S if self._puppet else _LEAD_S))
         ways: list[Floats | None] = [None]
         if (
@@ -192,7 +192,7 @@ class Replayer:
 
 
 def by_joint(names: Sequence[str], windows: Sequence[Window]) -> dict[str, dict[str, Any]]:
-    """Joints without a window are left out. `stay_put_mrad` is the error of foreseeing no motion."""
+    """Joints with no window are left out. `stay_put_mrad` is the error of foreseeing no motion."""
     errors = np.array([(w.error, w.stay_put) for w in windows]).reshape(-1, 2, len(names))
     found = {}
     for name, pairs in zip(names, errors.transpose(2, 0, 1), strict=True):

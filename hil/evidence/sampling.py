@@ -32,7 +32,7 @@ class Sampler:
             self._armed.offer(block)
 
     def stretches(self) -> list[Ticks]:
-        """Of the policy at work if it ever was, since a robot that holds still is easy to foresee."""
+        """Of the policy at work if it ever was, since holding still is easy to foresee."""
         chosen = [ticks.rows(ticks.mode == RUNNING) for ticks in self._running.kept]
         armed = [t.rows((t.mode >= ARMING) & (t.mode <= PARKING)) for t in self._armed.kept]
         return [ticks for ticks in chosen or armed if len(ticks.time_s) > 1]

@@ -83,6 +83,9 @@ class Block:
         with self.reader.understanding():
             return {from_json(self.rows[i]["/loop"])["mode"] for i in (0, -1)}
 
+    def end_s(self) -> float:
+        return float(self.reader.parse(self.rows[-1:]).time_s[0])
+
     @cached_property
     def ticks(self) -> Ticks:
         with self.reader.understanding():
@@ -93,7 +96,7 @@ class Reader:
     """`robot` is the file that was attached. The rest is known once the blocks have been read."""
 
     def __init__(self, recording: Recording) -> None:
-        self.path, self.about = recording.path, recording.about
+        self.path, self.about, self.files = recording.path, recording.about, recording.files
         if "robot.toml" not in recording.files:
             raise InputError(f"{self.path} was cut short before its first tick. Record again.")
         place = Path(self.about.get("robot_path", self.path.with_name("robot.toml")))
@@ -162,7 +165,7 @@ class Reader:
                         topics[channel] = chunk[name : name + size].decode()
 
     def _chunks(self) -> Iterator[bytes]:
-        # A power cut leaves a cut or garbled tail, on which mcap and zstd raise many kinds of error.
+        # A power cut leaves a cut or garbled tail, on which mcap and zstd raise all kinds of error
         with self.path.open("rb") as file, contextlib.suppress(Exception):
             for record in StreamReader(file, emit_chunks=True, record_size_limit=256 << 20).records:
                 self.is_whole |= isinstance(record, records.Footer)

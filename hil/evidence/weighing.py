@@ -27,7 +27,7 @@ def weigh(robot: Robot, recordings: Sequence[Path]) -> dict[str, Any]:
     """See docs/reports.md. A joint is either in `twin_error` or, with a reason, `not_measured`."""
     if len(recordings) > MAX_RECORDINGS:
         raise InputError(
-            f"these are {len(recordings)} recordings, and the limit is {MAX_RECORDINGS}. Give fewer."
+            f"{len(recordings)} recordings are more than the limit of {MAX_RECORDINGS}. Drop some."
         )
     if not recordings:
         return {"verdict": SIMULATION_ONLY, "recordings": [], "twin_error": {}, "not_measured": {}}

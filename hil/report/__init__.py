@@ -1,0 +1,1 @@
+"""`reflexarc report`: a recording or a gate's result as one page."""
