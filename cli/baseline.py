@@ -8,7 +8,7 @@ from reflexarc.cli import options
 from reflexarc.cli.output import print_json, print_table
 from reflexarc.runtime.errors import InputError
 
-_COLUMNS = "delay_ms", "delay_limit_ms", "late_limit_ms", "friction_limit_nm"
+_COLUMNS = "delay_ms", "delay_limit_ms", "friction_limit_nm"
 
 
 @click.command()
@@ -44,7 +44,7 @@ def baseline(recordings: tuple[Path, ...], output: Path, policy: str | None, as_
     click.echo(f"\n{output}, from {made.seconds:g} s. It warns of a change beyond these limits:\n")
     print_table(
         ([name, *(f"{joint[key]:.2g}" for key in _COLUMNS)] for name, joint in joints.items()),
-        header=["joint", "delay, ms", "its limit", "response, ms", "friction, N m"],
+        header=["joint", "delay, ms", "its limit", "friction, N m"],
     )
     for notice in notices:
         click.echo(f"notice: {notice}")

@@ -166,7 +166,6 @@ def _limits(errors: list[Errors], ages_ms: list[Floats], max_torque: Floats) -> 
     )
     starts = range(0, len(ages_ms), DELAY_WINDOW_S)
     delays = [np.median(np.vstack(ages_ms[i : i + DELAY_WINDOW_S]), 0) - delay_ms for i in starts]
-    late = [*map(torque_model.added_delay_ms, windows(LATE_WINDOW_S))]
     friction = [
         torque_model.added_friction_nm(w) * moves_enough(w, sliding) for w in windows(WINDOW_S)
     ]
@@ -174,7 +173,6 @@ def _limits(errors: list[Errors], ages_ms: list[Floats], max_torque: Floats) -> 
     return {
         "delay_ms": delay_ms,
         "delay_limit_ms": limit(delays, _LEAST_DELAY_MS),
-        "late_limit_ms": limit(late, _LEAST_DELAY_MS),
         "friction_limit_nm": limit(friction, _LEAST_FRICTION * max_torque),
         "misfit_limit": np.maximum(1.5 * misfit, _LEAST_MISFIT),
         "sliding": sliding,

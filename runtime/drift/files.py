@@ -34,7 +34,6 @@ class JointBaseline(Table):
 
     delay_ms: Number  # from its sample to the command
     delay_limit_ms: Positive
-    late_limit_ms: Positive
     friction_limit_nm: Positive
     misfit_limit: Positive
     sliding: Number  # the share of the time in which it moved

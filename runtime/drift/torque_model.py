@@ -11,7 +11,7 @@ import numpy as np
 from reflexarc.runtime.drift.motion import SHIFT_MS, Samples
 from reflexarc.runtime.hal import Floats
 
-WINDOW_S, LATE_WINDOW_S = 20, 8
+WINDOW_S, LATE_WINDOW_S = 20, 15
 FREEDOM = 4.0  # of the errors' Student distribution: a foot's landing is an outlier
 _ROUNDS = 8
 Network = Sequence[Floats]  # weights and biases of three layers, and a linear bypass
@@ -79,7 +79,11 @@ def added_friction_nm(errors: Errors) -> Floats:
 
 
 def added_delay_ms(errors: Errors) -> Floats:
-    return _slope(errors, errors.if_late) * SHIFT_MS
+    """Steps at rest are fitted so closely that they would outvote the ones that show a delay."""
+    cause = errors.if_late * (np.abs(errors.sliding) > 0.5)
+    usual = np.sqrt(np.square(errors.if_late).mean(axis=0))
+    coarse = errors._replace(spread=np.maximum(errors.spread, usual / 2))
+    return _slope(coarse, cause) * SHIFT_MS
 
 
 def misfit(errors: Errors) -> Floats:

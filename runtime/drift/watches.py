@@ -1,7 +1,7 @@
 """What is looked for, once for each second that a policy has run."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from reflexarc.runtime.hal import Floats
 DELAY_WINDOW_S = 5
 FAMILIAR = 8.0  # standard deviations of the baseline's motion, beyond which it has no say
 _ALIKE = 0.6  # of the worst joint's change: one with less is taken for a side effect of that
+_LATE_LIMIT_MS = 5.0
+_PARTS, _BORNE_OUT = 5, 1.2
 _UNEXPLAINED = 0.6  # of the misfit: a cause that leaves more is not the cause
 _OBSERVATION_WINDOW_S, _OUTSIDE_SHARE, _RANGE_MARGIN = 5, 0.1, 0.1
 
@@ -72,9 +74,9 @@ class JointWatch:
         if len(self._errors) < LATE_WINDOW_S:
             return []
         errors = joined(list(self._errors)[-LATE_WINDOW_S:])
-        late_ms = torque_model.added_delay_ms(errors)
+        late_ms = _lasting(torque_model.added_delay_ms, errors)
         late_ms *= self._explains(errors, errors.if_late * late_ms / SHIFT_MS)
-        i, who, whose, strength = self._worst(late_ms, self._usual["late_limit_ms"])
+        i, who, whose, strength = self._worst(late_ms, _LATE_LIMIT_MS)
         change = f"{'grown' if late_ms[i] > 0 else 'shrunk'} by about {abs(late_ms[i]):.0f} ms"
         message = f"the delay of {whose} has {change}, to judge by the response to commands"
         return [Sign("drift_delay", who, message, strength)]
@@ -85,7 +87,7 @@ class JointWatch:
         most = np.maximum(self._usual["misfit_limit"], _UNEXPLAINED * torque_model.misfit(errors))
         return np.where(left < most, 1.0, 0.0)
 
-    def _worst(self, change: Floats, limit: Floats) -> tuple[int, str, str, float]:
+    def _worst(self, change: Floats, limit: Floats | float) -> tuple[int, str, str, float]:
         """The loop waits for a late joint, so that all the others get a little older too."""
         strength = np.abs(change) / limit
         size = np.abs(change) * (strength >= min(strength.max(), 1))
@@ -98,7 +100,7 @@ class JointWatch:
         return i, self._names[i], self._names[i] + also, strength.max()
 
     def _friction(self, errors: Errors) -> Iterator[Sign]:
-        added = torque_model.added_friction_nm(errors) * moves_enough(
+        added = _lasting(torque_model.added_friction_nm, errors) * moves_enough(
             errors, self._usual["sliding"]
         )
         added *= self._explains(errors, errors.sliding * added)
@@ -118,6 +120,13 @@ class JointWatch:
         change = f"{np.median(np.abs(errors.excess[:, i])):.2g} N m off what it was"
         message = f"the tracking of {name} has changed: for the same motion, its torque is {change}"
         yield Sign("drift_tracking", name, message, strength[i])
+
+
+def _lasting(estimate: Callable[[Errors], Floats], errors: Errors) -> Floats:
+    """As far as most of the window bears it out. One odd manoeuvre can sway the whole."""
+    parts = zip(*(np.array_split(column, _PARTS) for column in errors), strict=True)
+    most = _BORNE_OUT * np.median([estimate(Errors(*part)) for part in parts], axis=0)
+    return estimate(errors).clip(np.minimum(most, 0), np.maximum(most, 0))
 
 
 def _strongest(signs: Sequence[Sign]) -> float:
