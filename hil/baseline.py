@@ -16,7 +16,6 @@ from reflexarc.runtime.drift.files import Baseline, made_with
 from reflexarc.runtime.drift.monitor import FOLLOWING
 from reflexarc.runtime.drift.motion import Row, Sampler, Samples
 from reflexarc.runtime.drift.torque_model import (
-    LATE_WINDOW_S,
     WINDOW_S,
     Errors,
     TorqueModel,

@@ -16,6 +16,7 @@ from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.telemetry.logbook import recordings_in
 
+from robot_computer import Computer, deploy, release_of
 from support import PATIENT, ROOT, Files, edit, linear_model, reflexarc, until_running
 
 POSITION = {"term": "joint_position", "minus_default": False}
@@ -110,7 +111,7 @@ def test_orders_switches_expiries_and_faults_replay_bit_for_bit(arm, tmp_path, t
 
 
 def test_a_real_time_recording_replays_bit_for_bit(arm, tmp_path):
-    files = with_memory(arm, "chunks").edit(PATIENT)
+    files = with_memory(arm, "chunks").edit(PATIENT | {"safety.ramp_rad_s": 5})
     other = variant(files, "other", {"gains.kp": 90, "start.max_pose_error_rad": 2})
     options = {"realtime": True, "other_policies": [other], "record": tmp_path / "run.mcap"}
     with files.session("sim", **options) as session:
@@ -226,9 +227,10 @@ def test_another_policy_parts_where_it_was_changed(recorded, changes, where):
     assert (result["ok"], result["changed"]) == (False, ["arm"])
 
 
-def test_another_network_parts_in_the_action(recorded, arm):
+def test_a_release_with_another_network_parts_in_the_action(recorded, arm, tmp_path):
     with_memory(arm).with_model(linear_model(WEIGHTS, [0.02, 0]))
-    done = reflexarc("replay", recorded[1], "--policy", arm.policy, "--json")
+    deploy(computer := Computer(tmp_path / "root"), release_of(arm, "next"))
+    done = reflexarc("replay", recorded[1], "--release", computer.running, "--json")
     first = json.loads(done.stdout)["first_difference"]
     assert (done.returncode, first["stage"], first["joint"]) == (1, "action", "shoulder")
     assert first["by"] == pytest.approx(0.02, rel=1e-4)
