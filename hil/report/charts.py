@@ -69,11 +69,10 @@ class Charts:
             over_time("Supply", "V", self.time, supply, limits=range_v, least_span=2),
         ]
 
-    def joints(self, what: str = "motion", only: Collection[str] | None = None) -> Html:
+    def joints(self, what: str = "motion", only: Sequence[str] = ()) -> Html:
         """`what` is "motion", which for a wheel is its speed, or "torque"."""
         keys = legend(*((colour, name.strip() or "measured") for colour, name in _COMMANDS))
-        names = [name for name in self.robot.joints if only is None or name in only]
-        return join(keys, grid(self.joint(name, what) for name in names))
+        return join(keys, grid(self.joint(name, what) for name in only or self.robot.joints))
 
     def joint(self, name: str, what: str) -> Html | None:
         joint, column = self.robot.joints[name], list(self.robot.joints).index(name)

@@ -73,7 +73,7 @@ def _departures(
     watch: _Watch, time_s: Floats, values: Floats, usual: Floats, joints: Sequence[str]
 ) -> list[Clue]:
     is_out, found = values > _UNUSUAL * usual + watch.allowance, []
-    for column in np.flatnonzero(is_out.any(0)):
+    for column in np.flatnonzero(is_out.any(0)).tolist():
         text = watch.text.format(number(peaks(values)[column], watch.unit))
         if watch.unit:
             text += f" (until then, at most {number(usual[column])})"

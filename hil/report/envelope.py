@@ -9,6 +9,7 @@ from reflexarc.runtime.hal import Floats
 
 BINS = 1000
 _FINEST_S = 0.0005
+_NOT_IN_EVERY_TICK = "command", "latency"  # where the buses are faster than the policy
 
 
 class Band(NamedTuple):
@@ -52,10 +53,12 @@ class Envelope:
 
     def band(self, name: str, column: int = 0) -> Band:
         first_s, last_s = self._bins["time"][:, :, 0]
-        filled = np.isfinite(first_s)
+        filled, longest_s = np.isfinite(first_s), max(5 * self._period_s, self.bin_s)
+        if name in _NOT_IN_EVERY_TICK:
+            filled, longest_s = np.isfinite(self._bins[name][0, :, column]), max(longest_s, 0.3)
         rows = np.vstack([(first_s + last_s) / 2, self._bins[name][:, :, column]])[:, filled]
         silence_s = first_s[filled][1:] - last_s[filled][:-1]
-        holes = np.flatnonzero(silence_s > max(5 * self._period_s, self.bin_s)) + 1
+        holes = np.flatnonzero(silence_s > longest_s) + 1
         return Band(*np.insert(rows, holes, np.nan, axis=1))
 
     def least(self, name: str) -> Floats:

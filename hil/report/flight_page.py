@@ -175,8 +175,11 @@ def _close_up(survey: Survey, video: Html | None) -> tuple[Html, list[Clue]]:
         table((), lines, (0, 1)) if lines else None,
         video,
         grid([*charts.body(survey.reader.commands), *charts.timing()[::2]]),
-        charts.limits(),
     ]
+    if any(fault["code"] in ("temperature", "supply") for fault in faults):
+        body.append(grid(charts.health()))
+    if limits := charts.limits():
+        body += [tag("h3", "Limits that acted"), limits]
     if blamed and len(names) > _FEATURED:
         body += [tag("h3", "The joints named above"), charts.joints("motion", blamed)]
         body += [grid(charts.joint(name, "torque") for name in blamed)]

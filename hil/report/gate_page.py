@@ -153,7 +153,7 @@ def _evidence(evidence: dict[str, Any]) -> Html:
 
 
 def _settings(gate: Gate) -> Html:
-    ranges = [
+    ranges: list[tuple[str, ...]] = [
         (name, number(r["low"]), number(r["high"]), r["unit"], r["source"])
         for name, r in gate["ranges"].items()
     ]

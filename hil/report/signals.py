@@ -53,7 +53,7 @@ def _attitude(imu: Floats) -> Signals:
     forward, left, up = 2 * (x * z - w * y), 2 * (y * z + w * x), w * w - x * x - y * y + z * z
     roll, pitch = np.arctan2(left, up), np.arctan2(-forward, np.hypot(left, up))
     return {
-        "lean": np.degrees(np.c_[roll, pitch]),
+        "lean": np.degrees(np.c_[roll, pitch]).clip(-90, 90),  # further, it would dwarf the rest
         "tilt": np.degrees(np.arctan2(np.hypot(forward, left), up))[:, None],
         "turning": imu[:, hal.ANGULAR_VELOCITY],
         "jolt": np.linalg.norm(imu[:, hal.ACCELERATION][:, :2], axis=1, keepdims=True),

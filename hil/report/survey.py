@@ -169,7 +169,9 @@ class Survey:
             self.fell_s = float(time_s[is_down][0])
         if self.at_s is not None and time_s[-1] >= self.at_s:
             self._propose(self.at_s, "asked", 3e9)
-        if times_s := [t for t in (self.fell_s, *(f["time_s"] for f in self.faults[:1])) if t]:
+        if times_s := [
+            t for t in (self.fell_s, *(f["time_s"] for f in self.faults[:1])) if t is not None
+        ]:
             self._propose(max(min(times_s), self.envelope.begin_s), "incident", 2e9)
         # Failing those: where it leant or else strayed most, while running if it ever was.
         strayed = np.nan_to_num(peaks(part.signals["error"].T))

@@ -91,7 +91,7 @@ class _Camera:
         self._options.geomgroup[_COLLISION_GROUP] = _VISUAL_GROUP not in model.geom_group[ours]
         self._view.lookat[:] = centre = data.subtree_com[root]
         sizes = np.linalg.norm(data.geom_xpos[ours] - centre, axis=1) + model.geom_rbound[ours]
-        self._view.distance = 3.6 * sizes.max(initial=0.1)
+        self._view.distance = 3.2 * sizes.max(initial=0.1)
         self._view.azimuth, self._view.elevation = 125, -18
 
     def shoot(self, left: str, right: str) -> Any:
