@@ -26,7 +26,7 @@ FILES = {
     # The CAN cable to the emulator. It leaves the interface down, for the deploy to bring up.
     "etc/systemd/system/cable.service": (
         "[Service]\nExecStartPre=/sbin/modprobe slcan\n"
-        "ExecStart=/usr/bin/slcand -F -s8 hvc0 cable0\n"
+        "ExecStart=/usr/bin/slcand -F -s8 hvc0 cable0\nRestart=on-failure\nRestartSec=2\n"
         "[Install]\nWantedBy=multi-user.target\n"
     ),
 }
