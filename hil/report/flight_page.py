@@ -170,7 +170,7 @@ def _close_up(survey: Survey, video: Html | None) -> tuple[Html, list[Clue]]:
     rows: list[tuple[float, object]] = [(clue.time_s, clue.text) for clue in clues]
     rows += [(fault["time_s"], tag("b.bad", fault["message"])) for fault in faults[:3]]
     lines = [(f"{t:.2f} s", f"{t - moment.time_s:+.2f} s", said) for t, said in rows]
-    note = "What changed, in order. Look for the cause among the first lines."
+    note = "What changed, in order." + " Look for the cause among the first lines." * bool(faults)
     body = [
         table((), lines, (0, 1)) if lines else None,
         video,

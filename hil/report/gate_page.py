@@ -84,7 +84,7 @@ def _margins(gate: Gate) -> Html | None:
     rows = []
     for name, margin in gate["margin_details"].items():
         drawn, fails = gate["ranges"].get(margin.get("name", name)), margin["fails"]
-        span = f"{number(drawn['low'])} to {number(drawn['high'])}" if drawn else ""
+        span = " to ".join(dict.fromkeys(number(drawn[end]) for end in ("low", "high") if drawn))
         is_inside = margin["holds"] is None or (
             drawn and fails is not None and drawn["low"] <= fails <= drawn["high"]
         )

@@ -75,14 +75,16 @@ class _Camera:
         )
         self._follows = poser.twin.floats
         model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT
-        model.vis.quality.offsamples, model.vis.quality.shadowsize = 2, 1024
+        model.vis.quality.offsamples = 2
         model.vis.headlight.ambient[:] = 0.35
         self._opengl = mujoco.GLContext(WIDTH, HEIGHT)
         self._opengl.make_current()
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._scene = mujoco.MjvScene(model, 5000)
-        self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = 0
+        # Without a GPU these take most of the time, and shadows speckle far from the scene's light.
+        for effect in (mujoco.mjtRndFlag.mjRND_REFLECTION, mujoco.mjtRndFlag.mjRND_SHADOW):
+            self._scene.flags[effect] = 0
         self._options, self._view = mujoco.MjvOption(), mujoco.MjvCamera()
         self._options.sitegroup[:] = 0
         data.qpos[:] = poser.home
