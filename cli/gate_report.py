@@ -51,11 +51,9 @@ def _print_evidence(evidence: Report) -> None:
     _section("Recordings that do not count as real", left_out)
     errors = [
         (joint, f"{e['mae_mrad']:.1f} mrad, where staying put has {e['stay_put_mrad']:.1f}")
-        if e.get("mae_mrad") is not None
-        else (joint, e.get("why_not", "not measured"))
         for joint, e in evidence["twin_error"].items()
     ]
-    _section("The twin's error", errors)
+    _section("The twin's error", [*errors, *evidence["not_measured"].items()])
 
 
 def print_episode(run: Report) -> None:

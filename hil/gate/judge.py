@@ -11,6 +11,7 @@ from reflexarc.runtime import rotations
 from reflexarc.runtime.loop import Loop
 
 _LEAST_SPEED_M_S = 0.1  # many policies rightly stand still below it
+_ASTRAY_M_S = 0.3
 
 
 class Judge:
@@ -19,7 +20,7 @@ class Judge:
         names = [command.name for command in loop.pipeline.policy.commands]
         self._speeds = [names.index(n) for n in ("vx", "vy") if n in names and "vx" in names]
         self._ticks = self._limited = 0
-        self._along = self._asked = self._tilt_rad = 0.0
+        self._along = self._asked = self._speed = self._tilt_rad = 0.0
         self._squares = np.zeros(len(loop.pipeline.robot.joints))
 
     def after_tick(self) -> None:
@@ -35,12 +36,14 @@ class Judge:
             wanted = self._loop.pipeline.command[self._speeds].tolist()
             self._along += sum(a * b for a, b in zip(moving, wanted, strict=False))
             self._asked += sum(b * b for b in wanted)
+            self._speed += math.hypot(*wanted)
 
     def measures(self) -> dict[str, Any]:
         ticks = self._ticks or 1
         was_asked = self._asked / ticks >= _LEAST_SPEED_M_S**2
         return {
             "progress": round(self._along / self._asked, 4) if was_asked else None,
+            "asked_mps": round(self._speed / ticks, 4),
             "joint_error_rad": round(math.sqrt(self._squares.max() / ticks), 5),
             "tilt_rad": round(self._tilt_rad, 4),
             "limited_share": round(self._limited / ticks, 4),
@@ -52,6 +55,9 @@ def shortfall(measures: dict[str, Any], criteria: Criteria) -> str | None:
         return "it fell"
     if (progress := measures["progress"]) is not None and progress < criteria.min_progress:
         return f"it made {progress:.1%} of the speed asked for"
+    error_mps = measures["tracking_error_mps"] or 0
+    if not criteria.max_tracking_error_mps and error_mps > measures["asked_mps"] + _ASTRAY_M_S:
+        return f"it is {error_mps:.2f} m/s off its command, much worse than standing still"
     for key in ("tracking_error_mps", "joint_error_rad", "tilt_rad", "limited_share"):
         if (most := getattr(criteria, f"max_{key}")) is not None and (measures[key] or 0) > most:
             return f"its {key} is {measures[key]:.3g}, and {most:g} is allowed"

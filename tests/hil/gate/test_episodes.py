@@ -115,6 +115,13 @@ def test_a_robot_that_only_stands_there_does_not_pass(balancer):
     assert "of the speed asked for" in Player(job).episode(0)["reason"]
 
 
+def test_a_robot_that_runs_away_does_not_pass(balancer):
+    terms = balancer.pipeline().policy.observation.terms
+    balancer.edit(policy={"observation.terms": [*terms[:-1], terms[-1] | {"scale": 6}]})
+    job = job_of(balancer, command={"vx": 0.15}, duration_s=3.0, ranges={"push_m_s": 0})
+    assert "worse than standing still" in Player(job).episode(0)["reason"]
+
+
 def test_upkies_delay_margin_counts_the_delay_that_is_held(tmp_path):
     player = Player(job_of(example("upkie_mjlab_wheeled", tmp_path)))
     found = margins.search(player, "delay_ms", "up")
