@@ -27,6 +27,8 @@ def print_gate(report: Report) -> None:
         _section("What they have in common", [(f["name"], f["text"]) for f in report["factors"]])
         if not report["factors"] and report["passed"]:
             click.echo("\nNo factor stands out among them. More episodes may show one.")
+            if likeliest := report["likeliest"]:
+                click.echo(f"The likeliest is {likeliest['name']}: {likeliest['text']}.")
     margins = [(name, _margin(report, each)) for name, each in report["margin_details"].items()]
     _section("Margins, each by itself", margins)
     for notice in report["notices"]:

@@ -24,10 +24,14 @@ def interval(passed: int, episodes: int) -> list[float]:
 
 
 def explain(runs: Sequence[Result], duration_s: float) -> list[Finding]:
-    """Each p-value is multiplied by the number of things tried, so that chance seldom shows."""
+    return [each for each in suspects(runs, duration_s) if each["p_value"] < 1 - CONFIDENCE]
+
+
+def suspects(runs: Sequence[Result], duration_s: float) -> list[Finding]:
+    """The likeliest first. Each p-value is multiplied by the number of things tried."""
     tried = [*_ranks(runs), *_after_the_push(runs, duration_s)]
     found = [each | {"p_value": float(f"{each['p_value'] * len(tried):.2g}")} for each in tried]
-    return sorted((f for f in found if f["p_value"] < 1 - CONFIDENCE), key=lambda f: f["p_value"])
+    return sorted((f for f in found if f["p_value"] < 1), key=lambda f: f["p_value"])
 
 
 def _ranks(runs: Sequence[Result]) -> Iterator[Finding]:

@@ -67,6 +67,7 @@ def run_gate(
             c.name: list(s) for c, s in zip(job.policy.commands, job.commands, strict=True)
         },
         "factors": statistics.explain(runs, job.duration_s),
+        "likeliest": next(iter(statistics.suspects(runs, job.duration_s)), None),
         "failures": [
             {key: run[key] for key in ("seed", "reason", "time_s")}
             | {"replay": replay(run["seed"])}
