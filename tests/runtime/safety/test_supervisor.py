@@ -3,6 +3,7 @@ import pytest
 
 from reflexarc.runtime.clock import to_ns
 from reflexarc.runtime.errors import InputError, RefusedError
+from reflexarc.runtime.safety.supervisor import Mode
 
 from support import (
     REMOVE,
@@ -242,3 +243,10 @@ def test_a_measurement_that_cannot_be_one_refuses_arming(balancer, device, value
         state = session.pipeline.state
         (state.sensors["imu"][:4] if device == "imu" else state.joints[:3, 0])[:] = values
         assert session.loop.safety.watch.check(session.loop.tick_ns, False)[:2] == (code, device)
+
+
+def test_a_mode_that_is_taken_up_for_a_replay_starts_no_torque(arm):
+    with arm.session("sim") as session:
+        safety = session.loop.safety
+        safety.take_up(Mode.RUNNING, None)
+        assert (safety.uses_policy, safety.gate.energised) == (True, False)
