@@ -132,7 +132,7 @@ if __name__ == "__main__":
     parser = _shared.parser(__doc__)
     parser.add_argument("--robot", choices=COMMANDS, default=_shared.GO2)
     parser.add_argument("--full", action="store_true", help="about ten minutes for each robot")
-    parser.add_argument("--seed", type=int, default=2, help="of the trials; the baseline's is 0")
+    parser.add_argument("--seed", type=int, default=3, help="of the trials; the baseline's is 0")
     parser.add_argument("--baseline", type=Path, help="made if it is not there, and kept")
     parser.add_argument("--only", action="append", choices=PARTS)
     _shared.report(measure, parser.parse_args())

@@ -13,7 +13,7 @@ from reflexarc.runtime.hal import Floats
 
 WINDOW_S, LATE_WINDOW_S = 20, 15
 FREEDOM = 4.0  # of the errors' Student distribution: a foot's landing is an outlier
-_ROUNDS = 8
+_ROUNDS, _MOST_SURPRISE = 8, 25
 Network = Sequence[Floats]  # weights and biases of three layers, and a linear bypass
 
 
@@ -72,6 +72,13 @@ def _slope(errors: Errors, cause: Floats) -> Floats:
         # The 1 keeps it near zero where the steps say nothing, as when a joint stands still.
         slope = (weighted * errors.excess).sum(axis=0) / (1 + (weighted * cause).sum(axis=0))
     return slope
+
+
+def doubting_odd_steps(errors: Errors) -> Errors:
+    """Where the other joints fit badly too, the motion is new, and the joint is not to blame."""
+    surprise = np.minimum(np.square(errors.excess / errors.spread), _MOST_SURPRISE)
+    others = (surprise.sum(axis=1, keepdims=True) - surprise) / max(surprise.shape[1] - 1, 1)
+    return errors._replace(spread=errors.spread * np.maximum(others, 1))
 
 
 def added_friction_nm(errors: Errors) -> Floats:

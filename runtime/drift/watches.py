@@ -9,7 +9,13 @@ import numpy as np
 from reflexarc.runtime.drift import torque_model
 from reflexarc.runtime.drift.files import Baseline, GateRanges
 from reflexarc.runtime.drift.motion import SHIFT_MS, Samples
-from reflexarc.runtime.drift.torque_model import LATE_WINDOW_S, WINDOW_S, Errors, joined
+from reflexarc.runtime.drift.torque_model import (
+    LATE_WINDOW_S,
+    WINDOW_S,
+    Errors,
+    doubting_odd_steps,
+    joined,
+)
 from reflexarc.runtime.hal import Floats
 
 DELAY_WINDOW_S = 5
@@ -100,7 +106,7 @@ class JointWatch:
         return i, self._names[i], self._names[i] + also, strength.max()
 
     def _friction(self, errors: Errors) -> Iterator[Sign]:
-        added = _lasting(torque_model.added_friction_nm, errors) * moves_enough(
+        added = _lasting(torque_model.added_friction_nm, doubting_odd_steps(errors)) * moves_enough(
             errors, self._usual["sliding"]
         )
         added *= self._explains(errors, errors.sliding * added)
