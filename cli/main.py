@@ -18,6 +18,7 @@ from reflexarc.cli import (
     emulate,
     gate,
     init,
+    operate,
     policy,
     policy_import,
     replay,
@@ -55,6 +56,7 @@ for command in (
     editors.completion,
     *_GROUPS,
     *control.COMMANDS,
+    *operate.COMMANDS,
 ):
     reflexarc.add_command(command)
 

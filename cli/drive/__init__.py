@@ -1,0 +1,1 @@
+"""Driving by gamepad or keyboard. Whatever goes wrong, the command comes to rest."""

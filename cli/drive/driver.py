@@ -1,0 +1,97 @@
+"""Sends the operator's wish for as long as it is fresh, and rest the moment that it is not."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+
+from reflexarc.cli.drive.controls import (
+    Controls,
+    Declared,
+    Sticks,
+    command_for,
+    drivable,
+    parse_axes,
+    reach,
+)
+from reflexarc.cli.top.link import Link
+from reflexarc.cli.top.text import BOLD, DIM, INVERSE, PLAIN, Line
+from reflexarc.runtime.errors import InputError, ReflexarcError
+
+SEND_EVERY_S = 0.03
+FROZEN_S = 0.4  # after a longer gap, what is waiting to be read is old
+_SPEED_KEYS = {"+": 0.1, "=": 0.1, "-": -0.1}
+
+
+class Driver:
+    def __init__(self, link: Link, controls: Controls, axes: str | None, speed: float) -> None:
+        if "commands" not in link.status:
+            raise InputError("the runtime is too old to tell its commands' ranges. Deploy again.")
+        self._axes = parse_axes(axes, link.status["commands"])
+        self._link, self.controls, self._speed = link, controls, speed
+        self._situation = link.situation
+        self._stepped_s = self._sent_s = -math.inf
+        self._is_driving = False
+        self._note = ""
+
+    @property
+    def _declared(self) -> Declared:
+        status = self._link.status
+        declared: Declared = status.get("commands", {}).get(status["policy"], {})
+        return declared
+
+    def step(self, keys: Sequence[str], now_s: float) -> bool:
+        """Returns whether the operator wants a stop."""
+        # A stick that is held through a start, a switch or a restart must not make a lurch.
+        if self._situation != self._link.situation or now_s - self._stepped_s > FROZEN_S:
+            self.controls.distrust()
+        self._situation, self._stepped_s = self._link.situation, now_s
+        if change := _SPEED_KEYS.get(keys[-1] if keys else ""):
+            slowest = min(self._speed, 0.1)
+            self._speed = min(max(round(self._speed + change, 2), slowest), 1.0)
+        wish = self.controls.read(keys, now_s)
+        obstacle = self._obstacle()
+        self._note = obstacle if obstacle and not wish.is_lost else wish.note
+        if wish.sticks is None or obstacle:
+            if not wish.stop:  # which goes first
+                self.rest()
+        elif now_s - self._sent_s >= SEND_EVERY_S:
+            self._is_driving, self._sent_s = True, now_s
+            try:
+                self._send(wish.sticks)
+            except ReflexarcError:  # the link has gone, or another policy has other ranges
+                self.controls.distrust()
+                self.rest()
+        return wish.stop
+
+    def rest(self) -> None:
+        """Once, so that another client can command. If it is lost, the last one expires."""
+        if self._is_driving:
+            self._is_driving = False
+            with contextlib.suppress(ReflexarcError):
+                self._send(Sticks())
+
+    def _send(self, sticks: Sticks) -> None:
+        present = self._link.status.get("command") or {}
+        values = command_for(sticks, self._axes, self._speed, self._declared, present)
+        self._link.ask("command", values=values)
+
+    def _obstacle(self) -> str | None:
+        if self._link.trouble:
+            return "no runtime"
+        if self._link.status["state"] != "running":
+            return "the robot is not running"
+        return None if drivable(self._declared, self._axes) else "this policy cannot be driven"
+
+    def lines(self, width: int) -> list[Line]:
+        declared = self._declared
+        reaches = {
+            name: reach(declared[name], self._speed) for name in drivable(declared, self._axes)
+        }
+        limits = " ".join(f"{name} {low:.2g}..{high:.2g}" for name, (low, high) in reaches.items())
+        state = (" DRIVING ", INVERSE) if self._is_driving else (" AT REST ", DIM)
+        speed = f"  +/- speed {self._speed:.0%}"
+        note = self._note[: max(width - len(limits) - 12, 31)]
+        return [
+            [state, (f" {note}", BOLD), (f"  {limits}" * (len(note + limits) + 12 <= width), DIM)],
+            [(self.controls.legend, DIM), (speed, PLAIN)],
+        ]

@@ -1,0 +1,1 @@
+"""The live terminal view, and the keys that give orders from it."""
