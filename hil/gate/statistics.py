@@ -9,6 +9,7 @@ import numpy as np
 
 from reflexarc.hil.gate.episode import Result
 from reflexarc.hil.gate.factors import FACTORS
+from reflexarc.runtime.hal import Floats
 
 CONFIDENCE = 0.95
 _AFTER_PUSH_S = 1.5
@@ -35,18 +36,15 @@ def suspects(runs: Sequence[Result], duration_s: float) -> list[Finding]:
 
 
 def _ranks(runs: Sequence[Result]) -> Iterator[Finding]:
-    """Mann and Whitney's test: do the failures have higher or lower values than the passes?"""
+    """Spearman's test against how long an episode lasted, which says more than whether it did."""
+    lasted = _ranked(np.array([math.inf if run["passed"] else run["time_s"] for run in runs]))
     failed = np.array([not run["passed"] for run in runs])
     count, failures = len(runs), int(failed.sum())
     for name in runs[0]["values"] if 0 < failures < count else ():
         values = np.array([run["values"][name] for run in runs])
         if np.ptp(values) == 0:
             continue
-        ranks = (
-            np.searchsorted(s := np.sort(values), values) + np.searchsorted(s, values, "right")
-        ) / 2
-        spread = ranks.std() * math.sqrt(failures * (count - failures) / (count - 1))
-        z = (ranks[failed].sum() - failures * ranks.mean()) / spread
+        z = -np.corrcoef(_ranked(values), lasted)[0, 1] * math.sqrt(count - 1)
         middle = float(np.median(values))
         low, high = (
             failed[half].mean() if half.any() else 0 for half in (values <= middle, values > middle)
@@ -58,6 +56,11 @@ def _ranks(runs: Sequence[Result]) -> Iterator[Finding]:
             "worse": "high" if z > 0 else "low",
             "text": f"{high:.0%} fail above {f'{middle:.3g} {unit}'.strip()}, and {low:.0%} below",
         }
+
+
+def _ranked(values: Floats) -> Floats:
+    ordered = np.sort(values)
+    return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / 2
 
 
 def _after_the_push(runs: Sequence[Result], duration_s: float) -> Iterator[Finding]:
