@@ -24,6 +24,7 @@ from reflexarc.cli import (
     replay,
     report,
     run,
+    scan,
     service,
 )
 from reflexarc.runtime.errors import ReflexarcError
@@ -48,6 +49,7 @@ for command in (
     gate.gate,
     report.report,
     emulate.emulate,
+    scan.scan,
     replay.replay,
     baseline.baseline,
     deploy.deploy,

@@ -27,6 +27,7 @@ class Register(enum.IntEnum):
     MOTOR_ID = 8
     TIMEOUT = 9
     MODE = 10
+    FIRMWARE = 14
     SERIAL = 15
     POSITION_RANGE = 21
     VELOCITY_RANGE = 22
@@ -63,6 +64,19 @@ RANGES = {
     "DM10010": Ranges(12.5, 20, 200),
     "DM10010L": Ranges(12.5, 25, 200),
 }
+# What Register.FIRMWARE reads, in ASCII. The first four are measured, the rest a third party's.
+MODELS_BY_FIRMWARE = {
+    "5015": "DM4310",
+    "5017": "DM4310",
+    "5117": "DM4340",
+    "6417": "DM8009",
+    "6017": "DM4310_48V",
+    "6117": "DM4340_48V",
+    "6317": "DM8006",
+    "5617": "DM10010",
+    "5717": "DM3507",
+}
+DATA_BITRATES = {5: 2_000_000, 6: 2_500_000, 7: 3_200_000, 8: 4_000_000, 9: 5_000_000}  # by code
 
 
 class Feedback(NamedTuple):

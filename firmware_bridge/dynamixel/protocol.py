@@ -13,6 +13,7 @@ ALERT = 0x80  # in a reply's error byte. The other bits are a number
 WATCHDOG_UNIT_S, WATCHDOG_TRIPPED = 0.02, 0xFF
 VELOCITY_UNIT_RPM = 0.229
 POSITION_MODE = 3
+BAUDS = 9600, 57_600, 115_200, 1_000_000, 2_000_000, 3_000_000, 4_000_000, 4_500_000  # by code
 EMULATOR_MARK = int.from_bytes(b"RFXE", "little")  # an emulated servo's model information
 HEADER = b"\xff\xff\xfd\x00"
 _PATTERN, _STUFFED = HEADER[:3], HEADER[:3] + b"\xfd"
@@ -53,6 +54,7 @@ class Register(enum.IntEnum):
     MODEL_INFORMATION = 2
     FIRMWARE = 6
     ID = 7
+    BAUD = 8
     RETURN_DELAY = 9
     DRIVE_MODE = 10
     MODE = 11

@@ -24,13 +24,12 @@ MODELS = {  # as their maker rates them
     "XH540-W150": ServoModel(1110, 7.1, 7.3, 12),
     "XH540-W270": ServoModel(1100, 9.9, 4.1, 12),
 }
-_BAUDS = 9600, 57_600, 115_200, 1_000_000, 2_000_000, 3_000_000, 4_000_000, 4_500_000
 _DUTY_PER_COUNT_RAD = 1 / 128 / TICK_RAD / FULL_DUTY
 
 
 def settings_of(robot: Robot, name: str) -> ServoSettings:
     settings = servo_settings(robot, name, MODELS, range(protocol.MAX_ID + 1), _DUTY_PER_COUNT_RAD)
-    check_baud(settings.spec, _BAUDS)
+    check_baud(settings.spec, protocol.BAUDS)
     return settings
 
 

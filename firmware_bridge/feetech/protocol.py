@@ -8,6 +8,7 @@ import enum
 import numpy as np
 
 MAX_ID, BROADCAST = 253, 254
+BAUDS = 1_000_000, 500_000, 250_000, 128_000, 115_200, 76_800, 57_600, 38_400  # by code
 EMULATOR_FIRMWARE = 0xEE  # its major version
 _HEADER = b"\xff\xff"
 Packet = tuple[int, int, bytes]  # id, instruction or status, parameters
@@ -34,6 +35,7 @@ class Register(enum.IntEnum):
     FIRMWARE = 0
     MODEL = 3
     ID = 5
+    BAUD = 6
     REPLY_LEVEL = 8
     MIN_POSITION = 9
     MAX_POSITION = 11

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 MAX_MOTOR_ID = 126
 BROADCAST = 0x7F
+ID_SETTING = "id.id"
 EMULATOR_MARK = int.from_bytes(b"RFXE", "little")  # the first word of an emulated UUID
 _FORMATS, _SIZES = "bhif", (1, 2, 4, 4)
 _MOST = 0x7F, 0x7FFF, 0x7FFFFFFF

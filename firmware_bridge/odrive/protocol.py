@@ -10,6 +10,7 @@ BROADCAST = 63
 IDLE, CLOSED_LOOP = 1, 8
 TORQUE_MODE, VELOCITY_MODE, POSITION_MODE, PASSTHROUGH = 1, 2, 3, 1
 MAX_VELOCITY_FF_RAD_S, MAX_TORQUE_FF_NM = 32.767 * math.tau, 32.767
+SAVE = b"\x01"  # for Command.REBOOT, from 0.6.9
 EMULATOR_MARK = 0xEE  # 0.6: the version's last byte. 0.5: the sensorless error's
 
 
@@ -38,6 +39,7 @@ class Command(enum.IntEnum):
     SET_POSITION_GAIN = 0x1A
     SET_VELOCITY_GAINS = 0x1B
     TORQUES = 0x1C  # 0.6
+    UPDATE_FIRMWARE = 0x1F  # 0.6
 
 
 WATCHDOG = {"0.5": 0x800, "0.6": 0x1000000}
@@ -162,6 +164,15 @@ def parse_endpoint(data: bytes) -> int:
 
 def parse_parameter(data: bytes, kind: str) -> float:
     return float(struct.unpack(PARAMETER_FORMATS[kind], data[4:8])[0])
+
+
+def address(node: int, serial: int) -> bytes:
+    """From 0.6.9. A drive says this of itself, and takes the node id if the serial is its own."""
+    return bytes([node]) + serial.to_bytes(6, "little")
+
+
+def parse_address(data: bytes) -> tuple[int, int]:
+    return data[0], int.from_bytes(data[1:7], "little")
 
 
 def parse_version(data: bytes) -> tuple[str, str]:

@@ -171,8 +171,8 @@ def set_zero(motor: int, host: int = HOST_ID) -> Frame:
     return _id(Type.SET_ZERO, host, motor), b"\x01" + _ZEROS[1:]
 
 
-def set_id(motor: int, new_id: int, host: int = HOST_ID) -> Frame:
-    return _id(Type.SET_ID, new_id << 8 | host, motor), _ZEROS
+def set_id(motor: int, new_id: int, host: int = HOST_ID, is_cybergear: bool = False) -> Frame:
+    return _id(Type.SET_ID, new_id << 8 | host, motor), bytes([is_cybergear]) + _ZEROS[1:]
 
 
 def read(motor: int, index: int, host: int = HOST_ID) -> Frame:

@@ -27,6 +27,12 @@ _PORT_ERRORS = (OSError, termios.error)  # termios.error is not an OSError
 class Port(Protocol):
     """The part of `serial.Serial` that is used. Reads do not wait."""
 
+    @property
+    def baudrate(self) -> int: ...
+
+    @baudrate.setter
+    def baudrate(self, baud: int) -> None: ...
+
     def read(self, size: int, /) -> bytes: ...
 
     def write(self, data: bytes, /) -> int | None: ...
@@ -47,11 +53,16 @@ class _ExclusiveSerial(serial.Serial):
         super().open()
         self._descriptor = self.fileno()
         fcntl.ioctl(self._descriptor, termios.TIOCEXCL)
-        settings = termios.tcgetattr(self._descriptor)
-        settings[6][termios.VMIN] = 1  # so that an empty read means only a hang-up
-        termios.tcsetattr(self._descriptor, termios.TCSANOW, settings)
         with contextlib.suppress(ValueError, NotImplementedError):  # ptys have no such mode
             self.set_low_latency_mode(True)
+
+    def _reconfigure_port(self, force_update: bool = False) -> None:
+        """pyserial calls this on opening, and for a new baud rate."""
+        super()._reconfigure_port(force_update)  # type: ignore[misc]
+        assert self.fd is not None
+        settings = termios.tcgetattr(self.fd)
+        settings[6][termios.VMIN] = 1  # so that an empty read means only a hang-up
+        termios.tcsetattr(self.fd, termios.TCSANOW, settings)
 
     def read(self, size: int = 1) -> bytes:
         """Never waits, and takes a fraction of the time of pyserial's own."""
@@ -124,6 +135,15 @@ class SerialLink:
             path = USB_SERIAL_DEVICES / port / "latency_timer"
             return int(path.read_text()) * NS_PER_MS, path
         return None
+
+    def set_baud(self, baud: int) -> bool:
+        """Whether the adapter can. The port stays open, since opening it resets some boards."""
+        for rate in baud, self.baud:  # a refusal may leave it half changed
+            with contextlib.suppress(*_PORT_ERRORS, ValueError):
+                if self._port:
+                    self._port.baudrate = self.baud = rate
+                break
+        return self.baud == baud
 
     def read(self) -> bytes:
         data = b""

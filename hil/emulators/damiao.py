@@ -15,6 +15,7 @@ from reflexarc.runtime.clock import NS_PER_MS, to_ns
 
 _RANGES = Register.POSITION_RANGE, Register.VELOCITY_RANGE, Register.TORQUE_RANGE
 _CLASSIC_1M, _FD_5M = 4, 9  # codes of Register.BIT_RATE
+_FD_CODES = {rate: code for code, rate in protocol.DATA_BITRATES.items()}
 _UNDERVOLTAGE, _OVERCURRENT, _WINDING_HOT = 9, 0xA, 0xC
 _MIN_VOLTS, _MAX_CELSIUS = 15, 100
 _SAVING_NS = 18 * NS_PER_MS
@@ -35,16 +36,19 @@ class DamiaoEmulator(EmulatedCanMotor):
 
     def __init__(self, seat: Seat) -> None:
         spec, ranges, lost_turn_rad = settings_of(seat.robot, seat.name)
-        self._peak_nm = ranges.torque_nm
+        self._peak_nm, fd_rate = ranges.torque_nm, spec.bus.data_bitrate
         self.stored: dict[int, float] = {
             Register.MASTER_ID: 0x10 + spec.id,
             Register.MOTOR_ID: spec.id,
             Register.TIMEOUT: 0,
             Register.MODE: protocol.MIT_MODE,
             Register.SERIAL: protocol.EMULATOR_MARK,
-            Register.BIT_RATE: _FD_5M if spec.bus.data_bitrate else _CLASSIC_1M,
+            Register.BIT_RATE: _FD_CODES.get(fd_rate, _FD_5M) if fd_rate else _CLASSIC_1M,
             **dict(zip(_RANGES, ranges, strict=False)),
         }
+        for firmware, model in protocol.MODELS_BY_FIRMWARE.items():
+            if model == spec.model:
+                self.stored[Register.FIRMWARE] = int.from_bytes(firmware.encode(), "little")
         super().__init__(seat, Shaft(seat, mit_step(ranges), lost_turn_rad, -lost_turn_rad / 2))
         self.shaft.watched.has_cap = False
 

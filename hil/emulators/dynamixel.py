@@ -45,6 +45,7 @@ class DynamixelEmulator(EmulatedServo):
             Register.MODEL_INFORMATION: protocol.EMULATOR_MARK,
             Register.FIRMWARE: 48,
             Register.ID: settings.spec.id,
+            Register.BAUD: protocol.BAUDS.index(settings.spec.bus.baud),
             Register.RETURN_DELAY: 250,
             Register.MODE: protocol.POSITION_MODE,
             Register.MAX_TEMPERATURE: 80,
@@ -57,6 +58,10 @@ class DynamixelEmulator(EmulatedServo):
     @property
     def id(self) -> int:
         return self[Register.ID]
+
+    @property
+    def baud(self) -> int:
+        return protocol.BAUDS[self[Register.BAUD] % len(protocol.BAUDS)]
 
     def _boot(self) -> None:
         self.table, self._timeout_ns = bytearray(self.stored), 0

@@ -28,6 +28,7 @@ class FeetechEmulator(EmulatedServo):
             Register.FIRMWARE: protocol.EMULATOR_FIRMWARE,
             Register.MODEL: settings.model_number,
             Register.ID: settings.spec.id,
+            Register.BAUD: protocol.BAUDS.index(settings.spec.bus.baud),
             Register.REPLY_LEVEL: 1,
             Register.MAX_POSITION: TICKS - 1,
             Register.MAX_TEMPERATURE: 70,
@@ -44,6 +45,10 @@ class FeetechEmulator(EmulatedServo):
     @property
     def id(self) -> int:
         return self[Register.ID]
+
+    @property
+    def baud(self) -> int:
+        return protocol.BAUDS[self[Register.BAUD] % len(protocol.BAUDS)]
 
     def _boot(self) -> None:
         self.table, self.flags = bytearray(self.stored), 0

@@ -8,7 +8,7 @@ class LoopbackEmulator:
     def __init__(self, seat: Seat) -> None:
         assert isinstance(seat.wire, SerialWire)
         self._wire, self._name, self._faults = seat.wire, seat.name, seat.faults
-        self._wire.to_device = self._echo
+        self._wire.to_device, self._wire.suits_any_baud = self._echo, True
 
     def _echo(self, data: bytes) -> None:
         if not (self._faults.find("estop", self._name) or self._faults.find("nan", self._name)):

@@ -29,11 +29,12 @@ _UNKNOWN, _READ_ONLY = 1, 2
 class MoteusEmulator(EmulatedCanMotor):
     def __init__(self, seat: Seat) -> None:
         spec, options = settings_of(seat.robot, seat.name)
-        self.id, self._peak_nm = spec.id, 2 * spec.torque_cap_nm
+        self._serial, self._peak_nm = spec.index, 2 * spec.torque_cap_nm
         lost_turn_rad = options.lost_turn_rad or math.tau
         self.reference = 2 if lost_turn_rad == math.tau else 1
         stored = {PREFIX: options.prefix, KP: 4, KD: 0.05, TIMEOUT: 0.1, TIMEOUT_MODE: 12}
         stored |= {
+            protocol.ID_SETTING: spec.id,
             ACCELERATION: 50,
             RATIO: lost_turn_rad / math.tau,
             **dict.fromkeys(BOUNDS, math.nan),
@@ -41,6 +42,10 @@ class MoteusEmulator(EmulatedCanMotor):
         self.console = EmulatedConsole(stored, self._on_setting)
         self._commands = 0
         super().__init__(seat, Shaft(seat, _STEP, lost_turn_rad, -lost_turn_rad / 2))
+
+    @property
+    def id(self) -> int:
+        return int(self.console.values[protocol.ID_SETTING])
 
     def _boot(self) -> None:
         self.mode, self.fault, self._ready_ns, self._cap_nm = int(Mode.STOPPED), 0, 0, self._peak_nm
@@ -120,7 +125,7 @@ class MoteusEmulator(EmulatedCanMotor):
             self._trip(_UNDERVOLTAGE if volts < _MIN_VOLTS else _HOT)
         is_starting = self.mode == Mode.POSITION and self._clock.now_ns() < self._ready_ns
         is_limited = self.running and abs(torque) >= 0.999 * self._cap_nm
-        uuid = protocol.EMULATOR_MARK, self.id, 0, 0
+        uuid = protocol.EMULATOR_MARK, self._serial, 0, 0
         return {
             **dict.fromkeys(range(Register.FAULT), 0),
             Register.MODE: Mode.STARTING if is_starting else self.mode,

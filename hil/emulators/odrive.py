@@ -35,6 +35,7 @@ _ERRORS = {  # on 0.5 and on 0.6
 }
 _STEER_EVERY_NS = NS_PER_MS  # while its velocity limit acts
 _ENCODER_ERROR, _CONTROLLER_ERROR, _POWERS = 0x04, 0x1D, 0x1D  # readings that no driver asks for
+_FIRST_SERIAL = int.from_bytes(b"RFXE\0\0")
 _DISARMED = 3  # a procedure result
 _CONFIRMS_WRITES_FROM = [0, 6, 11]
 _SETPOINTS = Command.SET_POSITION, Command.SET_VELOCITY, Command.SET_TORQUE
@@ -47,11 +48,8 @@ class OdriveEmulator(EmulatedCanMotor):
 
     def __init__(self, seat: Seat) -> None:
         spec, options, torque_constant, self._endpoints = settings_of(seat.robot, seat.name)
-        self.id, self.is_old, self.counts_per_turn = (
-            spec.id,
-            spec.model == "0.5",
-            options.encoder_cpr,
-        )
+        self.is_old, self.counts_per_turn = spec.model == "0.5", options.encoder_cpr
+        self.stored_id, self.serial = spec.id, _FIRST_SERIAL + spec.index
         self.stored = {
             WATCHDOG_ON: float(options.watchdog_s is not None),
             WATCHDOG_TIMEOUT: options.watchdog_s or 0.0,
@@ -69,7 +67,7 @@ class OdriveEmulator(EmulatedCanMotor):
             )
 
     def _boot(self) -> None:
-        self.parameters, self.error = dict(self.stored), 0
+        self.id, self.parameters, self.error = self.stored_id, dict(self.stored), 0
         self._is_starting = self._has_run = self._will_steer = False
         self.mode, self._input = protocol.POSITION_MODE, (0.0, 0.0, 0.0)
         self._position_gain, self._kd = 20.0, 1 / 6 / math.tau
@@ -143,8 +141,13 @@ class OdriveEmulator(EmulatedCanMotor):
             self.error = 0
             self._watch_timeout()
         elif command == Command.REBOOT:
-            self.stored = dict(self.parameters) if data[0] == 1 else self.stored
+            if data[:1] == protocol.SAVE and not self.is_old:
+                self.stored, self.stored_id = dict(self.parameters), self.id
             self._restart()
+        elif command == Command.UPDATE_FIRMWARE and not self.is_old:
+            self._restart(wakes=False)  # until its power is cut
+        elif command == Command.ADDRESS:
+            self._take_address(*protocol.parse_address(data))
         elif command == Command.SET_MODE:
             if data[0] == protocol.POSITION_MODE != self.mode:
                 self._input = self.shaft.measure()[0], 0.0, 0.0
@@ -161,6 +164,12 @@ class OdriveEmulator(EmulatedCanMotor):
             self.shaft.set_zero(math.tau * (counted if self.is_old else first))
         elif command == Command.PARAMETER and self._endpoints:
             self._on_parameter(data, self._endpoints)
+
+    def _take_address(self, node: int, serial: int) -> None:
+        if self.is_old or serial in (0, self.serial):
+            self.id = node
+        elif node == self.id:  # it gives way to the drive that is meant
+            self.id = protocol.BROADCAST
 
     def _start(self) -> None:
         if self._is_starting:
@@ -213,7 +222,8 @@ class OdriveEmulator(EmulatedCanMotor):
     # What it says
 
     def _say(self, command: int) -> None:
-        if self.powered and (data := self._reading(command)):
+        is_mute = self.id == protocol.BROADCAST and command != Command.ADDRESS  # unaddressed
+        if self.powered and not is_mute and (data := self._reading(command)):
             has_motion = command == Command.ENCODER_COUNT or (
                 command == Command.ESTIMATES and (self._has_run or not self.is_old)
             )
@@ -264,6 +274,8 @@ class OdriveEmulator(EmulatedCanMotor):
                 return bytes(7) + bytes([protocol.EMULATOR_MARK])
             case Command.TEMPERATURE, is_old:
                 return bytes(8) if is_old else FLOATS.pack(30, celsius)
+            case Command.ADDRESS, False:
+                return protocol.address(self.id, self.serial) + bytes(1)
             case Command.TORQUES, False:
                 return FLOATS.pack(torque, torque)
             case Command.VERSION, False:

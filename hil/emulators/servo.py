@@ -39,6 +39,10 @@ class EmulatedServo(EmulatedMotor):
         self.shaft.add_own_damping(settings.damping)
         seat.wire.nodes.append(self)
 
+    @property
+    def baud(self) -> int:
+        raise NotImplementedError
+
     def new_parser(self) -> RequestParser:
         raise NotImplementedError
 

@@ -3,7 +3,7 @@
 import math
 
 from reflexarc.firmware_bridge.witmotion import protocol
-from reflexarc.firmware_bridge.witmotion.protocol import Kind, Register
+from reflexarc.firmware_bridge.witmotion.protocol import BAUDS, Kind, Register
 from reflexarc.hil.emulators.mounted_imu import ImuReading, MountedImu
 from reflexarc.hil.faults.active import Episode
 from reflexarc.hil.wire.devices import Seat
@@ -15,7 +15,6 @@ UNLOCKED_NS = 10 * NS_PER_S
 _SAVE, _FACTORY_RESET, _RESTART = 0, 1, 0xFF
 _SET_ANGLE_REFERENCE = 8
 _ONCE = 0x0C
-_BAUDS = (4800, 9600, 19200, 38400, 57600, 115200, 230400, 460800, 921600)  # by code, from 1
 _PERIODS_NS = {code: to_ns(1 / rate_hz) for rate_hz, code in protocol.RATE_CODES.items()}
 _CENTIDEGREES = 3000
 # These three are assumed.
@@ -39,7 +38,7 @@ class WitmotionEmulator:
         assert isinstance(seat.wire, SerialWire)
         self._wire, self._clock, self._name = seat.wire, seat.clock, seat.name
         self._imu = MountedImu(seat)
-        baud_code = _BAUDS.index(seat.wire.baud) + 1 if seat.wire.baud in _BAUDS else 0
+        baud_code = BAUDS.index(seat.wire.baud) + 1 if seat.wire.baud in BAUDS else 0
         self._factory = FACTORY | {Register.BAUD: baud_code}
         self.saved, self.registers = dict(self._factory), dict(self._factory)
         # As if someone had stored one: it shifts the Euler frame, and not the quaternion.

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import can
 import tomlkit
 
+from reflexarc.firmware_bridge.transports.channels import parse_channel
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.robot import Bus, Robot
 from reflexarc.runtime.files.toml_file import resolve_path
@@ -27,7 +27,8 @@ def parse_places(specs: Iterable[str], robot: Robot) -> dict[str, Bus]:
         if name not in robot.buses:
             raise InputError(f"{key}: no bus is named '{name}'. {suggest(name, robot.buses)}")
         bus = robot.buses[name]
-        bus = bus.model_copy(update=_channel(place, key) if bus.kind == "can" else {"port": place})
+        changes = parse_channel(place, key) if bus.kind == "can" else {"port": place}
+        bus = bus.model_copy(update=changes)
         for other, taken in places.items():
             if other == name or _where(taken) == _where(bus):
                 raise InputError(
@@ -39,18 +40,6 @@ def parse_places(specs: Iterable[str], robot: Robot) -> dict[str, Bus]:
 
 def _where(bus: Bus) -> tuple[str | None, ...]:
     return bus.interface, bus.channel, bus.port
-
-
-def _channel(place: str, key: str) -> dict[str, str]:
-    interface, channel = place.split(":", 1) if ":" in place else ("socketcan", place)
-    if interface not in can.VALID_INTERFACES:
-        hint = suggest(interface, sorted(can.VALID_INTERFACES))
-        raise InputError(f"{key}: python-can has no interface '{interface}'. {hint}")
-    if not channel or (interface == "socketcan" and "/" in channel):
-        raise InputError(f"{key}: this is a CAN bus. Give a channel, as can0 or slcan:/dev/ttyACM0")
-    if interface == "reflexarc_unix":
-        channel = str(Path(channel).absolute())
-    return {"interface": interface, "channel": channel}
 
 
 def check_output(path: Path) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import socket
+import struct
 import termios
 import tty
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from reflexarc.hil.wire.can_wire import CanWire
 from reflexarc.hil.wire.serial_wire import SerialWire
 
 Handlers = dict[int, Callable[[], None]]  # what to do when a descriptor is readable
+_TCGETS2, _TERMIOS2 = 0x802C542A, struct.Struct("40xI")  # its last field has any rate, in baud
 
 
 class CanSocket:
@@ -71,10 +73,9 @@ class SerialPty:
     def __init__(self, wire: SerialWire, path: Path) -> None:
         self.settings = {"port": str(path)}
         self._wire, self._path = wire, path
-        self._speed = getattr(termios, f"B{wire.baud}", None)
         self._ends: list[int] = []
         self._plug()
-        wire.to_host = self._give
+        wire.to_host, wire.host_baud = self._give, self._client_baud
 
     def _plug(self) -> None:
         # The client's end stays open here too, or reads would fail until a client came.
@@ -94,20 +95,20 @@ class SerialPty:
         fcntl.ioctl(self._ends[1], termios.TIOCNXCL)
         return {self._ends[0]: self._take}
 
-    def _speeds_agree(self) -> bool:
-        speed = termios.tcgetattr(self._ends[0])[5]
-        return self._speed is None or speed in (self._speed, termios.CBAUDEX)  # a custom one
+    def _client_baud(self) -> int:
+        if not self._ends:
+            return self._wire.baud
+        settings = fcntl.ioctl(self._ends[0], _TCGETS2, bytes(_TERMIOS2.size))
+        return int(_TERMIOS2.unpack(settings)[0]) or self._wire.baud
 
     def _take(self) -> None:
         with contextlib.suppress(OSError):
-            data = os.read(self._ends[0], 4096)
-            if self._speeds_agree():
-                self._wire.host_send(data)
+            self._wire.host_send(os.read(self._ends[0], 4096))
 
     def _give(self, data: bytes) -> None:
         if self._ends:
             with contextlib.suppress(OSError):
-                os.write(self._ends[0], data if self._speeds_agree() else bytes(len(data) // 8))
+                os.write(self._ends[0], data)
 
     def close(self) -> None:
         self._path.unlink(missing_ok=True)

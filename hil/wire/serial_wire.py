@@ -13,7 +13,9 @@ class SerialWire:
     def __init__(
         self, name: str, baud: int, clock: VirtualClock, faults: ActiveFaults, chance: random.Random
     ) -> None:
-        self.baud = baud
+        self.baud = baud  # the device's
+        self.host_baud: Callable[[], int] = lambda: baud
+        self.suits_any_baud = False
         self.instant = False  # behind a real port, where bytes have taken their time already
         self.sent_ns = 0  # when the host sent the bytes that the device is being given
         self.to_host: Callable[[bytes], None] = lambda data: None
@@ -32,7 +34,12 @@ class SerialWire:
     def time_ns(self, data: bytes) -> int:
         return 0 if self.instant else byte_time_ns(len(data), self.baud)
 
+    def _bauds_agree(self) -> bool:
+        return self.suits_any_baud or self.host_baud() == self.baud
+
     def host_send(self, data: bytes) -> None:
+        if not self._bauds_agree():
+            return
         self._host_free_ns = max(self._host_free_ns, self._clock.now_ns()) + self.time_ns(data)
         arrive = partial(self._give_device, data, self._clock.now_ns())
         self._clock.call_at(self._host_free_ns, arrive)
@@ -62,6 +69,8 @@ class SerialWire:
         return data[:at] + bytes([data[at] ^ 1 << self._random.randrange(8)]) + data[at + 1 :]
 
     def _give_host(self, data: bytes, on_arrival: Callable[[], None] | None = None) -> None:
+        if not self._bauds_agree():
+            data, on_arrival = bytes(len(data) // 8), None  # framing errors read as zeros
         self.to_host(data)
         if on_arrival:
             on_arrival()

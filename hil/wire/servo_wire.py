@@ -31,6 +31,9 @@ class ServoNode(Protocol):
     powered: bool
     waits_for_its_turn: bool  # in a group read: for ever, if the one before it is silent
 
+    @property
+    def baud(self) -> int: ...
+
     def new_parser(self) -> RequestParser: ...
 
     def turn_in(self, request: Request) -> int | None:
@@ -51,7 +54,7 @@ class ServoWire(SerialWire):
         self._heard_ns = self._delayed_until_ns = 0
 
     def host_send(self, data: bytes) -> None:
-        sent_ns = self._clock.now_ns()
+        sent_ns, self.baud = self._clock.now_ns(), self.host_baud()  # each servo has its own
         start_ns = max(self._host_free_ns, sent_ns)
         self._host_free_ns = start_ns + self.time_ns(data)
         if start_ns < self._device_free_ns and not self.instant:
@@ -69,8 +72,8 @@ class ServoWire(SerialWire):
             parser.buffer.clear()
         self._heard_ns = self._clock.now_ns()
         for request in parser.feed(data):
-            turns = [(node.turn_in(request), i) for i, node in enumerate(self.nodes)]
-            addressed = [(turn, self.nodes[i]) for turn, i in turns if turn is not None]
+            turns = [(node.turn_in(request), node) for node in self.nodes if node.baud == self.baud]
+            addressed = [(turn, node) for turn, node in turns if turn is not None]
             addressed.sort(key=lambda pair: pair[0])
             if not self._faults.history:
                 self._deliver(request, addressed, sent_ns)

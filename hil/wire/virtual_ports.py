@@ -60,10 +60,10 @@ class VirtualCanBus(can.BusABC):
 
 
 class VirtualSerialPort:
-    def __init__(self, wire: SerialWire, clock: VirtualClock) -> None:
+    def __init__(self, wire: SerialWire, clock: VirtualClock, baud: int | None = None) -> None:
         self._wire, self._clock = wire, clock
-        self._arrived = bytearray()
-        wire.to_host = self._arrive
+        self._arrived, self.baudrate = bytearray(), baud or wire.baud
+        wire.to_host, wire.host_baud = self._arrive, lambda: self.baudrate
 
     def _arrive(self, data: bytes) -> None:
         self._arrived += data[: _TTY_BYTES - len(self._arrived)]
@@ -108,4 +108,4 @@ class VirtualPorts:
         assert isinstance(wire, SerialWire)
         if wire.is_unplugged:
             raise DeviceError(f"serial bus '{name}' is unplugged")
-        return VirtualSerialPort(wire, self._clock)
+        return VirtualSerialPort(wire, self._clock, settings.baud)

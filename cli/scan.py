@@ -1,0 +1,115 @@
+"""`reflexarc scan`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from reflexarc.cli import options
+from reflexarc.cli.output import print_json
+from reflexarc.runtime.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from reflexarc.firmware_bridge.scan.survey import Access
+
+_BAUD = click.IntRange(1200, 12_000_000)
+
+
+@click.command()
+@click.argument("robot", type=options.PATH, required=False)
+@click.option(
+    "--bus",
+    "places",
+    multiple=True,
+    metavar="PLACE",
+    help="Scan this serial port or CAN channel: /dev/ttyUSB0, can0, slcan:/dev/ttyACM0. With "
+    "ROBOT, one of its buses: NAME, or NAME=PLACE if it is elsewhere.",
+)
+@click.option(
+    "--family",
+    "families",
+    multiple=True,
+    metavar="NAME",
+    help="Say what is there. It shortens a serial scan, and damiao and cubemars need it.",
+)
+@click.option("--baud", "bauds", type=_BAUD, multiple=True, metavar="N", help="Try only this rate.")
+@click.option(
+    "--bitrate",
+    type=click.IntRange(10_000, 1_000_000),
+    metavar="N",
+    help="The CAN bit rate, for adapters other than SocketCAN.  [default: 1000000]",
+)
+@click.option("--thorough", is_flag=True, help="Ask every servo id at every baud rate.")
+@click.option("--release", is_flag=True, help="Ask CubeMars motors too, which switches them off.")
+@click.option(
+    "--set-id",
+    "change",
+    metavar="[OLD=]NEW",
+    help="Give one motor this id, or a joint's id and baud rate: 1=5, 9=elbow, elbow.",
+)
+@click.option("--set-baud", type=_BAUD, metavar="N", help="With --set-id: a servo's new rate.")
+@click.option(
+    "--assign", is_flag=True, help="Give ROBOT's motors their ids as you plug them in one by one."
+)
+@options.as_json
+def scan(
+    robot: Path | None,
+    places: tuple[str, ...],
+    bitrate: int | None,
+    change: str | None,
+    set_baud: int | None,
+    assign: bool,
+    as_json: bool,
+    **wishes: Any,
+) -> None:
+    """Find motors and sensors, without enabling or disturbing any.
+
+    With ROBOT it says how they differ from that file. Without, it drafts the file's sections.
+    """
+    from reflexarc.cli import scan_ids, scan_places, scan_report
+    from reflexarc.firmware_bridge.scan.compare import compare
+    from reflexarc.firmware_bridge.scan.survey import FAMILIES, survey
+    from reflexarc.runtime.files.robot import load_robot
+
+    for family in set(wishes["families"]) - set(FAMILIES):
+        raise InputError(f"--family: there is no '{family}'. {suggest(family, FAMILIES)}")
+    if set_baud and change is None:
+        raise InputError("--set-baud needs to know the servo. For id 3, add --set-id 3=3")
+    if assign and (change is not None or not robot):
+        raise InputError("--assign takes the ids from a robot file. Give one, and no --set-id.")
+    loaded = load_robot(robot) if robot else None
+    searches = scan_places.searches(loaded, places, bitrate, wishes)
+    if assign or change is not None:
+        if change is None:
+            changes = scan_ids.assign(searches, _showing_progress)
+        else:
+            changes = [scan_ids.set_one(searches, change, set_baud, _showing_progress)]
+        if as_json:
+            print_json({"ok": True, "changes": [one._asdict() for one in changes]})
+        elif change is not None:
+            click.echo(scan_ids.describe(changes[0]))
+        return
+    with _showing_progress() as access:
+        surveyed = survey(searches, access)
+    result = scan_report.result(surveyed, compare(surveyed, loaded), drafts=not loaded)
+    (print_json if as_json else scan_report.show)(result)
+    sys.exit(0 if result["ok"] else 1)
+
+
+@contextmanager
+def _showing_progress() -> Iterator["Access"]:
+    """Each stage in a terminal, and only each bus in a log."""
+    from reflexarc.cli.progress import Progress
+    from reflexarc.firmware_bridge.scan.survey import Access
+
+    def tell(bus: str, stage: str) -> None:
+        if sys.stderr.isatty():
+            progress.begin(f"{bus}: {stage}")
+        elif stage == "listening":
+            progress.begin(f"scanning {bus}")
+
+    with Progress() as progress:
+        yield Access(tell=tell)

@@ -1,0 +1,109 @@
+"""`reflexarc scan --set-id` and `--assign`."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+
+import click
+
+from reflexarc.cli.new_file import wrapped
+from reflexarc.firmware_bridge.scan.compare import names_of
+from reflexarc.firmware_bridge.scan.found import Findings, Search
+from reflexarc.firmware_bridge.scan.renumber import FACTORY_IDS, Change, set_id
+from reflexarc.firmware_bridge.scan.survey import Access, survey
+from reflexarc.runtime.errors import DeviceError, InputError, RefusedError, suggest
+from reflexarc.runtime.files.robot import Joint
+
+Reach = Callable[[], AbstractContextManager[Access]]
+
+
+def _joints(searches: Mapping[str, Search]) -> dict[str, Joint]:
+    devices = (item for search in searches.values() for item in search.expected.items())
+    return {name: device for name, device in devices if isinstance(device, Joint)}
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) < 10 else None
+
+
+def set_one(
+    searches: Mapping[str, Search], change: str, new_baud: int | None, reach: Reach
+) -> Change:
+    old, has_old, new = change.rpartition("=")
+    joints, key = _joints(searches), f"--set-id '{change}'"
+    if has_old and _number(old) is None:
+        raise InputError(f"{key}: begin with the id that it has now, as in 1=5 or 1=elbow")
+    new_id = None if new in joints else _number(new)
+    if new_id is None and new not in joints:
+        hint = suggest(new, joints) if joints else "A joint's name needs a robot file."
+        raise InputError(f"{key}: '{new}' is no id, and no joint on these buses. {hint}")
+    if new_id is not None and len(searches) != 1:
+        raise InputError(f"{key}: say on which bus, with one --bus. {suggest('', searches)}")
+    bus = joints[new].bus or "" if new_id is None else next(iter(searches))
+    with reach() as access:
+        wanted = new if new_id is None else new_id
+        return set_id(bus, searches[bus], access, wanted, _number(old), new_baud)
+
+
+def describe(change: Change) -> str:
+    text = f"The {change.device} with id {change.old_id} now has id {change.new_id}"
+    text += f", at {change.new_baud} baud" * (change.new_baud != change.old_baud)
+    return wrapped(f"{text}. {change.remark}")
+
+
+def assign(searches: Mapping[str, Search], reach: Reach) -> list[Change]:
+    """A joint whose id is the factory's comes last, or every new motor would collide with it."""
+    joints = _joints(searches)
+    if not (able := {name: j for name, j in joints.items() if j.family in FACTORY_IDS}):
+        raise RefusedError(
+            "none of these motors can be given an id from here. Use the maker's tool."
+        )
+    with reach() as access:
+        surveyed = survey({j.bus or "": searches[j.bus or ""] for j in able.values()}, access)
+    settled = {name for findings in surveyed.values() for name in _settled(findings)}
+    waiting = sorted((n for n in able if n not in settled), key=lambda n: _has_factory_id(able[n]))
+    _say(f"{len(able) - len(waiting)} of {len(able)} motors have their ids.")
+    if waiting:
+        _say("Cut the power whenever you plug one in. Those that are done can stay connected.")
+    changes = []
+    for name in waiting:
+        bus = able[name].bus or ""
+        while _is_connected(name, bus):
+            try:
+                with reach() as access:
+                    changes.append(set_id(bus, searches[bus], access, name, settled=settled))
+            except (DeviceError, RefusedError) as error:
+                _say(wrapped(str(error), "  not yet: ", "  "))
+            else:
+                _say(f"{describe(changes[-1])} Label it {name}.")
+                settled.add(name)
+                break
+    if left := [name for name in joints if name not in settled]:
+        raise RefusedError(f"these have not been given their ids: {', '.join(left)}.")
+    return changes
+
+
+def _has_factory_id(joint: Joint) -> bool:
+    return joint.id == FACTORY_IDS.get(joint.family)
+
+
+def _settled(findings: Findings) -> list[str]:
+    """A lone motor on the factory's id may be any joint's, fresh from its box."""
+    search, settled = findings.search, []
+    for one in findings.found:
+        for name in names_of(one, findings):
+            joint = search.expected[name]
+            is_right = one.fits(joint) and one.baud == search.bus.baud and not one.is_shared
+            is_alone = len(findings.found) == 1 < len(search.expected)
+            if is_right and not (is_alone and isinstance(joint, Joint) and _has_factory_id(joint)):
+                settled.append(name)
+    return settled
+
+
+def _is_connected(name: str, bus: str) -> bool:
+    question = f"\nConnect the motor for {name} to bus '{bus}', and press Enter (s skips it)"
+    answer: str = click.prompt(question, default="", show_default=False, err=True)
+    return answer.strip().lower() != "s"
+
+
+def _say(text: str) -> None:
+    click.echo(text, err=True)

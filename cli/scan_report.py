@@ -1,0 +1,85 @@
+"""The result of `reflexarc scan`, for programs and for people."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+
+from reflexarc.cli.new_file import print_remarks
+from reflexarc.firmware_bridge.scan.compare import Difference, names_of
+from reflexarc.firmware_bridge.scan.draft import draft
+from reflexarc.firmware_bridge.scan.found import Findings
+
+_KEYS = "id", "device", "could_be", "baud", "data_bitrate", "is_on", "is_shared", "problem", "facts"
+_FACTS = {
+    "supply_v": "{} V",
+    "firmware": "firmware {}",
+    "joints": "joints: {}",
+    "imus": "IMUs: {}",
+    "inputs": "inputs: {}",
+}
+
+
+def result(
+    surveyed: Mapping[str, Findings], differences: Sequence[Difference], drafts: bool
+) -> dict[str, Any]:
+    has_found = any(findings.found for findings in surveyed.values())
+    return {
+        "ok": not differences and (has_found or not drafts),
+        "buses": {name: _bus(findings, drafts) for name, findings in surveyed.items()},
+        "differences": [difference._asdict() for difference in differences],
+        "draft": draft(surveyed) if drafts else None,
+    }
+
+
+def _bus(findings: Findings, drafts: bool) -> dict[str, Any]:
+    bus, notes = findings.search.bus, list(findings.notes)
+    if drafts and not (findings.found or findings.error or notes):
+        more = " --thorough asks every id at every baud rate." * (bus.kind == "serial")
+        notes.append(f"nothing answered. Check power and cables.{more}")
+    if drafts or not findings.found:
+        expected = {device.family for device in findings.search.expected.values()}
+        unasked = (item for item in findings.unasked.items() if item[0] not in expected)
+        notes += [f"{family} was not asked: {why}" for family, why in unasked]
+    prefix = f"{bus.interface}:" * (bus.interface != "socketcan")
+    return {
+        "place": bus.port or f"{prefix}{bus.channel}",
+        "error": findings.error,
+        "devices": [
+            {"names": names_of(one, findings)} | {key: getattr(one, key) for key in _KEYS}
+            for one in findings.found
+        ],
+        "notes": notes,
+    }
+
+
+def show(result: dict[str, Any]) -> None:
+    for name, bus in result["buses"].items():
+        click.echo(f"\n{click.style(name, bold=True)}  {bus['place']}")
+        rows = [_row(device, result["draft"] is None) for device in bus["devices"]]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width)
+            click.echo(f"  {'  '.join(cells)}".rstrip())
+        print_remarks("  note", bus["notes"])
+    click.echo()
+    for difference in result["differences"]:
+        print_remarks(difference["bus"], [difference["text"]])
+    if result["draft"]:
+        click.echo("\n" * bool(result["differences"]) + "# For your robot file:\n")
+        click.echo(result["draft"], nl=False)
+    elif result["ok"]:
+        click.echo("All is as the robot file says.")
+
+
+def _row(device: dict[str, Any], has_names: bool) -> list[str]:
+    names, facts = device["names"], device["facts"]
+    name = ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"
+    return [
+        "" if device["id"] is None else f"id {device['id']}" + " (several)" * device["is_shared"],
+        (name or "?") * has_names,
+        device["device"],
+        f"{device['baud']} baud" if device["baud"] else "CAN FD" * bool(device["data_bitrate"]),
+        {True: "ON", False: "off", None: ""}[device["is_on"]],
+        ", ".join(text.format(facts[key]) for key, text in _FACTS.items() if key in facts),
+    ]
