@@ -59,6 +59,8 @@ def assign(searches: Mapping[str, Search], reach: Reach) -> list[Change]:
         )
     with reach() as access:
         surveyed = survey({j.bus or "": searches[j.bus or ""] for j in able.values()}, access)
+    for error in filter(None, (findings.error for findings in surveyed.values())):
+        _say(wrapped(error, "note: ", "  "))
     settled = {name for findings in surveyed.values() for name in _settled(findings)}
     waiting = sorted((n for n in able if n not in settled), key=lambda n: _has_factory_id(able[n]))
     _say(f"{len(able) - len(waiting)} of {len(able)} motors have their ids.")

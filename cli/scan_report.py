@@ -37,10 +37,6 @@ def _bus(findings: Findings, drafts: bool) -> dict[str, Any]:
     if drafts and not (findings.found or findings.error or notes):
         more = " --thorough asks every id at every baud rate." * (bus.kind == "serial")
         notes.append(f"nothing answered. Check power and cables.{more}")
-    if drafts or not findings.found:
-        expected = {device.family for device in findings.search.expected.values()}
-        unasked = (item for item in findings.unasked.items() if item[0] not in expected)
-        notes += [f"{family} was not asked: {why}" for family, why in unasked]
     prefix = f"{bus.interface}:" * (bus.interface != "socketcan")
     return {
         "place": bus.port or f"{prefix}{bus.channel}",
@@ -50,6 +46,7 @@ def _bus(findings: Findings, drafts: bool) -> dict[str, Any]:
             for one in findings.found
         ],
         "notes": notes,
+        "unasked": findings.unasked,
     }
 
 
@@ -65,11 +62,22 @@ def show(result: dict[str, Any]) -> None:
     click.echo()
     for difference in result["differences"]:
         print_remarks(difference["bus"], [difference["text"]])
+    print_remarks("note", unasked := _unasked(result))
     if result["draft"]:
-        click.echo("\n" * bool(result["differences"]) + "# For your robot file:\n")
+        click.echo("\n" * bool(result["differences"] or unasked) + "# For your robot file:\n")
         click.echo(result["draft"], nl=False)
     elif result["ok"]:
         click.echo("All is as the robot file says.")
+
+
+def _unasked(result: dict[str, Any]) -> list[str]:
+    """Once each, and with a robot file only where they could be why a bus seems empty."""
+    buses = (b for b in result["buses"].values() if result["draft"] is not None or not b["devices"])
+    texts = (
+        f"{family} was not asked: {why}" for b in buses for family, why in b["unasked"].items()
+    )
+    said = [difference["text"] for difference in result["differences"]]
+    return [text for text in dict.fromkeys(texts) if text not in said]
 
 
 def _row(device: dict[str, Any], has_names: bool) -> list[str]:

@@ -1,17 +1,21 @@
 """Changing ids, held to the golden frames and the makers' SDKs."""
 
 import dynamixel_sdk
+import moteus
 import pytest
 import scservo_sdk
 from odrive_can.utils import get_dbc
 
 from reflexarc.firmware_bridge.feetech.scan import DIALECT as FEETECH
+from reflexarc.firmware_bridge.scan.renumber import set_id
+from reflexarc.firmware_bridge.scan.survey import searches_of
 from reflexarc.firmware_bridge.transports import can_frame
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError
+from reflexarc.runtime.files.robot import load_robot
 
-from families import SERVOS, each
-from scanning import Workshop
-from support import golden
+from families import SERVOS, each, light_arm
+from scanning import Workshop, access_to
+from support import golden, restart, until_holding
 from witnesses import sdk_port
 
 SETTABLE = "robstride", "cybergear", "damiao", "odrive_0.6", "moteus", *SERVOS
@@ -148,6 +152,30 @@ def test_an_odrive_from_its_box_gets_an_id_by_the_makers_frames(arm):
     assert drive._reading(6) == vector("odrive", "v06_address")[1]
     decoded = get_dbc("odrive-cansimple-0.6.10").decode_message("Axis0_Address", drive._reading(6))
     assert decoded == {"Node_ID": 3, "Serial_Number": drive.serial}
+
+
+def test_moteus_frames_are_those_of_its_makers_client(arm):
+    sent = tapped(shop := Workshop(arm, "moteus", WRONG_ID))
+    shop.set_id("elbow")
+    client = moteus.Controller(9)
+    commands = (
+        client.make_custom_query({moteus.Register.FIRMWARE_VERSION: moteus.INT32}),
+        client.make_diagnostic_write(b"conf "),
+        client.make_diagnostic_read(5),
+    )
+    assert {(can_frame.EXTENDED | 0x8009, command.data) for command in commands} <= {*sent}
+    assert max(len(data) for _, data in sent) == 8
+
+
+@each("robstride", "feetech")
+def test_a_mended_robot_arms(arm, family):
+    session = light_arm(arm, family).edit(WRONG_ID | {"safety.ramp_rad_s": 20}).session()
+    searches = searches_of(load_robot(arm.edit({"joints.elbow.id": 2}).robot))
+    set_id("can", searches["can"], access_to(session.rig), "elbow", old_id=9)
+    restart(session, arm)
+    session.loop.witnesses.append(session._tell_monitor)
+    until_holding(session)
+    assert session.rig.outcome()["violations"] == []
 
 
 def test_a_moteus_that_was_left_on_the_armed_prefix_is_not_saved_there(arm):
