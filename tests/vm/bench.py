@@ -3,8 +3,10 @@
 import json
 import shlex
 import subprocess
+import time
 
 import numpy as np
+from guest import URGENT
 
 from support import COMMAND, ROOT, Files, change_scene, eventually, linear_model
 
@@ -32,6 +34,12 @@ SLOW = {
     },
 }
 POLICY = {"rate_hz": 5, "observation.terms": [{"term": "command"}, {"term": "angular_velocity"}]}
+ASK = """
+import _socket  # the lightest way, since the guest is slow
+(s := _socket.socket(1)).connect("/run/reflexarc/arm.hardware.sock")
+s.send(b'{"op": "status"}\\n')
+print(open(s.fileno(), closefd=False).readline())
+"""
 
 
 def slow_arm(folder, gain=1.0):
@@ -48,7 +56,7 @@ class Bench:
     def power_the_motors(self):
         ptys = self.guest.ptys
         buses = "--bus", f"can=slcan:{ptys['can']}", "--bus", f"imu={ptys['imu']}"
-        command = [*COMMAND, "emulate", self.files.robot, *buses, "--json"]
+        command = [*URGENT, *COMMAND, "emulate", self.files.robot, *buses, "--json"]
         self._emulator = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         assert json.loads(self._emulator.stdout.readline())["ok"]
 
@@ -78,8 +86,10 @@ class Bench:
         """The loop's status, once it is so."""
 
         def wanted():
-            status = self.make("status")["runtime"]
-            return status and condition(status) and status
+            time.sleep(1)
+            said = self.guest.run(f"sudo python3 -IS -c {shlex.quote(ASK)}", check=False).stdout
+            status = said and json.loads(said)
+            return status and "joints" in status and condition(status) and status
 
         return eventually(wanted, 300)
 

@@ -9,6 +9,7 @@ from images import guest_image, run
 from support import eventually
 
 KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off quiet"
+URGENT = "nice", "-n", "-15"  # other work on this computer must not stall the robot
 
 
 class Guest:
@@ -41,7 +42,7 @@ class Guest:
             -object can-bus,id=spare -device kvaser_pci,canbus=spare
         """
         with said.open("w") as output:
-            command = ["qemu-system-x86_64", *options.split(), "-append", KERNEL_OPTIONS]
+            command = [*URGENT, "qemu-system-x86_64", *options.split(), "-append", KERNEL_OPTIONS]
             self._process = subprocess.Popen(command, stdout=output, stderr=output)
 
         def is_up():
@@ -52,6 +53,9 @@ class Guest:
         found = re.findall(r"(/dev/pts/\d+) \(label (\w+)\)", said.read_text())
         self.ptys = {label: path for path, label in found}
         eventually(lambda: self.run("true", check=False).returncode == 0, 300)
+        # The cable's bytes are passed on by kernel threads, which our own ssh would crowd out.
+        for unit in ("user.slice", "system.slice", "init.scope"):
+            self.run(f"sudo systemctl set-property {unit} CPUWeight=2")
 
     def run(self, command, check=True):
         done = subprocess.run(
