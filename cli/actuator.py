@@ -69,11 +69,12 @@ def record(robot: Path, output: Path, on: Any, as_json: bool, **given: Any) -> N
     from reflexarc.hil.actuators import record as recording
     from reflexarc.hil.actuators.excitation import PATTERNS
     from reflexarc.hil.options import Options
+    from reflexarc.hil.worlds import robot_for
     from reflexarc.runtime.control.address import default_socket
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
 
-    machine = load_robot(robot)
+    machine = robot_for(load_robot(robot), on)
     wishes = recording.Wishes(
         joints=given["joint"],
         patterns=[pattern for pattern in PATTERNS if pattern not in given["skip"]],

@@ -1,6 +1,7 @@
 """`reflexarc emulate`."""
 
 import contextlib
+import dataclasses
 import os
 import shlex
 import signal
@@ -13,10 +14,11 @@ import click
 from reflexarc.cli import options
 from reflexarc.cli.output import print_json
 from reflexarc.cli.signals import count_interruptions, count_signals
-from reflexarc.runtime.errors import require_extra
+from reflexarc.runtime.errors import InputError, require_extra
 
 if TYPE_CHECKING:
     from reflexarc.hil.wire.emulation import Emulation
+    from reflexarc.runtime.files.robot import Robot
 
 _STDIN = 0
 
@@ -44,22 +46,30 @@ _STDIN = 0
     default=True,
     help="Hold the base. Enter or SIGUSR1 lets go, or takes hold.  [default: gantry]",
 )
+@click.option(
+    "--scramble",
+    is_flag=True,
+    help="Hide other signs, offsets and IMU mountings in it, to rehearse `reflexarc calibrate`.",
+)
 @options.faults
 @options.seed
 @options.as_json
-def emulate(robot: Path, duration: float | None, gantry: bool, as_json: bool, **given: Any) -> None:
+def emulate(
+    robot: Path, duration: float | None, gantry: bool, scramble: bool, as_json: bool, **given: Any
+) -> None:
     """Serve ROBOT's twin in real time as its motors and sensors, until Ctrl-C.
 
     Its buses are on ptys and unix sockets. With --bus they are on real ports, so that this computer
-    plays the robot for the robot's own.
+    plays the robot for the robot's own. Type `help` to learn how to move it by hand.
     """
     os.environ.setdefault("MUJOCO_GL", "disable")
     require_extra("sim", "mujoco", "tomlkit")
     from reflexarc.hil.wire.emulation import Emulation
-    from reflexarc.runtime.files.robot import load_robot
 
     interruptions, signals = count_interruptions(), count_signals(signal.SIGUSR1)
-    with Emulation(load_robot(robot), duration_s=duration, notify=_say, **given) as emulation:
+    truth = _as_built(robot, scramble, given)
+    with Emulation(truth, duration_s=duration, notify=_say, **given) as emulation:
+        _pass_calibration_on(truth, emulation.robot_file)
         operator = _GantryOperator(emulation, gantry, signals)
         emulation.server.take_priority()
         (print_json if as_json else _print_ready)(_describe(emulation, robot, operator))
@@ -68,15 +78,47 @@ def emulate(robot: Path, duration: float | None, gantry: bool, as_json: bool, **
         _say(f"ended after {emulation.time_s:.1f} s")
 
 
+def _as_built(path: Path, scramble: bool, given: dict[str, Any]) -> "Robot":
+    from reflexarc.hil.calibration.hand import scrambled
+    from reflexarc.runtime.files.calibration_place import calibrated
+    from reflexarc.runtime.files.robot import load_robot
+
+    robot = load_robot(path)
+    if scramble and given["without"]:
+        raise InputError("--scramble is for rehearsals, and --without means real motors. Drop one.")
+    if scramble:
+        return scrambled(robot, given["seed"])
+    # What is not calibrated can be emulated all the same.
+    lenient = robot.safety.model_copy(update={"needs_calibration": False})
+    return calibrated(dataclasses.replace(robot, safety=lenient))
+
+
+def _pass_calibration_on(robot: "Robot", copy: Path) -> None:
+    """Real motors may be driven through the copy."""
+    from reflexarc.runtime.files.calibration import keep_a_copy
+    from reflexarc.runtime.files.calibration_place import beside
+    from reflexarc.runtime.files.toml_file import read_text, write_atomically
+
+    if robot.calibration:
+        path, text = beside(copy), robot.calibration.text
+        if not (path.is_file() and read_text(path) == text):
+            keep_a_copy(path)
+            write_atomically(path, text.encode())
+        _say(f"using the calibration in {robot.calibration.path}, and the copy has it too")
+
+
 def _say(text: str) -> None:
     with contextlib.suppress(OSError):  # the robot must not vanish because a terminal has
         click.echo(text, err=True)
 
 
 class _GantryOperator:
-    """Each Enter and each SIGUSR1 lets go or takes hold."""
+    """Each Enter and each SIGUSR1 lets go or takes hold. A line of words is for the hand."""
 
     def __init__(self, emulation: "Emulation", holding: bool, signals: Callable[[], int]) -> None:
+        from reflexarc.hil.calibration.hand import Hand
+
+        self._hand = Hand(emulation.server.rig)
         self._emulation, self._rig, self._signals = emulation, emulation.server.rig, signals
         self.is_needed, self.has_keyboard = self._rig.twin.floats, os.isatty(_STDIN)
         self.holding, self._signals_obeyed = holding, 0
@@ -91,11 +133,26 @@ class _GantryOperator:
     def _read_line(self) -> None:
         self.has_keyboard = False
         with contextlib.suppress(OSError):
-            if os.read(_STDIN, 4096):
+            if typed := os.read(_STDIN, 4096):
                 self.has_keyboard = True
-                self._toggle()
+                self._obey(typed.decode(errors="replace").strip())
+
+    def _obey(self, line: str) -> None:
+        from reflexarc.hil.calibration.hand import USAGE, revealed
+
+        if not line:
+            self._toggle()
+        elif line in ("help", "reveal"):
+            _say(revealed(self._rig.robot) if line == "reveal" else f"Type {USAGE}; or reveal.")
+        else:
+            try:
+                self._hand.obey(line)
+            except InputError as error:
+                _say(str(error))
+            self.holding |= self._hand.is_holding
 
     def _toggle(self) -> None:
+        self._hand.let_go()
         if self.is_needed:
             self.holding = not self.holding
             self._rig.set_gantry(self.holding)
@@ -150,6 +207,8 @@ def _print_ready(ready: dict[str, Any]) -> None:
     for name, bus in ready["buses"].items():
         if bus["real"] and "port" in bus:
             click.echo(f"That file keeps its own port for '{name}': the cable's other end.")
+    if os.isatty(_STDIN):
+        click.echo("To move it by hand, as `reflexarc calibrate` asks, type: help")
     if ready["gantry"] is not None:
         how = "Enter, or " * os.isatty(_STDIN) + f"kill -USR1 {ready['pid']}"
         now, then = ("holds the base", "let go") if ready["gantry"] else ("is off", "take hold")

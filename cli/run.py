@@ -12,8 +12,21 @@ from reflexarc.cli import options
 from reflexarc.cli.output import print_json
 from reflexarc.cli.signals import count_interruptions
 from reflexarc.cli.summary import print_summary
-from reflexarc.runtime.errors import require_extra
+from reflexarc.runtime.errors import InputError, require_extra
 
+_DRY_RUN_S = 2.0
+_NOT_DRY = {
+    "other_policies",
+    "real",
+    "switches",
+    "faults",
+    "baseline",
+    "record",
+    "view",
+    "manual",
+    "gantry",
+    "socket",
+}
 _record = click.option(
     "--record", type=options.PATH, metavar="FILE", help="Write an MCAP flight recording."
 )
@@ -58,6 +71,9 @@ _record = click.option(
     default=None,
     help="Hold the base until the policy starts.  [default: unless manual]",
 )
+@click.option(
+    "--dry-run", is_flag=True, help="With no torque: show each input against its expected range."
+)
 @options.socket
 @options.as_json
 def run(
@@ -78,6 +94,7 @@ def run(
     view: bool,
     manual: bool,
     gantry: bool | None,
+    dry_run: bool,
     socket: Path | None,
     as_json: bool,
 ) -> None:
@@ -90,12 +107,20 @@ def run(
     os.environ.setdefault("MUJOCO_GL", "disable")  # nothing is rendered here, and it loads slowly
     from reflexarc.hil import run as runs
     from reflexarc.hil.options import Options
+    from reflexarc.hil.worlds import robot_for
     from reflexarc.runtime.control.address import default_socket
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
     from reflexarc.runtime.policy.pipeline import Pipeline
 
-    pipeline = Pipeline(load_robot(robot), load_policy(policy))
+    pipeline = Pipeline(robot_for(load_robot(robot), on, real), load_policy(policy))
+    if dry_run:
+        from reflexarc.cli.dry_run import run_dry
+
+        _refuse_in_a_dry_run(click.get_current_context())
+        seconds = duration or (None if on == "hardware" or realtime else _DRY_RUN_S)
+        dry = Options(on=on, realtime=realtime, seed=seed, gate=gate, duration_s=seconds)
+        run_dry(pipeline, dry, command, as_json)
     manual = manual or on == "hardware" or bool(real)
     realtime = realtime or manual or socket is not None
     settings = Options(
@@ -116,6 +141,13 @@ def run(
     summary = runs.run(pipeline, settings, command, faults, manual, count_interruptions(), switches)
     (print_json if as_json else print_summary)(summary)
     sys.exit(0 if summary["ok"] else 1)
+
+
+def _refuse_in_a_dry_run(context: click.Context) -> None:
+    for parameter in context.command.params:
+        if parameter.name in _NOT_DRY and context.params[parameter.name]:
+            hint = parameter.get_error_hint(context)
+            raise InputError(f"a dry run has no loop, so {hint} would do nothing. Leave it out.")
 
 
 @click.command()

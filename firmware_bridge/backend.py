@@ -81,6 +81,11 @@ class DeviceBackend(Backend):
         self._motor_drivers: list[Driver] = []
         self._closing = ExitStack()
 
+    @property
+    def motors(self) -> MotorState:
+        """The devices' own readings, before any sign, offset or mounting."""
+        return self._raw
+
     def open(
         self,
         buses: dict[str, Bus],

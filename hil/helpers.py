@@ -95,6 +95,8 @@ class Helpers:
         real_time, pipeline = self._options.real_time, self._loop.pipeline
         age_ns = self._loop.clock.now_ns() - self._loop.started_ns
         files = {"robot.toml": pipeline.robot.text}
+        if calibration := pipeline.robot.calibration:
+            files["calibration.toml"] = calibration.text
         for name, topic in policy_topics(pipelines := self._loop.repertoire.pipelines).items():
             files[f"{topic}.toml"] = pipelines[name].policy.text
         settings = {

@@ -15,6 +15,7 @@ from reflexarc.runtime.clock import NS_PER_S, VirtualClock, to_ns
 from reflexarc.runtime.control import address
 from reflexarc.runtime.drift.link import settings_for
 from reflexarc.runtime.errors import InputError, RefusedError
+from reflexarc.runtime.files.calibration_place import calibration_notices
 from reflexarc.runtime.files.command import standing_commands
 from reflexarc.runtime.files.robot_checks import robot_notices
 from reflexarc.runtime.loop import Event, Loop
@@ -73,6 +74,7 @@ class Session:
         loop = self.loop
         self.notices += [
             *world.notices,
+            *calibration_notices(pipeline.robot),
             *[*loop.budget.notices(), *robot_notices(pipeline.robot)],
         ]
         if loop.budget.beside and options.real_time:

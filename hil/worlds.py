@@ -9,6 +9,8 @@ from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.options import Options, WorldName
 from reflexarc.runtime.clock import NS_PER_MS, Clock, RealClock, VirtualClock, to_ns
 from reflexarc.runtime.errors import InputError, require_extra
+from reflexarc.runtime.files.calibration_place import calibrated, require_calibrated
+from reflexarc.runtime.files.names import matching
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Backend, CombinedBackend
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -47,6 +49,14 @@ def open_world(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitSt
     world = (_mixed if options.real else opener)(pipeline, options, tally, stack)
     stack.callback(world.backend.close)
     return world
+
+
+def robot_for(robot: Robot, on: WorldName, real: Sequence[str] = ()) -> Robot:
+    """With its calibration, for those of its devices that are real."""
+    if on == "hardware":
+        return calibrated(robot)
+    names = [name for pattern in real for name in matching(pattern, [*robot.joints], "--real")]
+    return calibrated(robot, names) if names else robot
 
 
 def real_clock(pipeline: Pipeline) -> RealClock:
@@ -119,6 +129,7 @@ def _mixed(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack)
 
     robot, state, clock = pipeline.robot, pipeline.state, real_clock(pipeline)
     names = choose_joints(robot, options.real, "--real")
+    require_calibrated(robot, names)
     on_desk = {*names, *robot.sensors_of("estop")}  # real motors need the real switch
     others = robot.devices().keys() - on_desk
     real = DeviceBackend(without_devices(robot, others), state, clock, tally)
@@ -151,6 +162,7 @@ def _with_sim_only_sensors(devices: Backend, rig: "RigControl", pipeline: Pipeli
 def _hardware(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack) -> World:
     from reflexarc.firmware_bridge.backend import DeviceBackend
 
+    require_calibrated(pipeline.robot)
     clock = real_clock(pipeline)
     devices = DeviceBackend(pipeline.robot, pipeline.state, clock, tally)
     devices.open(pipeline.robot.buses)

@@ -6,6 +6,7 @@ from pathlib import Path
 from reflexarc.hil.options import Options
 from reflexarc.hil.run import wind_down
 from reflexarc.hil.session import Session
+from reflexarc.runtime.files.calibration_place import calibrated
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.helper_process import Settings, parent_has_gone, serve
@@ -13,7 +14,7 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 
 
 def _start(settings: Settings) -> tuple[Settings, Callable[[], None]]:
-    pipeline = Pipeline(load_robot(settings["robot"]), load_policy(settings["policy"]))
+    pipeline = Pipeline(calibrated(load_robot(settings["robot"])), load_policy(settings["policy"]))
     record = Path(settings["record"]) if settings["record"] else None
     session = Session(
         pipeline, Options(on="hardware", socket=Path(settings["socket"]), record=record)

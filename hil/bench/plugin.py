@@ -47,12 +47,13 @@ def _open(
     from reflexarc.hil.bench.hardware import HardwareRuntime
     from reflexarc.hil.bench.simulated import SimulatedRuntime
     from reflexarc.hil.options import Options
+    from reflexarc.hil.worlds import robot_for
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
     from reflexarc.runtime.policy.pipeline import Pipeline
 
     option = request.config.option
-    robot, policy = load_robot(robot_file), load_policy(policy_file)
+    robot, policy = robot_for(load_robot(robot_file), option.reflexarc_on), load_policy(policy_file)
     name = re.sub(r"[^\w.-]+", "_", request.node.name)[:100]
     record = option.reflexarc_record and option.reflexarc_record / f"{name}.mcap"
     runtime: Runtime

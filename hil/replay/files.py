@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.calibration import apply_calibration, parse_calibration
 from reflexarc.runtime.files.policy import Policy, parse_policy
 from reflexarc.runtime.files.robot import Robot, parse_robot
 from reflexarc.runtime.files.toml_file import read_bytes, resolve_path
@@ -25,7 +26,16 @@ class Files(NamedTuple):
 
 
 def recorded_robot(recording: Recording) -> Robot:
-    return parse_robot(_attached(recording, "robot.toml"), Path(recording.about["robot_path"]))
+    robot = parse_robot(_attached(recording, "robot.toml"), Path(recording.about["robot_path"]))
+    return _as_calibrated(robot, recording)
+
+
+def _as_calibrated(robot: Robot, recording: Recording) -> Robot:
+    """Its travel is what the limits acted on."""
+    if (text := recording.files.get("calibration.toml")) is None:
+        return robot
+    path = recording.path / "calibration.toml"
+    return apply_calibration(robot, parse_calibration(text, path, robot), path)
 
 
 def recorded_policies(recording: Recording) -> list[Policy]:
@@ -45,6 +55,8 @@ def files_for(
     own_robot, own = recorded_robot(recording), recorded_policies(recording)
     if robot:
         _check_devices(robot, own_robot)
+        with suppress(InputError):  # other motors: then the replay says that the robot differs
+            robot = _as_calibrated(robot, recording)
     stand_ins = _paired(given, [policy.name for policy in own])
     folders = [*places, recording.path.parent, own_robot.path.parent, Path()]
     policies = [

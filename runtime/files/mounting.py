@@ -7,7 +7,7 @@ import numpy as np
 
 from reflexarc.runtime import rotations
 
-_DIRECTIONS: dict[str, rotations.Vector] = {
+DIRECTIONS: dict[str, rotations.Vector] = {
     "forward": (1, 0, 0),
     "backward": (-1, 0, 0),
     "left": (0, 1, 0),
@@ -18,8 +18,8 @@ _DIRECTIONS: dict[str, rotations.Vector] = {
 
 
 def parse_mounting(value: list[Any]) -> rotations.Quaternion:
-    if len(value) == 3 and all(isinstance(word, str) and word in _DIRECTIONS for word in value):
-        x, y, z = (_DIRECTIONS[word] for word in value)
+    if len(value) == 3 and all(isinstance(word, str) and word in DIRECTIONS for word in value):
+        x, y, z = (DIRECTIONS[word] for word in value)
         if tuple(np.cross(x, y)) != z:
             raise ValueError(f"{value} is not a right-handed set of axes. Check each direction.")
         return rotations.from_axes(x, y, z)
@@ -27,6 +27,6 @@ def parse_mounting(value: list[Any]) -> rotations.Quaternion:
     if numbers and max(map(abs, value)) < 2 and abs(math.hypot(*value) - 1) < 0.01:
         return rotations.normalized(value)
     raise ValueError(
-        f"say where the sensor's x, y and z point ({', '.join(_DIRECTIONS)}), "
+        f"say where the sensor's x, y and z point ({', '.join(DIRECTIONS)}), "
         "or give a unit quaternion [w, x, y, z]"
     )

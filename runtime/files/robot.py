@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -160,6 +160,7 @@ class Safety(Table):
     hang_timeout_s: Seconds | None = None
     motor_timeout_s: Annotated[float, Field(ge=0, le=60)] = 0.2
     accept_no_motor_timeout: bool = False
+    needs_calibration: bool = False
     command_timeout_s: Seconds = 0.5
     max_missed_share: Annotated[float, Field(gt=0, le=1)] = 0.25
     max_frozen_s: Seconds = 0.15
@@ -183,6 +184,15 @@ class TwinSettings(Table):
     timestep_s: Annotated[float, Field(ge=1e-5, le=0.05)] | None = None
 
 
+class Guide(Table):
+    """What `calibrate` needs of the scene, for a computer that has no MuJoCo."""
+
+    low: str = ""  # which way a joint turns towards that end of its travel
+    high: str = ""
+    zero: str = ""  # how it looks at zero
+    site_axes: Annotated[list[Any], AfterValidator(parse_mounting)] | None = None  # site to base
+
+
 class RobotFile(Table):
     name: Annotated[str, Field(min_length=1, max_length=64)]
     safety: Safety
@@ -193,6 +203,15 @@ class RobotFile(Table):
     joints: Annotated[dict[str, dict[str, Any]], Field(min_length=1, max_length=MAX_JOINTS)]
     sensors: Annotated[dict[str, Sensor], Field(max_length=64)] = {}
     couplings: dict[str, Coupling] = {}
+    guide: dict[str, Guide] = {}
+
+
+class Calibrated(NamedTuple):
+    """The calibration that a robot's joints and sensors have been given."""
+
+    path: Path
+    text: str
+    names: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -210,6 +229,8 @@ class Robot:
     timing: Timing
     couplings: dict[str, Coupling] = field(default_factory=dict)
     notices: tuple[str, ...] = ()  # about what the file says, and may not mean
+    guide: dict[str, Guide] = field(default_factory=dict, compare=False)
+    calibration: Calibrated | None = None
 
     def at_motors(self) -> "Robot":
         """The robot as its devices see it: a coupled joint has the limits of its motor's side."""
@@ -251,7 +272,8 @@ def parse_robot(text: str, path: Path) -> Robot:
         file = RobotFile.parse(tables)
         joints = _with_defaults(file)
         parts = file.safety, file.twin, file.buses, joints, file.sensors, file.timing
-        robot = Robot(path, text, file.name, *parts, file.couplings, _dropped_options(file, joints))
+        notices = _dropped_options(file, joints)
+        robot = Robot(path, text, file.name, *parts, file.couplings, notices, file.guide)
         check_robot(robot)
         return robot
 

@@ -36,6 +36,8 @@ def _check_names(robot: Robot) -> None:
         if device.bus is not None and device.bus not in robot.buses:
             hint = suggest(device.bus, robot.buses)
             raise InputError(f"{robot.key_of(name)}.bus: no bus is named '{device.bus}'. {hint}")
+    for name in robot.guide.keys() - robot.devices().keys():
+        raise InputError(f"guide.{name}: is no joint or sensor. {suggest(name, robot.devices())}")
     motors: dict[object, str] = {}
     for name, joint in robot.joints.items():
         if joint.bus and (other := motors.setdefault((joint.bus, joint.id), name)) != name:

@@ -1,0 +1,77 @@
+"""`reflexarc run --dry-run`."""
+
+import itertools
+import sys
+from typing import Any
+
+import click
+
+from reflexarc.cli.calibrate_terminal import Terminal
+from reflexarc.cli.new_file import wrapped
+from reflexarc.cli.output import print_json
+from reflexarc.cli.signals import count_interruptions
+from reflexarc.hil.calibration.dry_run import DryRun
+from reflexarc.hil.options import Options
+from reflexarc.runtime.policy.pipeline import Pipeline
+
+_WORST_FIRST = "failed", "warning", "ok", "drifts"
+_COLOURS = {"failed": "red", "warning": "yellow", "ok": "green"}
+
+
+def run_dry(pipeline: Pipeline, options: Options, command: object, as_json: bool) -> None:
+    run, interruptions, ticks = DryRun(pipeline, options, command), count_interruptions(), 0
+    with Terminal(reads_keys=False) as terminal:
+
+        def should_end() -> int:
+            nonlocal ticks
+            ticks += 1
+            if options.real_time and ticks % max(round(pipeline.policy.rate_hz / 5), 1) == 0:
+                terminal.live = _live(run.result(), terminal.console.height - 1)
+            return interruptions()
+
+        if options.real_time:
+            terminal.say("Dry run: every motor stays off. Move the robot by hand. Ctrl-C ends it.")
+        result = run.run(should_end)
+    (print_json if as_json else _print)(result)
+    sys.exit(0 if result["ok"] else 1)
+
+
+def _live(result: dict[str, Any], height: int) -> str:
+    """What is wrong comes first, since a terminal has room for only some."""
+    inputs = sorted(result["inputs"], key=lambda each: _WORST_FIRST.index(each["status"]))
+    shown = inputs[: max(height - 3 - bool(result["problems"]), 1)]
+    shown.sort(key=result["inputs"].index)
+    lines = [*result["problems"][:1], *(" ".join(row) for row in _rows(shown))]
+    return "\n".join(lines + [f"and {len(inputs) - len(shown)} more"] * (len(shown) < len(inputs)))
+
+
+def _rows(inputs: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    width = max((len(each["label"]) for each in inputs), default=0)
+    gate = "in the gate" * any(each["gate"] for each in inputs)
+    rows = [(" " * 7, f"{'input':<{width}} {'now':>7} {'expected':>15} {gate:>15}".rstrip())]
+    for each in inputs:
+        value = "?" if each["value"] is None else f"{each['value']:.2f}"
+        ranges = f"{_range(each['expected']):>15} {_range(each['gate']):>15}"
+        rows.append(
+            (f"{each['status']:<7}", f"{each['label']:<{width}} {value:>7} {ranges}".rstrip())
+        )
+    return rows
+
+
+def _range(ends: list[float | None] | None) -> str:
+    return f"{ends[0]:.2f} to {ends[1]:.2f}" if ends and None not in ends else ""
+
+
+def _print(result: dict[str, Any]) -> None:
+    click.echo(
+        f"{result['steps']} steps with no torque. Inputs in SI units, before their scaling:\n"
+    )
+    for status, text in _rows(result["inputs"]):
+        click.echo(f"{click.style(status, fg=_COLOURS.get(status.strip()))} {text}")
+    click.echo()
+    remarked = sorted((e for e in result["inputs"] if e["remark"]), key=lambda e: e["remark"])
+    for remark, inputs in itertools.groupby(remarked, lambda each: each["remark"]):
+        click.echo(wrapped(f"{', '.join(each['label'] for each in inputs)}: {remark}"))
+    for kind in ("problem", "notice"):
+        for text in result[f"{kind}s"]:
+            click.echo(wrapped(f"{kind}: {text}"))

@@ -1,0 +1,118 @@
+"""Which way each joint turns, in words, from the model's geometry."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from reflexarc.runtime import rotations
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.calibration import toml_value
+from reflexarc.runtime.files.mounting import DIRECTIONS
+from reflexarc.runtime.files.robot import Guide, Robot
+from reflexarc.runtime.hal import Floats
+
+_VIEWS = {
+    "forward": "the front",
+    "backward": "behind",
+    "left": "the robot's left",
+    "right": "the robot's right",
+    "up": "above",
+    "down": "below",
+}
+_LEAST_LEVER_M = 0.015
+_NO_MODEL = (
+    "so the directions cannot be put into words. On a computer with reflexarc[sim], `reflexarc "
+    "calibrate ROBOT --print-guide` gives them as a table to add to the robot file"
+)
+
+
+def guides_for(robot: Robot) -> tuple[dict[str, Guide], str | None]:
+    """The robot file's own words beat the model's. The second value says why some are missing."""
+    if robot.guide.keys() >= {*robot.joints, *robot.sensors_of("imu")}:
+        return robot.guide, None
+    if not find_spec("mujoco"):
+        return robot.guide, f"MuJoCo is not installed, {_NO_MODEL}"
+    try:
+        return guides_from_model(robot) | robot.guide, None
+    except InputError as error:
+        return robot.guide, f"the model cannot be read ({str(error).splitlines()[0]}), {_NO_MODEL}"
+
+
+def guides_from_model(robot: Robot) -> dict[str, Guide]:
+    import mujoco
+
+    from reflexarc.hil.scene import base_of, build_model, own_name
+
+    model = build_model(robot, {})
+    start, zero = mujoco.MjData(model), mujoco.MjData(model)
+    if model.nkey:
+        key = robot.twin and robot.twin.keyframe
+        mujoco.mj_resetDataKeyframe(model, start, model.key(key).id if key else 0)
+    _, free = base_of(model, robot)
+    for data in start, zero:
+        if free is not None:  # upright, and facing along x
+            data.qpos[model.jnt_qposadr[free] + 3 :][:4] = 1, 0, 0, 0
+    for name in robot.joints:
+        zero.joint(name).qpos[0] = 0
+    for data in start, zero:
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+    guides = {}
+    for name, joint in robot.joints.items():
+        slides = model.joint(name).type[0] == mujoco.mjtJoint.mjJNT_SLIDE
+        axis, lever = start.joint(name).xaxis, _lever(model, start, name)
+        low, high = (_move(way * axis, way, lever, slides, joint.continuous) for way in (-1, 1))
+        guides[name] = Guide(low=low, high=high, zero="" if slides else _at_zero(model, zero, name))
+    for name in robot.sensors_of("imu"):
+        x, y, z = start.site_xmat[model.sensor(own_name(name)).objid[0]].reshape(3, 3).T.tolist()
+        guides[name] = Guide(site_axes=[round(q, 6) + 0.0 for q in rotations.from_axes(x, y, z)])
+    return guides
+
+
+def _lever(model: Any, data: Any, name: str) -> Floats:
+    """From the axis to the centre of all that the joint carries."""
+    joint = data.joint(name)
+    lever: Floats = data.subtree_com[model.joint(name).bodyid[0]] - joint.xanchor
+    lever -= joint.xaxis * (lever @ joint.xaxis)
+    return lever
+
+
+def _move(axis: Floats, way: int, lever: Floats, slides: bool, is_wheel: bool) -> str:
+    if slides:
+        return nearest_word(axis)
+    view = nearest_word(way * axis)
+    if view in ("backward", "right", "down"):  # one view for both ways, and an easy one
+        view, way = nearest_word(-way * axis), -way
+    words = f"{'anticlockwise' if way > 0 else 'clockwise'}, seen from {_VIEWS[view]}"
+    if is_wheel and view != "up":
+        return f"{words} (its top goes {nearest_word(np.cross(axis, (0, 0, 1)))})"
+    if np.linalg.norm(lever) > _LEAST_LEVER_M and not is_wheel:
+        swing = nearest_word(np.cross(axis, lever))
+        return f"{words} (from the starting pose, what it carries swings {swing})"
+    return words
+
+
+def _at_zero(model: Any, data: Any, name: str) -> str:
+    """Only where the next joint's axis gives a line that can be set with a square."""
+    joint, body = data.joint(name), model.joint(name).bodyid[0]
+    for child in np.flatnonzero(model.body_parentid[model.jnt_bodyid] == body)[:1]:
+        line = data.xanchor[child] - joint.xanchor
+        line -= joint.xaxis * (line @ joint.xaxis)
+        if (length := np.linalg.norm(line)) > _LEAST_LEVER_M and max(abs(line)) > 0.99995 * length:
+            where = f"{model.joint(child).name} is straight {nearest_word(line)} from its axis"
+            return f"with the joints before it at zero too, {where}"
+    return ""
+
+
+def nearest_word(vector: Floats) -> str:
+    return max(DIRECTIONS, key=lambda word: float(vector @ DIRECTIONS[word]))
+
+
+def guide_text(guides: dict[str, Guide]) -> str:
+    lines = ["", "# From `reflexarc calibrate --print-guide`. Make it again if the model changes."]
+    for name, guide in guides.items():
+        lines.append(f"[guide.{toml_value(name)}]")
+        values = {key: value for key, value in guide if value}
+        lines += [f"{key} = {toml_value(value)}" for key, value in values.items()]
+    return "\n".join(lines)

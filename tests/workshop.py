@@ -1,0 +1,90 @@
+"""An emulated robot on a bench, in virtual time, and a person who does as they are told."""
+
+from contextlib import closing
+
+from reflexarc.firmware_bridge.backend import DeviceBackend
+from reflexarc.hil.calibration.hand import Hand
+from reflexarc.hil.calibration.procedure import Procedure, Wishes, chosen_parts
+from reflexarc.hil.calibration.readings import Readings
+from reflexarc.hil.calibration.store import Store
+from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.rig import Rig
+from reflexarc.hil.wire.virtual_ports import VirtualPorts
+from reflexarc.hil.worlds import World
+from reflexarc.runtime.clock import VirtualClock
+from reflexarc.runtime.files.calibration_place import calibration_path
+
+
+class Workshop:
+    """`truth` is the robot as it was built."""
+
+    def __init__(self, truth):
+        self.truth, self.clock = truth, VirtualClock()
+        self.rig = Rig(truth, self.clock, 0, Promises(truth, 20_000_000, frozenset()))
+        self.rig.set_gantry(True)
+        self.ports, self.hand = VirtualPorts(self.rig.devices, self.clock), Hand(self.rig, 30)
+        self.ever_on = set()
+        self.clock.call_every(5_000_000, lambda: self.ever_on.update(self.on()))
+
+    def on(self):
+        emulators = self.rig.devices.emulators
+        return {name for name in self.truth.joints if getattr(emulators[name], "running", False)}
+
+    def open_world(self, pipeline, options, tally, stack):
+        backend = DeviceBackend(pipeline.robot, pipeline.state, self.clock, tally)
+        backend.open(pipeline.robot.buses, self.ports.open_bus, self.ports.open_port)
+        stack.callback(backend.close)
+        return World(self.clock, backend, None)
+
+    def calibrate(self, robot, only=(), person=None, **wishes):
+        self.person = person or Person(self.hand)
+        readings, store = Readings(robot, self.clock), Store(robot, calibration_path(robot))
+        readings.backend.open(robot.buses, self.ports.open_bus, self.ports.open_port)
+        with closing(readings.backend):
+            procedure = Procedure(robot, readings, self.person, store, Wishes(**wishes))
+            procedure.run(chosen_parts(robot, only))
+        return store.report()
+
+
+class Person:
+    """`slips` replaces what is done at a step, by its number: with orders for the hand, with a
+    function, or with an answer. One who is corrected three times gives up.
+    """
+
+    def __init__(self, hand, slips=()):
+        self.hand, self.slips = hand, dict(slips)
+        self.told, self.steps, self._answer, self._waited = [], [], "done", 0
+
+    def tell(self, text):
+        self.told.append(text)
+
+    def heard(self, words):
+        return any(words in text for text in self.told)
+
+    def ask(self, step):
+        slip, self._answer, self._waited = self.slips.get(len(self.steps)), "done", 0
+        self.steps.append(step)
+        if slip in ("skip", "quit", "again"):
+            self._answer = slip
+        elif isinstance(slip, str):
+            self.hand.obey(slip)
+        else:
+            self.follow(step)
+            slip and slip()
+
+    def follow(self, step):
+        for name, angle in step.pose.items():
+            self.hand.move(name, angle)
+        if step.kind in ("low", "high"):  # as far as it goes
+            self.hand.move(step.subject, -100 if step.kind == "low" else 100)
+        elif step.kind != "pose":
+            self.hand.obey(f"{step.subject} turn" if step.kind == "turn" else step.kind)
+
+    def answer(self, live):
+        self._waited = 0 if self.hand.is_moving else self._waited + 1
+        if sum(text.startswith(("Not yet", "Once more")) for text in self.told) >= 3:
+            return "quit"
+        if self._waited > 12:
+            self._waited = 0
+            return self._answer
+        return None
