@@ -62,7 +62,7 @@ def command_for(
     present: Mapping[str, float],
 ) -> dict[str, float]:
     """What a command leaves out goes to rest, so the values that are kept are sent as they are."""
-    values = {name: present[name] for name in present if declared[name]["keep"]}
+    values = {name: present[name] for name in present.keys() & declared if declared[name]["keep"]}
     deflections = dict(zip(axes, sticks, strict=True))
     for name in drivable(declared, axes):
         rest, (low, high) = declared[name]["rest"], reach(declared[name], speed)

@@ -32,6 +32,7 @@ class Driver:
         self._stepped_s = self._sent_s = -math.inf
         self._is_driving = False
         self._note = ""
+        self._present: dict[str, float] = {}
 
     @property
     def _declared(self) -> Declared:
@@ -71,8 +72,9 @@ class Driver:
                 self._send(Sticks())
 
     def _send(self, sticks: Sticks) -> None:
-        present = self._link.status.get("command") or {}
-        values = command_for(sticks, self._axes, self._speed, self._declared, present)
+        if self._link.status["state"] == "running":  # in other states it shows rest, or nothing
+            self._present = self._link.status.get("command") or {}
+        values = command_for(sticks, self._axes, self._speed, self._declared, self._present)
         self._link.ask("command", values=values)
 
     def _obstacle(self) -> str | None:

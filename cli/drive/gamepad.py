@@ -110,7 +110,7 @@ class Gamepad:
 
     def _wish(self, now_s: float) -> Wish:
         if not self._node:
-            return Wish(None, "PAD LOST, and its stop button", is_lost=True)
+            return Wish(None, "PAD LOST: B cannot stop", is_lost=True)
         if self._is_dropping:
             return Wish(None, "the pad's events were dropped")
         raw = (0.0 if code is None else deflection(self._axes[code]) for code in self._codes)

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import time
+from collections.abc import Callable
 
 from reflexarc.cli.drive.driver import Driver
 from reflexarc.cli.signals import count_signals
@@ -18,25 +19,29 @@ _QUIT_KEYS = {"q", "\x03", "\x04", "\x1c"}  # and Ctrl-C, Ctrl-D, Ctrl-\
 
 def watch(link: Link, driver: Driver | None = None) -> str | None:
     """Returns a parting line, if there is still a terminal to show it."""
+    signals = count_signals(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
     with contextlib.closing(link):
         with full_screen() as terminal, contextlib.ExitStack() as stack:
             if driver:
                 stack.callback(driver.rest)
-            last_words = _attend(terminal, link, driver)
+            last_words = _attend(terminal, link, driver, signals)
         link.refresh()
         state = "not answering" if link.trouble else link.status["state"]
     parting = f"{last_words}{link.status['robot']} on {link.status['world']} is {state}"
     return printable(parting) if terminal.is_open else None
 
 
-def _attend(terminal: Terminal, link: Link, driver: Driver | None) -> str:
-    signals = count_signals(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+def _attend(
+    terminal: Terminal, link: Link, driver: Driver | None, signals: Callable[[], int]
+) -> str:
     orders, screen, frame_due_s = Orders(link), Screen(), 0.0
     while terminal.is_open and not signals():
         keys = terminal.keys(_WAKE_S, driver.controls.descriptors() if driver else ())
         now_s = time.monotonic()
         if STOP_KEY in keys:
             orders.stop(now_s)
+            if driver:
+                driver.controls.distrust()  # in case the stop did not arrive
         if _QUIT_KEYS.intersection(keys):
             return f"{orders.prompt(now_s)[0]} - " if STOP_KEY in keys else ""
         if is_due := now_s >= frame_due_s or STOP_KEY in keys:

@@ -7,7 +7,7 @@ from reflexarc.cli.top.text import BAD, DIM, PLAIN, WARN, Line, number, pad, sho
 
 _CLOSE_RAD, _CLOSE_RAD_S, _MOVING_RAD_S = 0.05, 1.0, 0.3
 _SILENT_MS = 100
-_LIMITS = {"position": "stop", "velocity": "speed", "torque": "torque"}
+_LIMITS = {"position": "travel", "velocity": "speed", "torque": "torque"}
 _NOTHING = dict.fromkeys(("position", "velocity", "kp", "kd", "torque"), 0.0)
 BRIEF_WIDTH, FULL_WIDTH = 40, 72
 Three = tuple[float | None, float | None, float | None]  # requested, applied, measured
@@ -35,7 +35,8 @@ def rows_of(status: Status) -> list[Row]:
 
 def _row(name: str, joint: dict[str, Any], status: Status) -> Row:
     requested, applied = (_whole(joint.get(key)) for key in ("requested", "applied"))
-    is_speed = not requested["kp"] and bool(requested["kd"]) and _follows(status)
+    only_damps = bool(requested["kd"]) and not (requested["kp"] or requested["torque"])
+    is_speed = only_damps and _follows(status)
     key = "velocity" if is_speed else "position"
     aims = is_speed or requested["kp"]
     motion = (requested[key], applied[key], joint[key]) if aims else (None, None, joint[key])

@@ -46,10 +46,14 @@ class Screen:
     ) -> list[Line]:
         width, height = size
         head = [_title(status, trouble), *wrapped(*_headline(status, trouble), width)[:3]]
-        head += packed(list(vitals.vitals(status, self._trends)), width)
+        figures = packed(list(vitals.pace(status, self._trends)), width)
+        figures += packed(list(vitals.health(status)), width)
         foot = [*driving, *(wrapped(*prompt, width)[:3] or [[]])]
-        room = height - len(head) - len(foot) - 1
-        body = self._body(status, width, room)
+        room = height - len(head) - len(figures) - len(foot) - 1
+        body, unshown = self._body(status, width, room)
+        body = [*figures, *body]
+        if not prompt[0]:  # a long table must not hide a warning
+            foot[-1] = [note for note in unshown if note[1] != DIM][:1]
         if trouble:  # old numbers must not pass for live ones
             body = [[(text, DIM) for text, _ in line] for line in body]
         keys = [*([] if trouble else offered(status)), f"tab {self._next_page()}", "q quit"]
@@ -57,7 +61,8 @@ class Screen:
         above = [*head, *body, *[[]] * height][: max(height - len(foot), 1)]
         return [*above, *foot[max(len(above) + len(foot) - height, 0) :]]
 
-    def _body(self, status: Status, width: int, room: int) -> list[Line]:
+    def _body(self, status: Status, width: int, room: int) -> tuple[list[Line], list[Span]]:
+        """Also returns the findings, if none of them found room."""
         rows = joints.rows_of(status)
         is_wide = width >= joints.FULL_WIDTH
         fits = is_wide and len(rows) < room
@@ -68,14 +73,16 @@ class Screen:
         if self._page == "events":
             notes += vitals.timing(status)
             lines = [line for note in notes for line in wrapped(*note, width)]
-            return self._scrolled([[("events, counts and timing", DIM)], *lines], room)
+            return self._scrolled([[("events, counts and timing", DIM)], *lines], room), []
         if fits or self._page == "details":
             table = joints.full_table(rows, width)
         else:
             table = joints.brief_table(rows, width, self._page == "torques")
         body = self._scrolled(table, room)
         body += [[]] * (room - len(body) > 2)
-        return [*body, *(line for note in notes for line in wrapped(*note, width))][: max(room, 0)]
+        unshown = notes if len(body) >= room else []
+        body += [line for note in notes for line in wrapped(*note, width)]
+        return body[: max(room, 0)], unshown
 
     def _scrolled(self, lines: list[Line], room: int) -> list[Line]:
         heading, *rows = lines

@@ -33,7 +33,7 @@ class Trends:
         return f"{label} {count}" + " rising" * is_rising, WARN if is_rising else PLAIN
 
 
-def vitals(status: Status, trends: Trends) -> Iterator[Span]:
+def pace(status: Status, trends: Trends) -> Iterator[Span]:
     now_s, counts = status.get("time_s", 0), status["counts"]
     if latency := status.get("latency_ms"):
         last = status["last_latency_ms"]
@@ -42,6 +42,9 @@ def vitals(status: Status, trends: Trends) -> Iterator[Span]:
     yield trends.span("missed ticks", status.get("missed_deadlines", 0), now_s)
     errors = sum(sum(counts.get(what, {}).values()) for what in _BUS_MISHAPS)
     yield trends.span("bus errors", errors, now_s)
+
+
+def health(status: Status) -> Iterator[Span]:
     if heat := _readings(status, "temperature"):
         degrees, name = max(heat)
         yield f"hottest {degrees:.0f} C {name}", _style(status, "temperature")

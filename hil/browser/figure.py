@@ -45,7 +45,7 @@ class Figure:
         ours = np.isin(model.geom_bodyid, self.bodies) & np.isin(model.geom_type, list(kinds))
         if np.any(ours & (model.geom_group == _VISUAL_GROUP)):
             ours &= model.geom_group <= _VISUAL_GROUP
-        self.shapes = [self._shape(i, kinds[model.geom_type[i]]) for i in np.flatnonzero(ours)]
+        self.shapes = [self._shape(int(i), kinds[model.geom_type[i]]) for i in np.flatnonzero(ours)]
 
     def _shape(self, index: int, kind: str) -> Shape:
         model, mesh, rotation = self._model, None, np.zeros(9)

@@ -89,7 +89,6 @@ class Courier:
 class Server:
     def __init__(self, settings: Settings) -> None:
         self._feed = Feed(settings)
-        self._board = StatusBoard(self._feed)
         self._courier = Courier(socket.socket(fileno=settings["channel"]))
         self._listener = socket.socket(fileno=settings["listener"])
         self._orders: list[str] = settings["orders"]
@@ -97,6 +96,7 @@ class Server:
             policy: [Bounds(*command) for command in commands]
             for policy, commands in settings["commands"].items()
         }
+        self._board = StatusBoard(self._feed, self._commands)
         self._input_sizes: dict[str, int] = settings["input_sizes"]
         self._estops: list[str] = settings["estops"]
         self._deploy_marker: str | None = settings["deploy_marker"]

@@ -1,20 +1,70 @@
 """The answer to `status`, put together from the loop's feed without asking the loop."""
 
+import array
 import math
 import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from reflexarc.runtime.files.command import Bounds
+from reflexarc.runtime.statistics import Histogram
 from reflexarc.runtime.telemetry.feed import EVENT, TICK, Feed, policy_topics
 from reflexarc.runtime.timing.stages import StageHistograms
+
+LIMIT_FLAGS = {"position": 1, "velocity": 2, "torque": 4}  # the limiter's, without its numpy
+_LIMIT_SHOWN_NS = 500_000_000
 
 
 def _what(finding: dict[str, Any]) -> tuple[str, str]:
     return finding["code"], finding["subject"]
 
 
-class StatusBoard:
+def _describe(command: Bounds) -> dict[str, Any]:
+    bounds = [command.low, command.high] if command.is_bounded else None
+    return {"range": bounds, "rest": command.rest, "keep": command.keep}
+
+
+def _command_of(joint: str, topic: dict[str, Any]) -> dict[str, float | None]:
+    values = {key: topic[key][joint] for key in ("position", "velocity", "kp", "kd", "torque")}
+    return {key: value and round(value, 5) for key, value in values.items()}
+
+
+class RecentLimits:
+    """A limit often acts for one tick, which a client that polls would never see."""
+
     def __init__(self, feed: Feed) -> None:
+        self._acted_ns: dict[tuple[int, str], float] = {}
+        end = 0
+        for topic, name, shape in feed.fields:
+            size = 8 * (1 if shape is None else shape if isinstance(shape, int) else len(shape))
+            end += size
+            if (topic, name) == ("applied", "limited"):
+                self._place, self._none = slice(end - size, end), bytes(size)
+
+    def take(self, tick: bytes) -> None:
+        if (flags := tick[self._place]) == self._none:
+            return
+        now_ns = Feed.time_ns(tick)
+        for joint, acted in enumerate(array.array("d", flags)):
+            for limit, flag in LIMIT_FLAGS.items() if acted else ():
+                if int(acted) & flag:
+                    self._acted_ns[joint, limit] = now_ns
+
+    def on(self, joint: int, now_ns: float) -> list[str]:
+        since_ns = now_ns - _LIMIT_SHOWN_NS
+        return [
+            name for name in LIMIT_FLAGS if self._acted_ns.get((joint, name), -math.inf) > since_ns
+        ]
+
+
+class StatusBoard:
+    def __init__(self, feed: Feed, commands: Mapping[str, Sequence[Bounds]]) -> None:
         self._feed = feed
+        self._commands = {
+            policy: {command.name: _describe(command) for command in declared}
+            for policy, declared in commands.items()
+        }
+        self._limits, self._latencies = RecentLimits(feed), Histogram()
         self._policies: dict[str, dict[str, str]] = feed.about["policies"]
         self._topics = policy_topics(self._policies)
         self.policy = next(iter(self._policies))  # the chosen one
@@ -41,7 +91,10 @@ class StatusBoard:
             self._tick = message
             latency_ms, stage_ns = self._feed.timing(message)
             self._stages.add(stage_ns)
-            self._latency_ms = latency_ms if math.isfinite(latency_ms) else self._latency_ms
+            self._limits.take(message)
+            if math.isfinite(latency_ms):
+                self._latency_ms = latency_ms
+                self._latencies.add(latency_ms * 1e6)
         elif kind == EVENT:
             self._note(self._feed.event(message))
 
@@ -81,7 +134,7 @@ class StatusBoard:
         status = {key: about[key] for key in ("robot", "world", "pid")}
         status["precision"] = self._policies[self.policy]["precision"]
         status |= {"policy": self.policy, "policies": list(self._policies)}
-        status |= self._from_events | {"counts": self._counts}
+        status |= self._from_events | {"counts": self._counts, "commands": self._commands}
         if self._tick is None:
             return status
         topics = self._feed.topics(self._tick)
@@ -90,6 +143,7 @@ class StatusBoard:
         shown = ("position", "velocity", "torque", "temperature", "voltage")
         sampled_ns = joints["time_ns"] | loop.get("sensor_time_ns", {})
         return status | {
+            "time_s": round((loop["time_ns"] - about["started_ns"]) / 1e9, 3),
             "tick_age_ms": round((time.monotonic_ns() - loop["time_ns"]) / 1e6, 1),
             "sample_age_ms": {
                 name: None if ns is None else round(max(loop["time_ns"] - ns, 0) / 1e6, 1)
@@ -97,12 +151,16 @@ class StatusBoard:
             },
             "missed_deadlines": loop["missed_deadlines"],
             "last_latency_ms": self._latency_ms if loop["policy_is_on"] else None,
+            "latency_ms": None if self._latency_ms is None else self._latencies.summary_ms(),
             "stages_us": self._stages.summary_us(),
             "command": command if loop["policy_is_on"] else None,
             "blend": loop["blend"],
             "joints": {
-                name: {"enabled": bool(enabled)} | {key: joints[key][name] for key in shown}
-                for name, enabled in joints["enabled"].items()
+                name: {"enabled": bool(enabled)}
+                | {key: joints[key][name] for key in shown}
+                | {key: _command_of(name, topics[key]) for key in ("requested", "applied")}
+                | {"limits": self._limits.on(index, loop["time_ns"])}
+                for index, (name, enabled) in enumerate(joints["enabled"].items())
             },
             "sensors": topics.get("sensors", {}),
         }
