@@ -108,7 +108,8 @@ class Page:
         mesh, add = _triangles(shape), self._server.scene.add_mesh_simple
         look = {"flat_shading": shape.kind in ("box", "cylinder", "mesh"), "cast_shadow": False}
         add(f"/measured/{shape.body}/{number}", *mesh, color=shape.colour, **look)
-        add(f"/requested/{shape.body}/{number}", *mesh, color=_GHOST, opacity=0.3, **look)
+        if shape.body:  # the base's ghost would only flicker on the base itself
+            add(f"/requested/{shape.body}/{number}", *mesh, color=_GHOST, opacity=0.3, **look)
         return shape.body, mesh[0][:: len(mesh[0]) // _OUTLINE_POINTS + 1]
 
     def _outline(self, poses: Floats) -> Floats:

@@ -51,6 +51,16 @@ def test_the_ghost_has_the_requested_pose_and_only_where_a_position_is_asked_for
     assert figure.requested(asking) is None
 
 
+def test_a_scene_with_visual_meshes_is_drawn_without_its_collision_shapes(balancer):
+    mesh = '<asset><mesh name="nose" vertex="0 0 0 .1 0 0 0 .1 0 0 0 .1"/></asset>'
+    change_scene(balancer, "<worldbody>", f"{mesh}<worldbody>")
+    geoms = '<geom type="mesh" mesh="nose" group="2"/><geom size=".777" group="3"/>'
+    change_scene(balancer, '<site name="imu"', f'{geoms}<site name="imu"')
+    shapes = Figure(load_robot(balancer.robot)).shapes
+    assert [[len(part) for part in shape.mesh] for shape in shapes if shape.mesh] == [[4, 4]]
+    assert not any(shape.size[0] == 0.777 for shape in shapes)
+
+
 def test_another_robots_file_is_noticed(arm):
     figure = Figure(load_robot(arm.robot))
     assert figure.mismatch(status(["elbow", "shoulder"])) is None
