@@ -118,6 +118,7 @@ def _guide(robot: "Robot", names: list[str], store: "Store", given: dict[str, An
 
 
 def _print(report: dict[str, Any], robot: str, is_imported: bool) -> None:
+    from reflexarc.cli.calibrate_terminal import echo_wrapped
     from reflexarc.hil.calibration.store import describe
 
     results = {n: r for n, r in report["results"].items() if r["status"] != "not done"}
@@ -129,12 +130,12 @@ def _print(report: dict[str, Any], robot: str, is_imported: bool) -> None:
     if report["previous"]:
         click.echo(f"The calibration before it is kept as {report['previous']}.")
     if is_imported:
-        click.echo(
+        echo_wrapped(
             "Directions are the robot file's, since LeRobot measures none. The file holds only "
             "while the servos keep the offsets that LeRobot stored in them."
         )
     if left := report["uncalibrated"]:
-        click.echo(
+        echo_wrapped(
             f"Not calibrated: {', '.join(left)}.\nGo on: reflexarc calibrate {robot} --resume"
         )
     elif report["file"]:

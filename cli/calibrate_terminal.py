@@ -2,12 +2,15 @@
 
 import os
 import select
+import shutil
 import termios
+import textwrap
 import tty
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Self
 
+import click
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
@@ -19,6 +22,13 @@ _STDIN = 0
 END_OF_INPUT = "\x04"
 _ANSWERS: dict[str, "Answer"] = {"\n": "done", "\r": "done", " ": "done", "r": "again", "s": "skip"}
 _ANSWERS |= {"q": "quit", END_OF_INPUT: "quit"}
+
+
+def echo_wrapped(text: str, err: bool = False) -> None:
+    """To the terminal's width, with names and paths left whole."""
+    width = min(shutil.get_terminal_size().columns, 100)
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    click.echo("\n".join(map(wrapper.fill, text.split("\n"))), err=err)
 
 
 class Terminal:

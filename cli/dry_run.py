@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from reflexarc.cli.calibrate_terminal import Terminal
-from reflexarc.cli.new_file import wrapped
+from reflexarc.cli.calibrate_terminal import Terminal, echo_wrapped
 from reflexarc.cli.output import print_json
 from reflexarc.cli.signals import count_interruptions
 from reflexarc.hil.calibration.dry_run import DryRun
@@ -36,10 +35,20 @@ def run_dry(pipeline: Pipeline, options: Options, command: object, as_json: bool
     sys.exit(0 if result["ok"] else 1)
 
 
+def _urgency(each: dict[str, Any]) -> tuple[int, float]:
+    """What is wrong comes first, and then what has been moved most."""
+    moved = (
+        0.0
+        if "velocity" in each["label"] or None in each["seen"]
+        else each["seen"][1] - each["seen"][0]
+    )
+    return _WORST_FIRST.index(each["status"]), -round(moved, 1)
+
+
 def _live(result: dict[str, Any], height: int) -> str:
-    """What is wrong comes first, since a terminal has room for only some."""
-    inputs = sorted(result["inputs"], key=lambda each: _WORST_FIRST.index(each["status"]))
-    shown = inputs[: max(height - 3 - bool(result["problems"]), 1)]
+    """A terminal has room for only some."""
+    inputs = sorted(result["inputs"], key=_urgency)
+    shown = inputs[: max(height - 2 - 2 * bool(result["problems"]), 1)]
     shown.sort(key=result["inputs"].index)
     lines = [*result["problems"][:1], *(" ".join(row) for row in _rows(shown))]
     return "\n".join(lines + [f"and {len(inputs) - len(shown)} more"] * (len(shown) < len(inputs)))
@@ -71,7 +80,7 @@ def _print(result: dict[str, Any]) -> None:
     click.echo()
     remarked = sorted((e for e in result["inputs"] if e["remark"]), key=lambda e: e["remark"])
     for remark, inputs in itertools.groupby(remarked, lambda each: each["remark"]):
-        click.echo(wrapped(f"{', '.join(each['label'] for each in inputs)}: {remark}"))
+        echo_wrapped(f"{', '.join(each['label'] for each in inputs)}: {remark}")
     for kind in ("problem", "notice"):
         for text in result[f"{kind}s"]:
-            click.echo(wrapped(f"{kind}: {text}"))
+            echo_wrapped(f"{kind}: {text}")

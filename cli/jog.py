@@ -40,7 +40,7 @@ def jog(robot: Path, joint: str, yes: bool, as_json: bool, **given: Any) -> None
     No other motor is switched on, so support the robot. Ctrl-C ends it gently.
     """
     os.environ.setdefault("MUJOCO_GL", "disable")
-    from reflexarc.cli.calibrate_terminal import Terminal
+    from reflexarc.cli.calibrate_terminal import Terminal, echo_wrapped
     from reflexarc.hil.calibration.angles import parse_angle
     from reflexarc.hil.calibration.directions import guides_for
     from reflexarc.hil.calibration.jog import Jog, weakened
@@ -73,7 +73,7 @@ def jog(robot: Path, joint: str, yes: bool, as_json: bool, **given: Any) -> None
     lines = calibration_place.calibration_notices(weak) or ["there is no calibration"]
     lines = [f"note: {lines[0]}", f"{joint} is at {jogger.start:.3f} rad."]
     lines += [f"Its angle must rise as it goes {guide.high}."] if guide and guide.high else []
-    click.echo("\n".join(lines), err=True)
+    echo_wrapped("\n".join(lines), err=True)
     if not yes:
         question = f"Switch it on, with at most {weak.joints[joint].max_torque_nm:.2g} N m?"
         click.confirm(question, abort=True, err=True)
@@ -101,8 +101,8 @@ def _operate(jogger: "Jog", terminal: "Terminal", by_keys: bool) -> bool:
 
 def _print(result: dict[str, Any]) -> None:
     click.echo(
-        "{joint} went from {from_rad:.3f} to {to_rad:.3f} rad, with up to {peak_torque_nm:.2f} of "
-        "{torque_limit_nm:.2f} N m. It is off again.".format(**result)
+        "{joint} went from {from_rad:.3f} to {to_rad:.3f} rad, and is off again.\n"
+        "It made up to {peak_torque_nm:.2f} of {torque_limit_nm:.2f} N m.".format(**result)
     )
     if result["resisted"]:
         click.echo("It stopped at resistance. If that was only its own weight, raise --torque.")

@@ -8,11 +8,15 @@ from reflexarc.hil.calibration.procedure import Procedure, Wishes, chosen_parts
 from reflexarc.hil.calibration.readings import Readings
 from reflexarc.hil.calibration.store import Store
 from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.options import Options
 from reflexarc.hil.rig import Rig
+from reflexarc.hil.session import Session
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
 from reflexarc.hil.worlds import World
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.calibration_place import calibration_path
+
+from support import until_holding
 
 
 class Workshop:
@@ -24,17 +28,27 @@ class Workshop:
         self.rig.set_gantry(True)
         self.ports, self.hand = VirtualPorts(self.rig.devices, self.clock), Hand(self.rig, 30)
         self.ever_on = set()
-        self.clock.call_every(5_000_000, lambda: self.ever_on.update(self.on()))
+        self.clock.call_every(20_000_000, lambda: self.ever_on.update(self.on()))
 
     def on(self):
+        """By the monitor, which also sees the joints behind a bridge."""
+        obeying = {
+            name for name, drive in self.rig.drives().items() if any((drive["law"] or {}).values())
+        }
         emulators = self.rig.devices.emulators
-        return {name for name in self.truth.joints if getattr(emulators[name], "running", False)}
+        return obeying | {n for n in self.truth.joints if getattr(emulators[n], "running", False)}
 
     def open_world(self, pipeline, options, tally, stack):
         backend = DeviceBackend(pipeline.robot, pipeline.state, self.clock, tally)
         backend.open(pipeline.robot.buses, self.ports.open_bus, self.ports.open_port)
         stack.callback(backend.close)
         return World(self.clock, backend, None)
+
+    def hold(self, files):
+        """As a runtime leaves a robot whose stop is to hold."""
+        with Session(files.pipeline(), Options(on="wire"), self.open_world) as session:
+            until_holding(session)
+        self.clock.sleep_until(self.clock.now_ns() + 10**8)
 
     def calibrate(self, robot, only=(), person=None, **wishes):
         self.person = person or Person(self.hand)

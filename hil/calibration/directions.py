@@ -71,11 +71,15 @@ def guides_from_model(robot: Robot) -> dict[str, Guide]:
 
 
 def _lever(model: Any, data: Any, name: str) -> Floats:
-    """From the axis to the centre of all that the joint carries."""
-    joint = data.joint(name)
-    lever: Floats = data.subtree_com[model.joint(name).bodyid[0]] - joint.xanchor
-    lever -= joint.xaxis * (lever @ joint.xaxis)
-    return lever
+    """From the axis to the far end of all that the joint carries. Zero if that has no far end."""
+    joint, carried = data.joint(name), [int(model.joint(name).bodyid[0])]
+    for body in range(carried[0] + 1, model.nbody):  # parents come before their children
+        carried += [body] * bool(model.body_parentid[body] in carried)
+    parts = data.geom_xpos[np.isin(model.geom_bodyid, carried)]
+    levers = np.vstack([data.subtree_com[carried[0]], parts]) - joint.xanchor
+    levers -= np.outer(levers @ joint.xaxis, joint.xaxis)
+    lever: Floats = levers[np.linalg.norm(levers, axis=1).argmax()]
+    return lever if levers[0] @ lever > _LEAST_LEVER_M * np.linalg.norm(lever) else np.zeros(3)
 
 
 def _move(axis: Floats, way: int, lever: Floats, slides: bool, is_wheel: bool) -> str:
@@ -89,7 +93,7 @@ def _move(axis: Floats, way: int, lever: Floats, slides: bool, is_wheel: bool) -
         return f"{words} (its top goes {nearest_word(np.cross(axis, (0, 0, 1)))})"
     if np.linalg.norm(lever) > _LEAST_LEVER_M and not is_wheel:
         swing = nearest_word(np.cross(axis, lever))
-        return f"{words} (from the starting pose, what it carries swings {swing})"
+        return f"{words} (from the starting pose, its far end swings {swing})"
     return words
 
 

@@ -23,7 +23,7 @@ class Posed(NamedTuple):
 
     joint_rad: float
     shaft_rad: float
-    silences: int
+    breaks: int
 
 
 class JointMeasurer:
@@ -48,7 +48,7 @@ class JointMeasurer:
         )
         for name in names:
             shaft_rad = readings.steady_angle(name)[0]
-            self._posed[name] = Posed(pose[name], shaft_rad, readings.silences[name])
+            self._posed[name] = Posed(pose[name], shaft_rad, readings.breaks[name])
 
     def _look(self, name: str, angle: float) -> str:
         guide, (low, high) = self._guides.get(name, Guide()), self._robot.joints[name].travel
@@ -60,7 +60,7 @@ class JointMeasurer:
         if joints[0].continuous:
             return {names[0]: self._wheel(names[0])}
         rows = [binding(self._robot, name)["coupling"] or [1.0] for name in names]
-        matrix, silences = np.array(rows), [self._readings.silences[name] for name in names]
+        matrix, breaks = np.array(rows), [self._readings.breaks[name] for name in names]
         needs_pose = len(names) > 1 or self._keep_travel or names[0] in pose
         if needs_pose and not all(map(self._is_posed, names)):
             self._ask_for_pose(names, pose)
@@ -81,7 +81,7 @@ class JointMeasurer:
             )
             needs_pose = True
             self._ask_for_pose(names, pose)
-        if silences != [self._readings.silences[name] for name in names]:
+        if breaks != [self._readings.breaks[name] for name in names]:
             raise AgainError(
                 "a motor fell silent on the way, and may have lost count of its turns."
             )
@@ -103,7 +103,7 @@ class JointMeasurer:
             self._posed.pop(name, None)
 
     def _is_posed(self, name: str) -> bool:
-        return name in self._posed and self._posed[name].silences == self._readings.silences[name]
+        return name in self._posed and self._posed[name].breaks == self._readings.breaks[name]
 
     def _ask_for_pose(self, names: Sequence[str], given: Mapping[str, float]) -> None:
         pose = {}
@@ -181,7 +181,7 @@ class JointMeasurer:
     def _wheel(self, name: str) -> Measured:
         readings, joint = self._readings, self._robot.joints[name]
         first = {other: readings.angle(other) for other in self._robot.joints}
-        silences = readings.silences[name]
+        breaks = readings.breaks[name]
         way = self._guides.get(name, Guide()).high or "the way in which its angle rises"
         self._dialogue.step(
             Step("turn", name, f"Give {name} one whole turn {way}."),
@@ -189,7 +189,7 @@ class JointMeasurer:
             lambda: f"{abs(readings.angle(name) - first[name]) / math.tau:.2f} turns.",
             lambda: self._unmoved([name], first, _LEAST_TURN_RAD),
         )
-        if silences != readings.silences[name]:
+        if breaks != readings.breaks[name]:
             raise AgainError("its motor fell silent on the way.")
         turns = (readings.angle(name) - first[name]) / math.tau
         entry = JointCalibration(

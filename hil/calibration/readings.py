@@ -19,7 +19,8 @@ from reflexarc.runtime.hal import Floats, RobotState
 from reflexarc.runtime.statistics import Tally
 
 _PERIOD_NS = to_ns(0.02)
-_SILENT_NS = to_ns(0.12)  # long enough to have restarted, or to have turned unseen
+_SILENT_NS = to_ns(0.12)  # long enough to have restarted
+_LONG_GONE_NS = to_ns(2)
 _STEADY_TICKS = 12
 _WAKING_NS = to_ns(5)
 _NOWHERE = [1e-3 / math.pi] * 2
@@ -57,7 +58,8 @@ class Readings:
         self._angles, self._turns = np.full(len(joints), np.nan), np.zeros(len(joints))
         self._recent: deque[Floats] = deque(maxlen=_STEADY_TICKS)
         self._ups = {name: deque[Floats](maxlen=_STEADY_TICKS) for name in robot.sensors_of("imu")}
-        self.silences = dict.fromkeys(robot.devices(), 0)  # ticks in which each was not heard
+        self._fell_silent: dict[str, tuple[int, float]] = {}  # when, and at which angle
+        self.breaks = dict.fromkeys(robot.joints, 0)  # how often each may have lost count of turns
 
     def wait_for(self, names: Collection[str], release: bool = False) -> None:
         """Until these answer, with every motor off. `release` switches off those found on."""
@@ -98,8 +100,18 @@ class Readings:
         self._recent.append(self._angles / self._gears)
         for name, ups in self._ups.items():
             ups.append(-np.array(rotations.gravity(self._motors.sensors[name][:4].tolist())))
-        for name in self.silences:
-            self.silences[name] += not self.is_heard(name)
+        for name in self.breaks:
+            self._note_silence(name)
+
+    def _note_silence(self, name: str) -> None:
+        """A motor that comes back soon, and near to where it was, has kept its count."""
+        now_ns, angle = self._clock.now_ns(), self.angle(name)
+        if not self.is_heard(name):
+            self._fell_silent.setdefault(name, (now_ns, angle))
+        elif name in self._fell_silent:
+            then_ns, before = self._fell_silent.pop(name)
+            is_near = abs(angle - before) < (self.turn_rad(name) or math.tau) / 4
+            self.breaks[name] += not is_near or now_ns - then_ns > _LONG_GONE_NS
 
     def is_heard(self, name: str) -> bool:
         motors, place = self._motors, self._places.get(name)

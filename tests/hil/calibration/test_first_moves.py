@@ -1,0 +1,145 @@
+"""`jog` and `run --dry-run`."""
+
+import json
+
+import pytest
+
+from reflexarc.hil.calibration.dry_run import DryRun
+from reflexarc.hil.calibration.hand import scrambled
+from reflexarc.hil.calibration.jog import Jog, weakened
+from reflexarc.hil.options import Options
+from reflexarc.runtime.errors import InputError, RefusedError
+from reflexarc.runtime.files.robot import load_robot
+
+from families import each, light_arm
+from support import reflexarc
+from workshop import Workshop
+
+WIRE = Options(on="wire")
+
+
+def jog(shop, robot, name, by, torque_nm=None, each_tick=lambda session: None):
+    """Returns the result, and the most torque that the twin's joint has had."""
+    sessions, torques = [], [0.0]
+    jogger = Jog(weakened(robot, name, torque_nm), name, WIRE, shop.open_world)
+    jogger.go_to(jogger.start + by)
+
+    def operate():
+        torques.append(abs(shop.rig.twin.forces).max())
+        each_tick(sessions[0])
+        return not jogger.has_stopped
+
+    return jogger.run(operate, on_open=sessions.append), max(torques)
+
+
+@each()
+def test_a_jog_moves_one_joint_weakly_and_switches_no_other_on(arm, family):
+    robot = load_robot(light_arm(arm, family).edit({"safety.fade_s": 0.1}).robot)
+    shop = Workshop(robot)
+    shop.hand.move("shoulder", -1.5708)
+    result, most_nm = jog(shop, robot, "elbow", 0.2)
+    assert (result["faults"], result["resisted"]) == ([], False)
+    assert 0.1 < result["to_rad"] < 0.21
+    assert most_nm <= 0.46
+    shop.clock.sleep_until(shop.clock.now_ns() + 10**8)
+    assert (shop.ever_on, shop.on()) == ({"elbow"}, set())
+
+
+@each("robstride", "feetech")
+def test_a_jog_stops_at_resistance_and_leaves_off_pushing(arm, family):
+    robot = load_robot(light_arm(arm, family).robot)
+    shop = Workshop(robot)
+    shop.hand.obey("elbow 0")
+    result, most_nm = jog(shop, robot, "elbow", 1.5)
+    assert (result["ok"], result["resisted"]) == (True, True)
+    assert 0.3 < most_nm <= 0.46
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_wheel_is_jogged_by_speed(balancer, is_held):
+    robot = load_robot(balancer.robot)
+    shop = Workshop(robot)
+    shop.hand.obey("right_wheel 0" if is_held else "upright")
+    result, _ = jog(shop, robot, "right_wheel", -1)
+    assert (result["ok"], result["resisted"]) == (True, is_held)
+    assert result["to_rad"] - result["from_rad"] == pytest.approx(0 if is_held else -1, abs=0.1)
+
+
+def test_a_coupled_joints_partner_is_held(arm):
+    coupling = {"joints": ["shoulder", "elbow"], "matrix": [[1, 0], [0.5, 1]]}
+    changes = {"couplings.wrist": coupling, "joints.elbow.range_rad": [-1, 1]}
+    robot = load_robot(light_arm(arm, "robstride").edit(changes).robot)
+    result, _ = jog(Workshop(robot), robot, "elbow", 0.3, 1.2)
+    assert result["ok"]
+    assert result["to_rad"] == pytest.approx(0.3, abs=0.06)
+
+
+def test_the_guardian_ends_a_jog_whose_loop_dies_even_on_a_robot_that_holds(arm):
+    robot = load_robot(arm.edit({"safety.motor_timeout_s": 60}).robot)
+    shop = Workshop(robot)
+
+    def die(session):
+        session.was_killed = True
+
+    jog(shop, robot, "elbow", 0.5, each_tick=die)
+    assert shop.on() == {"elbow"}
+    shop.clock.sleep_until(shop.clock.now_ns() + 3 * 10**9)
+    assert shop.on() == set()
+
+
+def test_a_jog_is_refused_if_it_is_strong_or_would_weaken_a_hold(arm):
+    robot = load_robot(arm.robot)
+    with pytest.raises(InputError, match=r"at most 7\.5"):
+        weakened(robot, "elbow", 8)
+    (shop := Workshop(robot)).hold(arm)
+    with pytest.raises(RefusedError, match="may be holding a load"):
+        jog(shop, robot, "shoulder", 0.1)
+    assert shop.on() == {"shoulder", "elbow"}
+    assert shop.rig.devices.emulators["shoulder"].shaft.watched.cap_nm == 15
+
+
+def dry_run(files, truth=None, **options):
+    pipeline = files.pipeline()
+    shop = Workshop(truth or pipeline.robot)
+    result = DryRun(pipeline, Options(on="wire", duration_s=0.6, **options)).run(
+        opener=shop.open_world
+    )
+    assert shop.ever_on == set()
+    assert not shop.rig.twin.forces.any()
+    return result, {each["label"]: each for each in result["inputs"]}
+
+
+@each()
+def test_a_dry_run_switches_no_motor_on(arm, family):
+    result, _ = dry_run(light_arm(arm, family))
+    assert (result["ok"], result["steps"] >= 30) == (True, True), result["problems"]
+
+
+def test_a_dry_run_shows_an_imu_that_is_upside_down(balancer):
+    assert dry_run(balancer)[0]["ok"]
+    result, inputs = dry_run(balancer, scrambled(load_robot(balancer.robot), 0))
+    assert not result["ok"]
+    assert inputs["gravity.z"]["value"] > 0.9
+    assert "mounting" in inputs["gravity.z"]["remark"]
+
+
+def test_a_dry_run_gives_a_gates_ranges_in_physical_units(go2, tmp_path):
+    pipeline = go2.pipeline()
+    ranges = {"labels": pipeline.labels, "low": [0.5] * 45, "high": [1.0] * 45}
+    gate = {"format": 1, "model_sha256": pipeline.digest, "observations": ranges}
+    (path := tmp_path / "gate.json").write_text(json.dumps(gate))
+    _, inputs = dry_run(go2, gate=path)
+    assert (inputs["angular_velocity.x"]["gate"], inputs["gravity.z"]["status"]) == (
+        [2, 4],
+        "warning",
+    )
+    assert inputs["previous_action.FL_hip_joint"]["status"] == "drifts"
+
+
+def test_the_command_explains_the_drift(balancer):
+    done = reflexarc("run", *balancer, "--dry-run", "--duration", "0.2")
+    assert (done.returncode, "gravity.z" in done.stdout, "may drift" in done.stdout) == (
+        0,
+        True,
+        True,
+    )
