@@ -89,7 +89,7 @@ def test_top_gives_orders_outlives_a_restart_and_restores_the_terminal(arm, sock
             shoulder = client.status()["joints"]["shoulder"]
             assert shoulder["limits"] == ["torque"]
             assert shoulder["applied"]["kp"] <= shoulder["requested"]["kp"]
-        seat.sees("Waiting for the runtime")
+        seat.sees("no answer at")
         seat.type(" ")
         seat.sees("NOT CONFIRMED")
         with served(arm, socket_path, "--manual") as (_, client):
