@@ -19,6 +19,17 @@ from reflexarc.models.progress import Quiet
 from reflexarc.runtime.errors import DeviceError
 
 TARGET = Target("aarch64", 36, "3.11", "/usr/bin/python3.11")
+FACTS = {
+    "machine": "aarch64",
+    "bits": 64,
+    "libc": ["glibc", "2.36"],
+    "python_version": [3, 11],
+    "python": "/usr/bin/python3.11",
+    "has_systemd": True,
+    "opt_is_apart": False,
+    "adapters": {},
+    "ports": {},
+}
 MOTORS = ("shoulder", "elbow")
 
 

@@ -29,20 +29,9 @@ from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.policy.network import Network
 
-from robot_computer import TARGET, Computer, deploy, release_of, wheel
+from robot_computer import FACTS, TARGET, Computer, deploy, release_of, wheel
 
 BY_ID, BY_PATH = "/dev/serial/by-id/usb-FTDI_A50285BI-if00", "/dev/serial/by-path/usb-0:1.2"
-FACTS = {
-    "machine": "aarch64",
-    "bits": 64,
-    "libc": ["glibc", "2.36"],
-    "python_version": [3, 11],
-    "python": "/usr/bin/python3.11",
-    "has_systemd": True,
-    "opt_is_apart": False,
-    "adapters": {},
-    "ports": {},
-}
 
 
 def installed(files, tmp_path, **keywords):
