@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 STOP_THE_SERVICE = "\nIf the service runs, stop it first: sudo systemctl stop reflexarc"
 _WELCOME = """\
 Every motor stays off, so support the robot: nothing will hold it up.
+The directions hold while the other joints are near the model's starting pose.
 Each part is saved in {path} as soon as it is measured."""
 
 

@@ -101,6 +101,8 @@ def _at_zero(model: Any, data: Any, name: str) -> str:
     """Only where the next joint's axis gives a line that can be set with a square."""
     joint, body = data.joint(name), model.joint(name).bodyid[0]
     for child in np.flatnonzero(model.body_parentid[model.jnt_bodyid] == body)[:1]:
+        if abs(data.xaxis[child] @ joint.xaxis) < 0.999:  # then its anchor is no point to be seen
+            break
         line = data.xanchor[child] - joint.xanchor
         line -= joint.xaxis * (line @ joint.xaxis)
         if (length := np.linalg.norm(line)) > _LEAST_LEVER_M and max(abs(line)) > 0.99995 * length:

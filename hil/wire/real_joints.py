@@ -2,14 +2,17 @@
 
 import dataclasses
 from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from reflexarc.hil.twin import Twin
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.names import matching
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats
+
+if TYPE_CHECKING:  # a robot's own computer has no MuJoCo
+    from reflexarc.hil.twin import Twin
 
 _NO_DEVICE = {"device": None, "bus": None}
 
@@ -40,7 +43,7 @@ def without_devices(robot: Robot, names: Collection[str]) -> Robot:
 class Followers:
     """Drives the twin's joints that have no emulated motor, through a PD."""
 
-    def __init__(self, robot: Robot, twin: Twin) -> None:
+    def __init__(self, robot: Robot, twin: "Twin") -> None:
         self._twin = twin
         self._joints = [i for i, joint in enumerate(robot.joints.values()) if not joint.device]
         self.kp: Floats = np.zeros(len(robot.joints))

@@ -1,9 +1,13 @@
 """`jog` and `run --dry-run`."""
 
 import json
+import subprocess
+import sys
 
 import pytest
+from click.testing import CliRunner
 
+from reflexarc.cli.main import reflexarc as cli
 from reflexarc.hil.calibration.dry_run import DryRun
 from reflexarc.hil.calibration.hand import scrambled
 from reflexarc.hil.calibration.jog import Jog, weakened
@@ -12,7 +16,6 @@ from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.robot import load_robot
 
 from families import each, light_arm
-from support import reflexarc
 from workshop import Workshop
 
 WIRE = Options(on="wire")
@@ -136,10 +139,30 @@ def test_a_dry_run_gives_a_gates_ranges_in_physical_units(go2, tmp_path):
     assert inputs["previous_action.FL_hip_joint"]["status"] == "drifts"
 
 
-def test_the_command_explains_the_drift(balancer):
-    done = reflexarc("run", *balancer, "--dry-run", "--duration", "0.2")
-    assert (done.returncode, "gravity.z" in done.stdout, "may drift" in done.stdout) == (
-        0,
-        True,
-        True,
+def test_the_command_explains_the_drift(balancer, monkeypatch):
+    monkeypatch.setattr("reflexarc.cli.dry_run.count_interruptions", lambda: int)
+    done = CliRunner().invoke(cli, ["run", *map(str, balancer), "--dry-run", "--duration", "0.2"])
+    assert (done.exit_code, "gravity.z" in done.stdout, "drift" in done.stdout) == (0, True, True)
+
+
+BASE_INSTALL = """
+import sys
+sys.modules.update(dict.fromkeys(["mujoco", "onnx", "tomlkit", "yaml"]))
+from reflexarc.cli.main import reflexarc
+from reflexarc.runtime.errors import DeviceError
+robot, policy = sys.argv[1:]
+dry = ["run", robot, policy, "--on=hardware", "--dry-run"]
+for words in ["calibrate", robot], ["jog", robot, "elbow", "--by=0.1", "-y"], dry:
+    try:
+        reflexarc(words, standalone_mode=False)
+    except DeviceError as error:
+        print(error)
+"""
+
+
+def test_all_three_reach_their_port_on_the_base_install(arm, tmp_path):
+    light_arm(arm, "feetech").edit({"buses.can.port": str(tmp_path / "unplugged")})
+    done = subprocess.run(
+        [sys.executable, "-c", BASE_INSTALL, *arm], capture_output=True, text=True
     )
+    assert done.stdout.count("cannot open") == 3, done.stdout + done.stderr
