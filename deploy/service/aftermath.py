@@ -1,10 +1,14 @@
 """Stopping motors that a service has left on. It matters if the guardian died with the loop."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
+from reflexarc.deploy.service.files import state_folder, with_calibration
 from reflexarc.hil.options import Options
 from reflexarc.hil.worlds import open_world
 from reflexarc.runtime.clock import to_ns
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.robot import Calibrated
 from reflexarc.runtime.loop import Loop
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.policy.repertoire import Repertoire
@@ -15,6 +19,11 @@ _LISTEN_S, _LEAST_TICKS = 0.5, 10
 
 def stop_motors(pipeline: Pipeline) -> list[str]:
     """Returns the joints whose drives were on."""
+    try:
+        pipeline = with_calibration(pipeline)
+    except InputError:  # damping, or holding what is measured, is right with any sign and offset
+        robot = replace(pipeline.robot, calibration=Calibrated(state_folder(), "", ()))
+        pipeline = Pipeline(robot, pipeline.policy, pipeline.model)
     with ExitStack() as stack:
         world = open_world(pipeline, Options(on="hardware"), tally := Tally(), stack)
         return stop_what_is_on(Loop(Repertoire(pipeline), world.backend, world.clock, tally))

@@ -1,9 +1,12 @@
 """A release's own robot and policies."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
+from reflexarc.deploy.agent.machine import STATE
 from reflexarc.deploy.agent.manifest import Manifest
+from reflexarc.runtime.files.calibration_place import calibrated
 from reflexarc.runtime.files.policy import Policy, load_policy
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -13,6 +16,15 @@ class Loaded(NamedTuple):
     manifest: Manifest
     pipeline: Pipeline
     other_policies: list[Policy]
+
+
+def state_folder() -> Path:
+    return Path(os.environ.get("STATE_DIRECTORY", STATE))
+
+
+def with_calibration(pipeline: Pipeline) -> Pipeline:
+    robot = calibrated(pipeline.robot, path=state_folder() / "calibration.toml")
+    return Pipeline(robot, pipeline.policy, pipeline.model) if robot.calibration else pipeline
 
 
 def load_release(release: Path) -> Loaded:

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from reflexarc.deploy.agent.machine import DEPLOY_MARKER, STATE
-from reflexarc.deploy.service.files import load_release
+from reflexarc.deploy.agent.machine import DEPLOY_MARKER
+from reflexarc.deploy.service.files import load_release, state_folder, with_calibration
 from reflexarc.deploy.service.notify import Notifier
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.options import Options
@@ -17,7 +17,7 @@ from reflexarc.hil.run import Interruptions, wind_down
 from reflexarc.hil.session import Session
 from reflexarc.runtime.clock import RealClock
 from reflexarc.runtime.control.address import WAITING, default_socket
-from reflexarc.runtime.errors import DeviceError
+from reflexarc.runtime.errors import DeviceError, InputError
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.safety.supervisor import Mode
 from reflexarc.runtime.statistics import Tally
@@ -26,13 +26,16 @@ _RETRY_S = _LOOK_EVERY_S = 1.0
 
 
 def serve(release: Path, interruptions: Interruptions) -> None:
-    manifest, pipeline, others = load_release(release)
+    manifest, released, others = load_release(release)
     policies = ", ".join(manifest.policies)
     _say(f"release {manifest.name}: {manifest.robot}, with {policies}")
-    notifier, control = Notifier(), default_socket(pipeline.robot.name, "hardware")
-    if not _wait_for_buses(pipeline, control.with_name(WAITING), notifier, interruptions):
+    notifier, control = Notifier(), default_socket(released.robot.name, "hardware")
+    pipeline = _wait_for_buses(released, control.with_name(WAITING), notifier, interruptions)
+    if pipeline is None:
         return
-    state = Path(os.environ.get("STATE_DIRECTORY", STATE))
+    state = state_folder()
+    if not pipeline.robot.calibration:
+        _say(f"there is no calibration in {state}: signs and offsets are the robot file's")
     recordings, baseline, gate = (
         state / "recordings",
         state / "baseline.json",
@@ -64,25 +67,28 @@ def serve(release: Path, interruptions: Interruptions) -> None:
 
 
 def _wait_for_buses(
-    pipeline: Pipeline, note: Path, notifier: Notifier, interruptions: Interruptions
-) -> bool:
-    """A computer often boots before its adapters have power."""
+    released: Pipeline, note: Path, notifier: Notifier, interruptions: Interruptions
+) -> Pipeline | None:
+    """A computer often boots before its adapters have power. A calibration that cannot be used
+    is waited out too, which leaves the buses free for making a new one.
+    """
     said = None
     try:
         while not interruptions():
-            backend = DeviceBackend(pipeline.robot, pipeline.state, RealClock(), Tally())
             try:
+                pipeline = with_calibration(released)
+                backend = DeviceBackend(pipeline.robot, pipeline.state, RealClock(), Tally())
                 with closing(backend):
                     backend.open(pipeline.robot.buses)
-                return True
-            except DeviceError as error:
+                return pipeline
+            except (DeviceError, InputError) as error:
                 if str(error) != said:
                     note.write_text(said := str(error))
                     note.chmod(0o644)
                     _say(f"waiting: {said}")
                 notifier.waiting(f"waiting: {said}")
             time.sleep(_RETRY_S)
-        return False
+        return None
     finally:
         note.unlink(missing_ok=True)
 

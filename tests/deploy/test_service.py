@@ -93,10 +93,14 @@ def test_the_service_waits_for_its_bus_runs_idle_and_parks(arm, systemd, socket_
         deploy(computer := Computer(tmp_path / "root"), release_of(arm, "wave"))
         settings = os.environ | {"STATE_DIRECTORY": str(tmp_path)}
         command = [*COMMAND, "service", "run", computer.running]
+        (calibration := tmp_path / "calibration.toml").write_text('format = 1\nrobot = "other"')
         with subprocess.Popen(command, env=settings, stderr=subprocess.PIPE, text=True) as service:
             try:
                 assert "READY=1" in eventually(systemd)
-                assert "cannot open CAN bus" in socket_path.with_name("waiting").read_text()
+                note = socket_path.with_name("waiting")
+                assert "calibration of 'other'" in note.read_text()
+                calibration.write_text('format = 1\nrobot = "arm"')
+                eventually(lambda: "cannot open CAN bus" in note.read_text())
                 late.symlink_to(rig.robot.buses["can"].channel)
                 eventually(lambda: "STATUS=idle" in systemd())
                 with Client(socket_path, timeout_s=30) as client:
@@ -107,5 +111,6 @@ def test_the_service_waits_for_its_bus_runs_idle_and_parks(arm, systemd, socket_
                 said = service.communicate(timeout=60)[1]
             finally:
                 service.kill()
-    assert (service.returncode, said.count("waiting:"), "parking" in said) == (0, 1, True)
+    assert (service.returncode, said.count("waiting:"), "parking" in said) == (0, 2, True)
+    assert f"using the calibration in {calibration}" in said
     assert len(list(tmp_path.glob("recordings/000001-*.mcap"))) == 1

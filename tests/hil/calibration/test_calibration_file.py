@@ -7,11 +7,12 @@ import pytest
 from click.testing import CliRunner
 
 from reflexarc.cli.main import reflexarc as cli
+from reflexarc.deploy.service.aftermath import stop_motors
 from reflexarc.hil.options import Options
 from reflexarc.hil.replay.files import files_for
 from reflexarc.hil.session import Session
 from reflexarc.hil.worlds import robot_for
-from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.errors import DeviceError, InputError
 from reflexarc.runtime.files import calibration_place
 from reflexarc.runtime.files.calibration_place import calibrated, calibration_path
 from reflexarc.runtime.files.policy import load_policy
@@ -20,7 +21,7 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.telemetry.recording import read_recording
 
 from families import light_arm
-from support import edit
+from support import edit, reflexarc
 
 TEXT = """format = 1
 robot = "arm"
@@ -108,6 +109,20 @@ def test_a_run_says_that_it_is_used_and_its_recording_holds_it(arm, path, tmp_pa
     for given in None, plain:
         files = files_for(read_recording(options.record), given, [], [])
         assert (files.robot.joints, files.robot_is_changed) == (robot.joints, False)
+
+
+def test_the_emulators_copy_gets_it_too_since_it_may_drive_real_motors(arm, path):
+    copy = arm.robot.with_name("emulated.toml")
+    assert reflexarc("emulate", arm.robot, "-o", copy, "--duration", "0.01").returncode == 0
+    assert calibrated(load_robot(copy)).joints == calibrated(load_robot(arm.robot)).joints
+
+
+def test_a_broken_one_does_not_keep_the_service_from_stopping_motors(arm, tmp_path, monkeypatch):
+    monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path))
+    (tmp_path / "calibration.toml").write_text("broken")
+    light_arm(arm, "feetech").edit({"buses.can.port": str(tmp_path / "unplugged")})
+    with pytest.raises(DeviceError, match="cannot open"):  # it got as far as the bus
+        stop_motors(arm.pipeline())
 
 
 def calibrate(*arguments):
