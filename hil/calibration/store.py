@@ -72,7 +72,7 @@ class Store:
     def forget(self, names: Iterable[str]) -> None:
         if known := [name for name in names if self.entries.pop(name, None)]:
             self._save()
-            self.leave_out(known, "removed")
+            self.leave_out(known, "removed", "it has the robot file's values again")
 
     def _save(self) -> None:
         if not self._has_saved:
@@ -100,4 +100,4 @@ def describe(result: Mapping[str, Any]) -> str:
         parts.append(f"travel narrowed to {travel[0]:.2f} to {travel[1]:.2f}")
     if axes := result.get("mounting"):
         parts.append(f"mounting {', '.join(map(str, axes))}")
-    return "; ".join([*parts, *result["remarks"]]) or str(result["status"])
+    return "; ".join([*parts, *result["remarks"]]) or "left as it was"
