@@ -17,6 +17,7 @@ from reflexarc.models.check.probe import plausible_observations
 from reflexarc.runtime.clock import NS_PER_S
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.arrays import MAX_ARRAYS_BYTES, pack_arrays
+from reflexarc.runtime.files.calibration_place import DEPLOYED_CALIBRATION, beside
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import expand, in_file, read_bytes, resolve_path
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -65,6 +66,11 @@ def assemble(
             if bus.channel and bus.interface == "socketcan"
         }
     contents |= {"gate.json": gate} if gate else {}
+    if (own := beside(robot.path)).exists():
+        notices.append(
+            f"{own} is not sent, since a calibration belongs to one machine. If it is this "
+            f"robot's, copy it to {DEPLOYED_CALIBRATION} there."
+        )
     for number, pipeline in enumerate(pipelines):
         contents |= {f"policies/{number}/{n}": data for n, data in _policy_files(pipeline).items()}
     manifest = Manifest(

@@ -79,6 +79,13 @@ def test_a_processor_that_computes_otherwise_fails_a_release(arm, tmp_path, monk
         verify(release)
 
 
+def test_a_calibration_is_not_sent_and_that_is_said(arm):
+    arm.robot.with_name("robot.calibration.toml").write_text("format = 1")
+    release = release_of(arm, "walk")
+    assert not any("calibration" in path for path in release.manifest.files)
+    assert "is not sent" in release.notices[0]
+
+
 def test_a_changed_file_fails_a_release(arm, tmp_path):
     robot = installed(arm, tmp_path).running / "robot.toml"
     robot.write_text(robot.read_text().replace("max_torque_nm = 15", "max_torque_nm = 17"))
