@@ -14,7 +14,7 @@ from reflexarc.runtime.telemetry.recording import read_recording
 from robot_computer import wheel
 from support import eventually
 
-OWN_FILE = "/var/lib/reflexarc/notes"
+CALIBRATION = "/var/lib/reflexarc/calibration.toml"
 MEASURED = 'format = 1\nrobot = "arm"'
 ORDER = "/opt/reflexarc/current/runtime/bin/python -c {}"
 CRASH = "import os; 'NOTIFY_SOCKET' in os.environ and os._exit(9)"
@@ -65,7 +65,7 @@ def test_a_first_deploy_ends_idle_though_the_motors_have_no_power(bench):
     says = bench.guest.says
     assert says(f"ps -o user:9=,cls=,rtprio= {status['pid']}").split() == ["reflexarc", "FF", "46"]
     assert "mujoco" not in says("ls /opt/reflexarc/current/runtime/lib/*/site-packages")
-    bench.guest.run(f"echo '{MEASURED}' | sudo tee {OWN_FILE}")
+    bench.guest.run(f"echo '{MEASURED}' | sudo tee {CALIBRATION}")
 
 
 def test_the_buses_are_set_up(bench):
@@ -215,5 +215,5 @@ def test_the_doctor_sees_the_buses(bench):
 def test_uninstalling_keeps_what_is_the_robots_own(bench):
     assert bench.make("uninstall")["was_installed"]
     assert bench.guest.run("systemctl cat reflexarc || pgrep -u reflexarc", check=False).returncode
-    assert bench.guest.says(f"sudo cat {OWN_FILE}") == MEASURED
+    assert bench.guest.says(f"sudo cat {CALIBRATION}") == MEASURED
     assert bench.make("status")["recordings"] > 0
