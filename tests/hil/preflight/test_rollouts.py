@@ -164,7 +164,7 @@ def test_observations_and_actions_alone_check_the_history_and_the_network(check)
         (lambda a: a.update(gyro=np.stack([a["gyro"]] * 4, 1)), "one environment"),
         (lambda a: a.update(time=a["time"] % 0.5), "has 25 steps"),
         (lambda a: a.update(base_quat=a["base_quat"] * 0), "unit quaternions"),
-        (lambda a: a.update(base_quat=np.roll(a["base_quat"], -1, 1)), "with w first"),
+        (lambda a: a.update(base_quat=np.roll(a["base_quat"], -1, 1)), "Put w first"),
         (lambda a: a.update(time=a["time"] * 1000), "in seconds"),
         (lambda a: a.update(obs=a["obs"][[-1] * 200]), "never changes"),
         (lambda a: a["obs"].__setitem__((7, 0), np.nan), "step 7 is not finite"),
