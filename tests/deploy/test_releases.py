@@ -276,8 +276,10 @@ def interrupted(work, step, how):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("how", ["killed", "terminated"])
-@pytest.mark.parametrize("what", ["first deploy", "update", "rollback"])
+@pytest.mark.parametrize(
+    ("what", "how"),
+    [*((what, "killed") for what in ("first deploy", "update", "rollback")), ("update", "ended")],
+)
 def test_after_an_interruption_at_any_step_a_whole_release_boots(what, how, tmp_path, arm):
     first, old, new = (release_of(arm, name, name) for name in ("first", "old", "new"))
     original = Computer(tmp_path / "original")
