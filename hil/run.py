@@ -153,6 +153,22 @@ def arm_when_ready(session: Session, should_end: Callable[[], bool]) -> bool:
     return not should_end()
 
 
+def start_in_gantry(session: Session, command: list[float]) -> bool:
+    """Arm, start the policy and let go. Returns whether it got that far. A refusal is raised."""
+    loop, rig = session.loop, session.rig
+    assert rig
+
+    def let_go() -> None:
+        loop.order("start")
+        rig.set_gantry(False)
+        rig.start_measuring(session.pipeline.policy.period_ns)
+
+    session.set_command(command)
+    if is_armed := arm_when_ready(session, lambda: bool(loop.faults)):
+        session.at_next_tick(let_go)
+    return is_armed
+
+
 def wind_down(session: Session, hurried: Callable[[], bool] = lambda: False) -> None:
     """Park if that is possible, and see a stop behaviour through if it is not."""
     safety, rig = session.loop.safety, session.rig

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from reflexarc.hil.options import Options
-from reflexarc.hil.run import arm_when_ready
+from reflexarc.hil.run import start_in_gantry
 from reflexarc.hil.session import Session
 from reflexarc.models.episodes import LEG_S, Leg, Outcome
 from reflexarc.runtime.errors import RefusedError
@@ -38,20 +38,10 @@ def trial(
 
 
 def _play(session: Session, episode: list[Leg]) -> None:
-    assert session.rig
-    loop, rig = session.loop, session.rig
-
-    def let_go() -> None:
-        loop.order("start")
-        rig.set_gantry(False)
-        rig.start_measuring(session.pipeline.policy.period_ns)
-
-    session.set_command(episode[0].command)
-    if not arm_when_ready(session, lambda: bool(loop.faults)):
+    if not start_in_gantry(session, episode[0].command):
         return
-    session.at_next_tick(let_go)
     for leg in episode:
         session.set_command(leg.command)
         session.inject("push@{:.3f},vx={:.3f},vy={:.3f}".format(leg.push_at_s, *leg.push_m_s))
-        if session.run(LEG_S, lambda: loop.faults):
+        if session.run(LEG_S, lambda: session.loop.faults):
             return

@@ -16,7 +16,7 @@ from reflexarc.hil.gate.job import Job
 from reflexarc.hil.gate.judge import Judge, shortfall
 from reflexarc.hil.options import Options
 from reflexarc.hil.rig import Rig
-from reflexarc.hil.run import arm_when_ready
+from reflexarc.hil.run import start_in_gantry
 from reflexarc.hil.session import Session
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.worlds import World
@@ -75,7 +75,7 @@ class Player:
             assert isinstance(session.rig, Rig)
             judge, began_s = Judge(session.loop, session.rig.twin), session.time_s
             try:
-                if _start(session, commands[0].tolist()):
+                if start_in_gantry(session, commands[0].tolist()):
                     began_s = session.time_s
                     session.loop.listeners.append(judge.after_tick)
                     push = chance.level_vector("push_m_s")
@@ -129,21 +129,6 @@ class _StiffenedRig(Rig):
 
     def fit(self, kp: Floats, kd: Floats, period_ns: int) -> list[str]:
         return super().fit(kp * self.stiffening, kd * self.stiffening, period_ns)
-
-
-def _start(session: Session, command: list[float]) -> bool:
-    loop, rig = session.loop, session.rig
-    assert rig
-
-    def let_go() -> None:
-        loop.order("start")
-        rig.set_gantry(False)
-        rig.start_measuring(session.pipeline.policy.period_ns)
-
-    session.set_command(command)
-    if is_armed := arm_when_ready(session, lambda: bool(loop.faults)):
-        session.at_next_tick(let_go)
-    return is_armed
 
 
 def _drive(session: Session, commands: Floats, duration_s: float, may_fall: bool) -> None:
