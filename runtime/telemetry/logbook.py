@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from reflexarc.runtime.helper_process import Settings, serve
 from reflexarc.runtime.telemetry.feed import EVENT, SNAPSHOT, TICK, Feed
-from reflexarc.runtime.telemetry.recorder import READ_EVERY_S, SYNC_EVERY_S, Recorder
+from reflexarc.runtime.telemetry.recorder import Recorder, follow
 
 _BEFORE_NS, _AFTER_NS = 2e9, 5e9  # of the idle time on either side
 _FILES_IN_BUDGET = 10  # a longer run goes on in another file, so that its start can be pruned
@@ -130,13 +130,7 @@ def _start(settings: Settings) -> tuple[Settings, Callable[[], None]]:
     logbook = Logbook(feed := Feed(settings), settings)
 
     def work() -> None:
-        sync_at_s = 0.0
-        for batch in feed.batches(READ_EVERY_S):
-            for kind, message in batch:
-                logbook.take(kind, message)
-            if settings["real_time"] and time.monotonic() >= sync_at_s:
-                sync_at_s = time.monotonic() + SYNC_EVERY_S
-                logbook.sync()
+        follow(feed, logbook.take, logbook.sync, settings["real_time"])
         with contextlib.suppress(OSError):
             logbook.close()
 

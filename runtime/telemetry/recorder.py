@@ -16,8 +16,8 @@ from reflexarc.runtime.telemetry.feed import BOOKMARK, EVENT, TICK, Feed, Field,
 from reflexarc.runtime.telemetry.recording import FORMAT, METADATA_NAME
 from reflexarc.runtime.timing.stages import STAGES, StageHistograms
 
-READ_EVERY_S = 0.02
-SYNC_EVERY_S = 0.5
+_READ_EVERY_S = 0.02
+_SYNC_EVERY_S = 0.5
 _STAGES_EVERY_NS = 2_000_000_000
 _NUMBER = {"type": "number"}
 _HISTOGRAM = {
@@ -131,17 +131,24 @@ class Recorder:
                 raise
 
 
+def follow(
+    feed: Feed, take: Callable[[int, bytes], None], sync: Callable[[], None], real_time: bool
+) -> None:
+    """Until the loop has ended. Virtual time has no power cut to sync for."""
+    sync_at_s = 0.0
+    for batch in feed.batches(_READ_EVERY_S):
+        for kind, message in batch:
+            take(kind, message)
+        if real_time and time.monotonic() >= sync_at_s:
+            sync_at_s = time.monotonic() + _SYNC_EVERY_S
+            sync()
+
+
 def _record(feed: Feed, settings: Settings) -> None:
     os.set_blocking(settings["descriptor"], True)
     with os.fdopen(settings["descriptor"], "wb") as file:
         recorder = Recorder(feed, file, settings["files"], settings["epoch_ns"])
-        sync_at_s = 0.0
-        for batch in feed.batches(READ_EVERY_S):
-            for kind, message in batch:
-                recorder.take(kind, message)
-            if settings["real_time"] and time.monotonic() >= sync_at_s:
-                sync_at_s = time.monotonic() + SYNC_EVERY_S
-                recorder.sync()
+        follow(feed, recorder.take, recorder.sync, settings["real_time"])
         recorder.sync(finish=True)
 
 
