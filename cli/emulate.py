@@ -120,7 +120,8 @@ class _GantryOperator:
 
         self._hand = Hand(emulation.server.rig)
         self._emulation, self._rig, self._signals = emulation, emulation.server.rig, signals
-        self.is_needed, self.has_keyboard = self._rig.twin.floats, os.isatty(_STDIN)
+        self.is_needed = self._rig.twin.floats and self._rig.has_gantry
+        self.has_keyboard = os.isatty(_STDIN)
         self.holding, self._signals_obeyed = holding, 0
         self._rig.set_gantry(holding)
 

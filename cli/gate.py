@@ -19,24 +19,15 @@ from reflexarc.runtime.errors import InputError, require_extra
 @click.argument("policy", type=options.PATH)
 @click.option("--episodes", type=click.IntRange(1, 100_000), help="How many.  [default: 200]")
 @click.option("--duration", type=options.Seconds(), help="Of each.  [default: 10]")
-@click.option(
-    "--settings", type=options.PATH, metavar="FILE", help="A gate.toml with ranges and criteria."
-)
+@options.gate_settings
 @click.option(
     "--command",
     type=options.CommandValues(),
     help="One command throughout, in place of random ones.",
 )
-@click.option(
-    "--recording",
-    "recordings",
-    multiple=True,
-    type=options.PATH,
-    metavar="FILE",
-    help="A recording of the robot, for measured ranges and the twin's error.",
-)
+@options.recordings("A recording of the robot, for measured ranges and the twin's error.")
 @click.option("--margins/--no-margins", default=True, help="Find how far each factor can go.")
-@click.option("--jobs", type=click.IntRange(1, 1024), help="Processes.  [default: all cores]")
+@options.jobs
 @click.option("--ray", metavar="ADDRESS", help="Play on this Ray cluster, as in auto or HOST:6379.")
 @click.option("--seed", type=click.IntRange(0, 2**31), default=0, help="The first episode's.")
 @click.option("--replay", type=click.IntRange(0, 2**32), metavar="SEED", help="Play only this one.")

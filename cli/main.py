@@ -17,6 +17,7 @@ from reflexarc.cli import (
     doctor,
     editors,
     emulate,
+    estimator,
     gate,
     init,
     jog,
@@ -28,6 +29,7 @@ from reflexarc.cli import (
     run,
     scan,
     service,
+    train,
 )
 from reflexarc.runtime.errors import ReflexarcError
 
@@ -49,6 +51,8 @@ for command in (
     run.run,
     check.check,
     gate.gate,
+    train.train,
+    estimator.estimator,
     report.report,
     emulate.emulate,
     scan.scan,

@@ -36,8 +36,24 @@ seed = click.option(
     type=click.IntRange(0),
     default=0,
     metavar="N",
-    help="Seeds the emulated devices and the faults.",
+    help="The same seed gives the same result.",
 )
+jobs = click.option(
+    "--jobs", type=click.IntRange(1, 1024), metavar="N", help="Cores to use.  [default: all]"
+)
+gate_settings = click.option(
+    "--settings", type=PATH, metavar="FILE", help="A gate.toml with ranges and criteria."
+)
+
+
+def output_folder(help: str) -> Callable[[Command], Command]:
+    return click.option("-o", "--output", type=PATH, required=True, metavar="DIR", help=help)
+
+
+def recordings(help: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--recording", "recordings", multiple=True, type=PATH, metavar="FILE", help=help
+    )
 
 
 def joints(flag: str, help: str) -> Callable[[Command], Command]:
@@ -76,17 +92,17 @@ class _Quantity(click.ParamType[float, Any]):
 
     name = "number"
 
-    def __init__(self, least: float) -> None:
-        self._least = least
+    def __init__(self, least: float, most: float = 1e6) -> None:
+        self._least, self._most = least, most
 
     def convert(self, value: Any, param: Any, ctx: Any) -> float:
         number = click.FLOAT.convert(value, param, ctx)
-        if not self._least <= number <= 1e6:
-            self.fail(f"{value} is not between {self._least:g} and a million", param, ctx)
+        if not self._least <= number <= self._most:
+            self.fail(f"{value} is not between {self._least:g} and {self._most:,.0f}", param, ctx)
         return number
 
 
-POSITIVE, NOT_NEGATIVE = _Quantity(1e-6), _Quantity(0)
+POSITIVE, NOT_NEGATIVE, SHARE = _Quantity(1e-6), _Quantity(0), _Quantity(0, 1)
 
 
 class CommandValues(click.ParamType[list[float] | dict[str, float], Any]):

@@ -22,27 +22,13 @@ def policy() -> None:
 @click.option(
     "--robot", type=options.PATH, required=True, help="The robot on whose twin the result is tried."
 )
-@click.option(
-    "-o",
-    "--output",
-    type=options.PATH,
-    required=True,
-    metavar="DIR",
-    help="Where policy.toml and its model go.",
-)
+@options.output_folder("Where policy.toml and its model go.")
 @click.option(
     "--recipe",
     type=click.Choice(["weights", "dynamic", "static", "onnxruntime-default"]),
     help="Try only this one.  [default: the best of the first three]",
 )
-@click.option(
-    "--recording",
-    "recordings",
-    multiple=True,
-    type=options.PATH,
-    metavar="FILE",
-    help="Calibrate on this flight recording of the policy too.",
-)
+@options.recordings("Calibrate on this flight recording of the policy too.")
 @click.option(
     "--episodes",
     type=click.IntRange(1, 1000),

@@ -6,6 +6,8 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
+_LINE_EVERY_S = 30.0
+
 
 class Progress:
     def __init__(self) -> None:
@@ -19,7 +21,7 @@ class Progress:
             disable=not self._console.is_interactive,
         )
         self._task = self._live.add_task("", total=None)
-        self._has_ended = False
+        self._has_ended, self._described_s = False, 0.0
         self.notices: list[str] = []
 
     def begin(self, what: str, total: int | None = None) -> None:
@@ -27,6 +29,13 @@ class Progress:
         self._live.tasks[0].finished_time = None
         self._live.update(self._task, description=what, completed=0)
         if self._live.disable:
+            self._say(f"{self.seconds:5.0f} s  {what}")
+
+    def describe(self, what: str) -> None:
+        """How the stage is going. Without a terminal, a line now and then."""
+        self._live.update(self._task, description=what)
+        if self._live.disable and self.seconds >= self._described_s + _LINE_EVERY_S:
+            self._described_s = self.seconds
             self._say(f"{self.seconds:5.0f} s  {what}")
 
     def advance(self, steps: int = 1) -> None:

@@ -67,6 +67,8 @@ def _rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("distance", f"{summary['distance_m']:.2f} m"))
     if summary["tracking_error_mps"] is not None:
         rows.append(("tracking error", f"{summary['tracking_error_mps']:.3f} m/s"))
+    if summary["estimator_error_mps"] is not None:
+        rows.append(("estimator's error", f"{summary['estimator_error_mps']:.3f} m/s RMS"))
     at_the_end = f"{summary['policy']} at the end, " * (len(summary["policies"]) > 1)
     rows.append(("policy", at_the_end + summary["precision"]))
     origins = Counter(summary["devices"].values())

@@ -138,8 +138,11 @@ def _policy_files(pipeline: Pipeline) -> dict[str, bytes]:
         document["reference"] = {}
     document["name"], document["network"]["file"] = policy.name, "model.onnx"
     document["reference"].update(file="reference.npz", sha256=digest_of(reference))
-    text = tomlkit.dumps(document).encode()
-    return {"policy.toml": text, "model.onnx": pipeline.model, "reference.npz": reference}
+    named = {"model.onnx": pipeline.model, "reference.npz": reference}
+    if pipeline.estimator:
+        document["estimator"]["network"]["file"] = "estimator.onnx"
+        named["estimator.onnx"] = pipeline.estimator.model
+    return {"policy.toml": tomlkit.dumps(document).encode(), **named}
 
 
 def _system_files(

@@ -6,7 +6,7 @@ from typing import TypedDict
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime import rotations
 
-_FALLEN_TILT_RAD = math.radians(60)
+FALLEN_TILT_RAD = math.radians(60)
 
 
 class Outcome(TypedDict):
@@ -32,7 +32,7 @@ class Odometer:
         twin.sync()
         self._end, orientation = twin.base_pose[:3].tolist(), twin.base_pose[3:].tolist()
         self.fell |= (
-            rotations.tilt(orientation) > _FALLEN_TILT_RAD or self._end[2] < self._start[2] / 2
+            rotations.tilt(orientation) > FALLEN_TILT_RAD or self._end[2] < self._start[2] / 2
         )
         if wanted_velocity is not None:
             velocity = rotations.rotate(

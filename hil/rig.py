@@ -30,7 +30,7 @@ class RigControl(Protocol):
     def set_gantry(self, holding: bool) -> None: ...
 
     def lift(self) -> None:
-        """Raise a free base clear of the floor."""
+        """Raise a free base clear of the floor, and hold it there."""
 
     def start_measuring(self, period_ns: int) -> None: ...
 
@@ -76,6 +76,7 @@ class Rig:
             self.monitor = monitor = Monitor(promises, twin, self.faults, clock)
             self.devices = Devices(robot, twin, self.senses, self.faults, monitor, clock, chance)
         self._odometer = Odometer(twin)
+        self.has_gantry = robot.twin is None or robot.twin.gantry
         self._measuring = False
         self._wanted_velocity: tuple[float, float] | None = None
         self._heard_ns: dict[str, float] = dict.fromkeys(robot.sensors, float("-inf"))
@@ -84,9 +85,11 @@ class Rig:
         return fit_twin(self.twin, self.robot, kp, kd, period_ns)
 
     def set_gantry(self, holding: bool) -> None:
-        self.twin.set_gantry(holding)
+        self.twin.set_gantry(holding and self.has_gantry)
 
     def lift(self) -> None:
+        self.has_gantry = True
+        self.set_gantry(True)
         self.twin.base_pose[2:3] += _LIFT_M
 
     def start_measuring(self, period_ns: int) -> None:

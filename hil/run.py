@@ -203,6 +203,7 @@ def summarize(session: Session, measured: Summary) -> Summary:
         "fell": None,
         "distance_m": None,
         "tracking_error_mps": None,
+        "estimator_error_mps": session.estimate_error.rms_mps,
         "faults": list(loop.faults),
         "violations": [],
         "actuators": {},

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Self
 
+from reflexarc.hil.estimate_error import EstimateError
 from reflexarc.hil.faults.host import HostFaults, LoopKilledError, VirtualGuardian
 from reflexarc.hil.faults.spec import KINDS, Fault, parse_faults
 from reflexarc.hil.helpers import Helpers
@@ -88,6 +89,9 @@ class Session:
         )
         loop.operators += [self._do_due, self._host_faults]
         loop.witnesses += [self._tell_monitor, self._note_switch]
+        self.estimate_error = EstimateError(loop)
+        if any(each.estimator for each in repertoire.pipelines.values()):
+            loop.listeners.append(self.estimate_error)
         if after_step := options.after_step:
             loop.listeners.append(lambda: after_step() if loop.player.observed else None)
         if listener or options.record or options.view or options.console or drift:

@@ -38,7 +38,7 @@ class Twin:
         self.data: Any = mujoco.MjData(self.model)
         self.step_ns = to_ns(self.model.opt.timestep)
         self.time_ns = clock.now_ns()
-        self._robot, self._clock = robot, clock
+        self._robot, self.clock = robot, clock
         model, data = self.model, self.data
         if model.nkey:
             name = robot.twin.keyframe if robot.twin else None
@@ -52,7 +52,7 @@ class Twin:
         self.qpos: Floats = data.qpos
         self.qvel: Floats = data.qvel
         coupled = robot.coupled_joints()
-        ours = slice(-len(joints) - len(coupled), None)
+        self.drive_ids = ours = slice(model.nu - len(joints) - len(coupled), model.nu)
         # For each joint, the drive that is its motor. In `sim`, every joint has its own.
         self.motors = {name: index for index, name in enumerate([*robot.joints, *coupled])}
         self.forces: Floats = data.actuator_force[ours]  # of every drive, as of the last step
@@ -73,7 +73,8 @@ class Twin:
         position, velocity = (
             (model.jnt_qposadr[free], model.jnt_dofadr[free]) if self.floats else (0, 0)
         )
-        self.base_pose: Floats = data.qpos[position : position + 7 * self.floats]
+        self.base_places = slice(position, position + 7 * self.floats)
+        self.base_pose: Floats = data.qpos[self.base_places]
         self.base_dofs = slice(velocity, velocity + 6 * self.floats)
         self.base_velocity: Floats = data.qvel[self.base_dofs]
         self._base_armature = model.dof_armature[self.base_dofs]
@@ -81,7 +82,7 @@ class Twin:
         self._divergences = data.warning.number[first : first + 3]
         self._own_armature = self._base_armature.copy()
         self._sensors_are_current = False
-        self._sensor_starts = {
+        self.sensor_starts = {
             name: int(model.sensor(own_name(name)).adr[0])
             for name in (*robot.sensors_of("imu"), *robot.sensors_of("velocity"))
         }
@@ -92,7 +93,7 @@ class Twin:
         return any(self._divergences.tolist())
 
     def sync(self) -> None:
-        steps = (self._clock.now_ns() - self.time_ns) // self.step_ns
+        steps = (self.clock.now_ns() - self.time_ns) // self.step_ns
         if steps <= 0:
             return
         if self.modelled:
@@ -149,15 +150,15 @@ class Twin:
             self._sensors_are_current = True
         sensor = self._robot.sensors[name]
         if sensor.type == "contact":
-            out[0] = self._touches(self.model.body(sensor.body or name).id)
+            out[0] = self.touches(self.data, self.model.body(sensor.body or name).id)
         else:
-            start = self._sensor_starts[name]
+            start = self.sensor_starts[name]
             out[:] = self.data.sensordata[start : start + len(out)]
 
-    def _touches(self, body: int) -> bool:
+    def touches(self, data: Any, body: int) -> bool:
         """Whether the body, or anything welded to it, touches something that is not the robot."""
         model = self.model
-        pairs = model.geom_bodyid[self.data.contact.geom]
+        pairs = model.geom_bodyid[data.contact.geom]
         is_body = model.body_weldid[pairs] == model.body_weldid[body]
         is_outside = model.body_rootid[pairs] != self._root
         return bool(np.any(is_body & is_outside[:, ::-1]))

@@ -20,13 +20,13 @@ _IMPLICIT = (mujoco.mjtIntegrator.mjINT_IMPLICIT, mujoco.mjtIntegrator.mjINT_IMP
 def fit_twin(twin: Twin, robot: Robot, kp: Floats, kd: Floats, period_ns: int) -> list[str]:
     """Shortens the physics step where it must. Returns notices."""
     return [
-        *_steady_step(twin, robot, kp, kd, period_ns),
+        *steady_step(twin, robot, kp, kd, period_ns),
         *_compare_ranges(twin, robot),
         *out_of_context(robot, twin.actuators, kp),
     ]
 
 
-def _steady_step(twin: Twin, robot: Robot, kp: Floats, kd: Floats, period_ns: int) -> list[str]:
+def steady_step(twin: Twin, robot: Robot, kp: Floats, kd: Floats, period_ns: int) -> list[str]:
     """A PD loop on a light link chatters at its torque cap, which looks like a result."""
     options = twin.model.opt
     lightness = twin.model.dof_invweight0[twin.driven_index]

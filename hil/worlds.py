@@ -70,9 +70,11 @@ def require_devices(pipeline: Pipeline, world: WorldName) -> None:
     sensors = watched_sensors(robot, pipeline.sensors_used)
     sim_only = [name for name in sensors if robot.sensors[name].sim_only]
     if sim_only and world == "hardware":
+        is_velocity = robot.sensors[sim_only[0]].type == "velocity"
+        fix = "learn it with `reflexarc estimator`" if is_velocity else "add a device for it"
         raise InputError(
             f"{robot.path}: sensors.{sim_only[0]}: is sim_only, and this run needs it. No real "
-            "sensor gives this input: add a device for it, or use a policy that does not read it."
+            f"sensor gives this input: {fix}, or use a policy that does not read it."
         )
     for name in (*robot.joints, *sensors):
         external = name in robot.sensors and robot.sensors[name].external

@@ -51,8 +51,13 @@ def draw_episode(policy: Policy, seed: int, level: float) -> list[Leg]:
     return [leg() for _ in range(LEGS)]
 
 
+def command_span(bounds: Bounds) -> tuple[float, float]:
+    """From where its values are drawn."""
+    if bounds.is_bounded:
+        return bounds.low, bounds.high
+    return bounds.rest - _UNDECLARED_REACH, bounds.rest + _UNDECLARED_REACH
+
+
 def _draw_value(bounds: Bounds, level: float, chance: random.Random) -> float:
-    low, high, rest = bounds.low, bounds.high, bounds.rest
-    if not bounds.is_bounded:
-        low, high = rest - _UNDECLARED_REACH, rest + _UNDECLARED_REACH
+    (low, high), rest = command_span(bounds), bounds.rest
     return min(max(rest + level * (chance.uniform(low, high) - rest), low), high)

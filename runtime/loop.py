@@ -42,7 +42,7 @@ class Loop:
         self.faults: deque[Event] = deque(maxlen=100)
 
         pipelines = repertoire.pipelines.values()
-        times_ns = sorted(pipeline.network.measure_ns(clock) for pipeline in pipelines)
+        times_ns = sorted(pipeline.measure_ns(clock) for pipeline in pipelines)
         inference_ns = sum(times_ns[-2:])  # two run during a switch
         self.budget = budget = Budget(
             repertoire.robot, repertoire.fastest.policy, backend.traffic(), inference_ns

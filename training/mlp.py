@@ -2,15 +2,42 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from reflexarc.models.progress import Progress, Quiet
 from reflexarc.runtime.hal import Floats
 
-Layers = list[tuple[Floats, Floats]]  # weights and bias
+Layers = list[tuple[Any, Any]]  # weights and bias
 _BATCH = 256
+
+
+class Scaling(NamedTuple):
+    """Brings inputs to a mean of 0 and a spread of 1, or less for those that hardly vary."""
+
+    mean: Any
+    factor: Any
+
+    @classmethod
+    def of(cls, inputs: Any, least_spread: float) -> "Scaling":
+        return cls(inputs.mean(axis=0), 1 / np.maximum(inputs.std(axis=0), least_spread))
+
+    def __call__(self, inputs: Any) -> Any:
+        return (inputs - self.mean) * self.factor
+
+
+def random_layers(sizes: Sequence[int], random: np.random.Generator) -> Layers:
+    return [
+        (random.normal(0, 0.7 / np.sqrt(n), (n, m)).astype("f4"), np.zeros(m, "f4"))
+        for n, m in itertools.pairwise(sizes)
+    ]
+
+
+def predict(layers: Layers, inputs: Any) -> Any:
+    return _forward(layers, inputs)[-1]
 
 
 def _forward(layers: Layers, inputs: Floats) -> list[Floats]:
@@ -32,30 +59,47 @@ def _gradients(layers: Layers, inputs: Floats, targets: Floats) -> list[Floats]:
     return gradients
 
 
+def steps_for(rows: int, passes: int) -> int:
+    return max(rows * passes // _BATCH, 1)
+
+
 def fit(
     inputs: Floats, targets: Floats, hidden: Sequence[int], steps: int, random: np.random.Generator
 ) -> tuple[Layers, float]:
-    """Adam, with a step size that falls to zero. Returns the layers and their RMS error."""
-    sizes = [inputs.shape[1], *hidden, targets.shape[1]]
-    layers = [
-        (random.normal(0, 0.7 / np.sqrt(n), (n, m)), np.zeros(m))
-        for n, m in itertools.pairwise(sizes)
-    ]
+    layers = random_layers([inputs.shape[1], *hidden, targets.shape[1]], random)
+    return layers, improve(layers, inputs, targets, steps, random, Quiet())
+
+
+def improve(
+    layers: Layers,
+    inputs: Any,
+    targets: Any,
+    steps: int,
+    random: np.random.Generator,
+    progress: Progress,
+) -> float:
+    """In place, by Adam with a step size that falls to zero. Returns the RMS error."""
+    inputs, targets = inputs.astype("f4", copy=False), targets.astype("f4", copy=False)
     parameters = [array for layer in layers for array in layer]
     moments = [(np.zeros_like(array), np.zeros_like(array)) for array in parameters]
     for step in range(1, steps + 1):
         batch = random.integers(len(inputs), size=_BATCH)
-        size = 3e-3 * (1 - step / steps) * np.sqrt(1 - 0.999**step) / (1 - 0.9**step)
+        size = 2e-3 * (1 - step / steps) * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)
         gradients = _gradients(layers, inputs[batch], targets[batch])
         for array, gradient, (mean, square) in zip(parameters, gradients, moments, strict=True):
             mean += 0.1 * (gradient - mean)
             square += 0.001 * (gradient**2 - square)
             array -= size * mean / (np.sqrt(square) + 1e-8)
-    return layers, float(np.sqrt(np.mean((_forward(layers, inputs)[-1] - targets) ** 2)))
+        progress.advance()
+    return float(np.sqrt(np.mean((predict(layers, inputs) - targets) ** 2)))
 
 
-def to_onnx(layers: Layers) -> bytes:
+def to_onnx(layers: Layers, scaling: Scaling | None = None, output: str = "actions") -> bytes:
+    """The scaling stays apart from the first layer, whose weights then round well to int8."""
     nodes, weights, value = [], [], "obs"
+    for name, operator, array in zip(Scaling._fields, ("Sub", "Mul"), scaling or (), strict=False):
+        weights.append(numpy_helper.from_array(array.astype(np.float32), name))
+        nodes.append(helper.make_node(operator, [value, name], [value := f"after_{name}"]))
     for i, layer in enumerate(layers):
         names = [f"layer{i}.weight", f"layer{i}.bias"]
         weights += [
@@ -63,13 +107,11 @@ def to_onnx(layers: Layers) -> bytes:
             for a, n in zip(layer, names, strict=True)
         ]
         last = i == len(layers) - 1
-        nodes.append(helper.make_node("Gemm", [value, *names], ["actions" if last else f"sum{i}"]))
+        nodes.append(helper.make_node("Gemm", [value, *names], [output if last else f"sum{i}"]))
         if not last:
             nodes.append(helper.make_node("Tanh", [f"sum{i}"], [value := f"hidden{i}"]))
     inputs = helper.make_tensor_value_info("obs", onnx.TensorProto.FLOAT, [1, len(layers[0][0])])
-    outputs = helper.make_tensor_value_info(
-        "actions", onnx.TensorProto.FLOAT, [1, len(layers[-1][1])]
-    )
+    outputs = helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, [1, len(layers[-1][1])])
     graph = helper.make_graph(nodes, "policy", [inputs], [outputs], weights)
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
     data: bytes = model.SerializeToString()

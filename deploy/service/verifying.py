@@ -26,4 +26,4 @@ def verify(release: Path) -> dict[str, float]:
     DeviceBackend(pipeline.robot, pipeline.state, clock := RealClock(), Tally())
     for module in _HELPERS:
         importlib.import_module(f"reflexarc.runtime.{module}")
-    return {name: each.network.measure_ns(clock) / 1e6 for name, each in pipelines.items()}
+    return {name: each.measure_ns(clock) / 1e6 for name, each in pipelines.items()}

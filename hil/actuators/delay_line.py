@@ -12,18 +12,28 @@ _WATCHED = slice(3, 5)  # the network sees how these have changed
 class DelayLine:
     """A delay between two physics steps blends the commands of both."""
 
-    def __init__(self, delay_s: Floats, step_s: float, latest: Floats) -> None:
-        lags = np.array([delay_s] * ROWS + [delay_s + LOOK_BACK_S] * 2) / step_s
-        whole = np.floor(lags + 1e-9).astype(int)
-        self._depth = depth = int(whole.max()) + 2
-        self._weights = np.array([1 - (lags - whole), lags - whole])
+    def __init__(
+        self, delay_s: Floats, step_s: float, latest: Floats, longest_s: float = 0.0
+    ) -> None:
+        """`longest_s` leaves room for the delays of a later `restart`."""
+        self._step_s, self._newest = step_s, 0
+        self._depth = int((max(delay_s.max(), longest_s) + LOOK_BACK_S) / step_s + 1e-9) + 2
         # Each command is kept twice, so that the last `depth` of them always lie in a row.
-        self._kept = np.tile(latest, (2 * depth, 1, 1))
-        places = np.arange(latest.size).reshape(latest.shape)
-        newer = np.vstack([places, places[_WATCHED]]) + (depth - 1 - whole) * latest.size
-        self._places, self._newest = np.array([newer, newer - latest.size]), 0
-        self._out: Floats = np.zeros(lags.shape)
+        self._kept = np.zeros((2 * self._depth, *latest.shape))
+        self._out: Floats = np.zeros((ROWS + 2, len(delay_s)))
+        self._weights = np.zeros((2, *self._out.shape))
+        self._places = np.zeros(self._weights.shape, np.intp)
         self.acting: Floats = self._out[:ROWS]
+        self.restart(slice(None), delay_s, latest)
+
+    def restart(self, joints: slice, delay_s: Floats, latest: Floats) -> None:
+        """These joints have always had this command."""
+        lags = np.array([delay_s] * ROWS + [delay_s + LOOK_BACK_S] * 2) / self._step_s
+        whole, size = np.floor(lags + 1e-9).astype(int), self._kept[0].size
+        places = np.arange(size).reshape(ROWS, -1)[:, joints]
+        newer = np.vstack([places, places[_WATCHED]]) + (self._depth - 1 - whole) * size
+        self._weights[:, :, joints] = 1 - (lags - whole), lags - whole
+        self._places[:, :, joints], self._kept[:, :, joints] = (newer, newer - size), latest
 
     def step(self, latest: Floats) -> None:
         self._newest = newest = (self._newest + 1) % self._depth

@@ -10,6 +10,7 @@ import mujoco
 import numpy as np
 
 from reflexarc.hil.actuators.delay_line import ROWS, DelayLine
+from reflexarc.hil.actuators.drives import drives_of
 from reflexarc.hil.actuators.parts import rotor_name
 from reflexarc.hil.actuators.placing import GAIN_MARGIN, Actuator
 from reflexarc.hil.scene import own_name
@@ -32,31 +33,26 @@ class ModelledMotors:
     def __init__(self, model: Any, data: Any, actuators: Mapping[str, Actuator]) -> None:
         self._model, self._data, self.actuators = model, data, actuators
         placed, count = list(actuators.values()), len(actuators)
-        self._drives = np.array([model.actuator(own_name(name)).id for name in actuators])
+        self.drive_ids = np.array([model.actuator(own_name(name)).id for name in actuators])
         self._helpers = np.array([model.actuator(own_name(name, 2)).id for name in actuators])
         links = np.array([model.joint(name).id for name in actuators])
-        rotors = model.actuator_trnid[self._drives, 0]
-        self._link_angles, self._links = model.jnt_qposadr[links], model.jnt_dofadr[links]
+        rotors = model.actuator_trnid[self.drive_ids, 0]
+        self.link_angles, self.links = model.jnt_qposadr[links], model.jnt_dofadr[links]
         self._rotor_angles, self.rotors = model.jnt_qposadr[rotors], model.jnt_dofadr[rotors]
         self._has_play = links != rotors
         self._friction_rows = np.searchsorted(np.flatnonzero(model.dof_frictionloss), self.rotors)
 
         physics = Physics(*np.array([actuator.physics for actuator in placed], float).T.copy())
-        self._physics = physics._replace(
+        self.physics = physics._replace(
             coulomb_nm=model.dof_frictionloss[self.rotors],
             viscous_nm_s=model.dof_damping[self.rotors],
         )
-        full_duty_nm = np.array([actuator.full_duty_nm or np.nan for actuator in placed])
-        by_voltage = np.isfinite(full_duty_nm)
-        self._strength = np.where(by_voltage, physics.stall_torque_nm / full_duty_nm, 1)
-        self._most_cap = np.nan_to_num(full_duty_nm * [a.max_duty for a in placed], nan=np.inf)
-        self._back_emf = physics.back_emf_nm_s * by_voltage
-        self._damper_gain = physics.damper_gain * [not a.ignores_kd for a in placed]
-        self._inner_damping = physics.inner_damping_nm_s / self._strength
+        self.drives = drives_of(placed, physics)
+        by_voltage, self._strength = self.drives.by_voltage, self.drives.strength
         reach_nm = np.where(by_voltage, physics.peak_torque_nm, physics.stall_torque_nm)
-        self._by_voltage, self._limits_move = by_voltage, bool((reach_nm < UNLIMITED_NM).any())
+        self._by_voltage, self.limits_move = by_voltage, bool((reach_nm < UNLIMITED_NM).any())
         self._any_play = bool(self._has_play.any())
-        model.actuator_gear[self._drives, 0] = self._strength
+        model.actuator_gear[self.drive_ids, 0] = self._strength
 
         self._told: Floats = np.zeros((5, count))  # as `JointCommand.FIELDS`
         self._latest: Floats = np.zeros((ROWS, count))
@@ -72,11 +68,11 @@ class ModelledMotors:
 
     def restart(self) -> None:
         """After the joints were put somewhere. The commands under way are kept."""
-        data, links = self._data, self._links
-        data.qpos[self._rotor_angles] = data.qpos[self._link_angles]
+        data, links = self._data, self.links
+        data.qpos[self._rotor_angles] = data.qpos[self.link_angles]
         data.qvel[self.rotors] = data.qvel[links]
         mujoco.mj_forward(self._model, data)
-        play = likely_play(np, self._physics, self._load(), data.qvel[links])
+        play = likely_play(np, self.physics, self._load(), data.qvel[links])
         data.qpos[self._rotor_angles] -= play
         self._steps = 0
         self._consulted, self._distrusted = np.zeros((2, len(links)))
@@ -93,9 +89,9 @@ class ModelledMotors:
             self._line.forget(motors)
 
     def set_cap(self, motor: int, torque_nm: float) -> None:
-        cap = min(torque_nm, self._most_cap[motor])
+        cap = min(torque_nm, self.drives.most_cap[motor])
         self._cap[motor] = cap * self._strength[motor]
-        self._model.actuator_forcerange[self._drives[motor]] = -cap, cap
+        self._model.actuator_forcerange[self.drive_ids[motor]] = -cap, cap
 
     def outside_data(self) -> dict[str, float]:
         """For each motor with a network, the share of its time that it fell back to physics."""
@@ -113,14 +109,14 @@ class ModelledMotors:
 
     def step(self) -> None:
         self.pass_commands_on()
-        model, data, drives, physics = self._model, self._data, self._drives, self._physics
+        model, data, drives, physics = self._model, self._data, self.drive_ids, self.physics
         at_rest, kp, kd = self._line.acting[:3]
         velocity = data.qvel[self.rotors]
-        data.ctrl[drives] = undamped = at_rest - kp * data.qpos[self._link_angles]
+        data.ctrl[drives] = undamped = at_rest - kp * data.qpos[self.link_angles]
         model.actuator_biasprm[drives, 2] = kd / -self._strength
         asked = (undamped - kd * velocity) * self._strength
         low, high = -self._cap, self._cap
-        if self._limits_move:
+        if self.limits_move:
             low, high = limits = np.array(
                 effort_limits(np, physics, self._by_voltage, high, velocity)
             )
@@ -138,7 +134,7 @@ class ModelledMotors:
     def _load(self) -> Floats:
         """As of the last step: weight, contacts and stops, and not the motor's own friction."""
         data = self._data
-        load: Floats = data.qfrc_constraint[self._links] - data.qfrc_bias[self._links]
+        load: Floats = data.qfrc_constraint[self.links] - data.qfrc_bias[self.links]
         load -= data.efc_force[self._friction_rows + data.ne]
         if self._any_play:  # the flanks' forces on the two cancel
             load += data.qfrc_constraint[self.rotors] * self._has_play
@@ -156,24 +152,17 @@ class ModelledMotors:
         self._consulted += self._on
 
     def _take_commands(self) -> None:
-        position, velocity, kp, kd, torque = self._told
+        position, _, kp, _, torque = self._told
         gains, (least, most) = self._told[2:4], self._gain_box
         self._has_known_gains = ((least <= gains) & (gains <= most)).all(0) | (self._on == 0)
-        gain, kd = self._physics.gain, kd * self._damper_gain
-        self._latest[:] = (
-            gain * (kp * position + torque) + kd * velocity,
-            gain * kp,
-            kd + self._inner_damping * self._on,
-            position * (kp > 0),
-            torque,
-        )
-        self._braking, self._is_stale = self._back_emf * self._on, False
-        self._model.dof_damping[self.rotors] = self._physics.viscous_nm_s + self._braking
+        self._latest[:] = *self.drives.law(self._told, self._on), position * (kp > 0), torque
+        self._braking, self._is_stale = self.drives.back_emf * self._on, False
+        self._model.dof_damping[self.rotors] = self.physics.viscous_nm_s + self._braking
 
     def _retime(self) -> None:
         model = self._model
         self._step_s = step_s = model.opt.timestep
-        self._line: DelayLine = DelayLine(self._physics.delay_s, step_s, self._latest)
+        self._line: DelayLine = DelayLine(self.physics.delay_s, step_s, self._latest)
         self._steps_per_correction = max(round(network.PERIOD_S / step_s), 1)
         model.dof_solref[self.rotors] = 2 * step_s, 1  # the quickest that MuJoCo allows
         for name, actuator in self.actuators.items():

@@ -1,10 +1,6 @@
-"""The twin's error on a recording: its commands are played in short windows from measured states.
+"""The twin's error on a recording, whose commands it plays in windows from measured states."""
 
-A robot does not measure its height or its speed over the ground. So a second twin, the puppet, is
-led through the measured joint angles and attitude, and its contacts with the floor supply those.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +8,8 @@ import mujoco
 import numpy as np
 
 from reflexarc.hil.evidence.posing import Poser
+from reflexarc.hil.evidence.puppet import SETTLING_S, Puppet
+from reflexarc.hil.evidence.stretch import Stretch
 from reflexarc.hil.evidence.ticks import Ticks
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.twin_check import fit_twin
@@ -20,10 +18,7 @@ from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats
 
 WINDOW_S = 0.2
-SETTLING_S = 0.4  # for the floor's friction to bring the puppet up to speed
 _LEAD_S = 0.1  # of commands before a window, which a motor's delay may still hold
-_STRINGS_KG_M2, _STRINGS_S = 1e4, 0.01  # the puppet's added inertia, and how soon it catches up
-_LONGEST_HOLE = 3.5  # in ticks
 
 
 @dataclass
@@ -46,71 +41,25 @@ class Window:
         return mean
 
 
-class _Stretch:
-    """Ticks at one steady rate, with joints in the twin's order, and what lies between them."""
-
-    def __init__(self, ticks: Ticks, order: list[int]) -> None:
-        self.ticks, self.period_s = ticks, float(np.median(np.diff(ticks.time_s)))
-        self.position, self.velocity = ticks.position[:, order], ticks.velocity[:, order]
-        self.sample_s, self.is_on = ticks.sample_s[:, order], ticks.enabled[:, order] > 0
-        self.commands = np.nan_to_num(ticks.applied[:, :, order])
-        # Latency runs from the oldest sample to the last delivery. Beside the loop it spans ticks.
-        delivered_s = np.fmin.reduce(ticks.sample_s, axis=1) + ticks.latency_ms / 1e3
-        on_wire_s = delivered_s - ticks.sent_s
-        on_wire_s = on_wire_s[(on_wire_s >= 0) & (on_wire_s < self.period_s)]
-        self.arrival_s = ticks.sent_s + (np.median(on_wire_s) if len(on_wire_s) else 0)
-        self.is_heard = np.isfinite(self.position + self.velocity) & (
-            ticks.time_s[:, None] - self.sample_s < _LONGEST_HOLE * self.period_s
-        )
-        # The moment that each tick's joint samples are of, and each joint's angle just then.
-        heard_s = np.where(self.is_heard, self.sample_s, ticks.time_s[:, None])
-        self.time_s: Floats = np.maximum.accumulate(np.median(heard_s, axis=1))
-        self.aligned = self.position + self.velocity * (self.time_s[:, None] - heard_s)
-
-    def imu_at(self, tick: int) -> Floats:
-        imu: Floats = self.ticks.imu[tick].copy()
-        late_s = self.time_s[tick] - self.ticks.imu_s[tick]
-        if np.isfinite(imu[:7].sum() + late_s) and imu[:4].any():
-            mujoco.mju_quatIntegrate(imu[:4], imu[4:7], late_s)
-        return imu
-
-    def windows(self, settling_s: float) -> Iterator[slice]:
-        """Each begins with the tick that gives its starting state."""
-        size, steps = max(round(WINDOW_S / self.period_s), 1), np.diff(self.ticks.time_s)
-        lead = int(np.ceil(settling_s / self.period_s))
-        for first in range(lead, len(self.time_s) - size, size):
-            if steps[first - lead : first + size].max() < _LONGEST_HOLE * self.period_s:
-                yield slice(first, first + size + 1)
-
-
 class Replayer:
     def __init__(self, robot: Robot) -> None:
         self.robot = robot
         self.twin = Twin(robot, VirtualClock())
         self.poser = Poser(self.twin, robot)
-        self._puppet: Poser | None = None
-        if self.twin.floats and robot.sensors_of("imu"):
-            self._puppet = Poser(puppet := Twin(robot, VirtualClock(), actuators={}), robot)
-            self._led = np.r_[
-                puppet.velocity_index, np.arange(puppet.model.nv)[puppet.base_dofs][3:]
-            ]
-            puppet.model.dof_armature[self._led] = _STRINGS_KG_M2
+        self._puppet = Puppet(robot) if self.twin.floats and robot.sensors_of("imu") else None
 
     def replay(self, stretches: Sequence[Ticks], recorded: Robot) -> list[Window]:
         order = [list(recorded.joints).index(name) for name in self.robot.joints]
-        return [w for ticks in stretches for w in self._best_way(_Stretch(ticks, order))]
+        return [w for ticks in stretches for w in self._best_way(Stretch(ticks, order))]
 
-    def _best_way(self, stretch: _Stretch) -> list[Window]:
+    def _best_way(self, stretch: Stretch) -> list[Window]:
         """No recording says whether the robot stood or hung, so its first windows decide."""
         kp, kd = stretch.commands[:, 2:4].max(0)
         fit_twin(self.twin, self.robot, kp, kd, to_ns(stretch.period_s))
-        spans = list(stretch.windows(SETTLING_S if self._puppet else _LEAD_S))
+        spans = list(stretch.windows(WINDOW_S, SETTLING_S if self._puppet else _LEAD_S))
         ways: list[Floats | None] = [None]
-        if (
-            spans
-            and self._puppet
-            and (bases := self._lead_puppet(self._puppet, stretch)) is not None
-        ):
+        step_s = self.twin.model.opt.timestep
+        if spans and self._puppet and (bases := self._puppet.lead(stretch, step_s)) is not None:
             ways.append(bases)
 
         def trial(bases: Floats | None) -> float:
@@ -119,34 +68,7 @@ class Replayer:
         best = min(ways, key=trial) if len(ways) > 1 else None
         return [self._play(stretch, span, best) for span in spans]
 
-    def _lead_puppet(self, poser: Poser, stretch: _Stretch) -> Floats | None:
-        """At each tick, the base's height and its velocity."""
-        twin, model, data, led = poser.twin, poser.twin.model, poser.twin.data, self._led
-        step_s = model.opt.timestep = min(self.twin.model.opt.timestep, _STRINGS_S / 2)
-        mujoco.mj_resetData(model, data)
-        poses, speeds = [], []
-        for tick in reversed(range(len(stretch.time_s))):
-            if not poser.pose(stretch.aligned[tick], stretch.velocity[tick], stretch.imu_at(tick)):
-                return None
-            poses.append(twin.qpos.copy())
-            speeds.append(twin.qvel[led])
-        poses, speeds = poses[::-1], speeds[::-1]
-        poser.put_on_floor()
-        bases, ahead, now_s = np.zeros((len(poses), 4)), np.zeros(model.nv), stretch.time_s[0]
-        for tick, due_s in enumerate(stretch.time_s):
-            for left in range(round((due_s - now_s) / step_s), 0, -1):
-                # The cubic that arrives at the measured pose with the measured speed.
-                left_s = max(left * step_s, _STRINGS_S)
-                mujoco.mj_differentiatePos(model, ahead, left_s, twin.qpos, poses[tick])
-                mean = ahead[led] + speeds[tick] * (1 - left * step_s / left_s)
-                push = (6 * mean - 4 * twin.qvel[led] - 2 * speeds[tick]) / left_s
-                data.qfrc_applied[led] = _STRINGS_KG_M2 * push
-                mujoco.mj_step(model, data)
-                now_s += step_s
-            bases[tick] = twin.base_pose[2], *twin.base_velocity[:3]
-        return None if twin.has_diverged else bases
-
-    def _play(self, stretch: _Stretch, span: slice, bases: Floats | None) -> Window:
+    def _play(self, stretch: Stretch, span: slice, bases: Floats | None) -> Window:
         twin, first, step_s = self.twin, span.start, self.twin.model.opt.timestep
         start_s, lead = stretch.time_s[first], round(_LEAD_S / step_s) * bool(self.twin.modelled)
         steps = int(np.ceil((stretch.time_s[span.stop - 1] - start_s) / step_s)) + 1
@@ -174,7 +96,7 @@ class Replayer:
         measured = np.where(usable, stretch.position[later], np.nan)
         return Window(stretch.time_s[later], measured, simulated, stretch.aligned[first])
 
-    def _place(self, stretch: _Stretch, tick: int, bases: Floats | None) -> None:
+    def _place(self, stretch: Stretch, tick: int, bases: Floats | None) -> None:
         twin = self.twin
         self.poser.pose(stretch.aligned[tick], stretch.velocity[tick], stretch.imu_at(tick))
         if twin.floats:

@@ -1,14 +1,13 @@
 """One episode: the real loop, on a twin that a seed has made wrong."""
 
-import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from reflexarc.hil.gate.body import disturb, draw_actuators
+from reflexarc.hil.gate.arena import COMMAND_S, PUSH_WINDOW
 from reflexarc.hil.gate.chance import Chance
 from reflexarc.hil.gate.devices import RoughJoints, RoughSensors
 from reflexarc.hil.gate.factors import Range
@@ -20,14 +19,12 @@ from reflexarc.hil.run import start_in_gantry
 from reflexarc.hil.session import Session
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.worlds import World
-from reflexarc.models.check.stage import Stage
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.errors import DeviceError, RefusedError
 from reflexarc.runtime.hal import CombinedBackend, Floats
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.statistics import Tally
 
-_COMMAND_S = 2.5
 Result = dict[str, Any]
 
 
@@ -37,14 +34,18 @@ class Player:
     def __init__(self, job: Job) -> None:
         self.job = job
         self._undisturbed: dict[float, Result] = {}
-        stage = Stage(job.robot, job.policy)
-        self.labels = [f"{term.name}.{label}" for term in stage.terms for label in term.labels]
-        self._newest = np.argsort(stage.order)[: stage.frame_size]
+        pipeline = self._pipeline()
+        self.labels = pipeline.labels
+        self._newest = np.argsort(pipeline.input_order)[: len(self.labels)]
+
+    def _pipeline(self) -> Pipeline:
+        job = self.job
+        return Pipeline(job.robot, job.policy, job.network, estimator=job.estimator)
 
     def episode(self, seed: int, **watching: Any) -> Result:
         job = self.job
         lows, highs = np.reshape(job.commands, (-1, 2)).T
-        legs = math.ceil(job.duration_s / _COMMAND_S)
+        legs = math.ceil(job.duration_s / COMMAND_S)
         commands = Chance(seed, {}).stream("commands").uniform(lows, highs, (legs, len(lows)))
         return self.play(seed, job.ranges, commands, job.duration_s, **watching)
 
@@ -60,20 +61,24 @@ class Player:
         ranges: Mapping[str, Range],
         commands: Floats,
         duration_s: float,
+        witness: Callable[[Pipeline, Twin], None] | None = None,
         **watching: Any,
     ) -> Result:
-        """Each row of `commands` has an equal share of the time."""
+        """Each row of `commands` has an equal share of the time. `witness` sees each step."""
         chance, frames = Chance(seed, ranges), []
-        pipeline = Pipeline(self.job.robot, self.job.policy, self.job.network)
-        options = Options(
-            seed=seed,
-            after_step=lambda: frames.append(pipeline.observation[self._newest]),
-            **watching,
-        )
-        push_at_s = chance.stream("push_at_s").uniform(0.2, 0.7) * duration_s
+        pipeline = self._pipeline()
+
+        def after_step() -> None:
+            frames.append(pipeline.observation[self._newest])
+            if witness:
+                witness(pipeline, twin)
+
+        options = Options(seed=seed, after_step=after_step, **watching)
+        push_at_s = chance.stream("push_at_s").uniform(*PUSH_WINDOW) * duration_s
         with Session(pipeline, options, _Opener(self.job, chance)) as session:
             assert isinstance(session.rig, Rig)
-            judge, began_s = Judge(session.loop, session.rig.twin), session.time_s
+            twin = session.rig.twin
+            judge, began_s = Judge(session.loop, twin), session.time_s
             try:
                 if start_in_gantry(session, commands[0].tolist()):
                     began_s = session.time_s
@@ -109,11 +114,7 @@ class _Opener:
 
     def __call__(self, pipeline: Pipeline, options: Options, _: Tally, __: ExitStack) -> World:
         job, chance, clock = self._job, self._chance, VirtualClock()
-        model = copy.copy(job.scene)
-        actuators = draw_actuators(model, job.actuators, chance)
-        disturb(model, job.robot, chance, job.floor_friction)
-        twin = Twin(job.robot, clock, actuators=actuators, model=model)
-        rig = _StiffenedRig(job.robot, clock, options.seed, twin=twin)
+        rig = _StiffenedRig(job.robot, clock, options.seed, twin=job.draw_twin(chance, clock))
         rig.set_gantry(True)
         simulated = [name for name, sensor in job.robot.sensors.items() if not sensor.external]
         joints = RoughJoints(rig, pipeline.state, chance)

@@ -40,14 +40,18 @@ class Judge:
 
     def measures(self) -> dict[str, Any]:
         ticks = self._ticks or 1
-        was_asked = self._asked / ticks >= _LEAST_SPEED_M_S**2
         return {
-            "progress": round(self._along / self._asked, 4) if was_asked else None,
+            "progress": progress(self._along / ticks, self._asked / ticks),
             "asked_mps": round(self._speed / ticks, 4),
             "joint_error_rad": round(math.sqrt(self._squares.max() / ticks), 5),
             "tilt_rad": round(self._tilt_rad, 4),
             "limited_share": round(self._limited / ticks, 4),
         }
+
+
+def progress(along: float, asked: float) -> float | None:
+    """From the means of the velocity times the command, and of the command squared."""
+    return round(along / asked, 4) if asked >= _LEAST_SPEED_M_S**2 else None
 
 
 def shortfall(measures: dict[str, Any], criteria: Criteria) -> str | None:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reflexarc.hil.gate.devices import loss_for
 from reflexarc.hil.gate.factors import FACTORS, Range
+from reflexarc.hil.gate.flaws import loss_for
 from reflexarc.hil.preflight.devices import wire_budget
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.policy.harness import Harness
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.telemetry.recording import read_recording
 
@@ -25,31 +26,36 @@ class Measured(NamedTuple):
 
 
 def measure(pipeline: Pipeline, recordings: Sequence[Path]) -> Measured:
+    ranges, found = measure_recordings(pipeline, recordings)
+    if "delay_ms" not in found and (budget := wire_budget(pipeline)):
+        found["delay_ms"] = budget.plan().latency_ns / 1e6, "calculated for its buses"
+    return Measured(ranges, found)
+
+
+def measure_recordings(harness: Harness, recordings: Sequence[Path]) -> Measured:
     """A measurement moves a range, and never narrows it: one day's robot is not every day's."""
     found: dict[str, tuple[float, str]] = {}
     for path in recordings:
-        values, how = _of_recording(pipeline, path)
+        values, how = _of_recording(harness.robot.name, path)
         found |= {n: (v, how) for n, v in values.items() if v >= found.get(n, (0, ""))[0]}
     ranges = {}
     for name, (value, _) in found.items():
         low, high = FACTORS[name].default
         if name == "delay_ms":  # the loop itself holds a declared delay
-            own = max(value - 1000 * (pipeline.policy.timing.delay_s or 0), 0)
+            own = max(value - 1000 * (harness.policy.timing.delay_s or 0), 0)
             low, high = own + low, own + high
         else:
             low, high = max(low, value), max(high, 2 * value)
         limit = FACTORS[name].allowed[1]
         low, high = (float(f"{min(end, limit):.3g}") for end in (low, high))
         ranges[name] = Range(low, high, "measured")
-    if "delay_ms" not in found and (budget := wire_budget(pipeline)):
-        found["delay_ms"] = budget.plan().latency_ns / 1e6, "calculated for its buses"
     return Measured(ranges, found)
 
 
-def _of_recording(pipeline: Pipeline, path: Path) -> tuple[dict[str, float], str]:
+def _of_recording(robot: str, path: Path) -> tuple[dict[str, float], str]:
     recording = read_recording(path)
-    if (other := recording.about.get("robot")) != pipeline.robot.name:
-        raise InputError(f"{path} is of the robot '{other}', not '{pipeline.robot.name}'")
+    if (other := recording.about.get("robot")) != robot:
+        raise InputError(f"{path} is of the robot '{other}', not '{robot}'")
     latencies, origins, sampled = [], set(), []
     idle: dict[str, list[Any]] = defaultdict(list)
     ticks, tick = 0, {"mode": _IDLE, "policy_ran": 0}

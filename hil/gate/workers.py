@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from importlib.metadata import version
 from typing import Any
@@ -15,6 +15,7 @@ from reflexarc.runtime.errors import DeviceError, InputError, require_extra
 
 Task = tuple[Any, ...]  # ("episode", seed), or ("margin", factor, side)
 Done = Iterator[tuple[Task, Result]]
+Perform = Callable[[Player, Task], tuple[Task, Result]]
 _RAY_BATCH = 500
 _player: Player | None = None  # a worker process's own
 
@@ -28,7 +29,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def locally(job: Job, tasks: Sequence[Task], processes: int) -> Done:
+def locally(job: Job, tasks: Sequence[Task], processes: int, perform: Perform = perform) -> Done:
     if min(processes, len(tasks)) <= 1:
         player = Player(job)
         yield from (perform(player, task) for task in tasks)
@@ -36,7 +37,9 @@ def locally(job: Job, tasks: Sequence[Task], processes: int) -> Done:
     context = multiprocessing.get_context("spawn")
     pool = futures.ProcessPoolExecutor(min(processes, len(tasks)), context, _begin, (job,))
     try:
-        for future in futures.as_completed([pool.submit(_perform, task) for task in tasks]):
+        for future in futures.as_completed(
+            [pool.submit(_perform, perform, task) for task in tasks]
+        ):
             yield future.result()
     except futures.BrokenExecutor:
         raise DeviceError("a worker process died. Run it again, to go on from here.") from None
@@ -53,7 +56,7 @@ def _begin(job: Job) -> None:
     _player = Player(job)
 
 
-def _perform(task: Task) -> tuple[Task, Result]:
+def _perform(perform: Perform, task: Task) -> tuple[Task, Result]:
     assert _player
     return perform(_player, task)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.calibration import apply_calibration, parse_calibration
-from reflexarc.runtime.files.policy import Policy, parse_policy
+from reflexarc.runtime.files.policy import NetworkSettings, Policy, parse_policy
 from reflexarc.runtime.files.robot import Robot, parse_robot
 from reflexarc.runtime.files.toml_file import read_bytes, resolve_path
 from reflexarc.runtime.policy.network import MAX_MODEL_BYTES
@@ -71,8 +71,18 @@ def files_for(
 
 def _gist(policy: Policy) -> Policy:
     """Without what changes when it is moved or packed into a release."""
-    network = policy.network.model_copy(update={"file": ""})
-    return replace(policy, path=Path(), text="", network=network, reference=None)
+    return replace(_moved(policy, lambda _: ""), path=Path(), text="")
+
+
+def _moved(policy: Policy, file_of: Callable[[NetworkSettings], str]) -> Policy:
+    """Its reference outputs are left out: the recording is a better check."""
+
+    def moved(network: NetworkSettings) -> NetworkSettings:
+        return network.model_copy(update={"file": file_of(network)})
+
+    if estimator := policy.estimator:
+        estimator = estimator.model_copy(update={"network": moved(estimator.network)})
+    return replace(policy, network=moved(policy.network), estimator=estimator, reference=None)
 
 
 def _attached(recording: Recording, name: str) -> str:
@@ -108,23 +118,26 @@ def _paired(given: Sequence[Policy], names: list[str]) -> dict[str, Policy]:
 
 
 def _with_model(policy: Policy, places: Sequence[Path]) -> Policy:
-    """Its reference outputs are left out: the recording is a better check."""
-    digest = (policy.network.sha256 or "").lower()
-    for path in _candidates(policy, places):
+    return _moved(policy, lambda network: str(_find(policy, network, places).absolute()))
+
+
+def _find(policy: Policy, network: NetworkSettings, places: Sequence[Path]) -> Path:
+    digest = (network.sha256 or "").lower()
+    for path in _candidates(policy, network, places):
         with suppress(InputError):
             if hashlib.sha256(read_bytes(path, MAX_MODEL_BYTES)).hexdigest() == digest:
-                network = policy.network.model_copy(update={"file": str(path.absolute())})
-                return replace(policy, network=network, reference=None)
+                return path
+    what = "model" if network is policy.network else "estimator"
     raise InputError(
-        f"the model of the policy '{policy.name}' was not found. It was {policy.network.file}, "
+        f"the {what} of the policy '{policy.name}' was not found. It was {network.file}, "
         f"with the SHA-256 digest {digest}. Give that file or its folder with --model, or the "
         "release with --release."
     )
 
 
-def _candidates(policy: Policy, places: Sequence[Path]) -> Iterator[Path]:
+def _candidates(policy: Policy, network: NetworkSettings, places: Sequence[Path]) -> Iterator[Path]:
     with suppress(InputError):  # a variable that is not set here
-        yield resolve_path(policy.network.file, policy.path, "network.file")
+        yield resolve_path(network.file, policy.path, "network.file")
     for place in [*places, policy.path.parent]:
         with suppress(OSError):
             if place.is_file():

@@ -17,6 +17,8 @@ _CODES = {  # by the start of a refusal's message
     "network.sha256": "digest",
     "network.state": "state",
     "network": "model",
+    "estimator.network.sha256": "digest",
+    "estimator.network": "model",
     "reference": "reference",
     "joints": "name",
     "default_pose": "default_pose",

@@ -50,7 +50,9 @@ class Stage:
         self.command = np.zeros(len(policy.commands))
         self.actions = ActionMap(policy, robot, self.state.position)
         readable = self.state, self.state.position, self.command, self.actions, self.step
-        sources = Sources(robot, policy, *readable, [], set())
+        # An estimator is a network too, so whoever fills the state says what it would give.
+        self.estimated_velocity = np.zeros(3) if policy.estimator else None
+        sources = Sources(robot, policy, *readable, [], set(), self.estimated_velocity)
         self.terms: list[BoundTerm] = []
         for index, table in enumerate(policy.observation.terms):
             row = bind_term(table, index, self.history, sources)

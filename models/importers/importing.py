@@ -98,7 +98,7 @@ def _with_sensors(robot: Robot, policy: Policy, doubts: list[str]) -> Robot:
         elif kind == "velocity" and all(sensors[n].sim_only for n in robot.sensors_of(kind)):
             doubts.append(
                 "It observes the base's linear velocity, which only the twin supplies. Hardware "
-                "needs an estimator, as a sensor with external = true."
+                "needs an estimator: `reflexarc estimator` learns one."
             )
     return replace(robot, sensors=sensors)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from reflexarc.models.episodes import Trial
+from reflexarc.models.policy_folder import choose_target
 from reflexarc.models.progress import Progress, Quiet
 from reflexarc.models.quantize.closed_loop import Episodes, compare, hardest_passed
 from reflexarc.models.quantize.layers import find_layers, load_graph
@@ -14,7 +15,7 @@ from reflexarc.models.quantize.measures import Yardstick, paced_times_us
 from reflexarc.models.quantize.recipes import SOUND_RECIPES, Candidate, Candidates, Recipe
 from reflexarc.models.quantize.recorded import recorded_observations
 from reflexarc.models.quantize.report import Attempt, describe, saves_time
-from reflexarc.models.quantize.result import choose_target, write_result
+from reflexarc.models.quantize.result import write_result
 from reflexarc.models.quantize.rewriting import Rewriter
 from reflexarc.runtime.clock import Clock, RealClock
 from reflexarc.runtime.errors import InputError, RefusedError

@@ -84,10 +84,11 @@ class Baseline(Table):
 
 def made_with(robot: Robot, policy: Policy) -> dict[str, Any]:
     """All that a baseline depends on, besides the robot's condition."""
+    networks = policy.network, *([policy.estimator.network] if policy.estimator else [])
     return {
         "joints": list(robot.joints),
         "IMU": robot.sensors_of("imu")[:1],
-        "policy": (policy.network.sha256 or "").lower(),
+        "policy": " ".join(network.sha256 or "" for network in networks).lower(),
         "gains": {name: [joint.kp, joint.kd] for name, joint in policy.joints.items()},
         "actions": {name: [a.mode, a.scale, a.offset] for name, a in policy.actions.items()},
         "rates": [policy.rate_hz, rates_for(robot, policy).slots_per_step],

@@ -78,6 +78,13 @@ class ObservationSettings(Table):
     history: History | None = None
 
 
+class EstimatorSettings(Table):
+    """A second network, whose output the term `linear_velocity` reads."""
+
+    network: NetworkSettings
+    observation: ObservationSettings
+
+
 class Timing(Table):
     delay_s: Annotated[float, Field(gt=0, le=0.5)] | None = None
     extrapolate: bool = False
@@ -157,6 +164,7 @@ class PolicyFile(Table):
     start: Start = Start()
     timing: Timing = Timing()
     reference: ReferenceSettings | None = None
+    estimator: EstimatorSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -206,10 +214,16 @@ class Policy:
     chunk: Chunk
     name: str = "policy"
     reference: ReferenceSettings | None = None
+    estimator: EstimatorSettings | None = None
 
     @property
     def period_ns(self) -> int:
         return to_ns(1 / self.rate_hz)
+
+    @property
+    def terms(self) -> list[dict[str, Any]]:
+        """Its own, and its estimator's."""
+        return self.observation.terms + (self.estimator.observation.terms if self.estimator else [])
 
 
 def load_policy(path: str | Path) -> Policy:
@@ -247,6 +261,7 @@ def parse_policy(text: str, path: Path) -> Policy:
             chunk=_chunk(file.action.chunk),
             name=file.name or _name_of(path),
             reference=file.reference,
+            estimator=file.estimator,
         )
 
 

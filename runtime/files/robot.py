@@ -181,6 +181,7 @@ class Timing(Table):
 class TwinSettings(Table):
     scene: str
     keyframe: str | None = None
+    gantry: bool = True  # false for a robot that gets up from its keyframe by itself
     timestep_s: Annotated[float, Field(ge=1e-5, le=0.05)] | None = None
 
 

@@ -28,7 +28,8 @@ class Row(NamedTuple):
 
 
 class Observation:
-    def __init__(self, sources: Sources, width: int) -> None:
+    def __init__(self, sources: Sources, width: int | None) -> None:
+        """`width` is that of the network's input, if there is a network."""
         settings = sources.policy.observation
         history = settings.history or NO_HISTORY
         rows = [bind_term(table, i, history, sources) for i, table in enumerate(settings.terms)]
@@ -56,7 +57,7 @@ class Observation:
         self._is_clipped = bool(np.isfinite([self._low, self._high]).any())
         self._has_history = len(self._frames) > 1
         self.order = input_order([r.size for r in rows], [r.steps for r in rows], history)
-        self._ordered = np.zeros(width)
+        self._ordered = np.zeros(len(self.order))
         self._fill_with_first = history.fill == "first"
         self._step = sources.step
         self.is_built_in = all(row.term.term in BUILT_IN for row in rows)
@@ -107,11 +108,11 @@ def bind_term(table: dict[str, Any], index: int, history: History, sources: Sour
     return Row(term, len(reader.labels), steps, reader)
 
 
-def _check(rows: list[Row], width: int) -> None:
+def _check(rows: list[Row], width: int | None) -> None:
     total = sum(row.size * row.steps for row in rows)
     if missing := next((row for row in rows if row.reader is None), None):
         problem = f"the term {missing.term.term} {missing.missing}"
-    elif total != width:
+    elif width not in (None, total):
         problem = (
             f"the terms give {total} values, but the network takes {width}. "
             "Compare them with the trainer's observation."
@@ -124,7 +125,8 @@ def _check(rows: list[Row], width: int) -> None:
         lines.append(
             f"  {row.term.term:<18} {row.size:4} {row.steps:6} {row.size * row.steps:7}{note}"
         )
-    lines += [f"  {'total':<30} {total:7}", f"  {'the network takes':<30} {width:7}"]
+    lines.append(f"  {'total':<30} {total:7}")
+    lines += [] if width is None else [f"  {'the network takes':<30} {width:7}"]
     raise InputError("\n".join(lines))
 
 

@@ -1,4 +1,4 @@
-"""Observe, infer, act. The loop steps this, and so can a replay or a training environment."""
+"""Observe, infer, act. The loop steps this, and so can a replay."""
 
 import hashlib
 import math
@@ -6,27 +6,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from reflexarc.runtime.clock import NS_PER_S
-from reflexarc.runtime.errors import InputError, suggest
+from reflexarc.runtime.clock import Clock
+from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import in_file
-from reflexarc.runtime.hal import Floats, Problem, RobotState
-from reflexarc.runtime.policy.action import ActionMap
+from reflexarc.runtime.hal import Floats, Problem
+from reflexarc.runtime.policy.harness import Harness
 from reflexarc.runtime.policy.network import Network, read_model
-from reflexarc.runtime.policy.observation import Observation
 from reflexarc.runtime.policy.reference import check_reference
-from reflexarc.runtime.policy.terms import Sources
-
-_MAX_EXTRAPOLATION_S = 0.025
 
 
-class Pipeline:
+class Pipeline(Harness):
     """A policy joined to a robot. Making one checks all that can be checked without torque.
 
     Fill `state` and `command`, call `step`, read `request`. It has no clock and does no I/O.
     `model` stands in for the file that the policy names, and is not held to its reference outputs.
-    One that `shares_with` another reads that one's state.
     """
 
     def __init__(
@@ -35,60 +30,35 @@ class Pipeline:
         policy: Policy,
         model: bytes | None = None,
         shares_with: "Pipeline | None" = None,
+        estimator: bytes | None = None,
     ) -> None:
-        self.robot, self.policy = robot, policy
-        self.state: RobotState = shares_with.state if shares_with else RobotState(robot)
-        self.command = np.array([command.rest for command in policy.commands], np.float64)
-        self.steps = np.zeros(1)
-        self.time_ns = np.full(1, np.nan)  # now, on the samples' clock: only extrapolation needs it
-        self.sensors_used: set[str] = shares_with.sensors_used if shares_with else set()
-        self._zeroed: list[Floats] = [self.steps]
-        self._age_s = np.zeros(len(robot.joints))
-        self._extrapolates = policy.timing.extrapolate
-        self._position = self._age_s.copy() if self._extrapolates else self.state.position
         with in_file(policy.path):
-            _check_joints(robot, policy)
             self.model = model or read_model(policy)
             self.network = Network(self.model, policy.network)
-            self._actions = ActionMap(policy, robot, self._position)
-            sources = Sources(
-                robot,
-                policy,
-                self.state,
-                self._position,
-                self.command,
-                self._actions,
-                self.steps,
-                self._zeroed,
-                self.sensors_used,
-            )
-            self._observation = Observation(sources, self.network.input.size)
+        super().__init__(robot, policy, self.network.input, shares_with, estimator)
+        with in_file(policy.path):
             _check_output(policy, self.network.output_shape)
             if model is None:
                 check_reference(policy, self.network)
         self.precision, self.digest = self.network.precision, hashlib.sha256(self.model).hexdigest()
-        self.observation, self.chunk = self.network.input, self.network.output
-        # A frame's labels, and for each of the network's inputs its place among the frames.
-        self.labels, self.input_order = self._observation.labels, self._observation.order
+        self.chunk = self.network.output
         self._rows = list(self.chunk.reshape(policy.chunk.steps, -1))
         self.action = self._rows[0].copy() if len(self._rows) > 1 else self.chunk
-        self.target, self.request = self._actions.target, self._actions.request
         kept = [*self._zeroed, *self._actions.memory, *self.network.state]
         kept += [self.chunk] if len(self._rows) > 1 else []
+        kept += self.estimator.network.state if self.estimator else []
         self._memory = [array.reshape(-1) for array in kept]
         touched = [*kept, self.observation, self.action, self.request.values]
         self._spares = [(array, array.copy()) for array in touched]
 
-    @property
-    def inputs_from_clients(self) -> list[str]:
-        return sorted(name for name in self.sensors_used if self.robot.sensors[name].external)
-
     def reset(self) -> None:
-        """Forget everything: the next step is the policy's first."""
-        for array in self._zeroed:
-            array.fill(0)
-        self._actions.reset()
+        super().reset()
         self.network.reset()
+
+    def measure_ns(self, clock: Clock) -> int:
+        """The usual time of a step's inference."""
+        estimating_ns = self.estimator.network.measure_ns(clock) if self.estimator else 0
+        return self.network.measure_ns(clock) + estimating_ns
 
     def step(self) -> Problem | None:
         """One control step. If a value is not finite, says which and leaves `request` alone."""
@@ -100,14 +70,6 @@ class Pipeline:
         if problem := self.check_output():
             return problem
         self.act(index)
-        return None
-
-    def observe(self) -> Problem | None:
-        if self._extrapolates:
-            self._extrapolate()
-        if label := self._observation.write(self.observation):
-            return Problem("non_finite", label, f"the observation {label} is not finite")
-        self.steps[0] += 1
         return None
 
     def check_output(self) -> Problem | None:
@@ -122,26 +84,18 @@ class Pipeline:
         """Turn one of the chunk's actions into the request."""
         if self.action is not self.chunk:
             self.action[...] = self._rows[index]
-        self._actions.apply(self.action)
+        self.apply(self.action)
 
     def rehearse(self, step: Callable[[], object]) -> None:
         """Take a step and undo it, which leaves the processor's caches warm for the real one."""
         for array, spare in self._spares:
             spare[...] = array
-        if self._observation.is_built_in:
+        if self._observation.is_built_in and (not self.estimator or self.estimator.is_built_in):
             step()
         else:  # a plugin's term may remember that it was asked
             self.network.run()
         for array, spare in self._spares:
             array[...] = spare
-
-    def _extrapolate(self) -> None:
-        """Without a time, every sample counts as fresh."""
-        age_s = np.subtract(self.time_ns, self.state.time_ns, out=self._age_s)
-        age_s /= NS_PER_S
-        np.fmin(np.fmax(age_s, 0, out=age_s), _MAX_EXTRAPOLATION_S, out=age_s)
-        np.multiply(self.state.velocity, age_s, out=self._position)
-        self._position += self.state.position
 
     def snapshot(self, out: Floats | None = None) -> Floats:
         """All that the next step depends on, besides `state` and `command`."""
@@ -166,23 +120,4 @@ def _check_output(policy: Policy, shape: tuple[int, ...]) -> None:
         raise InputError(
             f"action.chunk: the network's output has the shape {list(shape)}, and a chunk is read "
             f"as [steps, joints], here [{steps}, {driven}]. Export it with the steps first."
-        )
-
-
-def _check_joints(robot: Robot, policy: Policy) -> None:
-    unlisted = [name for name in robot.joints if name not in policy.joints]
-    for name, joint in policy.joints.items():
-        if name not in robot.joints:
-            hint = suggest(name, unlisted or robot.joints)
-            raise InputError(f"joints: {robot.path} has no joint '{name}'. {hint}")
-        low, high = robot.joints[name].travel
-        if not low <= joint.default_rad <= high:
-            raise InputError(
-                f"default_pose.{name}: {joint.default_rad:g} is outside the joint's travel in "
-                f"{robot.path}, {low:g} to {high:g}. Check its sign and its unit."
-            )
-    if unlisted and not policy.holds_other_joints:
-        raise InputError(
-            f"joints: the robot also has {', '.join(unlisted)}. List them, or set "
-            '`other_joints = "hold"` to keep them where they are.'
         )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reflexarc.runtime.hal import Floats, JointCommand
-from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.harness import Harness
 
 _GAINS = slice(2, 4)  # rows of a command
 
@@ -29,8 +29,8 @@ def fill(array: Floats, values: Iterator[float]) -> None:
 
 
 class Playback:
-    def __init__(self, pipeline: Pipeline, slots_per_step: int) -> None:
-        policy, self._request = pipeline.policy, pipeline.request.values
+    def __init__(self, harness: Harness, slots_per_step: int) -> None:
+        policy, self._request = harness.policy, harness.request.values
         self.slots_per_step, self._interpolates = slots_per_step, policy.timing.interpolate
         self.slot = 0  # the present one
         self.began: Origin | None = None  # of a result whose first action this tick sends
@@ -45,7 +45,7 @@ class Playback:
         self.began, self._goal_slot = None, -1
 
     def push(self, due_slot: int, origin: Origin | None) -> None:
-        """Keep the pipeline's present request until that slot."""
+        """Keep the harness's present request until that slot."""
         buffer = next(self._buffers)
         buffer[...] = self._request
         self._queue.append((due_slot, buffer, origin))

@@ -41,6 +41,7 @@ class Sources:
     step: Floats  # one value: the policy's steps since it started
     memory: list[Floats]  # a term that remembers adds its array here; a reset zeroes it
     sensors_used: set[str]
+    estimated_velocity: Floats | None = None
 
     def sensor(self, kind: str, name: str | None, size: int) -> Floats:
         """The values of the named sensor, or of the robot's only one of that kind."""
@@ -110,6 +111,11 @@ class Acceleration(_SensorVector):
 
 class LinearVelocity(_SensorVector):
     source = "velocity", slice(0, 3)
+
+    def bind(self, sources: Sources) -> Reader:
+        if sources.estimated_velocity is None:
+            return super().bind(sources)
+        return _gather(sources.estimated_velocity, "xyz", "xyz")
 
 
 class Gravity(Term):

@@ -27,6 +27,8 @@ def replay(stage: Stage, rollout: Rollout) -> Replay:
         (stage.command, rollout.of("command", len(stage.command))),
         *((state.sensors[name], values) for name, values in _sensors(stage, rollout).items()),
     ]
+    if stage.estimated_velocity is not None:
+        feeds.append((stage.estimated_velocity, rollout.of("lin_vel", 3)))
     actions = rollout.of("action", len(driven)).astype(np.float32)
     their_targets = rollout.of_joints("joint_target", driven)
     raw, targets = [], []

@@ -117,8 +117,8 @@ def _sensors(plan: Plan) -> list[str]:
         '# bus = "imu"',
         f"# mounting = {inline(plan.imu.mounting)}",
         "",
-        "# For a policy that observes linear velocity. No real sensor gives it: hardware needs an",
-        "# estimator, with external = true in place of sim_only.",
+        "# For a policy that observes linear velocity. No real sensor gives it: for hardware,",
+        "# learn it with `reflexarc estimator`.",
         *(line if plan.imu.has_velocimeter else f"# {line}" for line in velocity),
         _CONTACT,
     ]

@@ -1,0 +1,84 @@
+"""The twins on which a policy is tried or trained: the scene, and the ranges around it."""
+
+import copy
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from reflexarc.hil.actuators.placing import Actuator
+from reflexarc.hil.gate.body import disturb, draw_actuators, floor_friction
+from reflexarc.hil.gate.chance import Chance
+from reflexarc.hil.gate.factors import FACTORS, Range
+from reflexarc.hil.gate.settings import Criteria, Settings, span
+from reflexarc.hil.twin import Twin
+from reflexarc.models.episodes import command_span
+from reflexarc.runtime.clock import Clock, VirtualClock
+from reflexarc.runtime.errors import InputError, suggest
+from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.policy.harness import Harness
+
+COMMAND_S = 2.5  # how long each of an episode's commands lasts
+PUSH_WINDOW = 0.2, 0.7  # of an episode
+Spans = list[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Arena:
+    robot: Robot
+    policy: Policy
+    scene: Any  # the twin's compiled model
+    actuators: Mapping[str, Actuator]
+    floor_friction: float | None  # the scene's own
+    ranges: dict[str, Range]  # of the factors that apply
+    commands: Spans
+    duration_s: float
+    criteria: Criteria
+
+    def scene_digest(self) -> str:
+        saved = np.zeros(mujoco.mj_sizeModel(self.scene), "u1")
+        mujoco.mj_saveModel(self.scene, None, saved)
+        return hashlib.sha256(saved.tobytes()).hexdigest()
+
+    def draw_twin(self, chance: Chance, clock: Clock) -> Twin:
+        model = copy.copy(self.scene)
+        actuators = draw_actuators(model, self.actuators, chance)
+        disturb(model, self.robot, chance, self.floor_friction)
+        return Twin(self.robot, clock, actuators=actuators, model=model)
+
+
+def make_arena(harness: Harness, settings: Settings, measured: Mapping[str, Range]) -> Arena:
+    """The file's ranges beat the measured ones, and those the defaults."""
+    robot, policy = harness.robot, harness.policy
+    if sent := harness.inputs_from_clients:
+        raise InputError(f"{policy.path} reads {', '.join(sent)}, which nothing sends to the twin")
+    twin = Twin(robot, VirtualClock())
+    friction = floor_friction(twin)
+    has = {robot.sensors[name].type for name in harness.sensors_used} | {"anything"}
+    has |= {table["term"] for table in policy.terms}
+    has |= {"floor"} if friction else set()
+    has |= {"models"} if any(a.motor and a.motor.spread for a in twin.actuators.values()) else set()
+    chosen = {**measured, **settings.given_ranges()}
+    ranges = {
+        name: chosen.get(name, Range(*factor.default, "default"))
+        for name, factor in FACTORS.items()
+        if factor.needs in has
+    }
+    parts = twin.model, twin.actuators, friction, ranges, _command_spans(policy, settings)
+    return Arena(robot, policy, *parts, settings.duration_s, settings.criteria)
+
+
+def _command_spans(policy: Policy, settings: Settings) -> Spans:
+    given, names = settings.commands, [bounds.name for bounds in policy.commands]
+    for name in given.keys() - set(names):
+        raise InputError(f"commands: the policy has no '{name}'. {suggest(name, names)}")
+    return [
+        span(given[name], (bounds.low, bounds.high), f"commands.{name}")
+        if name in given
+        else command_span(bounds)
+        for name, bounds in zip(names, policy.commands, strict=True)
+    ]

@@ -1,0 +1,79 @@
+"""A policy file that a command writes, in a folder with the files that it names."""
+
+import contextlib
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.policy import Policy, load_policy
+from reflexarc.runtime.files.toml_file import read_bytes, resolve_path, write_atomically
+from reflexarc.runtime.policy.network import MAX_MODEL_BYTES
+
+_OURS = re.compile(r"(policy-int8|policy-float|policy|estimator)-[0-9a-f]{8}\.(onnx|npz)")
+
+
+def choose_target(policy: Policy, folder: Path) -> Path:
+    """Only an earlier result is ever replaced."""
+    target = folder / "policy.toml"
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Name a folder with -o.")
+    if target.resolve() == policy.path.resolve():
+        raise InputError(f"{target} is the policy that was given. Choose another folder with -o.")
+    if target.exists() and not _files_of(target):
+        raise InputError(
+            f"{target} exists, and this command did not write it. Choose another folder with -o."
+        )
+    if target.exists() and (other := load_policy(target).name) != policy.name:
+        raise InputError(f"{target} is the policy '{other}'. Give '{policy.name}' another folder.")
+    if not os.access(next(p for p in (folder, *folder.parents) if p.exists()), os.W_OK | os.X_OK):
+        raise InputError(f"cannot write to {folder}. Choose another folder with -o.")
+    return target
+
+
+class PolicyFolder:
+    """Change `document`, then `write`. The policy file goes last, so an earlier result stays
+    whole until that rename.
+    """
+
+    def __init__(self, policy: Policy, target: Path) -> None:
+        self._policy, self._target = policy, target
+        self.document: Any = tomlkit.parse(policy.text)  # keeps the owner's comments and layout
+        self.document["name"] = policy.name  # or it would take the folder's
+
+    def store(self, data: bytes, name: str) -> dict[str, str]:
+        """Returns the keys that name it. The file's name has a part of its digest."""
+        digest, plain = hashlib.sha256(data).hexdigest(), Path(name)
+        write_atomically(
+            path := self._target.with_name(f"{plain.stem}-{digest[:8]}{plain.suffix}"), data
+        )
+        return {"file": path.name, "sha256": digest}
+
+    def bring(self, table: Any, name: str) -> None:
+        """Copy a file that lies beside the original. Any other path holds from here too."""
+        if not (Path(file := str(table["file"])).is_absolute() or file.startswith("${")):
+            source = resolve_path(file, self._policy.path, "file")
+            table.update(self.store(read_bytes(source, MAX_MODEL_BYTES), name))
+
+    def bring_estimator(self) -> None:
+        if "estimator" in self.document:
+            self.bring(self.document["estimator"]["network"], "estimator.onnx")
+
+    def write(self) -> None:
+        earlier = _files_of(self._target)
+        write_atomically(self._target, tomlkit.dumps(self.document).encode())
+        for name in earlier - _files_of(self._target):
+            self._target.with_name(name).unlink(missing_ok=True)
+
+
+def _files_of(target: Path) -> set[str]:
+    """Those that a command has stored for the result at `target`, if there is one."""
+    with contextlib.suppress(InputError):
+        policy = load_policy(target)
+        tables = policy.network, policy.reference, policy.estimator and policy.estimator.network
+        return {table.file for table in tables if table and _OURS.fullmatch(table.file)}
+    return set()

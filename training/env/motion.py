@@ -1,0 +1,62 @@
+"""What a reward may look at, and the reward of a robot that is to follow a velocity command."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.hal import Floats
+
+VELOCITY_COMMANDS = "vx", "vy", "yaw_rate"
+
+
+@dataclass(frozen=True)
+class Motion:
+    """The true state of every robot, a row each. Joints are in the robot file's order, actions in
+    the policy file's, and the base's vectors in its own frame.
+    """
+
+    robot: Robot
+    policy: Policy
+    time_s: Floats  # since the episode began
+    command: dict[str, Floats]
+    velocity: Floats
+    angular_velocity: Floats
+    gravity: Floats  # a unit vector
+    height_m: Floats
+    joint_position: Floats
+    joint_velocity: Floats
+    torque: Floats
+    action: Floats
+    previous_action: Floats
+    limited: Floats  # the share of the joints on which a safety limit has acted
+    body_position: Callable[[str], Floats]  # of a body in the scene, in the world
+
+    @property
+    def wanted(self) -> Floats:
+        """vx, vy and yaw rate. What the policy has no command for is zero."""
+        zeros = np.zeros(len(self.time_s))
+        return np.array([self.command.get(name, zeros) for name in VELOCITY_COMMANDS]).T
+
+
+Reward = Callable[[Motion], Floats]
+
+
+def squares(values: Floats) -> Floats:
+    total: Floats = np.square(values).sum(axis=1)
+    return total
+
+
+def follow_command(motion: Motion) -> Floats:
+    """From 0 to 1. It is a product, so ending an episode never pays."""
+    wanted = motion.wanted
+    speed = np.exp(-squares(motion.velocity[:, :2] - wanted[:, :2]) / 0.25)
+    turning = np.exp(-np.square(motion.angular_velocity[:, 2] - wanted[:, 2]) / 0.5)
+    limits = np.array([joint.max_torque_nm for joint in motion.robot.joints.values()])
+    cost = 15 * squares(motion.gravity[:, :2]) + 0.03 * squares(motion.angular_velocity[:, :2])
+    cost += 0.5 * np.square(motion.action - motion.previous_action).mean(axis=1)
+    cost += 0.5 * np.square(motion.torque / limits).mean(axis=1)
+    reward: Floats = (0.2 + 0.55 * speed + 0.25 * turning) * np.exp(-cost)
+    return reward

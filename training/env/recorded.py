@@ -1,0 +1,99 @@
+"""Episodes that begin where the robot has been, and keep the time that it kept."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reflexarc.hil.evidence.origins import other_robot
+from reflexarc.hil.evidence.posing import Poser
+from reflexarc.hil.evidence.puppet import SETTLING_S, Puppet
+from reflexarc.hil.evidence.sampling import Sampler
+from reflexarc.hil.evidence.stretch import Stretch
+from reflexarc.hil.evidence.ticks import RUNNING, Reader
+from reflexarc.hil.twin import Twin
+from reflexarc.runtime.clock import VirtualClock
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.hal import Floats
+from reflexarc.runtime.telemetry.recording import read_recording
+
+MOST_IMU_AGE_MS = 100
+
+
+class Timing(NamedTuple):
+    """A row for each tick, to be repeated for as long as the episode lasts."""
+
+    late_ms: Floats  # beyond the delay that the loop holds
+    imu_age_ms: Floats  # over the joints'
+    is_stale: Any  # for each joint
+
+
+class Start(NamedTuple):
+    qpos: Floats
+    qvel: Floats
+    command: Floats  # that the motors are under
+    timing: Timing | None = None
+
+
+def recorded_starts(robot: Robot, policy: Policy, paths: Sequence[Path]) -> list[Start]:
+    """From up to 48 s of each recording, spread evenly over it."""
+    if not paths:
+        return []
+    poser = Poser(twin := Twin(robot, VirtualClock()), robot)
+    if twin.floats and not robot.sensors_of("imu"):
+        raise InputError(f"{robot.path} has no IMU, so no recording says how its base stood")
+    puppet, starts = Puppet(robot) if twin.floats else None, []
+    for path in paths:
+        found = [
+            s for each in _stretches(robot, path) for s in _starts(each, policy, poser, puppet)
+        ]
+        if not found:
+            raise InputError(
+                f"{path} has no stretch of {SETTLING_S:g} s in which a policy ran and every device "
+                "was heard. Record a longer run."
+            )
+        starts += found
+    return starts
+
+
+def _stretches(robot: Robot, path: Path) -> list[Stretch]:
+    reader, sampler = Reader(read_recording(path)), Sampler()
+    if reason := other_robot(reader.robot, robot):
+        raise InputError(f"{path}: {reason}")
+    for block in reader.blocks():
+        sampler.offer(block)
+    order = [list(reader.robot.joints).index(name) for name in robot.joints]
+    return [Stretch(t, order) for t in sampler.stretches() if (t.mode == RUNNING).all()]
+
+
+def _starts(stretch: Stretch, policy: Policy, poser: Poser, puppet: Puppet | None) -> list[Start]:
+    twin, timing, starts = poser.twin, _timing(stretch, policy), []
+    bases = puppet.lead(stretch, twin.model.opt.timestep) if puppet else None
+    if puppet and bases is None:
+        return []
+    is_usable = stretch.is_heard.all(axis=1) & (stretch.time_s > stretch.time_s[0] + SETTLING_S)
+    for tick in np.flatnonzero(is_usable).tolist():
+        poser.pose(stretch.aligned[tick], stretch.velocity[tick], stretch.imu_at(tick))
+        if bases is not None:
+            twin.base_pose[2], twin.base_velocity[:3] = bases[tick, 0], bases[tick, 1:]
+        from_here = Timing(*(np.roll(column, -tick, axis=0) for column in timing))
+        starts.append(
+            Start(twin.qpos.copy(), twin.qvel.copy(), stretch.commands[tick - 1], from_here)
+        )
+    return starts
+
+
+def _timing(stretch: Stretch, policy: Policy) -> Timing:
+    """Only a tick that sends a new action has a latency. The others get their neighbours'."""
+    ticks, rows = stretch.ticks, np.arange(len(stretch.time_s))
+    known = np.isfinite(ticks.latency_ms)
+    latency_ms = (
+        np.interp(rows, rows[known], ticks.latency_ms[known]) if known.any() else 0.0 * rows
+    )
+    late_ms = np.maximum(latency_ms - 1000 * (policy.timing.delay_s or 0), 0)
+    age_ms = np.nan_to_num(1000 * (stretch.time_s - ticks.imu_s)).clip(0, MOST_IMU_AGE_MS)
+    is_stale = np.diff(stretch.sample_s, axis=0, prepend=-np.inf) < stretch.period_s / 2
+    return Timing(late_ms, age_ms, is_stale)

@@ -1,0 +1,33 @@
+"""One robot's controller, with the trainer in the network's place."""
+
+from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.hal import Floats, JointCommand
+from reflexarc.runtime.policy.harness import Harness
+from reflexarc.runtime.policy.playback import Playback
+from reflexarc.runtime.safety.limits import Limiter
+from reflexarc.runtime.statistics import Tally
+
+
+class Seat:
+    """Everything in it is the loop's own."""
+
+    def __init__(self, robot: Robot, policy: Policy, slots_per_step: int) -> None:
+        self.harness = harness = Harness(robot, policy)
+        self.playback = Playback(harness, slots_per_step)
+        self.limiter = Limiter(robot, harness.state, Tally())
+        self.requested, self.applied = (JointCommand(len(robot.joints)) for _ in range(2))
+        self._unlisted = [i for i, name in enumerate(robot.joints) if name not in policy.joints]
+
+    def begin(self, command: Floats) -> None:
+        self.harness.reset()
+        self.playback.clear()
+        self.requested.values[...] = command
+        self.harness.request.values[:, self._unlisted] = command[:, self._unlisted]
+
+    def tick(self, slot: int) -> Floats:
+        """The command that leaves in this slot of the bus."""
+        self.playback.slot = slot
+        self.playback.write(self.requested)
+        self.limiter.apply(self.requested, self.applied)
+        return self.applied.values

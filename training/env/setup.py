@@ -1,0 +1,105 @@
+"""What an environment is made from, checked once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from reflexarc.hil.gate.arena import Arena, make_arena
+from reflexarc.hil.gate.chance import Chance
+from reflexarc.hil.gate.measured import measure_recordings
+from reflexarc.hil.gate.settings import load_settings
+from reflexarc.hil.twin import Twin
+from reflexarc.hil.twin_check import fit_twin, steady_step
+from reflexarc.runtime.clock import NS_PER_S, VirtualClock, to_ns
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.policy import FORMAT, Policy, parse_policy
+from reflexarc.runtime.files.robot import load_robot
+from reflexarc.runtime.files.toml_file import in_file, parse_toml, read_text
+from reflexarc.runtime.hal import JointCommand
+from reflexarc.runtime.policy.harness import Harness
+from reflexarc.runtime.safety.postures import Postures, Ramp, ramp_time_s
+from reflexarc.runtime.timing.rates import rates_for
+from reflexarc.training.env.motion import Reward, follow_command
+from reflexarc.training.env.ranges import Randomize
+from reflexarc.training.env.recorded import Start, recorded_starts
+
+File = str | Path
+RECORDED_SHARE = 0.1
+_STIFFEST = 1.5  # times the gains: the physics step must suit the twins that are drawn, too
+_STEADY_S = 0.5
+
+
+@dataclass(frozen=True)
+class Setup:
+    arena: Arena
+    nominal: Twin
+    reward: Reward
+    randomize: Randomize
+    start: Start
+    recorded: list[Start]
+    recorded_share: float
+    notices: list[str]
+
+
+def set_up(
+    robot: File,
+    policy: File,
+    *,
+    reward: Reward | None = None,
+    randomize: Randomize = "fixed",
+    settings: File | None = None,
+    recordings: Sequence[File] = (),
+    recorded_share: float = RECORDED_SHARE,
+) -> Setup:
+    if randomize not in get_args(Randomize):
+        raise InputError(f"randomize: must be 'none', 'fixed' or 'auto', not {randomize!r}")
+    if not 0 <= recorded_share <= 1:
+        raise InputError(f"recorded_share: must be from 0 to 1, not {recorded_share}")
+    harness = Harness(load_robot(robot), load_untrained(Path(policy)))
+    paths = [Path(path) for path in ([recordings] if isinstance(recordings, File) else recordings)]
+    chosen = load_settings(Path(settings) if settings else None)
+    arena = make_arena(harness, chosen, measure_recordings(harness, paths).ranges)
+    if reward is None and not any(bounds.name == "vx" for bounds in arena.policy.commands):
+        raise InputError(
+            f"{policy} has no command named vx, which the default reward follows. "
+            "Give a reward of your own: see docs/training.md."
+        )
+    nominal = Twin(arena.robot, VirtualClock(), actuators=arena.actuators, model=arena.scene)
+    gains, bus_ns = harness.request.gains, rates_for(arena.robot, arena.policy).bus_ns
+    notices = fit_twin(nominal, arena.robot, gains[0], gains[1], bus_ns)
+    if randomize != "none":
+        kp, kd = gains * _STIFFEST
+        notices += steady_step(nominal, arena.robot, kp, kd, bus_ns)
+    recorded = recorded_starts(arena.robot, arena.policy, paths if recorded_share else [])
+    start = _armed(harness, arena.draw_twin(Chance(0, {}), VirtualClock()))
+    reward = reward or follow_command
+    return Setup(arena, nominal, reward, randomize, start, recorded, recorded_share, notices)
+
+
+def load_untrained(path: Path) -> Policy:
+    """A policy file that may have no network yet."""
+    text = read_text(path)
+    with in_file(path):
+        has_network = "network" in parse_toml(text, FORMAT)
+    if not has_network and "safety" not in parse_toml(text, FORMAT):
+        text += '\n[network]\nfile = "untrained.onnx"\n'
+    return parse_policy(text, path)
+
+
+def _armed(harness: Harness, twin: Twin) -> Start:
+    """Where a run's policy takes over: after the ramp from the keyframe to the default pose."""
+    robot, count = harness.robot, len(harness.robot.joints)
+    harness.state.position[:] = twin.qpos[twin.position_index]
+    postures, ramp = Postures(robot, [harness.policy], harness.state), Ramp(count)
+    held, goal = postures.in_place(JointCommand(count)), JointCommand(count)
+    ramp_s = ramp_time_s(held, postures.default(goal, harness.policy), robot.safety.ramp_rad_s)
+    ramp.begin(held, goal, 0, ramp_s)
+    twin.set_gantry(robot.twin is None or robot.twin.gantry)
+    for now_ns in range(0, to_ns(ramp_s + _STEADY_S), NS_PER_S // 50):
+        twin.clock.sleep_until(now_ns)
+        ramp.write(now_ns, held)
+        twin.drive(slice(count), *held.values)
+    return Start(twin.qpos.copy(), np.zeros_like(twin.qvel), goal.values)
