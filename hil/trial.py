@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from reflexarc.hil.options import Options
+from reflexarc.hil.options import Options, WorldName
 from reflexarc.hil.run import start_in_gantry
 from reflexarc.hil.session import Session
 from reflexarc.models.episodes import LEG_S, Leg, Outcome
@@ -13,7 +13,10 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 
 
 def trial(
-    pipeline: Pipeline, episode: list[Leg], after_step: Callable[[], None] | None = None
+    pipeline: Pipeline,
+    episode: list[Leg],
+    after_step: Callable[[], None] | None = None,
+    on: WorldName = "sim",
 ) -> Outcome:
     poses = []
 
@@ -22,7 +25,7 @@ def trial(
         if after_step:
             after_step()
 
-    with Session(pipeline, Options(after_step=on_step)) as session:
+    with Session(pipeline, Options(on=on, after_step=on_step)) as session:
         assert session.rig
         try:
             _play(session, episode)

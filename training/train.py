@@ -27,8 +27,8 @@ from reflexarc.training.env.setup import RECORDED_SHARE
 from reflexarc.training.ppo import Learner
 from reflexarc.training.recipe import Recipe, load_recipe
 
-_FIRST_NOISE, _NOISE_WITH_TEACHER = 0.4, 0.2  # of an action
-_FIRST_RATE, _RATE_WITH_TEACHER, _LAST_SHARE = 1e-3, 4e-4, 0.1
+_FIRST_NOISE, _NOISE_WITH_TEACHER = 0.4, 0.35  # of an action
+_FIRST_RATE, _RATE_WITH_TEACHER, _LAST_SHARE = 1e-3, 3e-4, 0.1
 _CRITIC_UPDATES = 10  # before a taught actor may change: an untrained critic would undo it
 _SAVE_EVERY_S, _RECENT_EPISODES = 20.0, 200
 _COLUMNS = "steps", "seconds", "reward", "passed", "tracking_error_mps", "noise", "reach"

@@ -40,6 +40,12 @@ class Motion:
         zeros = np.zeros(len(self.time_s))
         return np.array([self.command.get(name, zeros) for name in VELOCITY_COMMANDS]).T
 
+    def off_command(self) -> tuple[Floats, Floats]:
+        """How far the base is from that, in m/s and in rad/s."""
+        wanted = self.wanted
+        off_mps = np.sqrt(squares(self.velocity[:, :2] - wanted[:, :2]))
+        return off_mps, np.abs(self.angular_velocity[:, 2] - wanted[:, 2])
+
 
 Reward = Callable[[Motion], Floats]
 
@@ -51,12 +57,11 @@ def squares(values: Floats) -> Floats:
 
 def follow_command(motion: Motion) -> Floats:
     """From 0 to 1. It is a product, so ending an episode never pays."""
-    wanted = motion.wanted
-    speed = np.exp(-squares(motion.velocity[:, :2] - wanted[:, :2]) / 0.25)
-    turning = np.exp(-np.square(motion.angular_velocity[:, 2] - wanted[:, 2]) / 0.5)
+    off_mps, off_rad_s = motion.off_command()
+    following = 0.1 + 0.65 * np.exp(-off_mps / 0.5) + 0.25 * np.exp(-off_rad_s / 0.7)
     limits = np.array([joint.max_torque_nm for joint in motion.robot.joints.values()])
-    cost = 15 * squares(motion.gravity[:, :2]) + 0.03 * squares(motion.angular_velocity[:, :2])
+    cost = 10 * squares(motion.gravity[:, :2]) + 0.01 * squares(motion.angular_velocity[:, :2])
     cost += 0.5 * np.square(motion.action - motion.previous_action).mean(axis=1)
     cost += 0.5 * np.square(motion.torque / limits).mean(axis=1)
-    reward: Floats = (0.2 + 0.55 * speed + 0.25 * turning) * np.exp(-cost)
+    reward: Floats = following * np.exp(-cost)
     return reward

@@ -32,7 +32,7 @@ class Scorecard:
             [
                 *(np.ones(len(reward)), reward, motion.limited > 0),
                 *((wanted * moving).sum(axis=1), squares(wanted), np.sqrt(squares(wanted))),
-                np.sqrt(squares(moving - wanted)) * ("vx" in motion.command),
+                motion.off_command()[0] * ("vx" in motion.command),
             ]
         )
         self._joint_squares += (
