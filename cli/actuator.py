@@ -21,7 +21,7 @@ _paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True, typ
 
 @click.group()
 def actuator() -> None:
-    """Record a motor, fit a model of it for the twin, and score that."""
+    """Record a motor, fit a model of it for the twin, score that, and export it."""
     os.environ.setdefault("MUJOCO_GL", "disable")
 
 
@@ -51,9 +51,9 @@ def actuator() -> None:
 )
 @click.option(
     "--rate",
-    type=click.IntRange(20, 1000),
+    type=options.Count(20, 1000),
     metavar="HZ",
-    help="[default: 100, or 50 if the buses need that]",
+    help="Of the loop.  [default: 100, or 50 if the buses need that]",
 )
 @options.realtime
 @options.seed
@@ -180,3 +180,39 @@ def score(model: str, paths: tuple[Path, ...], as_json: bool, **given: Any) -> N
         result = scoring.score(loaded, runs, progress.advance, progress.notify)
     report = {"ok": True, "model": model, **result, "notices": progress.notices}
     (print_json if as_json else print_score)(report)
+
+
+@actuator.command()
+@click.argument("robot", type=options.PATH)
+@click.argument("policy", type=options.PATH)
+@options.output_folder("Where identified.xml and identified.csv go.")
+@options.gate_settings
+@options.recordings("A recording of the robot, for its measured delays and noise.")
+@options.as_json
+def export(
+    robot: Path,
+    policy: Path,
+    output: Path,
+    settings: Path | None,
+    recordings: tuple[Path, ...],
+    as_json: bool,
+) -> None:
+    """Write ROBOT's actuator values, delays and ranges for another trainer, as MJCF and CSV.
+
+    POLICY gives the gains, and needs no [network].
+    """
+    require_extra("sim", "mujoco")
+    from reflexarc.hil.gate.settings import load_settings
+    from reflexarc.runtime.files.robot import load_robot
+    from reflexarc.training import export as exporting
+    from reflexarc.training.untrained import load_untrained
+
+    files = load_robot(robot), load_untrained(policy), output, load_settings(settings)
+    report = exporting.export(*files, recordings)
+    if as_json:
+        print_json(report)
+        return
+    if ideal := report["joints_without_a_model"]:
+        more = f" and {len(ideal) - 1} more" * (len(ideal) > 1)
+        click.echo(f"note: no actuator model is on {ideal[0]}{more}, so the scene's values stand")
+    click.echo(f"Wrote {report['scene']} and {report['table']}")

@@ -17,8 +17,8 @@ from reflexarc.runtime.errors import require_extra
 @options.output_folder("Where policy.toml and its models go.")
 @click.option(
     "--episodes",
-    type=click.IntRange(4, 10_000),
-    default=400,
+    type=options.Count(4, 10_000),
+    default=600,
     show_default=True,
     help="How many to learn from.",
 )
@@ -50,10 +50,12 @@ def estimator(
 
 def _print_report(report: dict[str, Any]) -> None:
     axes = ", ".join(f"{axis} {mps:.3f}" for axis, mps in report["rms_error_by_axis_mps"].items())
+    spans = [f"{name} {low:g} to {high:g}" for name, (low, high) in report["commands"].items()]
     click.echo(f"\nIn {report['held_out_episodes']} new episodes on the twin:\n")
     print_table(
         [
             ("RMS error", f"{report['rms_error_mps']:.3f} m/s ({axes})"),
+            ("for commands", ", ".join(spans) or "none"),
             ("RMS velocity", f"{report['rms_velocity_mps']:.3f} m/s"),
             (
                 "passed",

@@ -7,6 +7,12 @@ from typing import Any, TypeVar
 
 import click
 
+
+class Count(click.IntRange):
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return "N"
+
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)  # the readers give the better message
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -23,6 +29,7 @@ world = click.option(
 realtime = click.option(
     "--realtime", is_flag=True, help="Use the real clock, with the emulator in a second process."
 )
+record = click.option("--record", type=PATH, metavar="FILE", help="Write an MCAP flight recording.")
 view = click.option("--view", is_flag=True, help="Watch the run in a window.")
 faults = click.option(
     "--fault",
@@ -33,14 +40,11 @@ faults = click.option(
 )
 seed = click.option(
     "--seed",
-    type=click.IntRange(0),
+    type=Count(0),
     default=0,
-    metavar="N",
     help="The same seed gives the same result.",
 )
-jobs = click.option(
-    "--jobs", type=click.IntRange(1, 1024), metavar="N", help="Cores to use.  [default: all]"
-)
+jobs = click.option("--jobs", type=Count(1, 1024), help="Cores to use.  [default: all]")
 gate_settings = click.option(
     "--settings", type=PATH, metavar="FILE", help="A gate.toml with ranges and criteria."
 )

@@ -27,9 +27,9 @@ def _layer_sizes(context: object, option: object, text: str) -> list[int]:
 @click.argument("robot", type=options.PATH)
 @click.argument("policy", type=options.PATH)
 @options.output_folder("For the checkpoint and the policy.")
-@click.option("--steps", type=click.IntRange(1, 10**10), default=2_000_000, help="Of PPO, in all.")
+@click.option("--steps", type=options.Count(1, 10**10), default=2_000_000, help="Of PPO, in all.")
 @click.option(
-    "--recipe", type=options.PATH, metavar="FILE", help="Python with a `reward` or a `teacher`."
+    "--task", type=options.PATH, metavar="FILE", help="Python with a `reward` or a `teacher`."
 )
 @click.option(
     "--randomize",
@@ -48,7 +48,8 @@ def _layer_sizes(context: object, option: object, text: str) -> list[int]:
 @click.option(
     "--hidden", default="128,128", metavar="SIZES", callback=_layer_sizes, help="The layers."
 )
-@click.option("--envs", type=click.IntRange(1, 4096), default=128, help="Robots at a time.")
+@click.option("--envs", type=options.Count(1, 4096), default=128, help="Robots at a time.")
+@click.option("--horizon", type=options.Seconds(), default=1.0, help="How far ahead rewards count.")
 @click.option("--quantize/--no-quantize", default=True, help="End with an int8 policy.")
 @options.jobs
 @options.seed

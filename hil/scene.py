@@ -21,7 +21,7 @@ _SENSORS = {
     "velocity": (mujoco.mjtSensor.mjSENS_VELOCIMETER,),
 }
 _ONE_AXIS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
-_ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
+ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
 _OWN_GROUP, _SILENT_GROUP = 29, 30  # the last actuator groups that MuJoCo can switch off
 
 
@@ -35,7 +35,7 @@ def build_model(robot: Robot, actuators: Mapping[str, Actuator], scene: Any = No
     """
     mujoco.set_mju_user_warning(lambda text: None)  # else it writes MUJOCO_LOG.TXT where it runs
     with in_file(robot.path):
-        path = robot.path if scene else _scene_path(robot)
+        path = robot.path if scene else scene_path(robot)
         try:
             spec = scene or mujoco.MjSpec.from_file(str(path))
             _replace_drives(spec, robot, actuators)
@@ -61,7 +61,7 @@ def base_of(model: Any, robot: Robot) -> tuple[int, int | None]:
     return root, first if floats else None
 
 
-def _scene_path(robot: Robot) -> Path:
+def scene_path(robot: Robot) -> Path:
     if robot.twin is None:
         raise InputError('twin: is missing. `sim` and `wire` need [twin] with scene = "FILE.xml".')
     path = resolve_path(robot.twin.scene, robot.path, "twin.scene")
@@ -81,7 +81,7 @@ def _replace_drives(spec: Any, robot: Robot, actuators: Mapping[str, Actuator]) 
     # Silenced and not deleted, since sensors and keyframes refer to them. Those on other joints
     # go on holding the keyframe's control.
     for actuator in spec.actuators:
-        if actuator.trntype not in _ON_A_JOINT or actuator.target in robot.joints:
+        if actuator.trntype not in ON_A_JOINT or actuator.target in robot.joints:
             actuator.group = _SILENT_GROUP
     spec.option.disableactuator |= 1 << _SILENT_GROUP
     for name in robot.joints:

@@ -1,1 +1,1 @@
-"""The recipe for the demo robot's policy."""
+"""Back into training: the twin as an environment, PPO on it, the estimator and the export."""

@@ -18,6 +18,7 @@ from reflexarc.hil.gate.measured import measure_recordings
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.hil.gate.workers import Task, cores, locally
 from reflexarc.hil.twin import Twin
+from reflexarc.models.importers.toml_text import entry
 from reflexarc.models.policy_folder import PolicyFolder, choose_target
 from reflexarc.models.progress import Progress
 from reflexarc.runtime.errors import InputError, RefusedError
@@ -28,10 +29,11 @@ from reflexarc.runtime.policy.harness import Harness
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.training import mlp
 
-EPISODES = 400
-_HISTORY_S, _MOST_FRAMES, _HIDDEN = 0.16, 16, (128, 64)
-_PASSES, _LEAST_SPREAD = 25, 0.02
+EPISODES = 600
+_HISTORY_S, _MOST_FRAMES, _HIDDEN = 0.16, 16, (160, 96)
+_PASSES, _DECAY, _LEAST_SPREAD = 25, 0.15, 0.02
 _LEAST_PASSED = 0.25  # of the first episodes: otherwise it would learn from falls
+_UNDECLARED_REACH = 1.0  # m/s and rad/s
 _MAX_BYTES = 4 << 30  # of inputs
 
 
@@ -62,6 +64,7 @@ def learn_estimator(
     if (size := 4 * width * episodes * settings.duration_s * policy.rate_hz) > _MAX_BYTES:
         raise InputError(f"so many episodes would need {size / 2**30:.0f} GB. Lower --episodes.")
     measured, random = measure_recordings(pipeline, recordings).ranges, np.random.default_rng(seed)
+    settings = _with_wide_commands(settings, policy)
     first, second = np.array_split(seed + np.arange(episodes), 2)
     unseen = seed + episodes + np.arange(max(episodes // 8, 2))
 
@@ -85,7 +88,9 @@ def learn_estimator(
     model = _fit(layers, scaling, runs, random, progress)
     held_out = play("measuring its error in new episodes", model, unseen)
     _write(policy, target, table, model)
-    return {"ok": True, "policy": str(target), **_report(runs, held_out)}
+    names = [bounds.name for bounds in policy.commands]
+    commands = dict(zip(names, make_job(pipeline, settings, measured).commands, strict=True))
+    return {"ok": True, "policy": str(target), "commands": commands, **_report(runs, held_out)}
 
 
 def _with_true_velocity(robot: Robot, policy: Policy) -> Robot:
@@ -103,6 +108,16 @@ def _with_true_velocity(robot: Robot, policy: Policy) -> Robot:
         )
     }
     return replace(robot, sensors=robot.sensors | true)
+
+
+def _with_wide_commands(settings: Settings, policy: Policy) -> Settings:
+    """It is poor at speeds that it never saw, and the gate is timid where no range is declared."""
+    wide = {
+        bounds.name: [-_UNDECLARED_REACH, _UNDECLARED_REACH]
+        for bounds in policy.commands
+        if bounds.name in ("vx", "vy", "yaw_rate") and not bounds.is_bounded
+    }
+    return settings.model_copy(update={"commands": wide | settings.commands})
 
 
 def _table(robot: Robot, policy: Policy) -> dict[str, Any]:
@@ -151,8 +166,8 @@ def _fit(
 ) -> bytes:
     inputs, velocity = (np.vstack([run[part] for run in runs]) for part in range(2))
     progress.begin(f"fitting {len(inputs):,} steps", steps := mlp.steps_for(len(inputs), _PASSES))
-    mlp.improve(layers, scaling(inputs), velocity, steps, random, progress)
-    return mlp.to_onnx(layers, scaling, output="velocity")
+    mlp.improve(layers, scaling(inputs), velocity, steps, random, progress, mlp.RELU, _DECAY)
+    return mlp.to_onnx(layers, scaling, mlp.RELU, output="velocity")
 
 
 def _write(policy: Policy, target: Path, table: dict[str, Any], model: bytes) -> None:
@@ -160,14 +175,16 @@ def _write(policy: Policy, target: Path, table: dict[str, Any], model: bytes) ->
     folder.bring(folder.document["network"], "policy.onnx")
     if policy.reference:
         folder.bring(folder.document["reference"], "policy.npz")
-    history, terms = tomlkit.inline_table(), tomlkit.array().multiline(True)
-    history.update(table["observation"]["history"])
-    terms.extend(table["observation"]["terms"])
+    tables = table | {"network": folder.store(model, "estimator.onnx")}
+    lines = []
+    for name, keys in tables.items():
+        lines += [
+            "",
+            f"[estimator.{name}]",
+            *(line for pair in keys.items() for line in entry(*pair)),
+        ]
     folder.document.pop("estimator", None)
-    folder.document["estimator"] = {
-        "network": folder.store(model, "estimator.onnx"),
-        "observation": {"history": history, "terms": terms},
-    }
+    folder.document["estimator"] = tomlkit.parse("\n".join([*lines[1:], ""]))["estimator"]
     folder.write()
 
 

@@ -9,7 +9,7 @@ from reflexarc.models.progress import Progress
 from reflexarc.runtime.errors import InputError
 from reflexarc.training import mlp
 from reflexarc.training.env import TwinVectorEnv
-from reflexarc.training.recipe import Teacher
+from reflexarc.training.task import Teacher
 
 _LOOKING_STEPS, _ROUND_STEPS, _ROUNDS = 50, 200, 3  # of each robot
 _FITTING_PASSES = 30

@@ -17,7 +17,7 @@ from reflexarc.training import mlp
 from reflexarc.training.env import TwinVectorEnv
 
 ROLLOUT_STEPS = 32  # of each robot, between updates
-_HORIZON_S, _CRITIC = 1.0, (256, 128)
+_CRITIC = 256, 128
 _NO_CLIP = 1e6  # the loop applies only the policy file's clip, so the trainer must add none
 
 
@@ -28,11 +28,12 @@ class Learner:
         scaling: mlp.Scaling,
         hidden: Sequence[int],
         noise: float,
+        horizon_s: float,
         seed: int,
     ) -> None:
         self.scaling, self._width = scaling, env.fleet.observations.shape[1]
         self._adapter = _Adapter(env, scaling)
-        gamma = math.exp(-1 / max(_HORIZON_S * env.fleet.setup.arena.policy.rate_hz, 10))
+        gamma = math.exp(-1 / max(horizon_s * env.fleet.setup.arena.policy.rate_hz, 10))
         self._normalized = VecNormalize(self._adapter, norm_obs=False, gamma=gamma)
         self.steps_per_update = env.num_envs * ROLLOUT_STEPS
         self._ppo = PPO(

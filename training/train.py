@@ -25,7 +25,7 @@ from reflexarc.training.env import TwinVectorEnv
 from reflexarc.training.env.ranges import Randomize
 from reflexarc.training.env.setup import RECORDED_SHARE
 from reflexarc.training.ppo import Learner
-from reflexarc.training.recipe import Recipe, load_recipe
+from reflexarc.training.task import Task, load_task
 
 _FIRST_NOISE, _NOISE_WITH_TEACHER = 0.4, 0.35  # of an action
 _FIRST_RATE, _RATE_WITH_TEACHER, _LAST_SHARE = 1e-3, 3e-4, 0.1
@@ -47,13 +47,14 @@ class Plan:
     policy: Path
     folder: Path
     steps: int = 2_000_000
-    recipe: Path | None = None
+    task: Path | None = None
     randomize: Randomize = "fixed"
     settings: Path | None = None
     recordings: Sequence[Path] = ()
     recorded_share: float = RECORDED_SHARE
     hidden: Sequence[int] = (128, 128)
     envs: int = 128
+    horizon: float = 1.0  # seconds
     jobs: int | None = None
     seed: int = 0
     quantize: bool = True
@@ -62,11 +63,11 @@ class Plan:
 class Training:
     def __init__(self, plan: Plan, progress: Progress) -> None:
         self._plan, self._progress = plan, progress
-        self._recipe = load_recipe(plan.recipe) if plan.recipe else Recipe()
+        self._task = load_task(plan.task) if plan.task else Task()
         jobs = plan.jobs or cores()
         torch.set_num_threads(min(jobs, 4))  # the networks are small
         keys = "randomize", "settings", "recordings", "recorded_share"
-        options = {key: getattr(plan, key) for key in keys} | {"reward": self._recipe.reward}
+        options = {key: getattr(plan, key) for key in keys} | {"reward": self._task.reward}
         self._env = TwinVectorEnv(plan.robot, plan.policy, plan.envs, jobs, **options)
         self._setup = setup = self._env.fleet.setup
         if setup.arena.policy.chunk.steps > 1:
@@ -107,9 +108,9 @@ class Training:
             with path.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
 
-        names = "robot file", "policy file", "--recipe", "--settings"
-        files = zip(names, (plan.robot, plan.policy, plan.recipe, plan.settings), strict=True)
-        keys = "randomize", "recorded_share", "envs", "seed"
+        names = "robot file", "policy file", "--task", "--settings"
+        files = zip(names, (plan.robot, plan.policy, plan.task, plan.settings), strict=True)
+        keys = "randomize", "recorded_share", "envs", "horizon", "seed"
         return {
             **{name: digest(path) for name, path in files},
             "scene": arena.scene_digest(),
@@ -119,14 +120,14 @@ class Training:
         }
 
     def _begin(self) -> Learner:
-        plan, env, teacher = self._plan, self._env, self._recipe.teacher
+        plan, env, teacher = self._plan, self._env, self._task.teacher
         noise = _NOISE_WITH_TEACHER if teacher else _FIRST_NOISE
         self._progress.begin("measuring the inputs")
         env.reset(seed=plan.seed)
         idle = np.zeros((plan.envs, env.fleet.action_size))
         act = imitation.taught_by(env, teacher or (lambda _: idle))
         scaling = imitation.measure_inputs(env, act, noise)
-        learner = Learner(env, scaling, plan.hidden, noise, plan.seed)
+        learner = Learner(env, scaling, plan.hidden, noise, plan.horizon, plan.seed % 2**32)
         if teacher:
             taught = imitation.imitate(env, teacher, scaling, plan.hidden, noise, self._progress)
             learner.set_actor(taught[0])
@@ -134,18 +135,19 @@ class Training:
         return learner
 
     def _resume(self, saved: dict[str, Any]) -> Learner:
+        plan = self._plan
         self._steps, self._seconds, self._rows = saved["steps"], saved["seconds"], saved["rows"]
         self._imitation_error = saved["imitation_error"]
         self._progress.notify(f"going on from step {self._steps:,} in {self._checkpoint}")
         self._env.fleet.ranges.reach.update(saved["reach"])
         scaling = mlp.Scaling(*(np.array(part, "f4") for part in saved["scaling"]))
-        seed = (self._plan.seed + self._steps) % 2**32  # or it would play the same episodes again
-        learner = Learner(self._env, scaling, self._plan.hidden, _FIRST_NOISE, seed)
+        seed = (plan.seed + self._steps) % 2**32  # or it would play the same episodes again
+        learner = Learner(self._env, scaling, plan.hidden, _FIRST_NOISE, plan.horizon, seed)
         learner.restore(saved["learner"])
         return learner
 
     def _learn(self) -> None:
-        total, learner, is_taught = self._plan.steps, self._learner, bool(self._recipe.teacher)
+        total, learner, is_taught = self._plan.steps, self._learner, bool(self._task.teacher)
         recent: deque[dict[str, Any]] = deque(maxlen=_RECENT_EPISODES)
         self._progress.begin("PPO", total)
         self._progress.advance(self._steps)

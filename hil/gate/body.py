@@ -15,7 +15,7 @@ from reflexarc.models.actuators.physics import MAX_DELAY_S
 from reflexarc.runtime.files.robot import Robot
 
 _DROPS_M = np.arange(0, 0.5, 0.005)
-_MOST_RATIO = 2.0  # a parameter that the data did not show has a spread far beyond reason
+MOST_RATIO = 2.0  # a parameter that the data did not show has a spread far beyond reason
 _IN_THE_MODEL = {
     "armature_kg_m2": "dof_armature",
     "coulomb_nm": "dof_frictionloss",
@@ -84,7 +84,7 @@ def draw_actuators(
             if not fitted.get(key) or (value := getattr(actuator.physics, key)) is None:
                 continue
             deviation = chance["actuator_spread"] * chance.stream("actuator", name, key).normal()
-            ratio = np.clip(1 + deviation * spread / fitted[key], 1 / _MOST_RATIO, _MOST_RATIO)
+            ratio = np.clip(1 + deviation * spread / fitted[key], 1 / MOST_RATIO, MOST_RATIO)
             changes[key] = min(value * ratio, MAX_DELAY_S) if key == "delay_s" else value * ratio
             if key in _IN_THE_MODEL:
                 getattr(model, _IN_THE_MODEL[key])[dof] *= ratio

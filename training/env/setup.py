@@ -15,9 +15,7 @@ from reflexarc.hil.twin import Twin
 from reflexarc.hil.twin_check import fit_twin, steady_step
 from reflexarc.runtime.clock import NS_PER_S, VirtualClock, to_ns
 from reflexarc.runtime.errors import InputError
-from reflexarc.runtime.files.policy import FORMAT, Policy, parse_policy
 from reflexarc.runtime.files.robot import load_robot
-from reflexarc.runtime.files.toml_file import in_file, parse_toml, read_text
 from reflexarc.runtime.hal import JointCommand
 from reflexarc.runtime.policy.harness import Harness
 from reflexarc.runtime.safety.postures import Postures, Ramp, ramp_time_s
@@ -25,6 +23,7 @@ from reflexarc.runtime.timing.rates import rates_for
 from reflexarc.training.env.motion import Reward, follow_command
 from reflexarc.training.env.ranges import Randomize
 from reflexarc.training.env.recorded import Start, recorded_starts
+from reflexarc.training.untrained import load_untrained
 
 File = str | Path
 RECORDED_SHARE = 0.1
@@ -77,16 +76,6 @@ def set_up(
     start = _armed(harness, arena.draw_twin(Chance(0, {}), VirtualClock()))
     reward = reward or follow_command
     return Setup(arena, nominal, reward, randomize, start, recorded, recorded_share, notices)
-
-
-def load_untrained(path: Path) -> Policy:
-    """A policy file that may have no network yet."""
-    text = read_text(path)
-    with in_file(path):
-        has_network = "network" in parse_toml(text, FORMAT)
-    if not has_network and "safety" not in parse_toml(text, FORMAT):
-        text += '\n[network]\nfile = "untrained.onnx"\n'
-    return parse_policy(text, path)
 
 
 def _armed(harness: Harness, twin: Twin) -> Start:

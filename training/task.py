@@ -14,20 +14,20 @@ from reflexarc.training.env.motion import Motion, Reward
 Teacher = Callable[[Motion], Floats]  # a row of actions for each robot
 
 
-class Recipe(NamedTuple):
+class Task(NamedTuple):
     reward: Reward | None = None
     teacher: Teacher | None = None
 
 
-def load_recipe(path: Path) -> Recipe:
+def load_task(path: Path) -> Task:
     """Runs the file."""
     module, text = ModuleType(__name__), read_text(path)
     module.__file__ = str(path)
     _blaming(path, lambda: exec(compile(text, path, "exec"), vars(module)))()
-    found = {name: getattr(module, name) for name in Recipe._fields if hasattr(module, name)}
+    found = {name: getattr(module, name) for name in Task._fields if hasattr(module, name)}
     if not found or not all(map(callable, found.values())):
         raise InputError(f"{path}: define a function `reward(motion)`, `teacher(motion)` or both")
-    return Recipe(**{name: _blaming(path, function) for name, function in found.items()})
+    return Task(**{name: _blaming(path, function) for name, function in found.items()})
 
 
 def _blaming(path: Path, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,1 +1,0 @@
-"""Rewards and teachers of the example robots, as `reflexarc train --recipe` takes them."""
