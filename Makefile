@@ -7,13 +7,13 @@ ACTUATOR_SETS := sts3032:feetech_sts3032_pendulum xl330:dynamixel_xl330_pendulum
 	sts3215:feetech_sts3215_so101_arm ak80-6:ak80_6_double_pendulum robstride:robstride_kbot_leg
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: help demo test test-firmware test-vm deploy rollback status logs pull-recordings uninstall lint format bench demo-policy actuator-models clean
+.PHONY: help demo test test-firmware test-vm deploy rollback status logs pull-recordings uninstall lint format bench train demo-policy balancer-policy experiment animation actuator-models clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
 
-demo: .venv/.sim ## Drive the demo robot through real drivers and emulated devices
-	@$(BIN)/reflexarc demo
+demo: .venv/.sim ## Walk the demo's quadruped through real drivers and emulated devices
+	@$(BIN)/reflexarc demo $(ARGS)
 
 test: .venv/.dev ## Run the tests; ARGS="-k name" chooses some
 ifdef ARGS
@@ -66,7 +66,24 @@ format: .venv/.dev ## Format the code
 bench: .venv/.dev ## Run every benchmark
 	@for script in benchmarks/[a-z]*.py; do echo "$$script"; $(BIN)/python $$script || exit 1; done
 
-demo-policy: .venv/.sim ## Train and quantize the demo robot's policy again
+train: .venv/.train ## PPO, through to an int8 policy: ROBOT=robot.toml POLICY=policy.toml OUT=build/train
+	@$(BIN)/reflexarc train -o "$${OUT:-build/train}" $(ARGS) \
+		"$${ROBOT:-examples/balancer/robot.toml}" "$${POLICY:-examples/balancer/policy.toml}"
+
+demo-policy: .venv/.train ## Train the quadruped's policy again, and put it in examples/quadruped
+	$(BIN)/reflexarc train $(addprefix examples/quadruped/,robot.toml policy.toml) -o build/quadruped \
+		--task training/tasks/quadruped.py --steps 5000000 --envs 256 --horizon 0.6
+	rm -f examples/quadruped/policy-int8-*
+	cp build/quadruped/policy* examples/quadruped/
+
+experiment: .venv/.train .venv/.fit ## Repeat the experiment of docs/sim-to-real.md
+	$(BIN)/python benchmarks/experiments/sim_to_real.py build/experiment
+
+animation: .venv/.fit ## Draw the README's animation again
+	$(BIN)/reflexarc demo --record build/demo.mcap -o build/demo.html
+	$(BIN)/python docs/animate.py build/demo.mcap docs/demo.gif
+
+balancer-policy: .venv/.sim ## Make the balancer's policy again
 	$(BIN)/python -m reflexarc.training.balancer examples/balancer
 
 actuator-models: .venv/.fit ## Fit the shipped actuator models again, from $REFLEXARC_DATA/actuators
@@ -83,7 +100,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/.sim .venv/.fit .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.sim .venv/.fit .venv/.train .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/python
 	@echo "Installing reflexarc[$*] into .venv"
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@ .venv/.sim

@@ -24,7 +24,8 @@ from reflexarc.runtime.files.robot import load_robot  # noqa: E402
 
 SCRATCH = tempfile.TemporaryDirectory(prefix="reflexarc-bench-")
 GO1, GO2 = "go1_playground", "go2_himloco_history"
-CASES = sorted(path.parent.name for path in ROOT.glob("examples/*/README.md"))
+OWN = {"balancer", "quadruped"}
+CASES = sorted({path.parent.name for path in ROOT.glob("examples/*/policy.toml")} - OWN)
 # A shared machine can stall for longer than a robot may. That must show in the figures, and not
 # end a benchmark with a fault.
 PATIENT = {

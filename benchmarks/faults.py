@@ -12,7 +12,8 @@ from reflexarc.hil.sweep import run_scenario
 from reflexarc.runtime.errors import InputError
 
 ROBOTS = {
-    "demo": ("balancer",),
+    "balancer": ("balancer",),
+    "demo": ("quadruped",),
     "go2": (_shared.GO2,),
     **{
         f"go2-{family}": (_shared.GO2, f"robot-{family}.toml")
@@ -46,12 +47,14 @@ def one(job):
 
 def measure(arguments):
     if arguments.seed is not None:
-        scenario = one((arguments.robot or "demo", arguments.seed))[1]
+        scenario = one((arguments.robot or "balancer", arguments.seed))[1]
         found = {"details": scenario.violations, "violations": len(scenario.violations)}
         return {"scenarios": 1, **scenario._asdict(), **found}
-    counts = {"demo": 200, "go2": 20 * _shared.has_data()}
+    counts = {"balancer": 200, "go2": 20 * _shared.has_data()}
     if arguments.robot or arguments.scenarios:
-        counts = {arguments.robot or "demo": arguments.scenarios or counts.get(arguments.robot, 20)}
+        counts = {
+            arguments.robot or "balancer": arguments.scenarios or counts.get(arguments.robot, 20)
+        }
     jobs = [(robot, arguments.first + n) for robot, count in counts.items() for n in range(count)]
     failing, noticed, violations = [], Counter(), 0
     with ProcessPoolExecutor(arguments.jobs) as pool:

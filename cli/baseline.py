@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from reflexarc.cli import options
+from reflexarc.cli import new_file, options
 from reflexarc.cli.output import print_json, print_table
 from reflexarc.runtime.errors import InputError
 
@@ -13,9 +13,7 @@ _COLUMNS = "delay_ms", "delay_limit_ms", "friction_limit_nm"
 
 @click.command()
 @click.argument("recordings", metavar="RECORDING...", nargs=-1, required=True, type=options.PATH)
-@click.option(
-    "-o", "--output", type=options.PATH, default="baseline.json", show_default=True, metavar="FILE"
-)
+@new_file.output("baseline.json")
 @click.option("--policy", metavar="NAME", help="Of several.  [default: the one that ran longest]")
 @options.as_json
 def baseline(recordings: tuple[Path, ...], output: Path, policy: str | None, as_json: bool) -> None:

@@ -42,7 +42,7 @@ def _on_host(command: options.Command) -> options.Command:
 
 
 def _budget(what: str, default: int, help: str) -> Callable[[options.Command], options.Command]:
-    kind = click.IntRange(0, 10_000_000)
+    kind = options.Count(0, 10_000_000)
     settings: dict[str, Any] = {"default": default, "show_default": True, "help": help}
     return click.option(f"--{what}-budget", type=kind, metavar="MB", **settings)
 
@@ -166,7 +166,7 @@ def status(as_json: bool, **connection: str) -> None:
 
 @remote.command()
 @_on_host
-@click.option("-n", "--lines", type=click.IntRange(1, 100_000), default=100, show_default=True)
+@click.option("-n", "--lines", type=options.Count(1, 100_000), default=100, show_default=True)
 @click.option("-f", "--follow", is_flag=True, help="Go on showing new lines, until Ctrl-C.")
 @options.as_json
 def logs(lines: int, follow: bool, as_json: bool, **connection: str) -> None:
@@ -188,7 +188,15 @@ def logs(lines: int, follow: bool, as_json: bool, **connection: str) -> None:
 
 @remote.command("pull-recordings")
 @_on_host
-@click.option("-o", "--output", type=options.PATH, default="recordings", show_default=True)
+@click.option(
+    "-o",
+    "--output",
+    type=options.PATH,
+    default="recordings",
+    show_default=True,
+    metavar="DIR",
+    help="Where they go.",
+)
 @options.as_json
 def pull_recordings(output: Path, as_json: bool, **connection: str) -> None:
     """Copy the recordings that are not here yet."""

@@ -17,7 +17,7 @@ from reflexarc.runtime.errors import InputError, require_extra
 @click.command()
 @click.argument("robot", type=options.PATH)
 @click.argument("policy", type=options.PATH)
-@click.option("--episodes", type=click.IntRange(1, 100_000), help="How many.  [default: 200]")
+@click.option("--episodes", type=options.Count(1, 100_000), help="How many.  [default: 200]")
 @click.option("--duration", type=options.Seconds(), help="Of each.  [default: 10]")
 @options.gate_settings
 @click.option(
@@ -29,8 +29,8 @@ from reflexarc.runtime.errors import InputError, require_extra
 @click.option("--margins/--no-margins", default=True, help="Find how far each factor can go.")
 @options.jobs
 @click.option("--ray", metavar="ADDRESS", help="Play on this Ray cluster, as in auto or HOST:6379.")
-@click.option("--seed", type=click.IntRange(0, 2**31), default=0, help="The first episode's.")
-@click.option("--replay", type=click.IntRange(0, 2**32), metavar="SEED", help="Play only this one.")
+@click.option("--seed", type=options.Count(0, 2**31), default=0, help="The first episode's.")
+@click.option("--replay", type=options.Count(0, 2**32), metavar="SEED", help="Play only this one.")
 @click.option("--record", type=options.PATH, metavar="FILE", help="With --replay: record it.")
 @options.view
 @click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Save the result as JSON.")

@@ -13,6 +13,7 @@ from reflexarc.cli import (
     calibrate,
     check,
     control,
+    demo,
     deploy,
     doctor,
     editors,
@@ -31,10 +32,13 @@ from reflexarc.cli import (
     service,
     train,
 )
+from reflexarc.cli.contents import Contents
 from reflexarc.runtime.errors import ReflexarcError
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=Contents, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(package_name="reflexarc")
 def reflexarc() -> None:
     """Run a policy trained in simulation on a real robot, safely and on time.
@@ -46,7 +50,7 @@ def reflexarc() -> None:
 policy.policy.add_command(policy_import.import_policy)
 _GROUPS = policy.policy, actuator.actuator, deploy.remote, service.service
 for command in (
-    run.demo,
+    demo.demo,
     init.init,
     run.run,
     check.check,

@@ -12,7 +12,13 @@ force = click.option("--force", is_flag=True, help="Replace the file if it exist
 
 def output(default: str) -> Callable[[Command], Command]:
     return click.option(
-        "-o", "--output", type=PATH, default=default, show_default=True, help="The file to write."
+        "-o",
+        "--output",
+        type=PATH,
+        metavar="FILE",
+        default=default,
+        show_default=True,
+        help="The file to write.",
     )
 
 

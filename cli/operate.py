@@ -90,7 +90,7 @@ def drive(
 @click.command(context_settings={"show_default": True})
 @click.argument("robot", type=options.PATH)
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
-@click.option("--port", type=click.IntRange(1, 65535), default=8080, metavar="N", help="Its port.")
+@click.option("--port", type=options.Count(1, 65535), default=8080, metavar="N", help="Its port.")
 @options.socket
 def view(robot: Path, host: str, port: int, socket: Path | None) -> None:
     """Show the running robot in 3D in a browser, on ROBOT's scene. It cannot command it."""

@@ -14,13 +14,17 @@ from reflexarc.runtime.errors import require_extra
 
 @click.group()
 def policy() -> None:
-    """Work on a policy's files."""
+    """Import a trainer's policy, or quantize one."""
 
 
 @policy.command()
 @click.argument("source", metavar="POLICY", type=options.PATH)
 @click.option(
-    "--robot", type=options.PATH, required=True, help="The robot on whose twin the result is tried."
+    "--robot",
+    type=options.PATH,
+    metavar="FILE",
+    required=True,
+    help="The robot on whose twin the result is tried.",
 )
 @options.output_folder("Where policy.toml and its model go.")
 @click.option(
@@ -31,7 +35,7 @@ def policy() -> None:
 @options.recordings("Calibrate on this flight recording of the policy too.")
 @click.option(
     "--episodes",
-    type=click.IntRange(1, 1000),
+    type=options.Count(1, 1000),
     default=20,
     show_default=True,
     help="How many closed-loop episodes a candidate must match.",

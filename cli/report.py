@@ -14,7 +14,10 @@ _VIDEO_S = 15
 @click.argument("file", type=options.PATH)
 @new_file.output("report.html")
 @click.option(
-    "--robot", type=options.PATH, help="The robot file, if it has moved or has a new twin."
+    "--robot",
+    type=options.PATH,
+    metavar="FILE",
+    help="The robot file, if it has moved or has a new twin.",
 )
 @click.option(
     "--at",

@@ -1,8 +1,7 @@
-"""`reflexarc run` and `reflexarc demo`."""
+"""`reflexarc run`"""
 
 import os
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from reflexarc.cli import options
 from reflexarc.cli.output import print_json
 from reflexarc.cli.signals import count_interruptions
 from reflexarc.cli.summary import print_summary
-from reflexarc.runtime.errors import InputError, require_extra
+from reflexarc.runtime.errors import InputError
 
 _DRY_RUN_S = 2.0
 _NOT_DRY = {
@@ -27,9 +26,6 @@ _NOT_DRY = {
     "gantry",
     "socket",
 }
-_record = click.option(
-    "--record", type=options.PATH, metavar="FILE", help="Write an MCAP flight recording."
-)
 
 
 @click.command()
@@ -61,7 +57,7 @@ _record = click.option(
 @click.option(
     "--gate", type=options.PATH, metavar="FILE", help="Warn of observations that it never saw."
 )
-@_record
+@options.record
 @options.view
 @click.option(
     "--manual", is_flag=True, help="Wait for `reflexarc arm` and `start`, as on hardware."
@@ -148,28 +144,3 @@ def _refuse_in_a_dry_run(context: click.Context) -> None:
         if parameter.name in _NOT_DRY and context.params[parameter.name]:
             hint = parameter.get_error_hint(context)
             raise InputError(f"a dry run has no loop, so {hint} would do nothing. Leave it out.")
-
-
-@click.command()
-@options.realtime
-@_record
-@options.view
-@options.as_json
-@click.pass_context
-def demo(context: click.Context, /, **given: Any) -> None:
-    """Drive a two-wheeled balancer through the real drivers and emulated devices."""
-    require_extra("sim", "mujoco")
-    spec = find_spec("reflexarc.demo")
-    assert spec
-    assert spec.origin
-    folder = Path(spec.origin).parent
-    if not given["as_json"]:
-        click.echo(
-            "A two-wheeled balancer gets up from its skid, drives a curve and parks.\n"
-            "Its int8 policy runs through the real drivers. The two RobStride motors (CAN)\n"
-            "and the HiPNUC IMU (serial) are emulated, byte for byte, over MuJoCo.\n",
-            err=True,
-        )
-    files = {"robot": folder / "robot.toml", "policy": folder / "policy.toml"}
-    drive = {"on": "wire", "duration": 15.0, "command": [0.6, 0.0, 0.15], "gantry": False}
-    context.invoke(run, **files, other_policies=(), **drive, **given)

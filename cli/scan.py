@@ -15,7 +15,7 @@ from reflexarc.runtime.errors import InputError, suggest
 if TYPE_CHECKING:
     from reflexarc.firmware_bridge.scan.survey import Access
 
-_BAUD = click.IntRange(1200, 12_000_000)
+_BAUD = options.Count(1200, 12_000_000)
 
 
 @click.command()
@@ -38,7 +38,7 @@ _BAUD = click.IntRange(1200, 12_000_000)
 @click.option("--baud", "bauds", type=_BAUD, multiple=True, metavar="N", help="Try only this rate.")
 @click.option(
     "--bitrate",
-    type=click.IntRange(10_000, 1_000_000),
+    type=options.Count(10_000, 1_000_000),
     metavar="N",
     help="The CAN bit rate, for adapters other than SocketCAN.  [default: 1000000]",
 )

@@ -26,6 +26,8 @@ def _verdict(summary: dict[str, Any]) -> str:
     if summary["violations"]:
         return "broke a safety rule"
     if summary["faults"]:
+        if summary["ok"]:  # the demo, whose fault is in its script
+            return "stopped safely"
         if summary["faults"][0]["code"] != "refused":
             return "had a fault"
         return "refused an order" if summary["duration_s"] else "did not start"

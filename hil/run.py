@@ -132,11 +132,12 @@ class _Operator:
         self._ran_s, self._wall_s = session.time_s - began_s, time.perf_counter() - wall_began_s
 
     def timing(self) -> Summary:
-        speed = self._ran_s / self._wall_s if self._wall_s else math.nan
-        return {
-            "duration_s": round(self._ran_s, 2),
-            "realtime_factor": round(speed, 1) if self._ran_s else None,
-        }
+        return timing(self._ran_s, self._wall_s)
+
+
+def timing(ran_s: float, wall_s: float) -> Summary:
+    speed = ran_s / wall_s if wall_s else math.nan
+    return {"duration_s": round(ran_s, 2), "realtime_factor": round(speed, 1) if ran_s else None}
 
 
 def arm_when_ready(session: Session, should_end: Callable[[], bool]) -> bool:

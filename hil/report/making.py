@@ -37,7 +37,7 @@ def make_report(
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """With `video_s`, a video of up to that length is in the page and beside it."""
-    _check_place(output, b"<!doctype html", "a page")
+    check_page_place(output)
     if _head(source).startswith(b"\x89MCAP"):
         text, found = _of_recording(source, output, robot, at_s, video_s, progress or Quiet())
     elif robot or at_s is not None or video_s:
@@ -46,6 +46,10 @@ def make_report(
         text, found = _of_gate(source)
     write_atomically(output, text)
     return {"ok": True, "report": str(output), **found}
+
+
+def check_page_place(path: Path) -> None:
+    _check_place(path, b"<!doctype html", "a page")
 
 
 def _head(path: Path) -> bytes:

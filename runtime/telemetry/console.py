@@ -38,7 +38,7 @@ def describe(event: Settings) -> str | None:
             text = "ready"
         case "readiness":
             text = f"not ready: {event['waiting_for']}"
-        case "notice":
+        case "notice" | "caption":
             text = event["message"]
         case _:
             return None

@@ -20,3 +20,15 @@ def test_the_stage_table_suits_the_terminal(encoding, columns, bar):
     assert row.split()[:4] == ["send", "80", "150", "900"]
     assert bar in row
     assert len(row) <= columns
+
+
+def test_the_help_lists_every_command_once_and_explains_every_option():
+    from reflexarc.cli import contents, main
+
+    listed = [name for section in contents.SECTIONS.values() for name in section]
+    assert sorted(listed) == sorted(main.reflexarc.commands)
+    commands = list(main.reflexarc.commands.values())
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        bare = [p.name for p in command.params if p.param_type_name == "option" and not p.help]
+        assert bare == [], command.name

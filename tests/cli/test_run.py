@@ -8,17 +8,6 @@ import pytest
 from support import REMOVE, emulated_hardware, reflexarc
 
 
-def test_the_demo_drives_over_the_wire_from_any_folder(tmp_path):
-    summary = json.loads(reflexarc("demo", "--json", cwd=tmp_path).stdout)
-    assert (summary["world"], summary["precision"], summary["fell"]) == ("wire", "int8", False)
-    assert (summary["faults"], summary["violations"], summary["missed_deadlines"]) == ([], [], 0)
-    assert summary["distance_m"] > 6
-    assert summary["tracking_error_mps"] < 0.06
-    assert 0 < summary["latency_ms"]["p50"] <= summary["latency_ms"]["p99"] < 2
-    assert list(summary["sensor_age_ms"]) == ["imu"]
-    assert list(tmp_path.iterdir()) == []
-
-
 def test_a_run_shows_its_progress_and_a_summary(balancer):
     result = reflexarc("run", *balancer, "--duration", 2, "--command", "vx=0.5")
     assert [line.split()[-1] for line in result.stderr.splitlines()][:6] == [

@@ -25,20 +25,20 @@ def record():
 
 
 @pytest.fixture(scope="session")
-def demo():
+def two_wheeler():
     return Files(ROOT / "examples/balancer/robot.toml", ROOT / "examples/balancer/policy.toml")
 
 
 @pytest.fixture(scope="session")
-def drive(record, demo, tmp_path_factory):
-    return record(demo, tmp_path_factory.mktemp("drive") / "drive.mcap", 3, {"vx": 0.4})
+def drive(record, two_wheeler, tmp_path_factory):
+    return record(two_wheeler, tmp_path_factory.mktemp("drive") / "drive.mcap", 3, {"vx": 0.4})
 
 
 @pytest.fixture(scope="session")
-def mishap(record, demo, tmp_path_factory):
+def mishap(record, two_wheeler, tmp_path_factory):
     """A wheel stops answering, three seconds in."""
     path = tmp_path_factory.mktemp("mishap") / "mishap.mcap"
-    return record(demo, path, 5, {"vx": 0.4}, "silent:left_wheel@3")
+    return record(two_wheeler, path, 5, {"vx": 0.4}, "silent:left_wheel@3")
 
 
 @pytest.fixture

@@ -24,8 +24,8 @@ def errors(evidence):
     return {name: joint["mae_mrad"] for name, joint in evidence["twin_error"].items()}
 
 
-def test_without_recordings_it_is_simulation_only(demo):
-    assert weighed(demo)["verdict"] == "simulation only"
+def test_without_recordings_it_is_simulation_only(two_wheeler):
+    assert weighed(two_wheeler)["verdict"] == "simulation only"
 
 
 @pytest.mark.parametrize(
@@ -36,21 +36,21 @@ def test_without_recordings_it_is_simulation_only(demo):
         ({"world": "sim"}, "simulated"),
     ],
 )
-def test_emulated_and_simulated_motors_never_count(demo, drive, rewrite, about, origin):
-    evidence = weighed(demo, rewrite(drive, **about))
+def test_emulated_and_simulated_motors_never_count(two_wheeler, drive, rewrite, about, origin):
+    evidence = weighed(two_wheeler, rewrite(drive, **about))
     assert (evidence["verdict"], evidence["twin_error"]) == ("simulation only", {})
     assert evidence["recordings"][0]["origin"] == origin
     assert evidence["recordings"][0]["why_not"] == f"its motors were {origin}"
 
 
-def test_devices_that_did_not_say_what_they_are_do_not_count(demo, drive, rewrite):
+def test_devices_that_did_not_say_what_they_are_do_not_count(two_wheeler, drive, rewrite):
     path = rewrite(drive, lambda _, m: m.get("event") != "device", world="hardware", clock="real")
-    assert "does not say" in weighed(demo, path)["recordings"][0]["why_not"]
+    assert "does not say" in weighed(two_wheeler, path)["recordings"][0]["why_not"]
 
 
-def test_a_real_balancer_counts_once_and_gives_an_error_for_each_wheel(demo, drive, as_real):
+def test_a_real_balancer_counts_once_and_gives_an_error_for_each_wheel(two_wheeler, drive, as_real):
     path = as_real(drive)
-    evidence = weighed(demo, path, shutil.copy(path, path.with_name("again.mcap")))
+    evidence = weighed(two_wheeler, path, shutil.copy(path, path.with_name("again.mcap")))
     first, second = evidence["recordings"]
     assert (evidence["verdict"], first["origin"], first["counts"]) == (CHECKED, "real", True)
     assert first["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
@@ -61,8 +61,8 @@ def test_a_real_balancer_counts_once_and_gives_an_error_for_each_wheel(demo, dri
         assert found["mae_mrad"] < 5 < 100 < found["stay_put_mrad"]
 
 
-def test_only_the_real_joints_of_a_mixed_bench_count(demo, drive, as_real):
-    evidence = weighed(demo, as_real(drive, ["left_wheel"], world="wire"))
+def test_only_the_real_joints_of_a_mixed_bench_count(two_wheeler, drive, as_real):
+    evidence = weighed(two_wheeler, as_real(drive, ["left_wheel"], world="wire"))
     assert evidence["recordings"][0]["origin"] == "mixed"
     assert list(evidence["twin_error"]) == ["left_wheel"]
     assert evidence["not_measured"] == {"right_wheel": "its motor was not real"}
@@ -86,11 +86,11 @@ def test_a_recording_that_a_fit_has_used_does_not_count_under_any_name(balancer,
     assert evidence["recordings"][0]["why_not"] == "the actuator model wheel.json was fitted on it"
 
 
-def test_a_robot_that_never_moved_checks_nothing(demo, drive, as_real, rewrite):
+def test_a_robot_that_never_moved_checks_nothing(two_wheeler, drive, as_real, rewrite):
     idle = rewrite(
         drive, lambda topic, message: message.update(mode=0) if topic == "/loop" else None
     )
-    evidence = weighed(demo, as_real(idle))
+    evidence = weighed(two_wheeler, as_real(idle))
     assert evidence["verdict"] == "simulation only"
     assert "armed" in evidence["recordings"][0]["why_not"]
 
@@ -136,6 +136,6 @@ def test_a_long_recording_is_sampled_evenly_and_few_blocks_are_parsed(drive):
     assert len(parsed) < 5 * MOST_STRETCHES
 
 
-def test_what_is_no_recording_is_refused(demo):
+def test_what_is_no_recording_is_refused(two_wheeler):
     with pytest.raises(InputError, match="not a reflexarc recording"):
-        weighed(demo, demo.robot)
+        weighed(two_wheeler, two_wheeler.robot)

@@ -94,8 +94,10 @@ def test_a_recording_cut_anywhere_opens_or_says_why_not(report, drive, rewrite, 
             report(cut)
 
 
-def test_a_services_file_that_begins_in_mid_life_opens(report, demo, tmp_path):
-    with demo.session("sim", record=tmp_path / "log", record_budget_bytes=1 << 20) as session:
+def test_a_services_file_that_begins_in_mid_life_opens(report, two_wheeler, tmp_path):
+    with two_wheeler.session(
+        "sim", record=tmp_path / "log", record_budget_bytes=1 << 20
+    ) as session:
         session.run(6)
         until_running(session)
         session.run(1)
@@ -104,12 +106,14 @@ def test_a_services_file_that_begins_in_mid_life_opens(report, demo, tmp_path):
     assert (made["origin"], len(made["twin_error"])) == ("simulated", 2)
 
 
-def test_the_twin_is_left_out_with_a_reason_until_robot_finds_it(report, drive, rewrite, demo, arm):
+def test_the_twin_is_left_out_with_a_reason_until_robot_finds_it(
+    report, drive, rewrite, two_wheeler, arm
+):
     moved = rewrite(drive, robot_path="/moved/robot.toml")
     made, page = report(moved)
     assert "--robot" in made["twin_left_out"]
     assert "Left out" in page
-    assert len(report(moved, robot=demo.robot)[0]["twin_error"]) == 2
+    assert len(report(moved, robot=two_wheeler.robot)[0]["twin_error"]) == 2
     with pytest.raises(InputError, match="does not suit"):
         report(moved, robot=arm.robot)
 
@@ -131,10 +135,12 @@ def test_one_ticks_spike_and_a_gap_survive_in_an_hour():
     assert at_s[np.nanargmax(high)] == pytest.approx(2000, abs=envelope.bin_s)
 
 
-def test_a_gates_page_has_its_verdict_and_each_failures_replay(report, demo, tmp_path, monkeypatch):
+def test_a_gates_page_has_its_verdict_and_each_failures_replay(
+    report, two_wheeler, tmp_path, monkeypatch
+):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     settings = Settings.parse({"episodes": 6, "duration_s": 2, "ranges": {"push_m_s": [0, 8]}})
-    gate = run_gate(demo.pipeline(), settings, with_margins=False, processes=1)
+    gate = run_gate(two_wheeler.pipeline(), settings, with_margins=False, processes=1)
     (tmp_path / "gate.json").write_text(json.dumps(gate | {"policy": MARKUP}))
     made, page = report(tmp_path / "gate.json")
     assert made["headline"] == f"Failed: only {gate['passed']} of 6 episodes passed"
@@ -143,12 +149,12 @@ def test_a_gates_page_has_its_verdict_and_each_failures_replay(report, demo, tmp
     assert "<img" not in page
 
 
-def test_bad_input_is_named_and_costs_no_file(report, drive, demo, tmp_path):
+def test_bad_input_is_named_and_costs_no_file(report, drive, two_wheeler, tmp_path):
     (other := tmp_path / "other.json").write_text('{"format": 1, "ok": true}')
     for source, options, words in (
         (tmp_path / "absent", {}, "cannot read"),
         (tmp_path, {}, "not a plain file"),
-        (demo.robot, {}, "neither a recording"),
+        (two_wheeler.robot, {}, "neither a recording"),
         (other, {}, "neither a recording"),
         (other, {"video_s": 1}, "no recording"),
         (drive, {"at_s": 99}, "runs from 0.00 to"),

@@ -1,0 +1,68 @@
+"""The demo's script: a walk over the wire, on which ever more goes wrong."""
+
+import math
+import time
+from typing import NamedTuple
+
+from reflexarc.hil import run as runs
+from reflexarc.hil.options import Options
+from reflexarc.hil.session import Session
+from reflexarc.runtime.errors import RefusedError
+from reflexarc.runtime.policy.pipeline import Pipeline
+
+
+class Act(NamedTuple):
+    caption: str
+    seconds: float
+    command: list[float]  # vx, vy and yaw rate
+    fault: str | None = None
+
+
+LOST_MOTOR = "rear_left_knee"
+WALK = (
+    Act("it walks", 2.5, [0.6, 0, 0]),
+    Act("it turns", 2.0, [0.3, 0, 0.9]),
+    Act("it steps sideways", 2.0, [0, 0.4, 0]),
+    Act("one CAN frame in twenty is lost", 2.5, [0.5, 0, 0], "lose:[fr]*_*+2.5,rate=0.05"),
+    Act("it is pushed from the side", 2.5, [0.4, 0, 0], "push,vy=-0.8"),
+)
+MISHAP = Act("a knee's motor loses its power", 1.0, [0.4, 0, 0], f"power:{LOST_MOTOR}")
+_SINKING_S = 1.5
+
+
+def play_demo(
+    pipeline: Pipeline, options: Options, interruptions: runs.Interruptions
+) -> runs.Summary:
+    """The summary of a run. It is `ok` if the lost motor is its only fault."""
+    with Session(pipeline, options) as session:
+        loop, rig, began_s, wall_began_s = session.loop, session.rig, math.inf, 0.0
+        assert rig
+
+        def should_end() -> bool:
+            return bool(loop.faults) or interruptions() > 0
+
+        try:
+            if runs.start_in_gantry(session, [0, 0, 0]):
+                began_s, wall_began_s = session.time_s, time.perf_counter()
+                for act in (*WALK, MISHAP):
+                    if not should_end():
+                        _begin(session, act)
+                        session.run(act.seconds, should_end)
+        except RefusedError as error:
+            session.note_failure("refused", "operator", str(error))
+        timing = runs.timing(max(session.time_s - began_s, 0), time.perf_counter() - wall_began_s)
+        rig.stop_measuring()  # to sink onto its belly is its way to stop, and no fall
+        session.run(_SINKING_S * bool(loop.faults))
+        runs.wind_down(session, lambda: interruptions() > 1)
+        outcome = rig.outcome()
+    summary = runs.summarize(session, outcome | timing)
+    as_planned = [fault["subject"] for fault in summary["faults"]] == [LOST_MOTOR]
+    stayed_safe = not (summary["fell"] or summary["violations"])
+    return summary | {"ok": summary["ok"] if interruptions() else as_planned and stayed_safe}
+
+
+def _begin(session: Session, act: Act) -> None:
+    session.at_next_tick(lambda: session.loop.report("caption", message=act.caption))
+    session.set_command(act.command)
+    if act.fault:
+        session.inject(act.fault)
