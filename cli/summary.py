@@ -41,6 +41,8 @@ def _milliseconds(durations: dict[str, float]) -> str:
 def _actuator_rows(actuators: dict[str, dict[str, Any]]) -> list[tuple[str, str]]:
     models = Counter(actuator["model"] for actuator in actuators.values())
     used = ", ".join(f"{model} on {count}" for model, count in models.items())
+    if actuators and all((a["outside_data"] or 0) > 0.995 for a in actuators.values()):
+        return [("actuator models", f"{used}, physics alone")]
     shares = sorted((-(a["outside_data"] or 0), name) for name, a in actuators.items())
     outside = [f"{name} {-share:.0%}" for share, name in shares if share <= -0.005]
     more = f" and {len(outside) - 3} more" * (len(outside) > 3)

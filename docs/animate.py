@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from reflexarc.runtime.telemetry.recording import read_recording
 
 SCENE = Path(__file__).resolve().parents[1] / "examples/quadruped/scene.xml"
-WIDTH, HEIGHT, TICKS_PER_FRAME, TICK_MS = 480, 240, 4, 20
+WIDTH, HEIGHT, TICKS_PER_FRAME, TICK_MS = 440, 220, 4, 20
 OVERSAMPLING, COLOURS, SINKING_TICKS = 2, 40, 70
 INK, ALARM = (30, 34, 42), (200, 60, 20)
 
@@ -39,13 +39,13 @@ def frames(path):
     size = HEIGHT * OVERSAMPLING, WIDTH * OVERSAMPLING
     model.vis.global_.offheight, model.vis.global_.offwidth = size
     data, camera, font = mujoco.MjData(model), mujoco.MjvCamera(), ImageFont.load_default(17)
-    camera.lookat[2], camera.distance, camera.elevation = 0.16, 1.05, -24
+    camera.lookat[2], camera.distance, camera.elevation = 0.16, 1.05, -27
     with mujoco.Renderer(model, *size) as renderer:
         for tick, (qpos, (text, colour)) in enumerate(moments(path)):
             data.qpos[:] = qpos
             camera.lookat[:2] += 0.15 * (data.qpos[:2] - camera.lookat[:2])
             if tick % TICKS_PER_FRAME == 0:
-                camera.azimuth = 130 + 50 * np.clip((tick - 200) / 200, 0, 1.6)
+                camera.azimuth = 130 + 50 * np.clip((tick - 300) / 200, 0, 1.4)
                 model.light_pos[0, :2] = qpos[:2]
                 mujoco.mj_forward(model, data)
                 renderer.update_scene(data, camera)

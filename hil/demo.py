@@ -20,11 +20,11 @@ class Act(NamedTuple):
 
 LOST_MOTOR = "rear_left_knee"
 WALK = (
-    Act("it walks", 2.5, [0.6, 0, 0]),
+    Act("it walks", 2.0, [0.6, 0, 0]),
+    Act("one CAN frame in twenty is lost", 2.0, [0.6, 0, 0], "lose:*_*+2,rate=0.05"),
     Act("it turns", 2.0, [0.3, 0, 0.9]),
     Act("it steps sideways", 2.0, [0, 0.4, 0]),
-    Act("one CAN frame in twenty is lost", 2.5, [0.5, 0, 0], "lose:[fr]*_*+2.5,rate=0.05"),
-    Act("it is pushed from the side", 2.5, [0.4, 0, 0], "push,vy=-0.8"),
+    Act("it is pushed from the side", 2.0, [0.4, 0, 0], "push,vy=-0.8"),
 )
 MISHAP = Act("a knee's motor loses its power", 1.0, [0.4, 0, 0], f"power:{LOST_MOTOR}")
 _SINKING_S = 1.5
