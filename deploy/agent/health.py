@@ -39,7 +39,7 @@ def measure(machine: Machine, seconds: float = _WINDOW_S) -> Health:
     first, began_s = machine.status(), machine.now_s()
     machine.sleep(seconds)
     last = machine.status()
-    if not (first and last and "budget" in first and first["pid"] == last["pid"]):
+    if not (first and last and _has_ticked(first) and first["pid"] == last["pid"]):
         if bus := bus_awaited(machine):
             return Health(without_bus=bus)
         return Health(failure="its loop does not answer")
@@ -116,6 +116,11 @@ def bus_awaited(machine: Machine) -> str | None:
     with contextlib.suppress(OSError):
         return machine.path(f"{SOCKETS}/{WAITING}").read_text()
     return None
+
+
+def _has_ticked(status: Status) -> bool:
+    """The budget is told just ahead of the first tick."""
+    return "budget" in status and "missed_deadlines" in status
 
 
 def _lost(status: Status, device: str) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from reflexarc.deploy.agent import runtimes
+from reflexarc.deploy.agent import health, runtimes
 from reflexarc.deploy.agent.machine import DEPLOY_MARKER
 from reflexarc.deploy.agent.manifest import Manifest, digest_of
 from reflexarc.deploy.agent.shelf import Shelf
@@ -316,3 +316,10 @@ def test_all_is_synced_before_the_switch_and_after_it(computer, arm, monkeypatch
     monkeypatch.setattr(computer, "sync", lambda: seen.append(Shelf(computer).current))
     result = deploy(computer, release_of(arm, "new"))
     assert seen[-2:] == [result["replaces"], result["release"]]
+
+
+def test_a_status_from_just_before_the_first_tick_is_no_answer(computer):
+    whole = computer.status()
+    early = {key: whole[key] for key in ("pid", "state", "waiting_for", "budget", "counts")}
+    computer.status = iter([early, whole]).__next__
+    assert health.measure(computer).failure == "its loop does not answer"
