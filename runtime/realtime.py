@@ -11,6 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 WAKE_LATENCY_DEVICE = "/dev/cpu_dma_latency"
+# How the notices of `real_time` begin, by which a caller can tell them apart.
+NO_PRIORITY = "no real-time priority"
+UNPINNED = "the loop runs unpinned"
+NOT_KEPT_AWAKE = "timing.keep_awake needs permission"
+NOT_LOCKED = "memory is not locked"
 _TOP_PRIORITY = 48  # below the kernel's interrupt threads (50), which deliver our frames
 _MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
 _LARGEST_READ_IN = 12 << 20
@@ -91,22 +96,22 @@ def real_time(core: int | None = None, keep_awake: bool = False) -> Iterator[lis
     notices = []
     if not (prioritised := set_priority(Rank.LOOP)):
         notices.append(
-            "no real-time priority, so other programs can delay ticks. "
+            f"{NO_PRIORITY}, so other programs can delay ticks. "
             "Allow it with an rtprio limit of 50 (see docs/timing.md)."
         )
     cores = None if core is None else _pin(core)
     if core is not None and cores is None:
         notices.append(
-            f"the loop runs unpinned, since it cannot have core {core}. "
+            f"{UNPINNED}, since it cannot have core {core}. "
             f"Set timing.core to one of this computer's {os.cpu_count()}, counted from 0."
         )
     awake = _keep_awake() if keep_awake else None
     if keep_awake and awake is None:
-        notices.append(f"timing.keep_awake needs permission to write to {WAKE_LATENCY_DEVICE}.")
+        notices.append(f"{NOT_KEPT_AWAKE} to write to {WAKE_LATENCY_DEVICE}.")
     gc.collect()
     if not (locked := _lock_memory()):
         notices.append(
-            "memory is not locked, so paging can delay ticks. "
+            f"{NOT_LOCKED}, so paging can delay ticks. "
             "Allow it with an unlimited memlock limit (see docs/timing.md)."
         )
     gc.disable()

@@ -17,22 +17,26 @@ _UNDER_VOLTAGE, _TOO_HOT = 0x10001, 0xE000E  # now, or since boot
 
 def permissions(denied: list[str], timing: Timing) -> Iterator[Finding]:
     """`denied` is what asking for real time has said."""
+
+    def says(opening: str) -> bool:
+        return any(notice.startswith(opening) for notice in denied)
+
     user = getpass.getuser()
-    for name, words, limit in (
-        ("priority", "real-time priority", "rtprio 50"),
-        ("memory", "memory is not locked", "memlock unlimited"),
+    for name, opening, limit in (
+        ("priority", realtime.NO_PRIORITY, "rtprio 50"),
+        ("memory", realtime.NOT_LOCKED, "memlock unlimited"),
     ):
-        if any(words in notice for notice in denied):
+        if says(opening):
             line = shlex.quote(f"{user} - {limit}")
             fix = f"echo {line} | sudo tee -a /etc/security/limits.d/reflexarc.conf"
             text = f"{user} lacks `{limit}`. A deployed service has it. Or log in again after:"
             yield Finding(name, "warning", text, fix)
         else:
             yield Finding(name, "ok", "real-time" if name == "priority" else "can be locked")
-    if any("unpinned" in notice for notice in denied):
+    if says(realtime.UNPINNED):
         text = f"timing.core is {timing.core}, and there are {os.cpu_count()}, counted from 0"
         yield Finding("core", "failed", text)
-    if any("keep_awake" in notice for notice in denied):
+    if says(realtime.NOT_KEPT_AWAKE):
         fix = f"sudo setfacl -m {shlex.quote(f'u:{user}:w')} {realtime.WAKE_LATENCY_DEVICE}"
         yield Finding("keep_awake", "warning", "it is not permitted", fix)
 

@@ -6,6 +6,7 @@ import pytest
 from reflexarc.deploy.agent.machine import Machine
 from reflexarc.deploy.doctor import computer
 from reflexarc.deploy.doctor.examination import examine
+from reflexarc.runtime import realtime
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.robot import Timing
 
@@ -79,6 +80,14 @@ def test_a_port_that_is_not_permitted_is_named(balancer, tmp_path, monkeypatch):
 def test_denied_permissions_come_with_their_limits():
     priority, memory = computer.permissions(["no real-time priority, so"], Timing())
     assert ("rtprio 50" in priority.fix, memory.status) == (True, "ok")
+
+
+def test_each_thing_that_real_time_is_denied_is_a_finding(monkeypatch):
+    for name in ("set_priority", "_pin", "_keep_awake", "_lock_memory"):
+        monkeypatch.setattr(realtime, name, lambda *_: None)
+    with realtime.real_time(core=1, keep_awake=True) as denied:
+        found = [f.name for f in computer.permissions(denied, Timing()) if f.status != "ok"]
+    assert found == ["priority", "memory", "core", "keep_awake"]
 
 
 def test_late_ticks_and_slow_inference_are_measured(balancer, tmp_path):
