@@ -72,7 +72,7 @@ def number(value: float | None, unit: str = "") -> str:
     """To three digits, and never with an exponent that a person must work out."""
     if value is None or value != value:
         return "\N{EN DASH}"
-    digits = f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0.0:.3g}"
+    digits = f"{value:,.0f}" if 999.5 <= abs(value) < 1e12 else f"{value + 0.0:.3g}"
     return f"{digits} {unit}".rstrip()
 
 

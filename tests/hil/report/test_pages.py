@@ -12,6 +12,7 @@ from reflexarc.hil.gate.settings import Settings
 from reflexarc.hil.gate.sweep import run_gate
 from reflexarc.hil.report.envelope import BINS, Envelope
 from reflexarc.hil.report.making import make_report
+from reflexarc.hil.report.markup import number
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.telemetry.logbook import recordings_in
 
@@ -121,6 +122,10 @@ def test_the_twin_is_left_out_with_a_reason_until_robot_finds_it(
 def test_it_needs_no_mujoco(report, drive, monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     assert "reflexarc[sim]" in report(drive)[0]["twin_left_out"]
+
+
+def test_a_number_that_rounds_to_a_thousand_has_no_exponent():
+    assert [number(value) for value in (999.4, 999.6, -999.6)] == ["999", "1,000", "-1,000"]
 
 
 def test_one_ticks_spike_and_a_gap_survive_in_an_hour():
