@@ -32,7 +32,9 @@ def checked_faults(specs: Sequence[str], pipeline: Pipeline, options: Options) -
     faults = parse_faults(specs, pipeline.robot)
     for fault in faults:
         if options.on == "hardware":
-            raise InputError(f"fault '{fault.text}': faults are for sim and wire, never hardware")
+            raise InputError(
+                f"fault '{fault.text}': faults are for sim and wire, never hardware. Use --on wire."
+            )
         if options.real:
             raise InputError(
                 f"fault '{fault.text}': faults are never for real motors. Drop --real."
@@ -76,7 +78,8 @@ class Session:
         self.notices += [
             *world.notices,
             *calibration_notices(pipeline.robot),
-            *[*loop.budget.notices(), *robot_notices(pipeline.robot)],
+            *loop.budget.notices(),
+            *robot_notices(pipeline.robot),
         ]
         if loop.budget.beside and options.real_time:
             for role in loop.cast.roles.values():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 MAX_NODE = 62
 BROADCAST = 63
 IDLE, CLOSED_LOOP = 1, 8
-TORQUE_MODE, VELOCITY_MODE, POSITION_MODE, PASSTHROUGH = 1, 2, 3, 1
+TORQUE_MODE, POSITION_MODE, PASSTHROUGH = 1, 3, 1
 MAX_VELOCITY_FF_RAD_S, MAX_TORQUE_FF_NM = 32.767 * math.tau, 32.767
 SAVE = b"\x01"  # for Command.REBOOT, from 0.6.9
 EMULATOR_MARK = 0xEE  # 0.6: the version's last byte. 0.5: the sensorless error's

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reflexarc.hil.evidence.ticks import IDLE
 from reflexarc.hil.gate.factors import FACTORS, Range
 from reflexarc.hil.gate.flaws import loss_for
 from reflexarc.hil.preflight.devices import wire_budget
@@ -16,7 +17,6 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.telemetry.recording import read_recording
 
 _MOST_TICKS, _LEAST_TICKS = 30_000, 50  # of each recording
-_IDLE = 0
 _NOISES = {"position": "position_noise_rad", "velocity": "velocity_noise_rad_s"}
 
 
@@ -55,10 +55,10 @@ def measure_recordings(harness: Harness, recordings: Sequence[Path]) -> Measured
 def _of_recording(robot: str, path: Path) -> tuple[dict[str, float], str]:
     recording = read_recording(path)
     if (other := recording.about.get("robot")) != robot:
-        raise InputError(f"{path} is of the robot '{other}', not '{robot}'")
+        raise InputError(f"{path} is of the robot '{other}', not '{robot}'. Leave it out.")
     latencies, origins, sampled = [], set(), []
     idle: dict[str, list[Any]] = defaultdict(list)
-    ticks, tick = 0, {"mode": _IDLE, "policy_ran": 0}
+    ticks, tick = 0, {"mode": IDLE, "policy_ran": 0}
     for topic, message in recording.messages("loop", "joints", "sensors", "events"):
         if topic == "/loop":
             ticks, tick = ticks + 1, message
@@ -67,7 +67,7 @@ def _of_recording(robot: str, path: Path) -> tuple[dict[str, float], str]:
                 break
         elif topic == "/events":
             origins |= {message["origin"]} if message["event"] == "device" else set()
-        elif tick["mode"] == _IDLE:
+        elif tick["mode"] == IDLE:
             for name, row in _noisy_values(topic, message):
                 idle[name] += [row] if None not in row else []
         elif topic == "/joints" and tick["policy_ran"]:

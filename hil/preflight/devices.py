@@ -38,6 +38,13 @@ def _nowhere(name: str, settings: Bus) -> Any:
     return _Nowhere()
 
 
+def _unplugged(pipeline: Pipeline, clock: VirtualClock, tally: Tally) -> DeviceBackend:
+    """The real drivers, on ports that lead nowhere."""
+    backend = DeviceBackend(pipeline.robot, pipeline.state, clock, tally)
+    backend.open(pipeline.robot.buses, _nowhere, _nowhere)
+    return backend
+
+
 def check_devices(pipeline: Pipeline) -> list[Check]:
     robot, clock, tally = pipeline.robot, VirtualClock(), Tally()
     if not any(device.device for device in robot.devices().values()):
@@ -45,11 +52,10 @@ def check_devices(pipeline: Pipeline) -> list[Check]:
         return [skipped("motors", why), skipped("buses", why)]
     prefix, summary = f"{robot.path}: ", "gains and limits against what the devices can take"
     try:
-        backend = DeviceBackend(robot, pipeline.state, clock, tally)
+        backend = _unplugged(pipeline, clock, tally)
     except InputError as error:
         motors = Check("motors", summary, [refusal(error, prefix, code="device")])
         return [motors, skipped("buses", "the devices come first")]
-    backend.open(robot.buses, _nowhere, _nowhere)
     try:
         budget = Budget(robot, pipeline.policy, backend.traffic(), 0)
     except InputError as error:
@@ -70,8 +76,7 @@ def wire_budget(pipeline: Pipeline) -> Budget | None:
     if not any(joint.device for joint in robot.joints.values()):
         return None
     try:
-        backend = DeviceBackend(robot, pipeline.state, VirtualClock(), Tally())
-        backend.open(robot.buses, _nowhere, _nowhere)
+        backend = _unplugged(pipeline, VirtualClock(), Tally())
         return Budget(robot, pipeline.policy, backend.traffic(), 0)
     except InputError:
         return None

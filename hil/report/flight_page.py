@@ -220,9 +220,8 @@ def _joint_table(survey: Survey) -> Html:
 
 def _budget(survey: Survey) -> str:
     said = "Latency is from the oldest joint sample to the last command delivered."
-    if rates := [
-        survey.budget.get(f"{what}_rate_hz") for what in ("policy", "bus") if survey.budget
-    ]:
+    if survey.budget:
+        rates = [survey.budget.get(f"{what}_rate_hz") for what in ("policy", "bus")]
         said += f" The policy ran at {number(rates[0])} Hz, and the buses at {number(rates[1])} Hz."
     return said + " Time was virtual, so computing took none." * (
         survey.reader.about.get("clock") == "virtual"

@@ -120,7 +120,10 @@ class Emulation:
 def _check_devices(robot: Robot) -> None:
     """The drivers know best which settings their devices can have. Making them opens nothing."""
     if not any(device.bus for device in robot.devices().values()):
-        raise InputError(f"{robot.path}: nothing has a `device`, so there is nothing to emulate")
+        raise InputError(
+            f"{robot.path}: nothing has a `device`, so there is nothing to emulate. "
+            "Give its joints a device and a bus."
+        )
     DeviceBackend(robot, RobotState(robot), VirtualClock(), Tally())
 
 

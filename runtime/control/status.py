@@ -35,10 +35,10 @@ class RecentLimits:
     def __init__(self, feed: Feed) -> None:
         self._acted_ns: dict[tuple[int, str], float] = {}
         end = 0
-        for topic, name, shape in feed.fields:
-            size = 8 * (1 if shape is None else shape if isinstance(shape, int) else len(shape))
+        for field in feed.fields:
+            size = 8 * field.size
             end += size
-            if (topic, name) == ("applied", "limited"):
+            if (field.topic, field.name) == ("applied", "limited"):
                 self._place, self._none = slice(end - size, end), bytes(size)
 
     def take(self, tick: bytes) -> None:

@@ -52,9 +52,9 @@ class Monitor:
         self, settings: Settings, fields: Sequence[Field], tell: Callable[[Finding], None]
     ) -> None:
         self._places, at = {}, 0
-        for topic, name, shape in fields:
-            size = 1 if shape is None else shape if isinstance(shape, int) else len(shape)
-            self._places[topic, name], at = slice(at, at + size), at + size
+        for field in fields:
+            self._places[field.topic, field.name] = slice(at, at + field.size)
+            at += field.size
         self._topics, self._started_ns = policy_topics(settings["policies"]), settings["started_ns"]
         self._chosen, self._baseline, self._gate = settings["policies"][0], None, None
         self._of_joints, self._of_frames = settings.get("baseline", {}), settings.get("gate", {})

@@ -51,6 +51,11 @@ class Field(NamedTuple):
     name: str
     shape: list[str] | int | None
 
+    @property
+    def size(self) -> int:
+        shape = self.shape
+        return 1 if shape is None else shape if isinstance(shape, int) else len(shape)
+
 
 def policy_topics(names: Iterable[str]) -> dict[str, str]:
     """The first policy's topic is the same as an only one's."""
@@ -90,8 +95,8 @@ class Feed:
     def topics(self, tick: bytes) -> Topics:
         values, at = self.numbers(tick), 0
         topics: Topics = {}
-        for topic, name, shape in self.fields:
-            end = at + (1 if shape is None else shape if isinstance(shape, int) else len(shape))
+        for field in self.fields:
+            (topic, name, shape), end = field, at + field.size
             part, at = values[at:end], end
             if name in _WHOLE_NUMBERS and topic != "sensors":
                 part = [None if value is None else int(value) for value in part]
