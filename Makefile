@@ -75,6 +75,7 @@ demo-policy: .venv/.train ## Train the quadruped's policy again, and put it in e
 		--task training/tasks/quadruped.py --steps 5000000 --envs 256 --horizon 0.6
 	rm -f examples/quadruped/policy-int8-*
 	cp build/quadruped/policy* examples/quadruped/
+	rm -r build/quadruped
 
 experiment: .venv/.train .venv/.fit ## Repeat the experiment of docs/sim-to-real.md
 	$(BIN)/python benchmarks/experiments/sim_to_real.py build/experiment

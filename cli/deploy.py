@@ -166,7 +166,14 @@ def status(as_json: bool, **connection: str) -> None:
 
 @remote.command()
 @_on_host
-@click.option("-n", "--lines", type=options.Count(1, 100_000), default=100, show_default=True)
+@click.option(
+    "-n",
+    "--lines",
+    type=options.Count(1, 100_000),
+    default=100,
+    show_default=True,
+    help="How many of the last.",
+)
 @click.option("-f", "--follow", is_flag=True, help="Go on showing new lines, until Ctrl-C.")
 @options.as_json
 def logs(lines: int, follow: bool, as_json: bool, **connection: str) -> None:

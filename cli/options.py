@@ -8,9 +8,19 @@ from typing import Any, TypeVar
 import click
 
 
-class Count(click.IntRange):
-    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
-        return "N"
+class Count(click.ParamType[int, Any]):
+    name = "n"
+
+    def __init__(self, least: int, most: int | None = None) -> None:
+        self._least, self._most = least, most
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> int:
+        count = click.INT.convert(value, param, ctx)
+        if count < self._least:
+            self.fail(f"{value} is below {self._least:,}, the least", param, ctx)
+        if self._most is not None and count > self._most:
+            self.fail(f"{value} is above {self._most:,}, the most", param, ctx)
+        return count
 
 
 Command = TypeVar("Command", bound=Callable[..., Any])

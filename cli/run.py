@@ -65,7 +65,7 @@ _NOT_DRY = {
 @click.option(
     "--gantry/--no-gantry",
     default=None,
-    help="Hold the base until the policy starts.  [default: unless manual]",
+    help="Hold the base until the policy starts.  [default: unless manual or twin.gantry = false]",
 )
 @click.option(
     "--dry-run", is_flag=True, help="With no torque: show each input against its expected range."

@@ -79,4 +79,4 @@ def _print_report(report: dict[str, Any]) -> None:
     if report["policy"]:
         click.echo(f"int8   {report['policy']}\nJudge it with `reflexarc gate`.")
     elif report["problem"]:
-        click.echo(f"It was not quantized: {report['problem']}\nRaise --steps to train on.")
+        click.echo(f"It was not quantized: {report['problem']}")

@@ -151,6 +151,7 @@ def _system_files(
     texts = {
         f"{'bin' if path.name == 'reflexarc' else 'system'}/{path.name}": path.read_text("utf-8")
         for path in sorted(files("reflexarc.deploy").joinpath("system").iterdir(), key=str)
+        if re.fullmatch(r"\w[\w-]*(\.service|\.rules)?", path.name)  # and no editor's backup
     }
     robot = pipelines[0].robot
     hang_ns = max(

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shlex
 import subprocess
 import tempfile
@@ -58,7 +59,7 @@ def agent_sources() -> dict[str, str]:
     packages = "", ".runtime", ".runtime.control", ".deploy", ".deploy.agent"
     sources = {f"reflexarc{name}": "" for name in packages}
     modules = [path.name for path in files("reflexarc.deploy.agent").iterdir()]
-    own = [f"deploy.agent.{name[:-3]}" for name in modules if not name.startswith("_")]
+    own = [f"deploy.agent.{name[:-3]}" for name in modules if re.fullmatch(r"[a-z]\w*\.py", name)]
     for name in (*_SENT_ALONG, *own):
         package, _, module = f"reflexarc.{name}".rpartition(".")
         sources[f"reflexarc.{name}"] = files(package).joinpath(f"{module}.py").read_text("utf-8")

@@ -77,11 +77,15 @@ def _named(items: list[Any], name: str, key: str, kind: str) -> Any:
     return by_name[name]
 
 
+def drives_the_robot(actuator: Any, robot: Robot) -> bool:
+    return actuator.trntype not in ON_A_JOINT or actuator.target in robot.joints
+
+
 def _replace_drives(spec: Any, robot: Robot, actuators: Mapping[str, Actuator]) -> None:
     # Silenced and not deleted, since sensors and keyframes refer to them. Those on other joints
     # go on holding the keyframe's control.
     for actuator in spec.actuators:
-        if actuator.trntype not in ON_A_JOINT or actuator.target in robot.joints:
+        if drives_the_robot(actuator, robot):
             actuator.group = _SILENT_GROUP
     spec.option.disableactuator |= 1 << _SILENT_GROUP
     for name in robot.joints:

@@ -17,14 +17,14 @@ from reflexarc.runtime.policy.network import MAX_MODEL_BYTES
 _OURS = re.compile(r"(policy-int8|policy-float|policy|estimator)-[0-9a-f]{8}\.(onnx|npz)")
 
 
-def choose_target(policy: Policy, folder: Path) -> Path:
-    """Only an earlier result is ever replaced."""
+def choose_target(policy: Policy, folder: Path, stem: str = "policy-int8") -> Path:
+    """Only an earlier result of the same command is ever replaced. Its files have that stem."""
     target = folder / "policy.toml"
     if folder.is_file():
         raise InputError(f"{folder} is a file. Name a folder with -o.")
     if target.resolve() == policy.path.resolve():
         raise InputError(f"{target} is the policy that was given. Choose another folder with -o.")
-    if target.exists() and not _files_of(target):
+    if target.exists() and not any(name.startswith(stem) for name in _files_of(target)):
         raise InputError(
             f"{target} exists, and this command did not write it. Choose another folder with -o."
         )

@@ -30,8 +30,11 @@ def test_every_link_leads_somewhere(path):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", path.read_text()):
         if target.startswith("https://"):
             continue
-        headings = re.findall(r"^#+ (.*)", (path.parent / (target or path.name)).read_text(), re.M)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        linked = path.parent / (target or path.name)
+        assert linked.is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
 def test_every_test_in_the_fault_table_exists():

@@ -1,4 +1,4 @@
-"""The demo robot's policy: search for a feedback law on the twin, then teach it to a network.
+"""The balancer's policy: search for a feedback law on the twin, then teach it to a network.
 
     python -m reflexarc.training.balancer examples/balancer
 

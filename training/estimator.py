@@ -57,7 +57,7 @@ def learn_estimator(
     jobs: int | None = None,
 ) -> dict[str, Any]:
     """Writes the policy with its estimator into `folder`, and returns the report."""
-    target, robot = choose_target(policy, folder), _with_true_velocity(robot, policy)
+    target, robot = choose_target(policy, folder, "estimator"), _with_true_velocity(robot, policy)
     pipeline, table = Pipeline(robot, replace(policy, estimator=None)), _table(robot, policy)
     estimating = replace(policy, estimator=EstimatorSettings.parse(table))
     width = Harness(robot, as_policy(estimating)).observation.size
@@ -151,6 +151,7 @@ def _episode(player: Player, task: Task) -> tuple[Task, dict[str, Any]]:
         watcher.state.joints[...] = pipeline.state.joints
         for name, values in pipeline.state.sensors.items():
             watcher.state.sensors[name][...] = values
+        watcher.time_ns[...] = pipeline.time_ns
         watcher.observe()
         twin.read_sensor(str(sensor), true := np.zeros(3))
         estimate = pipeline.estimator.velocity if pipeline.estimator else true * np.nan

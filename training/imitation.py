@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from reflexarc.models.progress import Progress
-from reflexarc.runtime.errors import InputError
 from reflexarc.training import mlp
 from reflexarc.training.env import TwinVectorEnv
+from reflexarc.training.env.motion import numbers
 from reflexarc.training.task import Teacher
 
 _LOOKING_STEPS, _ROUND_STEPS, _ROUNDS = 50, 200, 3  # of each robot
@@ -52,14 +52,8 @@ def imitate(
 
 
 def taught_by(env: TwinVectorEnv, teacher: Teacher) -> Act:
-    def act(_: Any) -> Any:
-        actions = np.asarray(teacher(env.fleet.motion()), float)
-        shape = env.num_envs, env.fleet.action_size
-        if actions.shape != shape or not np.isfinite(actions).all():
-            raise InputError(f"the teacher must give finite actions of the shape {shape}")
-        return actions
-
-    return act
+    shape = env.num_envs, env.fleet.action_size
+    return lambda _: numbers(teacher(env.fleet.motion()), shape, "the teacher's action")
 
 
 def _roll_out(

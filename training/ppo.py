@@ -140,7 +140,8 @@ class _Adapter(VecEnv):
             final = info["final_info"]
             infos[i]["terminal_observation"] = self._inputs(info["final_obs"][i], final["base"][i])
             infos[i]["TimeLimit.truncated"] = timed_out[i]
-            self.results.append({key: values[i] for key, values in final["result"].items()})
+            if final["result"]["whole"][i]:
+                self.results.append({key: values[i] for key, values in final["result"].items()})
         return self._inputs(observations, info["base"]), rewards, failed | timed_out, infos
 
     def _inputs(self, observations: Any, base: Any) -> Any:

@@ -16,7 +16,7 @@ from reflexarc.hil.trial import trial
 from reflexarc.models import progress as silent
 from reflexarc.models.policy_folder import PolicyFolder, choose_target
 from reflexarc.models.quantize import quantize_policy
-from reflexarc.runtime.errors import InputError, ReflexarcError
+from reflexarc.runtime.errors import InputError, ReflexarcError, RefusedError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.toml_file import write_atomically
 from reflexarc.training import imitation, mlp
@@ -73,14 +73,19 @@ class Training:
         if setup.arena.policy.chunk.steps > 1:
             raise InputError(f"{plan.policy}: action.chunk: PPO learns single actions. Remove it.")
         choose_target(setup.arena.policy, plan.folder)
-        self._float_path = choose_target(setup.arena.policy, plan.folder / "float")
+        self._float_path = choose_target(setup.arena.policy, plan.folder / "float", "policy-float")
         for notice in setup.notices:
             progress.notify(notice)
+        if setup.arena.policy.estimator:
+            progress.notify("its estimator knows another gait. Afterwards, learn that again.")
         self._checkpoint, self._origin = plan.folder / "checkpoint.pt", self._what_it_depends_on()
         self._steps, self._seconds = 0, 0.0
         self._imitation_error: float | None = None
         self._rows: list[Row] = []
         saved = load_checkpoint(self._checkpoint, self._origin)
+        made = [plan.folder / "progress.csv", plan.folder / "policy.toml", self._float_path]
+        if not saved and (taken := next((path for path in made if path.exists()), None)):
+            raise InputError(f"{taken} exists, with no checkpoint. Choose another folder with -o.")
         self._learner = self._resume(saved) if saved else self._begin()
 
     def run(self) -> dict[str, Any]:
@@ -114,6 +119,7 @@ class Training:
         return {
             **{name: digest(path) for name, path in files},
             "scene": arena.scene_digest(),
+            "actuator model": hashlib.sha256(repr(arena.actuators).encode()).hexdigest(),
             "--recording": [digest(path) for path in plan.recordings],
             "--hidden": list(plan.hidden),
             **{f"--{key.replace('_', '-')}": getattr(plan, key) for key in keys},
@@ -192,15 +198,19 @@ class Training:
         write_atomically(self._plan.folder / "progress.csv", text.encode())
 
     def _quantize(self) -> dict[str, Any]:
-        if not self._plan.quantize:
-            return {"ok": True, "policy": None, "problem": None}
-        files = self._setup.arena.robot, load_policy(self._float_path)
-        try:
-            made = quantize_policy(*files, self._plan.folder, trial, progress=self._progress)
-        except ReflexarcError as error:
-            return {"ok": False, "policy": None, "problem": str(error).splitlines()[0]}
-        problem = None if made["ok"] else "no int8 candidate behaved like the float policy"
-        return {"ok": made["ok"], "policy": made["policy"], "problem": problem}
+        policy = problem = None
+        if self._plan.quantize:
+            files = self._setup.arena.robot, load_policy(self._float_path)
+            problem = "no int8 candidate behaved like it. Raise --steps, or run it in float."
+            try:
+                made = quantize_policy(*files, self._plan.folder, trial, progress=self._progress)
+                policy, problem = made["policy"], None if made["ok"] else problem
+            except ReflexarcError as error:
+                advice = "\nRaise --steps to train on." * isinstance(error, RefusedError)
+                problem = str(error).splitlines()[0] + advice
+        if not policy and (earlier := self._plan.folder / "policy.toml").exists():
+            self._progress.notify(f"{earlier} is still that of an earlier step")
+        return {"ok": problem is None, "policy": policy, "problem": problem}
 
 
 def _sentence(row: Row, total: int) -> str:

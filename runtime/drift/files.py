@@ -122,7 +122,12 @@ def load_baseline(path: Path) -> Baseline:
 
 
 def load_gate(path: Path) -> GateRanges:
-    return _load(path, GateRanges, "observations", "a gate's result. Run `reflexarc gate`")
+    return _load(
+        path,
+        GateRanges,
+        "observations",
+        "the result of a gate in which an episode passed. Run `reflexarc gate`",
+    )
 
 
 def _load(path: Path, kind: type[Parsed], key: str, what: str) -> Parsed:

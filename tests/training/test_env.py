@@ -111,6 +111,8 @@ def test_the_batch_draws_and_moves_the_same_twins(balancer, actuator):
             assert seen == pytest.approx(
                 many.step(action[None])[0][0], abs=0.03 if actuator == "ak80-6" else 1e-4
             )
+            torques = [env.fleet.motion().torque for env in (one, many)]
+            assert actuator == "ak80-6" or torques[0] == pytest.approx(torques[1], abs=1e-3)
             fastest = max(fastest, abs(seen[6]))
     assert fastest > 0.1  # the wheels turn
 
@@ -178,6 +180,7 @@ def test_contact_switches_are_read(balancer):
         ({"recordings": "absent.mcap"}, None, "absent.mcap"),
         ({}, [np.nan, 0], "2 finite numbers"),
         ({}, [0, 0, 0], "2 finite numbers"),
+        ({"reward": lambda motion: "high"}, [0, 0], "a finite number for each"),
         ({"reward": lambda motion: 1.0}, [0, 0], "a finite number for each"),
     ],
 )

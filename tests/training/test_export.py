@@ -10,7 +10,7 @@ from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.training.export import export
 
-from support import ROOT, change_scene, reflexarc
+from support import ROOT, change_scene, example, reflexarc
 
 MOTOR = {
     "delay_s": 0.013,
@@ -78,6 +78,31 @@ def test_the_scenes_own_actuators_and_meshes_are_kept(balancer, tmp_path):
     assert [model.actuator(i).name for i in range(model.nu)] == ["mine", "left_wheel"]
     assert model.nmesh == 1 and not model.actuator_ctrllimited.any()
     assert model.actuator("mine").biasprm[:3].tolist() == [0, 0, -0.1]
+
+
+def test_further_actuators_are_silenced_and_an_export_can_be_exported(balancer, tmp_path):
+    own = '<intvelocity joint="left_wheel" actrange="-1 1"/><velocity joint="left_wheel" kv="3"/>'
+    change_scene(balancer, "<keyframe>", f"<actuator>{own}</actuator><keyframe>")
+    exported(balancer.edit({"twin.timestep_s": 0.001}), tmp_path / "first")
+    model = exported(balancer.edit({"twin.scene": "../first/identified.xml"}), tmp_path / "second")
+    assert model.actuator_biasprm[:, 2].tolist() == [-0.1, 0, -0.1]
+    assert model.opt.timestep == 0.001
+
+
+def test_coupled_joints_are_exported_and_keyframes_hold_their_pose(arm, tmp_path):
+    coupling = {"joints": ["shoulder", "elbow"], "matrix": [[1, 1], [1, -1]]}
+    model = exported(arm.edit({"couplings.pair": coupling}), tmp_path / "out")
+    assert model.key_qpos.any() and model.key_ctrl == pytest.approx(model.key_qpos, abs=1e-5)
+
+
+def test_a_servos_damping_has_the_range_of_its_back_emf(tmp_path):
+    pipeline = (
+        example("open_duck_mini", tmp_path).edit({"defaults.*.actuator": "sts3215"}).pipeline()
+    )
+    rows = export(pipeline.robot, pipeline.policy, tmp_path / "out", Settings(), [])["rows"]
+    knee = {row["quantity"]: row for row in rows if row["joint"] == "left_knee"}
+    for end in ("low", "value", "high"):
+        assert 0 < knee["viscous_nm_s"][end] - knee["back_emf_nm_s"][end] < 0.05
 
 
 def test_the_table_has_the_fitted_values_with_their_ranges(tmp_path):

@@ -10,10 +10,11 @@ from reflexarc.training.env.setup import set_up
 def after(ranges, episodes, copes):
     random = np.random.default_rng(0)
     for _ in range(episodes):
-        drawn, edge = ranges.draw(random)
-        if edge:
-            assert drawn[edge[0]].low == drawn[edge[0]].high
-            ranges.learn(edge, copes(edge[0], drawn[edge[0]].high))
+        drawn, pin = ranges.draw(random)
+        if pin:
+            low, high, _ = drawn[name := pin.edge[0]]
+            assert low == high
+            ranges.learn(pin, copes(name, high))
     return ranges.now()
 
 
@@ -30,6 +31,13 @@ def test_each_range_widens_as_far_as_the_policy_copes(balancer):
     assert after(Ranges(arena, "fixed"), 100, copes) == arena.ranges
 
 
+def test_many_robots_at_one_edge_move_it_only_once(balancer):
+    ranges, random = Ranges(set_up(*balancer).arena, "auto"), np.random.default_rng(0)
+    for pin in [pin for _ in range(2000) if (pin := ranges.draw(random)[1])]:
+        ranges.learn(pin, True)
+    assert set(ranges.reach.values()) == {0.75}
+
+
 def test_a_value_that_the_user_has_fixed_stays(balancer):
     (path := balancer.robot.with_name("gate.toml")).write_text("format = 1\nranges.delay_ms = 7")
     ranges = Ranges(set_up(*balancer, settings=path).arena, "auto")
@@ -43,7 +51,7 @@ def test_the_episodes_themselves_move_the_ranges(balancer, max_tilt_rad, widens)
     balancer.edit({"safety.max_tilt_rad": max_tilt_rad}, {"rate_hz": 20})
     env = TwinVectorEnv(*balancer, num_envs=32, randomize="auto", settings=path)
     env.reset(seed=0)
-    for _ in range(100 if widens else 2):
+    for _ in range(120 if widens else 3):
         env.step(np.zeros((32, 2)))
     reaches = list(env.fleet.ranges.reach.values())
     assert np.mean(reaches) > 0.55 if widens else np.mean(reaches) < 0.4

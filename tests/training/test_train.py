@@ -7,7 +7,7 @@ from reflexarc.models.progress import Quiet
 from reflexarc.runtime.errors import InputError
 from reflexarc.training.task import load_task
 
-from support import REMOVE, Files, reflexarc
+from support import REMOVE, ROOT, Files, reflexarc
 
 TOWARDS_A_TARGET = """
 import numpy as np
@@ -81,6 +81,20 @@ def test_an_interrupted_training_goes_on_where_it_was(balancer):
     rows = balancer.robot.with_name("out").joinpath("progress.csv").read_text().splitlines()
     assert [row.split(",")[0] for row in rows] == ["steps", "256", "512", "768", "1024"]
     assert len(list(balancer.robot.parent.glob("out/float/*.onnx"))) == 1
+
+
+def test_a_changed_actuator_model_and_a_strangers_log_are_noticed(balancer):
+    model = json.loads((ROOT / "models/actuators/shipped/ak80-6.actuator.json").read_text())
+    (path := balancer.robot.with_name("wheel.actuator.json")).write_text(json.dumps(model))
+    report = train(balancer.edit({"defaults.*.actuator": path.name}), steps=1)
+    assert report["passed"] in (None, 0)  # the staggered first episodes were not passed
+    model["motors"][0]["physics"]["delay_s"] = 0.03
+    path.write_text(json.dumps(model))
+    with pytest.raises(InputError, match="another actuator model"):
+        train(balancer)
+    path.with_name("out").joinpath("checkpoint.pt").unlink()
+    with pytest.raises(InputError, match=r"progress\.csv exists"):
+        train(balancer)
 
 
 def test_a_checkpoint_of_something_else_is_left_alone(balancer):

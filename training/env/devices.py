@@ -28,6 +28,7 @@ class Devices:
         self._sensor_flaws = SensorFlaws(*_for_each(draw_sensor_flaws(flawless), count))
         self._joints = np.zeros((count, len(RobotState.JOINT_FIELDS), joints))
         self._obeyed, self._arrives_ns = np.zeros((count, 5, joints)), np.zeros(count)
+        self.torque = np.zeros((count, joints))
         self._under_way: deque[tuple[Floats, Floats, Any]] = deque()
         self._timings: dict[int, Timing] = {}  # of the robots that follow a recording
         self._ticks = np.zeros(count, int)
@@ -94,7 +95,7 @@ class Devices:
         fresh = np.empty_like(self._joints[robots])
         fresh[:, 0] = bodies["qpos"][robots][:, twin.position_index] + flaws.offset[robots]
         fresh[:, 1] = bodies["qvel"][robots][:, twin.velocity_index]
-        fresh[:, 2] = self.torque()[robots] / flaws.strength[robots]
+        fresh[:, 2] = self.torque[robots] / flaws.strength[robots]
         fresh[:, 3:] = np.array([AMBIENT_C, np.nan, 1, now_ns])[:, None]
         fresh[:, :2] += flaws.noise[robots] * self.random.standard_normal(fresh[:, :2].shape)
         lost = self.random.random(fresh[:, 0].shape) < np.take(flaws.unanswered, robots)[:, None]
@@ -105,10 +106,10 @@ class Devices:
         for index in robots.tolist():
             states[index].joints[...] = self._joints[index]
 
-    def torque(self) -> Floats:
-        return self._bodies["actuator_force"][:, self._nominal.drive_ids][
-            :, : len(self._robot.joints)
-        ]
+    def note_torque(self, robots: Indices) -> None:
+        """That of the last step, before fresh sensor data can replace it."""
+        forces = self._bodies["actuator_force"][robots, self._nominal.drive_ids]
+        self.torque[robots] = forces[:, : len(self._robot.joints)]
 
     def _sensed(self, name: str, robots: Indices) -> Floats:
         sensor, twin, flaws = self._robot.sensors[name], self._nominal, self._sensor_flaws

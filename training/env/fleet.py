@@ -14,8 +14,8 @@ from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.timing.rates import rates_for
 from reflexarc.training.env.bodies import Bodies, Indices
 from reflexarc.training.env.devices import Devices
-from reflexarc.training.env.motion import Motion
-from reflexarc.training.env.ranges import Edge, Ranges
+from reflexarc.training.env.motion import Motion, numbers
+from reflexarc.training.env.ranges import Pin, Ranges
 from reflexarc.training.env.recorded import Start
 from reflexarc.training.env.scorecard import Scorecard
 from reflexarc.training.env.seat import Seat
@@ -28,7 +28,7 @@ class Episode(NamedTuple):
     commands: Floats  # a row for each leg
     push_step: int
     push_m_s: Floats
-    edge: Edge | None
+    pin: Pin | None
     is_recorded: bool
 
 
@@ -64,30 +64,32 @@ class Fleet:
         for index in robots.tolist():
             self._begin(index, start)
         self.bodies.sense(robots, with_forces=True)
+        self._devices.note_torque(robots)
         self._observe(robots)
 
     def stagger(self) -> None:
         """Cut the present episodes short, each elsewhere, so that later ones do not keep step."""
         self._last_steps[:] = 1 + self.all * self._most_steps // len(self.all)
 
-    def step(self, actions: Floats) -> tuple[Floats, Any, Any, Motion]:
+    def step(self, actions: Any) -> tuple[Floats, Any, Any, Motion]:
         """The rewards, who has failed, whose time is up, and what the rewards were for."""
-        if actions.shape != self._actions[0].shape or not np.isfinite(actions).all():
-            raise InputError(f"an action is {self.action_size} finite numbers for each robot")
+        actions = numbers(actions, self._actions[0].shape, "the action")
         self._actions[:] = actions, self._actions[0].copy()
         for seat, action in zip(self.seats, actions, strict=True):
             seat.harness.apply(action)
             seat.playback.push(self._slot + self._lag_slots, None)
         for tick in range(self._rates.slots_per_step):
             if tick:  # the limits act on each tick's own state
+                self._devices.note_torque(self.all)
                 self._devices.read_joints(self.all, self._states, self._now_ns)
             self._tick()
         self._steps += 1
         self._limited[:] = np.array([s.limiter.acted for s in self.seats]).astype(bool).mean(axis=1)
+        self._devices.note_torque(self.all)
         self._push()
         self.bodies.sense(self.all, self._devices.with_forces)
         motion = self.motion()
-        rewards = self._rewards(motion)
+        rewards = numbers(self.setup.reward(motion), self._steps.shape, "the reward")
         requests = np.array([seat.requested.values for seat in self.seats])
         failed = self._scorecard.add(motion, requests, rewards) | self.bodies.have_diverged()
         self._observe(self.all)
@@ -95,9 +97,10 @@ class Fleet:
 
     def end(self, index: int, failed: bool) -> dict[str, Any]:
         result, episode = self._scorecard.result(index, failed), self.episodes[index]
-        if episode.edge and (failed or result["steps"] == self._most_steps):
-            self.ranges.learn(episode.edge, result["passed"])
-        return result | {"recorded": episode.is_recorded}
+        is_whole = failed or result["steps"] == self._most_steps
+        if episode.pin and is_whole:
+            self.ranges.learn(episode.pin, result["passed"])
+        return result | {"recorded": episode.is_recorded, "whole": is_whole}
 
     def motion(self) -> Motion:
         twin, arena, count = self.setup.nominal, self.setup.arena, len(self.seats)
@@ -116,7 +119,7 @@ class Fleet:
             height_m=pose[2].copy(),
             joint_position=qpos[:, twin.position_index],
             joint_velocity=qvel[:, twin.velocity_index],
-            torque=self._devices.torque().copy(),
+            torque=self._devices.torque.copy(),
             action=self._actions[0].copy(),
             previous_action=self._actions[1].copy(),
             limited=self._limited.copy(),
@@ -129,9 +132,9 @@ class Fleet:
 
     def _begin(self, index: int, start: Start | None) -> None:
         setup, random, arena = self.setup, self._random, self.setup.arena
-        ranges, edge = self.ranges.draw(random)
+        ranges, pin = self.ranges.draw(random)
         if not start and setup.recorded and random.random() < setup.recorded_share:
-            start, edge = setup.recorded[random.integers(len(setup.recorded))], None
+            start, pin = setup.recorded[random.integers(len(setup.recorded))], None
             ranges = self.ranges.now()
         start, chance = start or setup.start, Chance(int(random.integers(1 << 32)), ranges)
         twin = arena.draw_twin(chance, VirtualClock())
@@ -152,7 +155,7 @@ class Fleet:
             round(random.uniform(*PUSH_WINDOW) * self._most_steps),
             chance.level_vector("push_m_s"),
         )
-        self.episodes[index] = Episode(commands, *push, edge, start.timing is not None)
+        self.episodes[index] = Episode(commands, *push, pin, start.timing is not None)
 
     def _tick(self) -> None:
         slot, step_ns, now_ns = self._slot, self.setup.nominal.step_ns, self._now_ns
@@ -167,15 +170,6 @@ class Fleet:
         for index, episode in self.episodes.items():
             if episode.push_step == steps[index] and episode.push_m_s.any():
                 self.bodies.push(index, twin.base_dofs, np.r_[episode.push_m_s, 0, 0, 0])
-
-    def _rewards(self, motion: Motion) -> Floats:
-        rewards = np.asarray(self.setup.reward(motion), float)
-        if rewards.shape != self._steps.shape or not np.isfinite(rewards).all():
-            raise InputError(
-                f"the reward must be a finite number for each of the {len(self.seats)} robots, "
-                f"and it is {rewards!r:.80}"
-            )
-        return rewards
 
     def _observe(self, robots: Indices) -> None:
         self._devices.read_joints(robots, self._states, self._now_ns)

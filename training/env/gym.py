@@ -27,7 +27,9 @@ Info = dict[str, Any]
 class TwinEnv(gymnasium.Env[Tensor, Tensor]):
     """One robot, with its whole actuator models."""
 
-    def __init__(self, robot: File, policy: File, **options: Any) -> None:
+    def __init__(self, robot: File, policy: File, render_mode: None = None, **options: Any) -> None:
+        if render_mode:
+            raise InputError("it does not render. Watch a trained policy with `run --view`.")
         setup = set_up(robot, policy, **options)
         self.fleet = Fleet(setup, Twins(setup.nominal, 1), 1)
         self.observation_space, self.action_space = _spaces(self.fleet)
@@ -42,7 +44,7 @@ class TwinEnv(gymnasium.Env[Tensor, Tensor]):
         return self.fleet.observations[0].copy(), self._info(self.fleet.motion())
 
     def step(self, action: Tensor) -> tuple[Tensor, float, bool, bool, Info]:
-        rewards, failed, timed_out, motion = self.fleet.step(np.asarray(action, float)[None])
+        rewards, failed, timed_out, motion = _step(self.fleet, [action])
         info, ended = self._info(motion), (bool(failed[0]), bool(timed_out[0]))
         info |= {"result": self.fleet.end(0, ended[0])} if any(ended) else {}
         return self.fleet.observations[0].copy(), float(rewards[0]), *ended, info
@@ -82,7 +84,7 @@ class TwinVectorEnv(gymnasium.vector.VectorEnv[Tensor, Tensor, Any]):
 
     def step(self, actions: Tensor) -> tuple[Tensor, Any, Any, Any, Info]:
         fleet, info = self.fleet, Info()
-        rewards, failed, timed_out, motion = fleet.step(np.asarray(actions, float))
+        rewards, failed, timed_out, motion = _step(fleet, actions)
         if len(ended := np.flatnonzero(failed | timed_out)):
             bases = _base(motion)
             for index in ended.tolist():
@@ -95,6 +97,12 @@ class TwinVectorEnv(gymnasium.vector.VectorEnv[Tensor, Tensor, Any]):
 
     def _info(self, motion: Motion, info: Info) -> Info:
         return info | {"base": _base(motion), "_base": np.ones(self.num_envs, bool)}
+
+
+def _step(fleet: Fleet, actions: Any) -> tuple[Any, Any, Any, Motion]:
+    if not fleet.episodes:
+        raise gymnasium.error.ResetNeeded("call reset() before step()")
+    return fleet.step(actions)
 
 
 def _base(motion: Motion) -> Tensor:

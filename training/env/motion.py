@@ -1,10 +1,12 @@
 """What a reward may look at, and the reward of a robot that is to follow a velocity command."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats
@@ -48,6 +50,15 @@ class Motion:
 
 
 Reward = Callable[[Motion], Floats]
+
+
+def numbers(given: object, shape: tuple[int, ...], what: str) -> Floats:
+    """What a user's code has returned."""
+    with contextlib.suppress(TypeError, ValueError):
+        if (values := np.asarray(given, float)).shape == shape and np.isfinite(values).all():
+            return values
+    each = f"{shape[1]} finite numbers" if shape[1:] else "a finite number"
+    raise InputError(f"{what} must be {each} for each of {shape[0]} robots, not {given!r:.80}")
 
 
 def squares(values: Floats) -> Floats:

@@ -3,7 +3,7 @@
 The last follows "Solving Rubik's Cube with a Robot Hand" (OpenAI, 2019).
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,11 @@ Edge = tuple[str, int]  # a factor, and 0 for its low end or 1 for its high one
 _FIRST_REACH, _STEP, _MOST_REACH = 0.5, 0.25, 4.0  # 1 is the gate's own range
 _PASSES_TO_WIDEN = 4  # in a row, while one failure narrows: an edge settles where 84% pass
 _AT_AN_EDGE = 0.5  # of the episodes
+
+
+class Pin(NamedTuple):
+    edge: Edge
+    reach: float  # when the episode began
 
 
 class Ranges:
@@ -34,16 +39,19 @@ class Ranges:
     def now(self) -> dict[str, Range]:
         return {name: self._range(name) for name in self._given}
 
-    def draw(self, random: np.random.Generator) -> tuple[dict[str, Range], Edge | None]:
+    def draw(self, random: np.random.Generator) -> tuple[dict[str, Range], Pin | None]:
         """An episode's ranges, and the edge to which one of them is pinned."""
         ranges = self.now()
         if not self.reach or random.random() >= _AT_AN_EDGE:
             return ranges, None
         name, end = edge = list(self.reach)[random.integers(len(self.reach))]
         value = ranges[name].high if end else ranges[name].low
-        return ranges | {name: Range(value, value, "edge")}, edge
+        return ranges | {name: Range(value, value, "edge")}, Pin(edge, self.reach[edge])
 
-    def learn(self, edge: Edge, passed: bool) -> None:
+    def learn(self, pin: Pin, passed: bool) -> None:
+        edge, reach = pin
+        if reach != self.reach[edge]:  # other robots have moved it since
+            return
         self._passes[edge] = (self._passes[edge] + 1) % _PASSES_TO_WIDEN if passed else 0
         if self._passes[edge] == 0:
             moved = self.reach[edge] + (_STEP if passed else -_STEP)
