@@ -162,7 +162,7 @@ def test_a_recording_of_this_policy_is_calibrated_on(wide_arm, balancer, tmp_pat
 
 
 def test_it_neither_overwrites_its_source_nor_claims_to_have_done_nothing(arm, tmp_path):
-    with pytest.raises(InputError, match="is the policy being quantized"):
+    with pytest.raises(InputError, match="is the policy that was given"):
         quantized(arm, arm.policy.parent)
     with pytest.raises(InputError, match="Run it in float"):
         quantized(arm, tmp_path / "out")
