@@ -19,6 +19,7 @@ import tomlkit
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.wire.remote_rig import RemoteRig
 from reflexarc.runtime.control.client import Client
+from reflexarc.runtime.errors import RefusedError
 
 
 def wait_for(condition, what, timeout_s=20):
@@ -63,12 +64,12 @@ def one_stop(name, number):
                 with Client(socket, timeout_s=20) as client:
                     wait_for(lambda: client.status()["waiting_for"] is None, "the devices")
                     client.arm()
-                    wait_for(lambda: client.status()["state"] == "holding", "arming")
+                    wait_for(lambda: client.status()["state"] in ("holding", "fault"), "arming")
                     client.start()
                     rig.set_gantry(False)
                     time.sleep(0.3 + random.uniform(0, 0.02))
                     if client.status()["state"] != "running":
-                        return None  # this machine stalled, and the loop stopped by itself
+                        raise RefusedError("the loop stopped by itself")
                 signalled_ns = time.monotonic_ns() - rig.epoch_ns
                 os.kill(loop.pid, number)
                 time.sleep(0.3)
@@ -80,11 +81,24 @@ def one_stop(name, number):
     return (max(stops) - signalled_ns) / 1e6
 
 
+def stops(name, number, trials):
+    """A trial in which a stall of this machine kept the loop from running is counted and redone."""
+    times, stalled = [], 0
+    while len(times) < trials:
+        try:
+            times.append(one_stop(name, number))
+        except RefusedError as error:
+            if (stalled := stalled + 1) > trials:
+                sys.exit(f"error: {stalled} trials never got going; try a quieter machine: {error}")
+    return times, stalled
+
+
 def measure(arguments):
     name = _shared.GO2 if _shared.has_data() else "balancer"
-    result = {"robot": name}
+    result = {"robot": name, "redone": 0}
     for key, number in (("kill_ms", signal.SIGKILL), ("hang_ms", signal.SIGSTOP)):
-        times = [ms for _ in range(arguments.trials) if (ms := one_stop(name, number)) is not None]
+        times, stalled = stops(name, number, arguments.trials)
+        result["redone"] += stalled
         result |= {
             key: round(statistics.median(times), 1),
             f"{key}_all": [round(ms, 1) for ms in times],
