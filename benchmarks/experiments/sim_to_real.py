@@ -2,7 +2,7 @@
 
     python benchmarks/experiments/sim_to_real.py build/experiment
 
-It takes about 40 minutes of one core, and goes on where it was interrupted. The method and the
+It takes about half an hour on two cores, and goes on where it was interrupted. The method and the
 result are in docs/sim-to-real.md.
 """
 
