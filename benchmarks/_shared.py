@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import tempfile
+import time
 import tomllib
 from pathlib import Path
 
@@ -99,11 +100,19 @@ def parser(description):
     return arguments
 
 
+def _stolen_s():
+    """The time for which a virtual machine's host has run something else on its processors."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 def report(measure, arguments):
+    began_s, stolen_s = time.monotonic(), _stolen_s()
     try:
         result = measure(arguments)
     except ReflexarcError as error:
         sys.exit(f"error: {error}\nThe reference data is described in examples/README.md.")
+    had_s = (time.monotonic() - began_s) * os.cpu_count()
+    result["stolen_percent"] = round(100 * (_stolen_s() - stolen_s) / had_s, 2)
     if arguments.json:
         print(json.dumps(result))
     else:

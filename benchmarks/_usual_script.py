@@ -69,7 +69,8 @@ class UsualScript(contextlib.ExitStack):
 
     def _send(self, frames):
         for joint, (can_id, data) in zip(self._joints, frames, strict=True):
-            self._buses[joint.bus].send(can.Message(arbitration_id=can_id, data=data))
+            with contextlib.suppress(can.CanOperationError):  # a stall has filled the queue
+                self._buses[joint.bus].send(can.Message(arbitration_id=can_id, data=data))
 
     def _read(self):
         state = self.pipeline.state
