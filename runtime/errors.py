@@ -3,7 +3,7 @@
 import difflib
 import importlib.util
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class ReflexarcError(Exception):
@@ -38,10 +38,20 @@ def require_extra(extra: str, *modules: str) -> None:
     """The command names the packages, so that it works however reflexarc itself was installed."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
-            from importlib.metadata import requires
-
-            lines = [line for line in requires("reflexarc") or () if f'extra == "{extra}"' in line]
-            packages = shlex.join(line.partition(";")[0].strip() for line in lines)
+            packages = shlex.join(_packages_of(extra))
             raise InputError(
                 f"this needs the extra reflexarc[{extra}]. Run: pip install {packages}"
             )
+
+
+def _packages_of(extra: str) -> Iterator[str]:
+    from importlib.metadata import requires
+
+    for line in requires("reflexarc") or ():
+        package, _, marker = (part.strip() for part in line.partition(";"))
+        if f'extra == "{extra}"' not in marker:
+            continue
+        if package.startswith("reflexarc["):
+            yield from _packages_of(package.removeprefix("reflexarc[").rstrip("]"))
+        else:
+            yield package

@@ -175,6 +175,8 @@ class Training:
                     self._save()
         finally:
             self._save()
+            if self._steps < total:
+                self._progress.notify(f"saved at step {self._steps:,}. The same command goes on.")
 
     def _row(self, recent: Sequence[dict[str, Any]]) -> Row:
         means = [[each[key] for each in recent] for key in ("mean_reward", *_COLUMNS[3:5])]

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from reflexarc.runtime.errors import InputError, require_extra
+
 from support import REMOVE, emulated_hardware, reflexarc
 
 
@@ -77,6 +79,11 @@ def test_without_the_simulator_one_line_says_what_to_install(balancer):
     )
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert "reflexarc[sim]. Run: pip install 'mujoco>=" in result.stderr
+
+
+def test_an_extra_that_builds_on_another_names_the_packages_of_both():
+    with pytest.raises(InputError, match=r"pip install 'mujoco>=.* 'gymnasium>="):
+        require_extra("train", "not_installed")
 
 
 def test_a_wrong_option_is_json_too(balancer):

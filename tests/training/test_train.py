@@ -69,7 +69,8 @@ def test_one_command_goes_from_a_teacher_to_an_int8_policy_that_balances(balance
 
 def test_an_interrupted_training_goes_on_where_it_was(balancer):
     with pytest.raises(KeyboardInterrupt):
-        train(balancer, Listener(updates=2), steps=1024, randomize="auto")
+        train(balancer, listener := Listener(updates=2), steps=1024, randomize="auto")
+    assert "saved at step 512" in listener.notices[-1]
     before = train(balancer, steps=512, randomize="auto")
     model = Files(balancer.robot, before["float_policy"]).pipeline().digest
     assert train(balancer, steps=512, randomize="auto") == before
