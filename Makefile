@@ -6,6 +6,8 @@ COVERAGE := --cov=runtime/safety --cov-branch --cov-report=term-missing:skip-cov
 ACTUATOR_SETS := sts3032:feetech_sts3032_pendulum xl330:dynamixel_xl330_pendulum \
 	sts3215:feetech_sts3215_so101_arm ak80-6:ak80_6_double_pendulum robstride:robstride_kbot_leg
 export ORT_DISABLE_TELEMETRY := 1
+# Container images often set it, and then each of the tests' many processes compiles all anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test test-firmware test-vm deploy rollback status logs pull-recordings uninstall lint format bench train demo-policy balancer-policy experiment animation actuator-models clean
 
@@ -103,7 +105,7 @@ $(BIN)/python:
 
 .venv/.sim .venv/.fit .venv/.train .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/python
 	@echo "Installing reflexarc[$*] into .venv"
-	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@$(BIN)/pip install --quiet --disable-pip-version-check $(PIP_ARGS) --editable '.[$*]'
 	@touch $@ .venv/.sim
 
 # The folders install as reflexarc.NAME. mypy and import-linter need to see them that way on disk.
