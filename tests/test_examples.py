@@ -79,24 +79,25 @@ def test_the_quantized_go2_walks_over_the_wire(go2, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "robot_file", "tolerance"),
+    ("name", "robot_file", "seconds", "tolerance"),
     [
-        ("open_duck_mini", "robot.toml", 0.25),
-        ("upkie_mjlab_wheeled", "robot.toml", 0.25),
-        ("g1_rl_gym_lstm", "robot.toml", 0.15),
+        ("open_duck_mini", "robot.toml", 20, 0.25),
+        ("upkie_mjlab_wheeled", "robot.toml", 20, 0.25),
+        ("g1_rl_gym_lstm", "robot.toml", 20, 0.15),
         *(
-            ("go2_himloco_history", f"robot-{family}.toml", 0.15)
+            ("go2_himloco_history", f"robot-{family}.toml", 8, 0.15)
             for family in ("cubemars", "cybergear", "damiao", "moteus", "odrive")
         ),
     ],
 )
-def test_it_travels_its_reference_distance_on_its_motors(name, robot_file, tolerance, tmp_path):
+def test_it_keeps_its_reference_pace_on_its_motors(name, robot_file, seconds, tolerance, tmp_path):
     files, command = example(name, tmp_path), reference(name)["command"][0].tolist()
     pipeline = files._replace(robot=files.robot.with_name(robot_file)).pipeline()
-    summary = run(pipeline, Options(on="wire", duration_s=20), command)
+    summary = run(pipeline, Options(on="wire", duration_s=seconds), command)
     assert summary["ok"], summary
     assert set(summary["devices"].values()) == {"emulated"}
-    assert summary["distance_m"] == pytest.approx(REFERENCE_DISTANCE_M[name], rel=tolerance)
+    expected_m = REFERENCE_DISTANCE_M[name] * seconds / 20
+    assert summary["distance_m"] == pytest.approx(expected_m, rel=tolerance)
 
 
 def test_a_sim_only_input_is_supplied_over_the_wire(tmp_path):

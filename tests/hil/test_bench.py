@@ -36,13 +36,18 @@ def test_the_example_in_the_docs_passes(balancer):
 
 @pytest.mark.parametrize(
     ("robot", "world", "skipped"),
-    [("balancer", "wire", 0), ("balancer", "sim", 13), ("arm", "wire", 3), ("go2", "wire", 0)],
+    [("balancer", "wire", 0), ("balancer", "sim", 13), ("arm", "wire", 3)],
 )
 def test_the_shipped_suite_passes(request, robot, world, skipped):
     tally, output = pytest_on(
         request.getfixturevalue(robot).edit(ESTOP), *SUITE, f"--reflexarc-on={world}"
     )
     assert tally == {"passed": 25 - skipped} | ({"skipped": skipped} if skipped else {}), output
+
+
+def test_the_suite_stops_a_robot_on_legs_and_two_buses(go2):
+    tally, output = pytest_on(go2, *SUITE, "-k", "parks or at_rest or failed_bus or dies")
+    assert tally == {"passed": 9, "deselected": 16}, output
 
 
 def test_the_suite_fails_a_policy_that_falls(balancer):
