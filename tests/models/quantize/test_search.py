@@ -78,8 +78,10 @@ def test_the_result_is_a_whole_policy_that_keeps_its_owners_comments(wide_arm, t
 
 def test_the_default_dynamic_recipe_is_rejected_for_upkie(tmp_path):
     upkie = example("upkie_mjlab_wheeled", tmp_path)
-    report = quantized(upkie, tmp_path / "out", trial, recipes=["onnxruntime-default"], episodes=8)
-    assert "tilted" in report["closed_loop"]["rejected"]
+    report = quantized(upkie, tmp_path / "out", trial, recipes=["onnxruntime-default"], episodes=12)
+    # Integer kernels differ between processors, and so does the limit that a fall meets first.
+    assert report["closed_loop"]["rejected"].startswith("it failed 1 of its first")
+    assert report["closed_loop"]["failures"] == {"float32": 0, "int8": 1}
     assert (report["ok"], report["better"]) == (False, "float32")
     assert not (tmp_path / "out").exists()
 
