@@ -58,6 +58,7 @@ class Session:
         self.notices: list[str] = []
         self.helpers: Helpers | None = None
         self.was_killed = False  # in virtual time, where the world can go on without its loop
+        self._is_ticking = False
         self._commands: dict[str, list[float]] = {}
         self._due: list[Callable[[], None]] = []
         with ExitStack() as stack:
@@ -125,7 +126,9 @@ class Session:
     def _start_guardian(self, world: World, stack: ExitStack) -> None:
         gate, timeout_ns = self.loop.safety.gate, self.loop.safety.timeouts.hang_ns
         if isinstance(world.clock, VirtualClock):
-            gate.last_words.guardian = VirtualGuardian(world.clock, world.backend.write, timeout_ns)
+            gate.last_words.guardian = VirtualGuardian(
+                world.clock, world.backend.write, timeout_ns, self._kill_loop
+            )
             return
         gate.last_words.guardian = guardian = GuardianProcess(
             world.backend.descriptors(), timeout_ns
@@ -159,14 +162,23 @@ class Session:
             loop.tick_ns = loop.clock.now_ns() + loop.schedule.period_ns
             loop.clock.sleep_until(loop.tick_ns)
             return
+        self._is_ticking = True
         try:
             loop.tick()
         except LoopKilledError:
+            pass
+        finally:
+            self._is_ticking = False
+
+    def _kill_loop(self) -> None:
+        if not self.was_killed:
             self.was_killed = True
             self._tell_monitor({"event": "ended"})
             self.note_failure(
                 "loop_ended", "loop", "the loop died or hung, and its guardian took over"
             )
+        if self._is_ticking:
+            raise LoopKilledError
 
     def note_failure(self, code: str, subject: str, message: str) -> None:
         """For the summary: something that went wrong where the loop could not say so itself."""

@@ -19,14 +19,22 @@ class LoopKilledError(Exception):
 
 
 class VirtualGuardian:
-    """Keeps the same watch as the guardian process, and sends the same words."""
+    """Keeps the same watch as the guardian process, and sends the same words.
+
+    `kill` stands for its SIGKILL. It is called inside whatever wait the loop is in.
+    """
 
     def __init__(
-        self, clock: VirtualClock, write: Callable[[int, bytes], object], timeout_ns: int
+        self,
+        clock: VirtualClock,
+        write: Callable[[int, bytes], object],
+        timeout_ns: int,
+        kill: Callable[[], None] = lambda: None,
     ) -> None:
         self.has_killed = False
         self.alive = True
         self._clock, self._write, self._timeout_ns = clock, write, timeout_ns
+        self._kill = kill
         self._words: Words | None = None
         self._fed_ns = clock.now_ns()
         self._look()
@@ -47,6 +55,7 @@ class VirtualGuardian:
         self.has_killed = True
         if self._words and self.alive:
             self._go_on(speak(self._words, self._write))
+        self._kill()
 
     def _look(self) -> None:
         now_ns, due_ns = self._clock.now_ns(), self._fed_ns + self._timeout_ns
@@ -88,10 +97,11 @@ class HostFaults:
         if fault.kind == "disk_full":
             self._fill_disk()
         elif fault.kind == "stall":
-            self._stall_until(loop.clock.now_ns() + to_ns(fault.span_s))
+            loop.clock.sleep_until(loop.clock.now_ns() + to_ns(fault.span_s))
         elif fault.kind == "slow_policy":
             if self._slowed is None:
-                loop.player.inference = self._slowed = SlowedInference(loop, self._stall_until)
+                self._slowed = SlowedInference(loop, loop.clock.sleep_until)
+                loop.player.inference = self._slowed
             self._slowed.slow_down(fault)
         elif isinstance(guardian, VirtualGuardian):
             guardian.alive &= fault.kind != "kill_guardian"
@@ -99,15 +109,3 @@ class HostFaults:
                 guardian.take_over()
         elif isinstance(guardian, GuardianProcess) and fault.kind in ("kill", "kill_guardian"):
             os.kill(os.getpid() if fault.kind == "kill" else guardian.pid, signal.SIGKILL)
-        self._end_if_killed()
-
-    def _stall_until(self, end_ns: int) -> None:
-        clock = self._loop.clock
-        while clock.now_ns() < end_ns:
-            clock.sleep_until(min(end_ns, clock.now_ns() + self._loop.schedule.period_ns))
-            self._end_if_killed()
-
-    def _end_if_killed(self) -> None:
-        guardian = self._loop.safety.gate.last_words.guardian
-        if isinstance(guardian, VirtualGuardian) and guardian.has_killed:
-            raise LoopKilledError

@@ -41,6 +41,17 @@ def test_a_stall_between_sensing_and_sending_does_not_send_the_old_action(runnin
     assert fault_of(session) == ("late_loop", "loop")
 
 
+def test_a_loop_that_hangs_anywhere_in_a_tick_runs_no_more(running, arm):
+    session = running(arm)
+    clock, reached = session.loop.clock, []
+    session.loop.listeners += [
+        lambda: clock.sleep_until(clock.now_ns() + to_ns(0.1)),
+        lambda: reached.append("the rest of the tick"),
+    ]
+    session.run(0.5)
+    assert ([fault["code"] for fault in session.loop.faults], reached) == (["loop_ended"], [])
+
+
 def test_a_slow_enabling_does_not_starve_the_other_motors_watchdogs(go2):
     with go2.edit({"safety.motor_timeout_s": 0.04}).session() as session:
         until_ready(session)
