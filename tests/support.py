@@ -184,6 +184,8 @@ def bare_rig(files):
 def restart(session, files):
     """End the runtime, and start a new one on the same emulated robot."""
     session.stop_motors()
+    if guardian := session.loop.safety.gate.last_words.guardian:
+        guardian._kill = lambda: None  # it may yet speak, but the new loop is not its to kill
     clock, tally, pipeline = session.loop.clock, Tally(), files.pipeline()
     backend = DeviceBackend(pipeline.robot, pipeline.state, clock, tally)
     ports = VirtualPorts(session.rig.devices, clock)
