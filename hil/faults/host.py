@@ -29,7 +29,7 @@ class VirtualGuardian:
         clock: VirtualClock,
         write: Callable[[int, bytes], object],
         timeout_ns: int,
-        kill: Callable[[], None] = lambda: None,
+        kill: Callable[[], None],
     ) -> None:
         self.has_killed = False
         self.alive = True
@@ -100,8 +100,7 @@ class HostFaults:
             loop.clock.sleep_until(loop.clock.now_ns() + to_ns(fault.span_s))
         elif fault.kind == "slow_policy":
             if self._slowed is None:
-                self._slowed = SlowedInference(loop, loop.clock.sleep_until)
-                loop.player.inference = self._slowed
+                loop.player.inference = self._slowed = SlowedInference(loop)
             self._slowed.slow_down(fault)
         elif isinstance(guardian, VirtualGuardian):
             guardian.alive &= fault.kind != "kill_guardian"

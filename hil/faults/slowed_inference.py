@@ -1,7 +1,5 @@
 """The fault `slow_policy`: inference that takes longer, which in virtual time takes no time."""
 
-from collections.abc import Callable
-
 from reflexarc.hil.faults.spec import Fault
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 from reflexarc.runtime.loop import Loop
@@ -10,8 +8,8 @@ from reflexarc.runtime.loop import Loop
 class SlowedInference:
     """Inside the tick it holds the loop up. Beside the loop, only its result comes later."""
 
-    def __init__(self, loop: Loop, stall_until: Callable[[int], None]) -> None:
-        self._inner, self._clock, self._stall_until = loop.player.inference, loop.clock, stall_until
+    def __init__(self, loop: Loop) -> None:
+        self._inner, self._clock = loop.player.inference, loop.clock
         self._beside, self._input = loop.budget.beside, loop.pipeline.network.input
         self._observed = self._input.copy()
         self._episodes: list[tuple[float, int]] = []  # each one's end, and the time that it adds
@@ -26,7 +24,7 @@ class SlowedInference:
         self._due_ns = now_ns + sum(added for end_ns, added in self._episodes if now_ns < end_ns)
         self._observed[...] = self._input
         if not self._beside:
-            self._stall_until(self._due_ns)
+            self._clock.sleep_until(self._due_ns)
 
     def finish(self) -> bool:
         if self._due_ns is not None and self._clock.now_ns() >= self._due_ns:
