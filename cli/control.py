@@ -25,10 +25,10 @@ _ENDS_IN = {"arm": "holding", "park": "idle"}
 _ORDERS = {
     "arm": "Switch the motors on, and ramp from where they are to the default pose.",
     "start": "Hand the holding robot to its policy.",
-    "park": "Come to rest gently, then switch the motors off.",
+    "park": "Come to rest gently, then switch off. A robot that cannot lie down awaits `release`.",
     "stop": "Begin the robot's stop behaviour at once, and latch it.",
     "clear": "Leave a fault for idle. Starts no motion.",
-    "release": "Switch off motors that hold while idle or in a fault. Support the load first.",
+    "release": "Support the robot first. Ends a waiting park, or switches off motors that hold.",
 }
 _no_wait = click.option("--no-wait", is_flag=True, help="Return as soon as the order is accepted.")
 
@@ -51,6 +51,8 @@ def _gave_way(order: str, status: dict[str, Any]) -> RefusedError:
 
 def _see_through(client: Client, order: str) -> str:
     while (status := _fresh_status(client))["state"] == f"{order}ing":
+        if order == "park" and status["waiting_for"]:
+            raise RefusedError(f"not parked yet: {status['waiting_for']}")
         time.sleep(_POLL_S)
     if status["state"] != _ENDS_IN[order]:
         raise _gave_way(order, status)
@@ -74,6 +76,8 @@ def _order_command(name: str, summary: str) -> click.Command:
             state = client.ask(name)["state"]
             if name in _ENDS_IN and not no_wait:
                 state = _see_through(client, name)
+            elif (name, state) == ("release", "parking") and not no_wait:
+                state = _see_through(client, "park")
         if as_json:
             print_json({"ok": True, "state": state})
         else:
@@ -137,6 +141,8 @@ def print_status(found: dict[str, Any]) -> None:
         ]
     if found["state"] in ("idle", "fault") and found["waiting_for"]:
         rows.append(("not ready", found["waiting_for"]))
+    elif found["state"] == "parking" and found["waiting_for"]:
+        rows.append(("ALARM", found["waiting_for"]))
     rows += [("notice", notice) for notice in found.get("notices", ())]
     if others := [name for name in found.get("policies", ()) if name != found["policy"]]:
         blending = f", blending in: {found['blend']:.0%}" if found.get("blend", 1) < 1 else ""

@@ -8,6 +8,12 @@ import click
 from reflexarc.cli.output import describe_budget, describe_counts, print_stages, print_table
 
 _WORLDS = {"sim": "in the simulator", "wire": "over the wire", "hardware": "on hardware"}
+_PARKS = {
+    "lay_down": "it came to rest by itself, sinking at up to {speed_mps:.2f} m/s",
+    "waited_for_support": "it cannot lie down, and stayed up until it was supported",
+    "sank": "it could not wait for support, and sank under damping at {speed_mps:.1f} m/s",
+    "fell": 'it fell at {speed_mps:.1f} m/s. Change the rest pose, or set park = "supported"',
+}
 
 
 def print_summary(summary: dict[str, Any]) -> None:
@@ -71,6 +77,8 @@ def _rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("distance", f"{summary['distance_m']:.2f} m"))
     if summary["tracking_error_mps"] is not None:
         rows.append(("tracking error", f"{summary['tracking_error_mps']:.3f} m/s"))
+    if park := summary.get("park"):
+        rows.append(("park", _PARKS[park["outcome"]].format(**park)))
     if summary["estimator_error_mps"] is not None:
         rows.append(("estimator's error", f"{summary['estimator_error_mps']:.3f} m/s RMS"))
     at_the_end = f"{summary['policy']} at the end, " * (len(summary["policies"]) > 1)
@@ -90,7 +98,7 @@ def _rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         ]
     if summary["world"] == "wire" and not summary["violations"]:
         watched = ", where the motors are emulated" * bool(summary["real_joints"])
-        rows.append(("safety rules", f"all six kept{watched}"))
+        rows.append(("safety monitor", f"no violations{watched}"))
     rows.append(("missed deadlines", str(summary["missed_deadlines"])))
     rows += describe_counts(summary["counts"]) or [("interventions", "none")]
     if not summary["realtime"] and summary["realtime_factor"]:

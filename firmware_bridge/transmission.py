@@ -6,6 +6,7 @@ import numpy as np
 
 from reflexarc.firmware_bridge.coupled_pair import CoupledPair
 from reflexarc.firmware_bridge.driver import MotorState
+from reflexarc.runtime.files.margins import margins_of
 from reflexarc.runtime.files.robot import Joint, Robot
 from reflexarc.runtime.hal import Floats, Gains, JointCommand, Problem, RobotState
 
@@ -44,6 +45,9 @@ class Transmission:
             self._find_turns()
         np.multiply(motors.joints, self._to_joint, out=joints.joints, where=self._mine)
         np.add(joints.position, self._offset, out=joints.position, where=self._mine)
+        if motors.cutouts_changed:
+            motors.cutouts_changed = False
+            np.copyto(joints.cutouts, motors.cutouts, where=self._mine)
         for pair in self._pairs:
             pair.to_joints(joints.joints)
         if self._homing or joints.problems != motors.problems:
@@ -93,7 +97,8 @@ class Transmission:
 
     def _is_in_doubt(self, i: int, position: float, turn: float, found_rad: float) -> bool:
         """A wake range says where a joint is at power-up, and silence does not prove one."""
-        joint, margin = self._named[i][1], self._robot.safety.overtravel_rad
+        joint = self._named[i][1]
+        margin = margins_of(joint, self._robot.safety).overtravel_rad
         if i not in self._motors.only_doubted or joint.continuous:
             return False
         anywhere = fitting_turns(position, turn, joint.travel[0] - margin, joint.travel[1] + margin)
@@ -102,7 +107,7 @@ class Transmission:
     def _window(self, joint: Joint) -> tuple[float, float]:
         if joint.wake_range_rad:
             return joint.wake_range_rad[0], joint.wake_range_rad[1]
-        margin = self._robot.safety.overtravel_rad
+        margin = margins_of(joint, self._robot.safety).overtravel_rad
         return joint.travel[0] - margin, joint.travel[1] + margin
 
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from reflexarc.hil.faults.active import ActiveFaults, Episode
 from reflexarc.hil.faults.senses import Senses
 from reflexarc.hil.faults.spec import Fault
+from reflexarc.hil.landing import Landings
 from reflexarc.hil.monitor.monitor import Monitor
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.odometer import Odometer
@@ -46,7 +47,7 @@ class RigControl(Protocol):
         """Tell the monitor what the operator did or saw."""
 
     def outcome(self) -> dict[str, Any]:
-        """`fell`, `distance_m`, `tracking_error_mps`, `actuators` and `violations`."""
+        """`fell`, `distance_m`, `tracking_error_mps`, `park`, `actuators` and `violations`."""
 
     def read_sensor(self, name: str, out: Floats) -> float:
         """Returns the time of the sample."""
@@ -70,11 +71,14 @@ class Rig:
         self.faults = ActiveFaults(clock, chance)
         self.faults.on_change.append(self._push)
         self.senses = Senses(robot, twin, self.faults, clock, chance, noisy=promises is not None)
+        self._landings = landings = Landings(robot, twin, clock)
         self.monitor: Monitor | None = None
         self.devices: Devices | None = None
         if promises:
-            self.monitor = monitor = Monitor(promises, twin, self.faults, clock)
+            self.monitor = monitor = Monitor(promises, twin, self.faults, landings, clock)
             self.devices = Devices(robot, twin, self.senses, self.faults, monitor, clock, chance)
+            landings.undamped = monitor.servos()
+        self._mode, self._is_supported = "idle", False
         self._odometer = Odometer(twin)
         self.has_gantry = robot.twin is None or robot.twin.gantry
         self._measuring = False
@@ -82,6 +86,7 @@ class Rig:
         self._heard_ns: dict[str, float] = dict.fromkeys(robot.sensors, float("-inf"))
 
     def fit(self, kp: Floats, kd: Floats, period_ns: int) -> list[str]:
+        self._landings.expect_gains(kp, kd)
         return fit_twin(self.twin, self.robot, kp, kd, period_ns)
 
     def set_gantry(self, holding: bool) -> None:
@@ -119,12 +124,30 @@ class Rig:
         )
 
     def hear(self, event: dict[str, Any]) -> None:
+        self._landings.hear(event)
         if self.monitor:
             self.monitor.hear(event)
+        self._play_the_hands(event)
+
+    def _play_the_hands(self, event: dict[str, Any]) -> None:
+        """To release a parking robot is to say that somebody holds it, so somebody does."""
+        self._mode = event.get("mode", self._mode)
+        is_release = (event["event"], event.get("order")) == ("order", "release")
+        if is_release and self._mode == "parking" and self.robot.needs_support:
+            self._is_supported |= not self.twin.is_held
+            self._measuring = False
+            self.twin.set_gantry(True)
+        elif self._is_supported and self._mode == "running":
+            self._is_supported = False
+            self.twin.set_gantry(False)
 
     def outcome(self) -> dict[str, Any]:
+        walk, landings = self._odometer.outcome(), self._landings.all
+        park = landings[-1].park() if landings else None
         return {
-            **self._odometer.outcome(),
+            **walk,
+            "fell": walk["fell"] or (park is not None and park["outcome"] in ("sank", "fell")),
+            "park": park,
             "actuators": self._actuators(),
             "violations": self.monitor.violations if self.monitor else [],
         }

@@ -19,6 +19,7 @@ DEFAULT_DURATION_S = 10.0
 _READY_S, _READY_TICKS = 3.0, 60  # for every device to answer and be set up
 _STEADY_S = 0.5  # holding, before the policy starts
 _AFTERMATH_S = 1.0  # of the stop behaviour, before a run that faulted ends
+_UNSUPPORTED_S = 1.0  # for which a scripted operator leaves a waiting robot to itself
 _CONFIRM_S = 0.1  # for the drives to report that they are off
 FOREVER_S = 1e9
 Switch = tuple[float, str]  # when, and to which policy
@@ -51,7 +52,9 @@ def run(
             operator.stand_by()
         else:
             operator.drive(switches)
-        wind_down(session, lambda: interruptions() > 1)
+        # A person who interrupts a rehearsal is there to support the robot, as on hardware.
+        is_attended = manual and interruptions() > 0 and not options.real
+        wind_down(session, lambda: interruptions() > 1, is_attended)
         outcome = session.rig.outcome() if session.rig else {}
     return summarize(session, {**outcome, **operator.timing()})
 
@@ -170,20 +173,33 @@ def start_in_gantry(session: Session, command: list[float]) -> bool:
     return is_armed
 
 
-def wind_down(session: Session, hurried: Callable[[], bool] = lambda: False) -> None:
-    """Park if that is possible, and see a stop behaviour through if it is not."""
+def wind_down(
+    session: Session, hurried: Callable[[], bool] = lambda: False, is_attended: bool = False
+) -> None:
+    """Park if that is possible, and see a stop behaviour through if it is not.
+
+    A robot that cannot lie down waits for its operator. Where nobody attends a twin, this supports
+    it in the operator's place.
+    """
     safety, rig = session.loop.safety, session.rig
+
+    def has_ended() -> bool:
+        return session.mode is not Mode.PARKING or hurried()
+
     if session.mode not in (Mode.IDLE, Mode.FAULT):
         if rig:
             rig.stop_measuring()
         with contextlib.suppress(RefusedError):  # a fault came first
             session.order("park")
-        session.run(FOREVER_S, lambda: not safety.uses_policy or session.was_killed or hurried())
-        if rig and session.options.gantry and session.mode is Mode.PARKING:
-            rig.set_gantry(True)
-        session.run(FOREVER_S, lambda: session.mode is not Mode.PARKING or hurried())
+        if rig and safety.awaits_support and not is_attended:
+            session.run(session.pipeline.robot.safety.settle_s + _UNSUPPORTED_S, has_ended)
+            if safety.awaits_support and not has_ended():
+                session.order("release")
+        session.run(FOREVER_S, has_ended)
         if session.mode is Mode.PARKING:
             session.order("stop")
+        elif rig and not session.options.real_time:
+            session.run(_AFTERMATH_S, hurried)  # a body that topples does so once it is limp
     if session.mode is Mode.FAULT and rig:
         session.run(_AFTERMATH_S, hurried)
     elif session.mode is Mode.IDLE:
@@ -202,6 +218,7 @@ def summarize(session: Session, measured: Summary) -> Summary:
         "policies": list(loop.repertoire.pipelines),
         "precision": loop.pipeline.precision,
         "fell": None,
+        "park": None,
         "distance_m": None,
         "tracking_error_mps": None,
         "estimator_error_mps": session.estimate_error.rms_mps,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from reflexarc.firmware_bridge.cutouts import assume_factory_cutouts
 from reflexarc.hil.faults.senses import AMBIENT_C
 from reflexarc.hil.rig import Rig, RigControl
 from reflexarc.runtime.clock import Clock
@@ -30,6 +31,7 @@ class SimJoints(Backend):
         self._names, self._all = list(rig.robot.joints), slice(len(rig.robot.joints))
         self._supply_v = rig.senses.supply_v(self._names[0])
         self._enabled = False
+        assume_factory_cutouts(rig.robot, state)
 
     def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
         twin, state, faults = self._twin, self._state, self._rig.faults

@@ -92,6 +92,10 @@ class Twin:
         """Then MuJoCo has quietly started again from its zero pose."""
         return any(self._divergences.tolist())
 
+    @property
+    def is_held(self) -> bool:
+        return self.floats and bool(self._base_armature[0] >= _GANTRY_INERTIA)
+
     def sync(self) -> None:
         steps = (self.clock.now_ns() - self.time_ns) // self.step_ns
         if steps <= 0:
@@ -166,7 +170,7 @@ class Twin:
     def push(self, forward_m_s: float, left_m_s: float) -> None:
         """A sudden change in the base's velocity, given in its own frame."""
         self.sync()
-        if self.floats and self._base_armature[0] < _GANTRY_INERTIA:
+        if self.floats and not self.is_held:
             change = np.zeros(3)
             mujoco.mju_rotVecQuat(change, np.array([forward_m_s, left_m_s, 0]), self.base_pose[3:])
             self.base_velocity[:2] += change[:2]

@@ -85,6 +85,10 @@ class RobotState:
         self.time_ns: Floats = self.joints[6]
         self.enabled[:] = 0
         self.time_ns[:] = -np.inf
+        # Where each drive would switch itself off, as far as that is known.
+        self.cutouts: Floats = np.outer([np.inf, -np.inf, np.inf], np.ones(len(robot.joints)))
+        self.cutout_c: Floats = self.cutouts[0]
+        self.cutout_v: Floats = self.cutouts[1:]  # low and high
         self.problems: list[Problem | None] = [None] * len(robot.joints)
         self.sensors: dict[str, Floats] = {
             name: np.full(len(sensor_labels(sensor)), np.nan)

@@ -32,6 +32,8 @@ def offered(status: Status) -> list[str]:
     keys = {key for key, order in _ORDERS.items() if state in order.states}
     if any(joint["enabled"] for joint in status.get("joints", {}).values()):
         keys |= {"idle": {"p", "r"}, "fault": {"r"}}.get(state, set())
+    if state == "parking" and status["waiting_for"]:
+        keys.add("r")
     if len(status["policies"]) < 2:
         keys.discard("w")
     return [f"{key} {order.name}" for key, order in _ORDERS.items() if key in keys]

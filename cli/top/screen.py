@@ -118,6 +118,8 @@ def _headline(status: Status, trouble: str | None) -> Span:
         return text + f". Not ready: {waiting_for}" * bool(is_other), BAD
     if state == "idle":
         return (f"not ready: {waiting_for}", WARN) if waiting_for else ("ready to arm", GOOD)
+    if state == "parking" and waiting_for:
+        return "IT CANNOT LIE DOWN. Hold it or hang it up, then press r.", BAD
     if command := status.get("command"):
         values = (f"{name} {value:+z.2f}" for name, value in command.items())
         return "command " + "  ".join(values), PLAIN

@@ -7,6 +7,7 @@ import socket
 from reflexarc.runtime.loop import Loop
 
 _SLOW_START_US = 180_000_000
+_PARK_US = 60_000_000
 _FEEDS = 4  # in each of the watchdog's periods
 
 
@@ -29,11 +30,14 @@ class Notifier:
     def after_tick(self, loop: Loop) -> None:
         """Only a whole tick of the loop feeds the watchdog."""
         safety = loop.safety
-        problem = safety.fault or (None if safety.is_armed else safety.problem)
+        is_waiting = safety.awaits_support or not safety.is_armed
+        problem = safety.fault or (safety.problem if is_waiting else None)
         state = safety.mode, problem and problem[:2]
         if loop.tick_ns < self._due_ns:
             return
         lines = "WATCHDOG=1"
+        if safety.awaits_support:  # or systemd would end a stop by killing it, and it would fall
+            lines += f"\nEXTEND_TIMEOUT_USEC={_PARK_US}"
         if state != self._told:
             status = f"{safety.mode}: {problem.message}" if problem else safety.mode
             lines += f"\nREADY=1\n{self._period(self._watchdog_us)}STATUS={_one_line(status)}"

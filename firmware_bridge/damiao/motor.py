@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Generator, Iterator
 
+from reflexarc.firmware_bridge.cutouts import Cutouts
 from reflexarc.firmware_bridge.damiao import protocol
 from reflexarc.firmware_bridge.damiao.protocol import PARAMETERS_ID, Operation, Register
 from reflexarc.firmware_bridge.damiao.settings import check_ranges, settings_of
@@ -15,6 +16,7 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.hal import Gains
 
 _RANGES = Register.POSITION_RANGE, Register.VELOCITY_RANGE, Register.TORQUE_RANGE
+_DRIVER_CUTOUT_C = 120  # the register is for the winding
 _REGISTERS = frozenset(Register)
 
 
@@ -119,7 +121,10 @@ class DamiaoMotor(CanMotor):
         if why := self._against_ranges(ranges) or self._against_master_id(master_id):
             yield from self._refuse(why)
         self._master_id, self._ranges = master_id, ranges
-        return found | (yield from self._read(Register.MODE, Register.TIMEOUT))
+        found |= yield from self._read(Register.MAX_TEMPERATURE, Register.MODE, Register.TIMEOUT)
+        celsius = min(found[Register.MAX_TEMPERATURE], _DRIVER_CUTOUT_C)
+        self._state.set_cutouts(self.joint, Cutouts(celsius))  # it tells no voltage
+        return found
 
     def _against_ranges(self, ranges: mit.Ranges) -> str | None:
         stored = "has PMAX, VMAX and TMAX set to {:g}, {:g} and {:g}".format(*ranges)

@@ -23,6 +23,7 @@ class Operation(enum.IntEnum):
 
 
 class Register(enum.IntEnum):
+    MAX_TEMPERATURE = 2
     MASTER_ID = 7
     MOTOR_ID = 8
     TIMEOUT = 9

@@ -19,6 +19,7 @@ from reflexarc.firmware_bridge.servos.servo import Dialect, Servo, Transfer
 
 _FIXED = Register.MODEL, Register.MODEL_INFORMATION, Register.FIRMWARE, Register.PWM_LIMIT
 _LIMITS = Register.MIN_POSITION, Register.MAX_POSITION
+_CUTOUTS = Register.MAX_TEMPERATURE, Register.MIN_VOLTAGE, Register.MAX_VOLTAGE
 _MOST_OFFSET = 1024  # in position mode it ignores a larger one
 _STORED = {Register.MODE: protocol.POSITION_MODE, Register.RETURN_DELAY: 0}
 _ZEROS = Register.I_GAIN, Register.PROFILE_ACCELERATION, Register.PROFILE_VELOCITY
@@ -81,12 +82,13 @@ class DynamixelServo(Servo):
                 self.begin("drive_off", "was stopped by its own watchdog")
 
     def _look(self) -> Generator[Transfer | None, None, Values]:
-        found = yield from self._recall(*_FIXED, *_LIMITS, Register.HOMING_OFFSET)
+        found = yield from self._recall(*_FIXED, *_LIMITS, *_CUTOUTS, Register.HOMING_OFFSET)
         is_recent = has_later_features(self.spec.model, found[Register.FIRMWARE])
         self.reads_fast = is_recent and self.settings.options.fast_sync_read
         names = {model.number: name for name, model in MODELS.items()}
         is_emulated = found[Register.MODEL_INFORMATION] == protocol.EMULATOR_MARK
         yield from self._identify(found[Register.MODEL], names, is_emulated)
+        self._use_cutouts(*(found[key] for key in _CUTOUTS))
         yield from self._use_limits(*(found[limit] for limit in _LIMITS))
         offset = (found[Register.HOMING_OFFSET] + (1 << 31)) % (1 << 32) - (1 << 31)
         self.first_tick = offset if abs(offset) <= _MOST_OFFSET else 0

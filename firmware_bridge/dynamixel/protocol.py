@@ -60,6 +60,8 @@ class Register(enum.IntEnum):
     MODE = 11
     HOMING_OFFSET = 20
     MAX_TEMPERATURE = 31
+    MAX_VOLTAGE = 32
+    MIN_VOLTAGE = 34
     PWM_LIMIT = 36
     MAX_POSITION = 48
     MIN_POSITION = 52
@@ -87,7 +89,7 @@ class Register(enum.IntEnum):
 
 
 _SYNC_WRITE = int(Instruction.SYNC_WRITE)  # looking a member up is slow
-_WIDE = dict.fromkeys((0, 36, 80, 82, 84, 100, 102, 124, 126, 144), 2) | dict.fromkeys(
+_WIDE = dict.fromkeys((0, 32, 34, 36, 80, 82, 84, 100, 102, 124, 126, 144), 2) | dict.fromkeys(
     (2, 20, 48, 52, 104, 108, 112, 116, 128, 132), 4
 )
 SIZES: dict[int, int] = {register: _WIDE.get(register, 1) for register in Register}

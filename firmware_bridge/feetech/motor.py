@@ -15,6 +15,8 @@ from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS
 _FIXED = Register.FIRMWARE, Register.MODEL, Register.PHASE
 _ENDED_BY_A_GOAL = 0x08 | 0x20  # overcurrent and overload, perhaps
 _LIMITS = Register.MIN_POSITION, Register.MAX_POSITION
+_CUTOUTS = Register.MAX_TEMPERATURE, Register.MIN_VOLTAGE, Register.MAX_VOLTAGE
+_MOST_LASTING_DUTY = 780  # from 800, its overload protection lets go after two seconds
 
 
 class FeetechServo(Servo):
@@ -33,6 +35,8 @@ class FeetechServo(Servo):
     def __init__(self, wiring: Wiring, name: str) -> None:
         super().__init__(settings_of(wiring.robot, name), wiring.state)
         self._is_protecting = False
+        if self.spec.joint.gripper:
+            self.cap = min(self.cap, _MOST_LASTING_DUTY)
 
     def on_flags(self, status: int) -> None:
         self.was_missed |= not self._faulted
@@ -57,13 +61,14 @@ class FeetechServo(Servo):
             self.found_goal = protocol.signed(value, 15)
 
     def _look(self) -> Generator[Transfer | None, None, Values]:
-        found = yield from self._recall(*_FIXED, *_LIMITS)
+        found = yield from self._recall(*_FIXED, *_LIMITS, *_CUTOUTS)
         self.speed_unit_rad_s = TICK_RAD * (
             1 if found[Register.PHASE] & protocol.FINE_SPEED else 50
         )
         names = {model.number: name for name, model in MODELS.items()}
         is_emulated = found[Register.FIRMWARE] == protocol.EMULATOR_FIRMWARE
         yield from self._identify(found[Register.MODEL], names, is_emulated)
+        self._use_cutouts(*(found[key] for key in _CUTOUTS))
         lowest, highest = (found[limit] for limit in _LIMITS)
         yield from self._use_limits(lowest, min(highest or TICKS, TICKS - 1))
         changing = Register.GOAL_POSITION, Register.LOCK, Register.TORQUE_LIMIT, *self._wanted()

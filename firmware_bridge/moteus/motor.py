@@ -7,6 +7,7 @@ off. So while it is armed it listens on another CAN prefix, which lasts only as 
 import math
 from collections.abc import Collection, Generator, Iterator
 
+from reflexarc.firmware_bridge.cutouts import Cutouts, factory_cutouts
 from reflexarc.firmware_bridge.driver import Wiring
 from reflexarc.firmware_bridge.moteus import protocol
 from reflexarc.firmware_bridge.moteus.console import Console
@@ -19,6 +20,7 @@ from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, packed, spl
 KP, KD = "servo.pid_position.kp", "servo.pid_position.kd"
 BOUNDS = "servopos.position_min", "servopos.position_max"
 TIMEOUT_MODE, RATIO = "servo.timeout_mode", "motor_position.rotor_to_output_ratio"
+CUTOUTS = "servo.fault_temperature", "servo.max_voltage"
 _RELATIVE, _ROTOR = 0, 1  # what its position is referenced to
 _STATE = Register.MODE, Register.POSITION, Register.VELOCITY, Register.TORQUE
 _HEALTH = Register.TEMPERATURE, Register.VOLTAGE, Register.FAULT
@@ -177,13 +179,17 @@ class MoteusMotor(CanMotor):
     def _look(self) -> Generator[bytes | None, None, Values]:
         found = yield from self._read(Register.UUID, Register.REFERENCE)
         self.origin = "emulated" if found[Register.UUID] == protocol.EMULATOR_MARK else "real"
-        for name in (KP, KD, TIMEOUT_MODE, RATIO, *BOUNDS):
+        for name in (KP, KD, TIMEOUT_MODE, RATIO, *BOUNDS, *CUTOUTS):
             if name not in self._config:
                 self._wait_for("setting_up", "is being set up")
                 self._config[name] = yield from self._say(self._console.get(name))
         if why := self._against_config(found[Register.REFERENCE]):
             self._config = {}
             yield from self._refuse(why)
+        factory = factory_cutouts(self.spec.joint)
+        celsius, volts = (self._config[name] for name in CUTOUTS)
+        cutouts = Cutouts(celsius or factory.celsius, factory.low_v, volts or factory.high_v)
+        self._state.set_cutouts(self.joint, cutouts)
         on_rotor = found[Register.REFERENCE] == _ROTOR and self._config[RATIO]
         self._lost_turn_rad = self._options.lost_turn_rad or math.tau * (on_rotor or 1)
         return found

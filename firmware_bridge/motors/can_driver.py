@@ -37,7 +37,7 @@ class CanDriver(Driver):
         self._exchange_ns = max(motor.poll_ns + motor.reply_ns for motor in motors)  # of one
         self._probe_turns = itertools.cycle(itertools.product((False, True), motors))
         self._timing: dict[CanMotor, int] = {}  # when each unanswered timed read was sent
-        self._probed_ns = self._set_up_ns = self._read_ns = self._lag_ns = 0
+        self._probed_ns = self._set_up_ns = self._read_ns = self._lag_ns = self._took_ns = 0
         self._missing: list[CanMotor] = []
         self._outbox: list[tuple[CanMotor, Frames]] = []
         self._reply_timer = ReplyTimer()
@@ -205,7 +205,9 @@ class CanDriver(Driver):
             for motor in routes.get(can_id) or self._route(can_id):
                 if motor.receive(can_id, data, lag_ns) and motor in self._timing:
                     took_ns = self._read_ns - self._timing.pop(motor)  # it was not there then
-                    self._lag_ns = lag_ns = max(0, took_ns - _USUAL_LAG_NS)
+                    # The shorter of the last two, since one stall is no lag.
+                    self._lag_ns = lag_ns = max(0, min(took_ns, self._took_ns) - _USUAL_LAG_NS)
+                    self._took_ns = took_ns
         for batch in self._batches:
             batch.decode()
         self._read_ns = self._clock.now_ns()

@@ -1,8 +1,10 @@
 """A position servo on a shared serial line, as the host knows it. No method does I/O."""
 
+import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
+from reflexarc.firmware_bridge.cutouts import Cutouts
 from reflexarc.firmware_bridge.driver import MotorState
 from reflexarc.firmware_bridge.motors.motor import OURS, Hold, Motor, Values
 from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS, ServoSettings
@@ -215,6 +217,12 @@ class Servo(Motor[Transfer]):
                 "rad. Narrow its `range_rad`, or widen them with the maker's tool."
             )
         self.limits = lowest, highest
+
+    def _use_cutouts(self, celsius: int, low_decivolts: int, high_decivolts: int) -> None:
+        high_v = high_decivolts / 10 or math.inf
+        self._state.set_cutouts(
+            self.joint, Cutouts(celsius or math.inf, low_decivolts / 10, high_v)
+        )
 
     def _recall(self, *keys: int) -> Generator[Transfer | None, None, Values]:
         """For what only another program could change while it answers."""

@@ -44,14 +44,14 @@ def wheel_band(joint: Joint, kd: float) -> Band:
 
 def band_for(name: str, joint: Joint, kp: float, pose_rad: float, amplitude_rad: float) -> Band:
     """Around the pose, and clear of the stops."""
-    most = min(amplitude_rad, joint.max_tracking_error_rad / 2)
-    low = max(pose_rad - most, joint.travel[0] + _CLEARANCE_RAD)
-    high = min(pose_rad + most, joint.travel[1] - _CLEARANCE_RAD)
+    low = max(pose_rad - amplitude_rad, joint.travel[0] + _CLEARANCE_RAD)
+    high = min(pose_rad + amplitude_rad, joint.travel[1] - _CLEARANCE_RAD)
     centre, reach = (low + high) / 2, (high - low) / 2
-    if reach < min(_LEAST_RAD, most / 2):
+    if reach < min(_LEAST_RAD, amplitude_rad / 2):
         raise InputError(
-            f"{name} has no room to move within {most:g} rad of its pose and {_CLEARANCE_RAD} rad "
-            "clear of its stops. Move it, raise --amplitude, or choose other joints with --joint."
+            f"{name} has no room to move within {amplitude_rad:g} rad of its pose and "
+            f"{_CLEARANCE_RAD} rad clear of its stops. Move it, raise --amplitude, or choose other "
+            "joints with --joint."
         )
     speed = min(_SPEED_SHARE * joint.max_velocity_rad_s, _MOST_RAD_S)
     full_rad = joint.max_torque_nm / kp

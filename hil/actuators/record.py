@@ -16,6 +16,7 @@ from reflexarc.hil.session import Session
 from reflexarc.runtime.clock import NS_PER_MS
 from reflexarc.runtime.control import address
 from reflexarc.runtime.errors import InputError, RefusedError
+from reflexarc.runtime.files.margins import margins_of
 from reflexarc.runtime.files.names import matching
 from reflexarc.runtime.files.policy import Policy, PolicyJoint
 from reflexarc.runtime.files.robot import Robot
@@ -53,7 +54,9 @@ def make_plan(robot: Robot, wishes: Wishes, options: Options) -> Plan:
         pose = min(max(pose, joint.travel[0]), joint.travel[1])
         joints[name] = dataclasses.replace(joints[name], default_rad=pose)
         if name in chosen:
-            bands[name] = band_for(name, joint, joints[name].kp, pose, wishes.amplitude_rad)
+            allowed_rad = margins_of(joint, robot.safety).max_tracking_error_rad
+            amplitude_rad = min(wishes.amplitude_rad, allowed_rad / 2)
+            bands[name] = band_for(name, joint, joints[name].kp, pose, amplitude_rad)
     return Plan(joints, bands, wishes.patterns, rate_hz)
 
 

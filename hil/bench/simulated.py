@@ -24,23 +24,12 @@ class SimulatedRuntime:
         session.loop.operators.append(self._repeat_inputs)
 
     def order(self, name: str) -> None:
-        if name == "park" and self._session.options.gantry:
-            self._catch_when_the_policy_ends()
+        if name == "park":
+            self._rig.stop_measuring()
         self._session.order(name)
         if name == "start":
             self._rig.set_gantry(False)
             self._rig.start_measuring(self._session.pipeline.policy.period_ns)
-
-    def _catch_when_the_policy_ends(self) -> None:
-        loop = self._session.loop
-
-        def catch() -> None:
-            if not loop.safety.uses_policy:
-                self._rig.stop_measuring()
-                self._rig.set_gantry(True)
-                loop.listeners.remove(catch)
-
-        loop.listeners.append(catch)
 
     def set_command(self, values: list[float]) -> None:
         self._session.set_command(values)

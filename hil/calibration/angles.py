@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.margins import margins_of
 from reflexarc.runtime.files.names import matching
 from reflexarc.runtime.files.robot import Joint, Robot
 
@@ -33,9 +34,9 @@ def parse_pose(specs: Sequence[str], robot: Robot, names: Sequence[str]) -> dict
             joint, key = robot.joints[name], f"--pose '{spec}', for {name}"
             if name in names and not joint.continuous:
                 pose[name] = parse_angle(text, key, joint)
-    margin = robot.safety.overtravel_rad
     for name, angle in pose.items():
         low, high = robot.joints[name].travel
+        margin = margins_of(robot.joints[name], robot.safety).overtravel_rad
         if not low - margin <= angle <= high + margin:
             raise InputError(
                 f"--pose: {name} cannot be at {angle:g} rad, since its travel is {low:g} to "

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reflexarc.runtime.drift.link import settings_for
+from reflexarc.runtime.files.margins import margins_of
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats
@@ -88,7 +89,8 @@ def _expected(label: str, robot: Robot, policy: Policy, up: Floats | None) -> tu
     if term == "orientation" and part in ("roll", "pitch") and up is not None and up[2] > 0.99:
         return -math.asin(lean), math.asin(lean)
     if term == "joint_position":
-        (low, high), margin = robot.joints[part].travel, robot.safety.overtravel_rad
+        low, high = robot.joints[part].travel
+        margin = margins_of(robot.joints[part], robot.safety).overtravel_rad
         return low - margin, high + margin
     if term == "joint_torque":
         return -(most := 0.1 * robot.joints[part].max_torque_nm), most

@@ -48,10 +48,10 @@ def weakened(robot: Robot, name: str, torque_nm: float | None) -> Robot:
         gains = {"hold_kp": kp, "hold_kd": kd, "stop_kd": kd, "rest_rad": None}
         sustained_nm = joint.sustained_torque_nm or 0.7 * joint.max_torque_nm
         limits = {"max_torque_nm": limit_nm, "sustained_torque_nm": sustained_nm}
-        joints[each] = joint.model_copy(update=gains | limits)
+        pace = {"ramp_rad_s": 2 * scale_rad(robot, name), "gripper": False}
+        joints[each] = joint.model_copy(update=gains | limits | pace)
     # Damped whatever the robot's own stop is: a weak hold must not outlast the jog.
-    ramp_rad_s = max(2 * scale_rad(robot, name), 0.01)
-    safety = {"stop": "damp", "hold": "pose", "settle_s": 0.0, "ramp_rad_s": ramp_rad_s}
+    safety = {"stop": "damp", "hold": "pose", "park": "lie_down", "settle_s": 0.0}
     return replace(
         robot,
         joints=joints,

@@ -10,6 +10,7 @@ from functools import partial
 from reflexarc.firmware_bridge.bridge import framing, protocol
 from reflexarc.firmware_bridge.bridge.protocol import HEADER, INPUTS, JOINT, LAW, MASKS, Kind
 from reflexarc.firmware_bridge.bridge.settings import BoardSettings
+from reflexarc.hil.faults.spec import DELAYING
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.hil.wire.serial_wire import SerialWire
 
@@ -68,7 +69,7 @@ class BridgeLine:
                 if not (payload := self._without_lost(payload, names)):
                     continue
                 frame, is_sound = self._spoil(framing.frame(payload), names)
-                due_ns += self._faults.delay_ns(self._named(names, "delay", "jitter"))
+                due_ns += self._faults.delay_ns(self._named(names, *DELAYING))
                 held_ns = self._faults.overtaken_ns(self._named(names, "reorder"))
             self._host_due_ns = max(self._host_due_ns, due_ns)
             on_arrival = self._witness(payload) if is_sound else None

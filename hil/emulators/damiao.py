@@ -17,9 +17,10 @@ _RANGES = Register.POSITION_RANGE, Register.VELOCITY_RANGE, Register.TORQUE_RANG
 _CLASSIC_1M, _FD_5M = 4, 9  # codes of Register.BIT_RATE
 _FD_CODES = {rate: code for code, rate in protocol.DATA_BITRATES.items()}
 _UNDERVOLTAGE, _OVERCURRENT, _WINDING_HOT = 9, 0xA, 0xC
-_MIN_VOLTS, _MAX_CELSIUS = 15, 100
+_MIN_VOLTS = 15
 _SAVING_NS = 18 * NS_PER_MS
 _ALLOWED: dict[int, tuple[float, float]] = {
+    Register.MAX_TEMPERATURE: (80, 199),
     Register.MASTER_ID: (0, 0x7FE),
     Register.MOTOR_ID: (0, 0x7FE),
     Register.TIMEOUT: (0, 1 << 32),
@@ -38,6 +39,7 @@ class DamiaoEmulator(EmulatedCanMotor):
         spec, ranges, lost_turn_rad = settings_of(seat.robot, seat.name)
         self._peak_nm, fd_rate = ranges.torque_nm, spec.bus.data_bitrate
         self.stored: dict[int, float] = {
+            Register.MAX_TEMPERATURE: 100,
             Register.MASTER_ID: 0x10 + spec.id,
             Register.MOTOR_ID: spec.id,
             Register.TIMEOUT: 0,
@@ -141,7 +143,7 @@ class DamiaoEmulator(EmulatedCanMotor):
 
     def _give_feedback(self) -> None:
         celsius = round(self._senses.temperature_c(self.name))
-        if celsius >= _MAX_CELSIUS:
+        if celsius >= self.registers[Register.MAX_TEMPERATURE]:
             self._trip(_WINDING_HOT)
         if self._senses.supply_v(self.name) < _MIN_VOLTS:
             self._trip(_UNDERVOLTAGE)

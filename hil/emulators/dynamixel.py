@@ -32,6 +32,13 @@ _GROUP_READS = Instruction.SYNC_READ, Instruction.FAST_SYNC_READ
 _GOAL_SWITCHES_ON = 0x08  # of Register.DRIVE_MODE
 _RESET_ID_TOO, _MOST_OFFSET_IN_ONE_TURN = b"\xff", 1024
 _TURNAROUND_NS = 10_000  # assumed
+_CUTOUTS = Register.MAX_TEMPERATURE, Register.MIN_VOLTAGE, Register.MAX_VOLTAGE
+_FACTORY_CUTOUTS = {  # by series, in degrees and tenths of a volt
+    "XL330": (70, 35, 70),
+    "XC330": (70, 55, 140),
+    "XL430": (72, 60, 140),
+    **dict.fromkeys(("XM430", "XM540", "XH540"), (80, 95, 160)),
+}
 _SPAN, _BULK = struct.Struct("<HH"), struct.Struct("<BHH")
 
 
@@ -48,7 +55,7 @@ class DynamixelEmulator(EmulatedServo):
             Register.BAUD: protocol.BAUDS.index(settings.spec.bus.baud),
             Register.RETURN_DELAY: 250,
             Register.MODE: protocol.POSITION_MODE,
-            Register.MAX_TEMPERATURE: 80,
+            **dict(zip(_CUTOUTS, _FACTORY_CUTOUTS[settings.spec.model[:5]], strict=True)),
             Register.PWM_LIMIT: FULL_DUTY,
             Register.MAX_POSITION: TICKS - 1,
         }
@@ -252,7 +259,7 @@ class DynamixelEmulator(EmulatedServo):
         volts, celsius = self._supply_v(), self._senses.temperature_c(self.name)
         if celsius > self[Register.MAX_TEMPERATURE]:
             self._trip(_HOT)
-        if not 0.6 * self._volts <= volts <= 1.4 * self._volts:
+        if not self[Register.MIN_VOLTAGE] <= 10 * volts <= self[Register.MAX_VOLTAGE]:
             self._trip(_VOLTAGE)
         self[Register.PWM] = self[Register.CURRENT] = duty
         self[Register.VELOCITY] = round(velocity * 60 / math.tau / protocol.VELOCITY_UNIT_RPM)

@@ -19,8 +19,9 @@ PREFIX, ACCELERATION, TIMEOUT = "can.prefix", "servo.default_accel_limit", "serv
 _STEP = Law(1e-5, 1e-5, 1e-4, 1e-6, 1e-5)
 _STARTING_NS, _GLIDE_NS = 2 * NS_PER_MS, 2 * NS_PER_MS  # the first is assumed
 _DRIVER_FAULT, _HOT, _OUTSIDE_LIMITS, _UNDERVOLTAGE, _CHANGED = 33, 38, 39, 40, 41
-_AT_MAX_TORQUE = 102
-_MIN_VOLTS, _MAX_CELSIUS, _TIMEOUT_NM = 4, 105, 5.0
+_OVERVOLTAGE, _AT_MAX_TORQUE = 34, 102
+_MIN_VOLTS, _TIMEOUT_NM = 4, 5.0
+_FAULT_CELSIUS, _MAX_VOLTS = "servo.fault_temperature", "servo.max_voltage"
 _COMMAND = range(Register.TARGET, Register.INTEGRATOR_SCALE + 1)
 _NAN_HAS_A_MEANING = Register.TARGET, Register.WATCHDOG
 _UNKNOWN, _READ_ONLY = 1, 2
@@ -36,6 +37,8 @@ class MoteusEmulator(EmulatedCanMotor):
         stored |= {
             protocol.ID_SETTING: spec.id,
             ACCELERATION: 50,
+            _FAULT_CELSIUS: 75,  # some boards have 105
+            _MAX_VOLTS: 56,
             RATIO: lost_turn_rad / math.tau,
             **dict.fromkeys(BOUNDS, math.nan),
         }
@@ -121,8 +124,13 @@ class MoteusEmulator(EmulatedCanMotor):
 
     def _readings(self, position: float, velocity: float, torque: float) -> dict[int, float]:
         volts, celsius = self._senses.supply_v(self.name), self._senses.temperature_c(self.name)
-        if self.running and (volts < _MIN_VOLTS or celsius >= _MAX_CELSIUS):
-            self._trip(_UNDERVOLTAGE if volts < _MIN_VOLTS else _HOT)
+        for fault, has_come in (
+            (_UNDERVOLTAGE, volts < _MIN_VOLTS),
+            (_OVERVOLTAGE, volts > self.console.values[_MAX_VOLTS]),
+            (_HOT, celsius >= self.console.values[_FAULT_CELSIUS]),
+        ):
+            if has_come and self.running:
+                self._trip(fault)
         is_starting = self.mode == Mode.POSITION and self._clock.now_ns() < self._ready_ns
         is_limited = self.running and abs(torque) >= 0.999 * self._cap_nm
         uuid = protocol.EMULATOR_MARK, self._serial, 0, 0

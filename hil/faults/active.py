@@ -64,10 +64,17 @@ class ActiveFaults:
         return 2 if self.strikes("duplicate", device) else 1
 
     def delay_ns(self, device: str) -> int:
-        delay, jitter = self.find("delay", device), self.find("jitter", device)
-        delay_ms = delay.fault.settings["ms"] if delay else 0
-        delay_ms += self._random.random() * jitter.fault.settings["ms"] if jitter else 0
-        return round(delay_ms * NS_PER_MS)
+        delay_ns = 0.0
+        for fault, _, end_ns in self.now:
+            if device not in fault.devices:
+                continue
+            if fault.kind == "delay":
+                delay_ns += fault.settings["ms"] * NS_PER_MS
+            elif fault.kind == "jitter":
+                delay_ns += self._random.random() * fault.settings["ms"] * NS_PER_MS
+            elif fault.kind == "adapter_stall":
+                delay_ns += end_ns - self._clock.now_ns()
+        return round(delay_ns)
 
     def overtaken_ns(self, device: str) -> int:
         """How long a reply is held back while later ones pass it."""

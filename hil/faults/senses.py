@@ -83,5 +83,8 @@ class Senses:
         )
 
     def supply_v(self, name: str, usual_v: float = _USUAL_SUPPLY_V) -> float:
-        sag = self._faults.find("sag", name)
-        return sag.fault.settings["volts"] if sag else self._supply_v or usual_v
+        usual_v = self._supply_v or usual_v
+        if not (sag := self._faults.find("sag", name)):
+            return usual_v
+        most_v = sag.fault.settings["per_s"] * (self._clock.now_ns() - sag.start_ns) / NS_PER_S
+        return min(max(sag.fault.settings["volts"], usual_v - most_v), usual_v + most_v)

@@ -42,6 +42,7 @@ KINDS = {
     "duplicate": Kind("devices", True, _RATE),
     "delay": Kind("devices", True, {"ms": Setting(5, 0, 1000)}),
     "jitter": Kind("devices", True, {"ms": Setting(3, 0, 100)}),
+    "adapter_stall": Kind("buses", True, span_s=0.05),
     "reorder": Kind("devices", True, _RATE | {"ms": Setting(2, 0, 100)}),
     "silent": Kind("devices"),
     "reboot": Kind("joints", True, span_s=0),
@@ -51,7 +52,7 @@ KINDS = {
     "heat": Kind(
         "joints", False, {"celsius": Setting(150, 0, 300), "per_s": Setting(10, 0.01, 1e6)}
     ),
-    "sag": Kind("joints", False, {"volts": Setting(20, 0, 200)}),
+    "sag": Kind("joints", False, {"volts": Setting(20, 0, 200), "per_s": Setting(1e6, 0.001, 1e6)}),
     "bus_off": Kind("can", True),
     "queue_full": Kind("can", True),
     "foreign": Kind("can", True),
@@ -68,6 +69,7 @@ KINDS = {
     "kill_guardian": Kind("nothing", True, span_s=0),
     "disk_full": Kind("nothing"),
 }
+DELAYING = ("delay", "jitter", "adapter_stall")
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Checks the six safety rules from the motors' side of the wire."""
+"""Checks the seven safety rules from the motors' side of the wire."""

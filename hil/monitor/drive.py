@@ -39,6 +39,7 @@ class Drive:
         self.law: Law | None = None  # the one with torque that it obeys, if it came from the host
         self.last_sent: Law | None = None
         self.began = False  # whether it has made torque since it was enabled
+        self.gave_up = False  # whether it has gone off under injected heat or a bad supply
         self.heard_ns = self.sent_ns = 0  # of its last command
         self.fed_ns = 0  # when its timeout last started again, which on some a read does too
         self.off_ns = -1  # when it was last switched off, or lost power
@@ -84,7 +85,11 @@ class Drive:
         return abs(law.velocity) <= self._step.velocity and abs(law.torque) <= self._step.torque
 
     def holds_one_of(self, law: Law, poses: list[float]) -> bool:
-        return law.kp == 0 or any(abs(law.position - pose) <= _HOLD_RAD for pose in poses)
+        """A gripper's spring may be stretched by the force with which it grips."""
+        if law.kp == 0:
+            return True
+        stretch = self.joint.max_torque_nm / law.kp if self.joint.gripper else 0
+        return any(abs(law.position - pose) <= _HOLD_RAD + stretch for pose in poses)
 
     def excess_nm(self, law: Law, state: Report) -> float:
         """By how much the law breaks the torque limit in this state, or pushes into a stop."""

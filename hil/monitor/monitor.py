@@ -1,20 +1,24 @@
-"""The six rules of docs/safety.md, checked on what the motors receive and what the twin does.
+"""The seven rules of docs/safety.md, checked on what the motors receive and what the twin does.
 
 It also hears what an operator would: the orders given, and the modes and faults announced.
 """
 
 import math
 from collections.abc import Set
-from typing import Any, Protocol
+from typing import Any
 
 from reflexarc.hil.faults.active import ActiveFaults
+from reflexarc.hil.faults.spec import DELAYING
+from reflexarc.hil.landing import Landings
+from reflexarc.hil.monitor.body import BodyWatch
 from reflexarc.hil.monitor.drive import Drive, Law, Report
 from reflexarc.hil.monitor.latency import LatencyMeter
 from reflexarc.hil.monitor.noticing import SPOIL_FRAMES, Noticing
 from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, VirtualClock
+from reflexarc.runtime.files.margins import margins_of
 from reflexarc.runtime.files.robot import Joint
-from reflexarc.runtime.hal import Floats
 
 Violation = dict[str, Any]
 _PATROL_NS = 10 * NS_PER_MS
@@ -25,22 +29,21 @@ _CUTS_OFF = SPOIL_FRAMES | {"bus_off", "queue_full", "unplug", "foreign"}
 _BY_CHANCE = {"lose", "corrupt"}
 
 
-class TwinDrives(Protocol):
-    """All that the monitor sees of the twin."""
-
-    motors: dict[str, int]
-    forces: Floats
-
-
 class Monitor:
     def __init__(
-        self, promises: Promises, twin: TwinDrives, faults: ActiveFaults, clock: VirtualClock
+        self,
+        promises: Promises,
+        twin: Twin,
+        faults: ActiveFaults,
+        landings: Landings,
+        clock: VirtualClock,
     ) -> None:
         self._promises, self._twin, self._faults, self._clock = promises, twin, faults, clock
         self._robot, self._safety = promises.robot, promises.robot.safety
         self._found: dict[tuple[int, str], Violation] = {}
         self._drives: dict[str, Drive] = {}
         self._noticing = Noticing(promises, faults, clock, self._violate)
+        self._body = BodyWatch(promises, twin, faults, self._drives, landings, self._violate)
         self.latency = LatencyMeter(promises.period_ns)
         self._permitted: set[str] = set()  # the motors that may still begin, for the last arming
         self._permitted_until_ns = 0
@@ -50,7 +53,11 @@ class Monitor:
 
     @property
     def violations(self) -> list[Violation]:
+        self._body.judge_parks()
         return list(self._found.values())
+
+    def servos(self) -> set[str]:
+        return {name for name, drive in self._drives.items() if drive.is_servo}
 
     def drives(self) -> dict[str, dict[str, Any]]:
         """For each motor: the law that it obeys, and since when it has been limp or damped."""
@@ -77,12 +84,13 @@ class Monitor:
             event.get("order") if event["event"] == "order" else None,
         )
         self._noticing.hear(event)
+        self._body.hear(event)
         if order == "arm" or (order == "park" and any(d.began for d in self._drives.values())):
             self._permitted = set(self._drives)
             self._permitted_until_ns = now_ns + NS_PER_S + 12 * self._promises.period_ns
-        elif order == "stop" or (event["event"] == "fault" and event["response"] != "park"):
+        elif order == "stop" or event.get("response") == self._safety.stop:
             self._expect_stop(now_ns)
-        elif event.get("mode") in ("arming", "parking"):
+        elif event.get("mode") in ("arming", "parking") or event.get("response") == "sink":
             self._resumed_ns = (
                 min(self._resumed_ns, now_ns) if self._stopped_ns <= now_ns else math.inf
             )
@@ -117,12 +125,13 @@ class Monitor:
 
     def switched_off(self, drive: Drive) -> None:
         drive.began, drive.off_ns = False, self._clock.now_ns()
+        drive.gave_up |= any(self._faults.find(kind, drive.name) for kind in ("heat", "sag"))
         drive.take_up(None, drive.off_ns)
 
     def reported(self, drive: Drive, position: float, velocity: float, sampled_ns: int) -> None:
         drive.reports.append(Report(self._clock.now_ns(), position, velocity, sampled_ns))
         if not drive.homed:
-            margin = self._safety.overtravel_rad
+            margin = margins_of(drive.joint, self._safety).overtravel_rad
             drive.homed = drive.joint.continuous or drive.fitting_poses(position, margin) == 1
 
     def obeys(self, drive: Drive, law: Law, sent_ns: int | None) -> None:
@@ -157,7 +166,7 @@ class Monitor:
         if not late and not (drive.only_damps_or_holds(law) and drive.holds_one_of(law, poses)):
             self._violate(2, name, "was first told something other than to hold its measured pose")
         low, high = drive.joint.travel
-        margin = self._safety.overtravel_rad + 0.01
+        margin = margins_of(drive.joint, self._safety).overtravel_rad + 0.01
         if not drive.homed or not any(low - margin <= pose <= high + margin for pose in poses):
             self._violate(2, name, "was armed in a pose that is ambiguous or outside its travel")
         if drive.has_cap and drive.cap_nm > 1.01 * drive.joint.max_torque_nm:
@@ -175,7 +184,14 @@ class Monitor:
         """Once the loop has ended nobody reads a state, and its hold goes back to full gains."""
         if self._ended_ns < 0 or self._safety.stop != "hold":
             return False
-        return self._is_stop(drive, law, [s.position for s in drive.known_states(self._ended_ns)])
+        return self._is_stop(drive, law, [s.position for s in self._states_at_the_end(drive)])
+
+    def _states_at_the_end(self, drive: Drive) -> list[Report]:
+        """What a loop that has ended last knew. One that hung read nothing for a while before."""
+        if self._ended_ns < 0:
+            return []
+        hung_ns = self._ended_ns - round(self._promises.action_age_ns)
+        return drive.known_states(self._ended_ns) + drive.known_states(hung_ns)
 
     def _note_hold(self, drive: Drive, law: Law, sent_ns: int) -> None:
         """Outside the travel, holding the measured pose or ramping in from it is no push."""
@@ -191,9 +207,8 @@ class Monitor:
         newest = drive.reports[-1] if drive.reports else None
         if newest and newest.time_ns <= sent_ns and drive.excess_nm(law, newest) <= 0:
             return
-        excess = min(
-            (drive.excess_nm(law, state) for state in drive.known_states(sent_ns)), default=0
-        )
+        states = drive.known_states(sent_ns) + self._states_at_the_end(drive)
+        excess = min((drive.excess_nm(law, state) for state in states), default=0)
         if excess > 0:
             self._violate(
                 3, drive.name, f"was asked for {excess:.2f} N m more than its limits allow"
@@ -218,7 +233,7 @@ class Monitor:
 
     def _was_cut_off(self, drive: Drive, since_ns: float, kinds: Set[str] = _CUTS_OFF) -> bool:
         # A corrupted frame holds up those behind it, and servos share their packets.
-        bus_wide = ("corrupt", "delay", "jitter") if drive.is_servo else ("corrupt",)
+        bus_wide = ("corrupt", *DELAYING) if drive.is_servo else ("corrupt",)
         if drive.joint.bus and self._robot.buses[drive.joint.bus].kind == "serial":
             unplugged = self._faults.since(since_ns - _REOPEN_NS, ["unplug"])
             if any(drive.joint.bus in fault.buses for fault in unplugged):
@@ -231,7 +246,8 @@ class Monitor:
 
     def _is_stop(self, drive: Drive, law: Law, poses: list[float] | None = None) -> bool:
         stop = self._safety.stop
-        held = [*drive.stop_poses, *(poses or ())] if stop == "hold" else []
+        keeps_a_spring = stop == "hold" or drive.joint.gripper
+        held = [*drive.stop_poses, *(poses or ())] if keeps_a_spring else []
         return (
             stop != "release" and drive.only_damps_or_holds(law) and drive.holds_one_of(law, held)
         )
@@ -253,6 +269,7 @@ class Monitor:
             self._violate(3, drive.name, "made more torque than its limit")
 
     def _patrol(self) -> None:
+        self._body.patrol()
         now_ns, promises = self._clock.now_ns(), self._promises
         own_timeout_ns = self._safety.motor_timeout_s * NS_PER_S
         for drive in self._drives.values():

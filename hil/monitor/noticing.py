@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from reflexarc.hil.faults.active import ActiveFaults, Episode
+from reflexarc.hil.faults.spec import DELAYING
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.runtime.clock import NS_PER_MS, VirtualClock
 
-SPOIL_FRAMES = {"lose", "corrupt", "delay", "jitter", "silent"}
+SPOIL_FRAMES = {"lose", "corrupt", "silent", *DELAYING}
 _WHILE_THEY_LAST = {
     "silent",
     "bus_off",
@@ -42,7 +43,7 @@ class Noticing:
             self._mode = event["mode"]
         elif event["event"] == "ended":
             self._mode = "ended"
-        elif event["event"] == "fault" and event["response"] != "park":
+        elif event.get("response") == self._promises.robot.safety.stop:
             self._announced.append(event)
 
     def _on_fault(self, episode: Episode, started: bool) -> None:

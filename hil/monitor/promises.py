@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from reflexarc.runtime.files.robot import Robot
 
 _MS = 1_000_000
+_STALL_NS = 50 * _MS
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,8 @@ class Promises:
 
     @property
     def action_age_ns(self) -> float:
-        return self._chosen(self.robot.safety.max_action_age_s, max(3.5 * self.period_ns, 40 * _MS))
+        usual_ns = max(max(2.5 * self.period_ns, 20 * _MS) + _STALL_NS, 3.5 * self.period_ns)
+        return self._chosen(self.robot.safety.max_action_age_s, usual_ns)
 
     @property
     def hang_ns(self) -> float:
@@ -32,16 +34,15 @@ class Promises:
         return max(self.period_ns / 2, 10 * _MS) + self.slack_ns
 
     def silence_ns(self, device: str) -> float:
-        """From a device's last sign of life until the fault: three periods by default."""
-        joint_ns = self._chosen(
-            self.robot.safety.max_joint_age_s, max(1.75 * self.period_ns, 15 * _MS)
-        )
-        age_ns = joint_ns
+        """From a device's last sign of life until the fault: by default, a stall and three
+        periods.
+        """
+        given_s, usual_ns = self.robot.safety.max_joint_age_s, max(1.75 * self.period_ns, 15 * _MS)
         if sensor := self.robot.sensors.get(device):
-            gap_ns = (
-                3.5e9 / sensor.rate_hz if sensor.rate_hz else 50 * _MS * (sensor.type == "estop")
-            )
-            age_ns = self._chosen(sensor.max_age_s, max(joint_ns, gap_ns))
+            gap_ns = 3.5e9 / sensor.rate_hz if sensor.rate_hz else 0
+            gap_ns = gap_ns or (50 * _MS if sensor.type == "estop" else 0)
+            given_s, usual_ns = sensor.max_age_s, max(self._chosen(given_s, usual_ns), gap_ns)
+        age_ns = self._chosen(given_s, max(usual_ns + _STALL_NS, 85 * _MS))
         return age_ns + 1.25 * self.period_ns + self.slack_ns
 
     @property

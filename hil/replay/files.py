@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ class Files(NamedTuple):
     policies: list[Policy]  # in the recording's order, and under its names
     changed_policies: list[str]
     robot_is_changed: bool
+    is_this_release: bool  # that made the recording
 
 
 def recorded_robot(recording: Recording) -> Robot:
@@ -66,7 +68,8 @@ def files_for(
     changed = [a.name for a, b in zip(own, policies, strict=True) if _gist(a) != _gist(b)]
     robot = robot or own_robot
     is_changed = replace(robot, path=own_robot.path, text=own_robot.text, twin=own_robot.twin)
-    return Files(robot, policies, changed, is_changed != own_robot)
+    is_this_release = recording.about.get("release") == version("reflexarc")
+    return Files(robot, policies, changed, is_changed != own_robot, is_this_release)
 
 
 def _gist(policy: Policy) -> Policy:

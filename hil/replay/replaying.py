@@ -1,7 +1,6 @@
 """A whole replay, and its result."""
 
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -198,9 +197,8 @@ class _Replay:
             f"it was recorded on {about.get('processor')}, and this is {processor()}": (
                 "processor" in about and not self._is_same_processor
             ),
-            f"it was recorded by reflexarc {about.get('release')}": (
-                about.get("release") != version("reflexarc")
-            ),
+            f"it was recorded by reflexarc {about.get('release')}, whose limits and parks may "
+            "differ from this one's": not self._files.is_this_release,
             "the recorded memory does not fit the policy, which began afresh": self._began_afresh,
             "a recording is in joint units, so other signs, offsets, gears and mountings have no "
             "effect on it": self._files.robot_is_changed,

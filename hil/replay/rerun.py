@@ -27,8 +27,10 @@ from reflexarc.runtime.telemetry.feed import policy_topics
 # What the guards find in the recorded state: before the command goes, and after it.
 _FOUND_AT_ONCE = {"stale_joint", "stale_sensor", "non_finite", "outside_travel", "bad_orientation"}
 _FOUND_AT_ONCE |= {"tilt", "drive_off", "estop", "stop", "late_loop", "out_of_actions"}
-_FOUND_LATER = {"frozen", "limp", "tracking", "overruns"}
-_FOUND_LATER |= {"temperature", "sustained_torque", "supply"}
+_ALSO_FOUND_LATER = {"stale_joint", "stale_sensor", "outside_travel"}
+_FOUND_LATER = {"frozen", "limp", "tracking", "overspeed", "overruns"}
+# These go by what the drives said of their cut-outs too, which is not recorded.
+_OF_WEAR = {"temperature", "sustained_torque", "supply"}
 _EARLIER = Problem("earlier", "recording", "a fault from before this part of the recording")
 
 
@@ -138,10 +140,17 @@ class Rerun:
                 self._stay_close(role)
         loop.tick()
         for event in self._faults():
-            is_known = self._has_history or self._files.robot_is_changed
-            if event["code"] == "guardian" or (event["code"] in _FOUND_LATER and not is_known):
+            if self._is_out_of_reach(event["code"]):
                 self._give(event)
         self._carry_over(cues)
+
+    def _is_out_of_reach(self, code: str) -> bool:
+        """Whether the guards, as they run here, may lack what it took to find such a fault."""
+        if self._files.robot_is_changed:  # then it is for the new settings to find it, or not
+            return code == "guardian"
+        if code in _FOUND_LATER or code in _ALSO_FOUND_LATER:
+            return not (self._has_history and self._files.is_this_release)
+        return code == "guardian" or code in _OF_WEAR
 
     def _carry_over(self, cues: Cues) -> None:
         safety = self.loop.safety
@@ -154,13 +163,15 @@ class Rerun:
         return [event for event in self._tick.events if event["event"] == "fault"]
 
     def _give(self, fault: Message) -> None:
-        safety, before = self.loop.safety, self.loop.safety.mode
+        safety, before = self.loop.safety, len(self.events)
+        responses = {"park": safety.park_because, "sink": safety.sink_because}
         problem = Problem(fault["code"], fault["subject"], fault["message"])
         try:
-            (safety.park_because if fault["response"] == "park" else safety.trip)(problem)
+            responses.get(fault["response"], safety.trip)(problem)
         except RefusedError:
             return
-        self.given_faults += [fault] * (safety.mode is not before)
+        if len(self.events) > before:
+            self.given_faults.append(fault)
 
     def _operate(self) -> None:
         cues, tick = self._pacer.cues, self._tick
@@ -200,8 +211,12 @@ class Rerun:
         self._fill_sensors()
         state.problems[0] = None
         for fault in self._faults():
-            code = fault["code"]
-            if fault["response"] != "park" and code not in _FOUND_AT_ONCE | _FOUND_LATER:
+            code, files = fault["code"], self._files
+            # Another release may have had less patience than this one.
+            is_its_own = code in _ALSO_FOUND_LATER | {"late_loop"} and not files.is_this_release
+            is_unseen = code not in _FOUND_AT_ONCE | _FOUND_LATER | _OF_WEAR
+            is_given = is_unseen or (is_its_own and not files.robot_is_changed)
+            if is_given and fault["response"] != "park":
                 state.problems[0] = Problem(code, fault["subject"], fault["message"])
                 self.given_faults.append(fault)
 

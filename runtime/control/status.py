@@ -108,7 +108,7 @@ class StatusBoard:
                 self.policy = event["name"]
             case "fault":
                 self._from_events["faults"] = [*self._from_events["faults"][-9:], event]
-                if event["response"] != "park":
+                if event["response"] not in ("park", "sink"):
                     self._from_events["fault"] = event
             case "warning":
                 self._from_events["warnings"] = [*self._from_events["warnings"][-9:], event]

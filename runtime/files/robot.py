@@ -85,13 +85,18 @@ class Joint(Device):
 
     range_rad: Range | None = None
     continuous: bool = False
+    sliding: bool = False
+    gripper: bool = False
     max_torque_nm: Positive
     max_velocity_rad_s: Positive
     hold_kp: NonNegative | None = None
     hold_kd: NonNegative | None = None
     stop_kd: Positive | None = None
     rest_rad: Number | None = None
-    max_tracking_error_rad: Positive = 1.0
+    ramp_rad_s: Annotated[float, Field(ge=0.001, le=100)] | None = None
+    end_zone_rad: Positive | None = None
+    overtravel_rad: Positive | None = None
+    max_tracking_error_rad: Positive | None = None
     max_temperature_c: Positive = 80.0
     sustained_torque_nm: Positive | None = None
     id: Annotated[int, Field(ge=0)] | None = None
@@ -110,6 +115,8 @@ class Joint(Device):
         low, high = self.travel
         if self.continuous == (self.range_rad is not None):
             raise ValueError("give either `range_rad`, or `continuous = true` for a wheel")
+        if self.continuous and (self.sliding or self.gripper):
+            raise ValueError("a sliding joint or a gripper has a travel. Give it a `range_rad`.")
         if low == high:
             raise ValueError("`range_rad` leaves the joint no travel. Widen it.")
         if self.range_rad and max(-low, high) > 13 * math.pi:
@@ -149,6 +156,7 @@ class Sensor(Device):
 class Safety(Table):
     stop: Literal["damp", "hold", "release"]
     hold: Literal["pose", "policy"] = "pose"
+    park: Literal["lie_down", "supported"] | None = None  # see `Robot.needs_support`
     max_tilt_rad: Tilt = 1.0
     end_zone_rad: Positive = 0.05
     overtravel_rad: Positive = 0.1
@@ -232,6 +240,22 @@ class Robot:
     notices: tuple[str, ...] = ()  # about what the file says, and may not mean
     guide: dict[str, Guide] = field(default_factory=dict, compare=False)
     calibration: Calibrated | None = None
+
+    @property
+    def needs_support(self) -> bool:
+        """Whether a park must wait until somebody holds it. Unless the file says, a robot that
+        can fall over, and has no rest pose to lie down in, does.
+        """
+        if self.safety.park:
+            return self.safety.park == "supported"
+        return bool(self.sensors_of("imu") and self.joints_without_rest())
+
+    def joints_without_rest(self) -> list[str]:
+        return [
+            name
+            for name, joint in self.joints.items()
+            if joint.rest_rad is None and not (joint.continuous or joint.gripper)
+        ]
 
     def at_motors(self) -> "Robot":
         """The robot as its devices see it: a coupled joint has the limits of its motor's side."""

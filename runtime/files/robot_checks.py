@@ -52,14 +52,14 @@ def _check_names(robot: Robot) -> None:
 
 
 def _check_rest_pose(robot: Robot) -> None:
-    if robot.safety.stop != "hold":
+    if robot.safety.stop != "hold" or robot.safety.park == "supported":
         return
-    for name, joint in robot.joints.items():
-        if joint.rest_rad is None and not joint.continuous:
-            raise InputError(
-                f'joints.{name}.rest_rad: is missing. A robot with `stop = "hold"` would drop its '
-                "load when parked, unless it has a pose in which it rests without torque."
-            )
+    for name in robot.joints_without_rest():
+        raise InputError(
+            f'joints.{name}.rest_rad: is missing. A robot with `stop = "hold"` would drop its '
+            "load when parked, unless it has a pose in which it rests without torque. If it has "
+            'none, set safety.park = "supported".'
+        )
 
 
 def _check_couplings(robot: Robot) -> None:

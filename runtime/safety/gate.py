@@ -10,8 +10,10 @@ from reflexarc.runtime.hal import Backend, JointCommand, Problem, RobotState
 from reflexarc.runtime.safety.last_words import LastWords
 from reflexarc.runtime.safety.limits import Limiter
 from reflexarc.runtime.safety.postures import Postures
+from reflexarc.runtime.safety.speed import SpeedGovernor
 from reflexarc.runtime.safety.timeouts import Timeouts
 from reflexarc.runtime.statistics import Tally
+from reflexarc.runtime.timing.rates import Rates
 
 _REFRESH_WORDS_NS = 10 * NS_PER_MS
 
@@ -24,6 +26,7 @@ class Gate:
         backend: Backend,
         clock: Clock,
         postures: Postures,
+        rates: Rates,
         timeouts: Timeouts,
         tally: Tally,
     ) -> None:
@@ -31,7 +34,8 @@ class Gate:
         self._postures, self._timeouts = postures, timeouts
         self._names, self._stop = list(robot.joints), robot.safety.stop
         self.receive, self.use_spare_time = backend.receive, backend.use_spare_time
-        self.limiter = Limiter(robot, state, tally)
+        self.governor = SpeedGovernor(robot, state, postures.stop_kd, rates)
+        self.limiter = Limiter(robot, state, tally, self.governor)
         self.last_words = LastWords(robot, state, backend, clock)
         count = len(self._names)
         self.requested, self.applied, self._would_stop = (JointCommand(count) for _ in range(3))
@@ -80,19 +84,20 @@ class Gate:
         self.energised = self._switched_on = self._is_first = True
         self._stopped = stopped
         self.limiter.widen_travel(self.requested)
+        self.governor.start_from(self.requested)
         if not stopped:
             self._refresh_last_words()
 
     def send(self) -> int:
         """Returns when the command will have arrived."""
-        self.limiter.apply(self.requested, self.applied)
         self.applied.only_holds, self._is_first = self._stopped or self._is_first, False
+        self.limiter.apply(self.requested, self.applied)
         self.sent_ns = self._clock.now_ns()
         return self._backend.send(self.applied)
 
     def rehearse(self) -> None:
         self.non_finite()
-        self.limiter.offenders(self.requested)
+        self.limiter.offenders(self.requested, self.governor)
         self._backend.rehearse(self.applied)
 
     def stop(self) -> None:
@@ -102,10 +107,14 @@ class Gate:
                 self.switch_off()
         # Motors found holding already do what a hold asks, and their poses may not be known yet.
         elif self._switched_on or self._stop == "damp":
-            if not self._stopped:  # holding afresh would let a load sag a second time
-                self._postures.stopped(self.requested)
-            self.energise(stopped=True)
+            self.take_over_stopped()
             self.send()
+
+    def take_over_stopped(self) -> None:
+        """Command the stop behaviour to the drives that are on, and enable no other."""
+        if not self._stopped:  # holding afresh would let a load sag a second time
+            self._postures.stopped(self.requested, self.requested)
+        self.energise(stopped=True)
 
     def switch_off(self) -> None:
         self.energised = self._switched_on = self._stopped = self._untouched = False
@@ -138,5 +147,7 @@ class Gate:
 
     def _refresh_last_words(self) -> None:
         self._refreshed_ns = self._clock.now_ns()
-        stop = self.requested if self._stopped else self._postures.stopped(self._would_stop)
+        stop = self.requested
+        if not self._stopped:
+            stop = self._postures.stopped(self._would_stop, self.requested)
         self.last_words.prepare(self._stop if self.has_torque else "release", stop)

@@ -7,6 +7,7 @@ import numpy as np
 
 from reflexarc.runtime import hal, rotations
 from reflexarc.runtime.clock import NS_PER_MS
+from reflexarc.runtime.files.margins import each_joints
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Problem, RobotState
 from reflexarc.runtime.safety.fence import Fence
@@ -33,9 +34,16 @@ def drive_problems(state: RobotState) -> Guard:
     return lambda now_ns: next(filter(None, state.problems), None)
 
 
-def joint_values(robot: Robot, state: RobotState) -> Guard:
-    """Every measurement is finite, and no joint is far outside its travel."""
-    names, margin = list(robot.joints), robot.safety.overtravel_rad
+def outside_travel(robot: Robot, state: RobotState, joint: int) -> Problem:
+    name = list(robot.joints)[joint]
+    low, high = robot.joints[name].travel
+    message = f"{name} is at {state.position[joint]:.2f} rad; its travel is {low:g} to {high:g}"
+    return Problem("outside_travel", name, message)
+
+
+def joint_values(robot: Robot, state: RobotState, margins: float = 1) -> Guard:
+    """Every measurement is finite, and no joint is so many margins outside its travel."""
+    names, margin = list(robot.joints), margins * each_joints(robot, "overtravel_rad")
     low, high = np.array([joint.travel for joint in robot.joints.values()]).T
     measured = state.joints[:3]
     lower, upper = np.full((2, *measured.shape), np.inf)
@@ -52,11 +60,7 @@ def joint_values(robot: Robot, state: RobotState) -> Guard:
             return Problem(
                 "non_finite", name, f"the {state.JOINT_FIELDS[field]} of {name} is {value}"
             )
-        return Problem(
-            "outside_travel",
-            name,
-            f"{name} is at {value:.2f} rad; its travel is {low[joint]:g} to {high[joint]:g}",
-        )
+        return outside_travel(robot, state, joint)
 
     return check
 

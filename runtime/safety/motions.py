@@ -18,6 +18,7 @@ _ENABLE_TICKS = 10  # each is a new try, so lost frames do not refuse an arming
 _ENABLE_NS = to_ns(0.35)  # an ODrive may tell its state only ten times a second
 _STILL_RAD_S = 0.2
 _MAX_SINKING_NS = to_ns(3)
+_LOWERED_RAD, _LOWERED_NS = 0.02, to_ns(0.5)  # a load that moves less in this time is down
 
 
 class Motions:
@@ -74,9 +75,10 @@ class Motions:
 
     def far_from_default(self, pipeline: Pipeline) -> Problem | None:
         errors = self._postures.pose_error(pipeline.policy)
-        name, error = self._names[errors.argmax()], errors.max()
-        limit = pipeline.policy.start.max_pose_error_rad
-        message = f"{name} is {error:.2f} rad from the default pose; the policy allows {limit:g}"
+        limits = pipeline.policy.start.max_pose_error_rad * self._postures.scale
+        worst = (errors / limits).argmax()
+        name, error, limit = self._names[worst], errors[worst], limits[worst]
+        message = f"{name} is {error:.2f} rad from the default pose; the policy allows {limit:.3g}"
         return Problem("pose", name, message) if error > limit else None
 
     def follow_policy(self, duration_s: float = math.inf) -> Iterator[None]:
@@ -88,20 +90,47 @@ class Motions:
     def lie_down(self) -> Iterator[None]:
         """To the rest pose; then stiffness fades, and damping lasts until all is still."""
         requested = self._gate.requested
+        for i, grip in self._postures.grips(requested).items():
+            requested.values[:, i] = grip
         yield from self._ramp_to(self._postures.rest(self._goal, requested))
         yield from self._ramp_to(
             self._postures.damped(self._goal, requested.position), self._settings.fade_s
         )
+        yield from self._until_still()
+
+    def sink(self) -> Iterator[None]:
+        """For a robot that would topple if it stayed stiff: damping alone, at once."""
+        self._postures.damped(self._gate.requested, 0.0)
+        began_ns = self._clock.now_ns()
+        while self._clock.now_ns() < began_ns + _LOWERED_NS:  # it starts slowly
+            yield
+        yield from self._until_still()
+
+    def give_way(self) -> Iterator[None]:
+        """Lower what a stopped robot holds. Each target follows its joint at the ramp's speed or
+        less, so only the load's own weight moves it, and nothing is pushed aside.
+        """
+        gate, position, postures = self._gate, self._state.position, self._postures
+        gate.take_over_stopped()
+        target, marked, marked_ns = gate.requested.position, position.copy(), self._clock.now_ns()
+        while self._clock.now_ns() < marked_ns + _LOWERED_NS:
+            most = postures.ramp_speed * max(self._clock.now_ns() - gate.sent_ns, 0) / NS_PER_S
+            yields = (gate.requested.kp > 0) & np.isfinite(position) & ~postures.is_gripper
+            np.add(target, np.clip(position - target, -most, most), out=target, where=yields)
+            if (np.abs(position - marked) > _LOWERED_RAD * postures.scale).any():
+                marked, marked_ns = position.copy(), self._clock.now_ns()
+            yield
+
+    def _until_still(self) -> Iterator[None]:
         give_up_ns = self._clock.now_ns() + _MAX_SINKING_NS
-        while (
-            np.abs(self._state.velocity).max() > _STILL_RAD_S and self._clock.now_ns() < give_up_ns
-        ):
+        still = _STILL_RAD_S * self._postures.scale
+        while (np.abs(self._state.velocity) > still).any() and self._clock.now_ns() < give_up_ns:
             yield
 
     def _ramp_to(self, goal: JointCommand, duration_s: float | None = None) -> Iterator[None]:
         requested = self._gate.requested
         np.copyto(requested.position, self._state.position, where=requested.kp == 0)
-        duration_s = duration_s or ramp_time_s(requested, goal, self._settings.ramp_rad_s)
+        duration_s = duration_s or ramp_time_s(requested, goal, self._postures.ramp_speed)
         self._ramp.begin(requested, goal, self._gate.sent_ns, duration_s)
         while not self._ramp.write(self._clock.now_ns(), requested):
             yield

@@ -2,21 +2,25 @@
 
 import math
 import operator
+from collections.abc import Sequence
 
 import numpy as np
 
 from reflexarc.runtime import hal
 from reflexarc.runtime.clock import NS_PER_S, to_ns
+from reflexarc.runtime.files.margins import each_joints
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import JointCommand, Problem, RobotState
 from reflexarc.runtime.safety.fence import Fence
 from reflexarc.runtime.safety.guards import Guard
-from reflexarc.runtime.safety.limits import asked_torque
+from reflexarc.runtime.safety.law import asked_torque
+from reflexarc.runtime.safety.patience import Patience
 from reflexarc.runtime.statistics import Tally
 
 _JOINT_SLACK_RAD = 0.1
 _UNSEEN_SPEED = 0.25  # of its limit: how much faster a joint may go between samples than at them
 _IMU_SLACK_RAD = 0.3
+_GLITCHING_S = 0.25
 _GYRO_BIAS_RAD_S = 0.05
 _UNSEEN_TURN_RAD = 0.15
 _UNSEEN_TORQUE = 0.1  # of its limit
@@ -28,11 +32,17 @@ class JointJumps:
     def __init__(self, robot: Robot, state: RobotState, period_ns: int, tally: Tally) -> None:
         self._names, self._state, self._tally = list(robot.joints), state, tally
         speeds = np.array([joint.max_velocity_rad_s for joint in robot.joints.values()])
-        self._slack = _JOINT_SLACK_RAD + _UNSEEN_SPEED * speeds * period_ns / NS_PER_S
+        self._unseen_speed, self._period_s = _UNSEEN_SPEED * speeds, period_ns / NS_PER_S
+        self._slack = _JOINT_SLACK_RAD * each_joints(robot, "scale")
         self._good = state.joints.copy()
         self._good_position, self._moved = self._good[0], np.zeros(len(speeds))
-        self._fence = Fence(self._moved, -self._slack, self._slack)
+        surely_possible = self._slack + self._unseen_speed * self._period_s
+        self._fence = Fence(self._moved, -surely_possible, surely_possible)
         self._doubted: dict[int, float] = {}  # each rejected sample's time
+
+    def doubted(self) -> list[bool]:
+        """For each joint, whether its last sample was rejected."""
+        return [i in self._doubted for i in range(len(self._names))]
 
     def accept(self) -> None:
         """Also while no torque is on: then turns are found, and hands move the joints."""
@@ -65,7 +75,8 @@ class JointJumps:
         for _, i in self._fence.outside():
             speed = max(abs(state.velocity[i]), abs(good[1, i]))
             elapsed_s = (state.time_ns[i] - good[-1, i]) / NS_PER_S
-            if abs(self._moved[i]) > self._slack[i] + speed * elapsed_s:
+            unseen = self._unseen_speed[i] * max(elapsed_s, self._period_s)
+            if abs(self._moved[i]) > self._slack[i] + unseen + speed * elapsed_s:
                 doubted[i] = state.time_ns[i]
                 state.joints[:, i] = good[:, i]
                 if doubted[i] != self._doubted.get(i):
@@ -84,6 +95,9 @@ class ImuJumps:
         self._good = self._state.sensors[self._name].tolist()
         self._good_ns = self._state.sensor_time_ns[self._name]
         self._doubted_ns: float | None = None
+
+    def doubted(self) -> list[bool]:
+        return [self._doubted_ns is not None]
 
     def rehearse(self) -> None:
         if self._doubted_ns is None and self._state.sensor_time_ns[self._name] == self._good_ns:
@@ -109,6 +123,19 @@ class ImuJumps:
     def _gyro_rad(self, values: list[float]) -> float:
         speed = max(math.hypot(*sample[hal.ANGULAR_VELOCITY]) for sample in (values, self._good))
         return speed * (self._state.sensor_time_ns[self._name] - self._good_ns) / NS_PER_S
+
+
+def repeated_jumps(names: list[str], filters: Sequence[JointJumps | ImuJumps]) -> Guard:
+    """Glitches with a good sample between each two."""
+    patience = Patience(len(names), _GLITCHING_S)
+
+    def check(now_ns: int) -> Problem | None:
+        doubted = np.array([doubt for jumps in filters for doubt in jumps.doubted()])
+        if (i := patience.exhausted_by(doubted, now_ns)) is None:
+            return None
+        return Problem("jump", names[i], f"{names[i]} keeps giving readings that cannot be true")
+
+    return check
 
 
 def frozen_imu(name: str, state: RobotState, limit_s: float) -> Guard:
@@ -137,9 +164,12 @@ def frozen_imu(name: str, state: RobotState, limit_s: float) -> Guard:
 
 
 def frozen_joints(robot: Robot, state: RobotState, standing: JointCommand) -> Guard:
-    """A joint at rest may repeat itself, but not once the torque asked of it has changed."""
+    """A joint at rest may repeat itself, but not once the torque asked of it has changed. A
+    gripper that is stalled at all its force may do even that.
+    """
     names, limit_ns = list(robot.joints), to_ns(robot.safety.max_frozen_s)
     enough = _UNSEEN_TORQUE * np.array([joint.max_torque_nm for joint in robot.joints.values()])
+    enough[[joint.gripper for joint in robot.joints.values()]] = np.inf
     last = np.full((3, len(names)), np.nan)
     asked_then = np.zeros(len(names))
     ignoring_since_ns = np.full(len(names), np.inf)

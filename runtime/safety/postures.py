@@ -1,17 +1,22 @@
 """The commands that do not come from a policy: holding, resting, stopping, and ramps between."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from reflexarc.runtime.clock import to_ns
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.margins import each_joints
 from reflexarc.runtime.files.policy import Policy, PolicyJoint
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats, Gains, JointCommand, RobotState
+from reflexarc.runtime.safety.law import asked_torque
+from reflexarc.runtime.safety.limits import torque_limit
 
 _SMOOTHSTEP_PEAK = 1.5  # its top speed over its mean speed
 _SHORTEST_RAMP_S = 0.1  # gains and feed-forward blend even when nothing has far to go
+_STALLED = 0.05  # of its speed limit
 
 
 class Postures:
@@ -25,6 +30,13 @@ class Postures:
         first = {name: joint for policy in policies[::-1] for name, joint in policy.joints.items()}
         rows = [_settings(name, robot, first.get(name)) for name in robot.joints]
         self.kp, self.kd, self.stop_kd, self._rest = np.array(rows).T
+        self.scale, self.ramp_speed = each_joints(robot, "scale"), each_joints(robot, "ramp_rad_s")
+        self.is_gripper = np.array([joint.gripper for joint in robot.joints.values()])
+        self._grippers = [
+            (i, torque_limit(joint), _STALLED * joint.max_velocity_rad_s)
+            for i, joint in enumerate(robot.joints.values())
+            if joint.gripper
+        ]
         self._defaults = {policy.name: _default_pose(robot, policy) for policy in policies}
         self.gains = [self._gains(robot, policy, first | policy.joints) for policy in policies]
 
@@ -50,6 +62,7 @@ class Postures:
         """The rest pose. A joint without one keeps its last target, and so its holding force."""
         np.copyto(self.in_place(out).position, last.position, where=last.kp > 0)
         np.copyto(out.position, self._rest, where=~np.isnan(self._rest))
+        np.copyto(out.values, last.values, where=self.is_gripper)  # it must not open on the way
         return out
 
     def damped(self, out: JointCommand, position: Floats | float) -> JointCommand:
@@ -57,21 +70,40 @@ class Postures:
         out.position[:], out.kd[:] = position, self.stop_kd
         return out
 
-    def stopped(self, out: JointCommand) -> JointCommand:
+    def stopped(self, out: JointCommand, last: JointCommand) -> JointCommand:
         """The robot's stop behaviour. A joint whose position is not known is only damped."""
-        position = self._state.position
+        position, grips = self._state.position, self.grips(last)
         self.damped(out, 0.0)
         if self._stop == "hold":
             trusted = np.isfinite(position) & (self.kp > 0)
             np.copyto(out.position, position, where=trusted)
             np.copyto(out.kp, self.kp, where=trusted)
             np.copyto(out.kd, self.kd, where=trusted & (self.kd > 0))
+        for i, grip in grips.items():
+            out.values[:, i] = grip
         return out
 
+    def grips(self, last: JointCommand) -> dict[int, list[float]]:
+        """For each gripper, a spring that keeps its present force. One that is still closing
+        stops where it is, and one that loses its object closes only by the spring's stretch.
+        """
+        grips = {}
+        for i, most, stalled in self._grippers:
+            position, velocity = self._state.joints[:2, i].tolist()
+            command = last.values[:, i].tolist()
+            force = asked_torque(command, position, 0.0) if abs(velocity) < stalled else 0.0
+            kp = command[2] or self.kp[i]
+            if kp and math.isfinite(position) and self._state.enabled[i]:
+                stretch = min(max(force, -most), most) / kp
+                grips[i] = [position + stretch, 0.0, kp, self.stop_kd[i], 0.0]
+        return grips
+
     def pose_error(self, policy: Policy) -> Floats:
-        """How far each position-controlled joint is from the default pose."""
+        """How far each position-controlled joint is from the default pose. A gripper may be
+        kept from it by what it holds.
+        """
         distance = np.abs(self._state.position - self._defaults[policy.name])
-        error: Floats = np.nan_to_num(distance) * (self.kp > 0)
+        error: Floats = np.where((self.kp > 0) & ~self.is_gripper, np.nan_to_num(distance), 0)
         return error
 
 
@@ -114,7 +146,7 @@ class Ramp:
         return x == 1.0
 
 
-def ramp_time_s(start: JointCommand, end: JointCommand, speed_rad_s: float) -> float:
-    """Long enough that no held joint's target moves faster than `speed_rad_s`."""
-    distance = np.abs(end.position - start.position).max(where=end.kp > 0, initial=0)
-    return max(_SMOOTHSTEP_PEAK * float(distance) / speed_rad_s, _SHORTEST_RAMP_S)
+def ramp_time_s(start: JointCommand, end: JointCommand, speeds: Floats) -> float:
+    """Long enough that no held joint's target moves faster than its speed."""
+    mean_s = (np.abs(end.position - start.position) / speeds).max(where=end.kp > 0, initial=0)
+    return max(_SMOOTHSTEP_PEAK * float(mean_s), _SHORTEST_RAMP_S)

@@ -3,78 +3,110 @@
 from collections import deque
 
 import numpy as np
-from numpy.typing import NDArray
 
-from reflexarc.runtime.clock import NS_PER_S, to_ns
+from reflexarc.runtime.clock import NS_PER_S
+from reflexarc.runtime.files.margins import each_joints
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.hal import JointCommand, Problem, RobotState
-from reflexarc.runtime.safety.guards import Guard
-from reflexarc.runtime.safety.limits import asked_torque
+from reflexarc.runtime.hal import Floats, JointCommand, Problem, RobotState
+from reflexarc.runtime.safety.guards import Guard, outside_travel
+from reflexarc.runtime.safety.law import asked_torque
+from reflexarc.runtime.safety.patience import Patience
+from reflexarc.runtime.safety.speed import OVERSPEED
 from reflexarc.runtime.timing.schedule import Schedule
 
-_FIRM_TORQUE = 0.2  # of its limit: less than this can be lost in a drive's measurement
+_MOVING = 0.05  # of the speed limit
+# The least torque that a drive must be seen to make: a share of its limit or, for a joint that is
+# too soft ever to ask for that, what its spring makes. Less can be lost in a frame's resolution.
+_FIRM_SHARE, _FIRM_STRETCH_RAD, _RESOLVED_SHARE = 0.03, 0.03, 0.001
+_ENCODER_RAD, _ENCODER_RAD_S = 0.003, 0.05  # by which a drive may know better than it reports
 _LIMP_SHARE = 0.2  # of the torque asked
+# How long each may last, as a share of `tracking_s`.
+_LIMP_TIME, _OVERSPEED_TIME, _OVERTRAVEL_TIME = 0.3, 0.5, 0.3
 
 
-class Persistence:
-    """For each joint, how long a condition has held without a break."""
-
-    def __init__(self, count: int, limit_s: float) -> None:
-        self._clear_ns, self._limit_ns = np.full(count, np.inf), to_ns(limit_s)
-
-    def first_too_long(self, holds: NDArray[np.bool_], now_ns: int) -> int | None:
-        np.minimum(self._clear_ns, now_ns, out=self._clear_ns)
-        np.copyto(self._clear_ns, now_ns, where=~holds)
-        first = int(self._clear_ns.argmin())
-        return first if now_ns - self._clear_ns[first] > self._limit_ns else None
-
-
-def tracking(robot: Robot, state: RobotState, applied: JointCommand) -> Guard:
+def tracking(robot: Robot, state: RobotState, requested: JointCommand) -> Guard:
     """A joint that stays far from its target is blocked, reversed or too weak."""
     names, joints = list(robot.joints), list(robot.joints.values())
     low, high = np.array([joint.travel for joint in joints]).T
-    allowed = np.array([joint.max_tracking_error_rad for joint in joints])
-    persistence = Persistence(len(names), robot.safety.tracking_s)
+    may_stall = [joint.gripper for joint in joints]
+    allowed = np.where(may_stall, np.inf, each_joints(robot, "max_tracking_error_rad"))
+    moving = _MOVING * np.array([joint.max_velocity_rad_s for joint in joints])
+    patience = Patience(len(names), robot.safety.tracking_s)
 
     def check(now_ns: int) -> Problem | None:
         # Aiming beyond the travel is no error of the joint's.
-        error = np.abs(np.minimum(np.maximum(applied.position, low), high) - state.position)
-        if (
-            i := persistence.first_too_long(
-                (error > allowed) & (applied.kp * state.enabled > 0), now_ns
-            )
-        ) is None:
+        error = np.minimum(np.maximum(requested.position, low), high) - state.position
+        is_far = (np.abs(error) > allowed) & (requested.kp * state.enabled > 0)
+        is_on_its_way = np.sign(error) * state.velocity > moving
+        if (i := patience.exhausted_by(is_far & ~is_on_its_way, now_ns)) is None:
             return None
-        return Problem("tracking", names[i], f"{names[i]} stays {error[i]:.2f} rad from its target")
+        message = f"{names[i]} stays {abs(error[i]):.2f} rad from its target"
+        return Problem("tracking", names[i], message)
 
     return check
 
 
-def limp_drives(robot: Robot, state: RobotState, standing: JointCommand) -> Guard:
-    """A drive can say that it is healthy and make no torque."""
+def limp_drives(robot: Robot, state: RobotState, standing: JointCommand, kp: Floats) -> Guard:
+    """A drive can say that it is healthy and make no torque. A gait asks little of it for much
+    of each stride, so only a torque that it does make clears it of suspicion.
+    """
     names, joints = list(robot.joints), list(robot.joints.values())
-    firm = _FIRM_TORQUE * np.array([joint.max_torque_nm for joint in joints])
-    slow = np.array([joint.max_velocity_rad_s / 2 for joint in joints])  # fast motors are weak
-    moving = slow / 10
-    persistence = Persistence(len(names), robot.safety.tracking_s)
+    limit = np.array([joint.max_torque_nm for joint in joints])
+    scale = each_joints(robot, "scale")
+    stretched = np.where(kp > 0, kp * _FIRM_STRETCH_RAD * scale, np.inf)
+    unresolved = np.outer([_ENCODER_RAD, _ENCODER_RAD_S], scale)
+    firm = np.clip(stretched, _RESOLVED_SHARE * limit, _FIRM_SHARE * limit)
+    speed_limit = np.array([joint.max_velocity_rad_s for joint in joints])
+    patience = Patience(len(names), _LIMP_TIME * robot.safety.tracking_s, forgiving=0.02)
+    at_rest = np.zeros(len(names))
 
     def check(now_ns: int) -> Problem | None:
-        asked = (
-            np.abs(asked_torque(standing.values, state.position, state.velocity)) * state.enabled
-        )
-        # A light servo spends nearly all that is asked on its back-EMF, while it follows well.
-        follows = (
-            np.sign(standing.kp * (standing.position - state.position)) * state.velocity > moving
-        )
-        limp = (asked > firm) & (np.abs(state.torque) < _LIMP_SHARE * asked) & ~follows
-        if (
-            i := persistence.first_too_long(limp & (np.abs(state.velocity) < slow), now_ns)
-        ) is None:
+        asked = asked_torque(standing.values, state.position, state.velocity) * state.enabled
+        # A servo ignores the damping, so the rest of the command must ask for torque too.
+        undamped = asked_torque(standing.values, state.position, at_rest)
+        direction, least = np.sign(asked), np.minimum(np.abs(asked), np.abs(undamped))
+        is_asked = least > np.maximum(firm, (standing.gains * unresolved).sum(axis=0))
+        is_asked &= asked * undamped > 0
+        made = direction * state.torque
+        patience.acquit(is_asked & (made >= _LIMP_SHARE * np.abs(asked)))
+        # Back-EMF takes the torque of a fast motor, and of a light servo at nearly any speed.
+        excused_from = speed_limit * np.where(standing.kp > 0, _MOVING, 0.5)
+        follows = direction * state.velocity > excused_from
+        is_limp = is_asked & (made < _LIMP_SHARE * least) & ~follows
+        if (i := patience.exhausted_by(is_limp, now_ns)) is None:
             return None
-        made = abs(state.torque[i])
-        return Problem(
-            "limp", names[i], f"{names[i]} makes {made:.1f} of the {asked[i]:.1f} N m asked"
-        )
+        message = f"{names[i]} makes {max(made[i], 0):.2g} of the {abs(asked[i]):.2g} N m asked"
+        return Problem("limp", names[i], message)
+
+    return check
+
+
+def overspeed(robot: Robot, state: RobotState) -> Guard:
+    """The speed limit has been braking the joint, and has not won."""
+    names = list(robot.joints)
+    limit = np.array([joint.max_velocity_rad_s for joint in robot.joints.values()])
+    patience = Patience(len(names), _OVERSPEED_TIME * robot.safety.tracking_s)
+
+    def check(now_ns: int) -> Problem | None:
+        speed = np.abs(state.velocity)
+        if (i := patience.exhausted_by(speed > OVERSPEED * limit, now_ns)) is None:
+            return None
+        message = f"{names[i]} keeps moving at {speed[i]:.3g} rad/s; its limit is {limit[i]:g}"
+        return Problem("overspeed", names[i], message)
+
+    return check
+
+
+def overtravel(robot: Robot, state: RobotState) -> Guard:
+    """A leg that lands hard bounces off its stop. One that stays beyond it is in trouble."""
+    low, high = np.array([joint.travel for joint in robot.joints.values()]).T
+    margin = each_joints(robot, "overtravel_rad")
+    low, high = low - margin, high + margin
+    patience = Patience(len(low), _OVERTRAVEL_TIME * robot.safety.tracking_s, forgiving=0.5)
+
+    def check(now_ns: int) -> Problem | None:
+        i = patience.exhausted_by((state.position < low) | (state.position > high), now_ns)
+        return None if i is None else outside_travel(robot, state, i)
 
     return check
 

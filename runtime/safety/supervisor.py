@@ -5,11 +5,12 @@ any state -> fault, until cleared
 """
 
 import enum
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from reflexarc.runtime.clock import Clock, Instant
+from reflexarc.runtime.clock import NS_PER_S, Clock, Instant
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.hal import Backend, JointCommand, Problem
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -20,11 +21,18 @@ from reflexarc.runtime.safety.postures import Postures
 from reflexarc.runtime.safety.starting import against_starting, too_tilted
 from reflexarc.runtime.safety.timeouts import timeouts_for
 from reflexarc.runtime.safety.watch import Watch
+from reflexarc.runtime.safety.wear import Level
 from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.timing.pacer import Pacer
 
 _NOT_YET = Problem("starting", "loop", "the devices are being read. Try again.")
 _NO_GUARDIAN = Problem("guardian", "guardian", "the guardian process is gone. Restart the runtime.")
+_NEEDS_SUPPORT = Problem(
+    "needs_support",
+    "operator",
+    "the robot cannot lie down, so it stays up. Hold it or hang it up, then `reflexarc release`.",
+)
+_ALARM_EVERY_NS = 5 * NS_PER_S
 
 
 class Mode(enum.StrEnum):
@@ -59,19 +67,30 @@ class Supervisor:
         self.max_kp, self.max_kd = np.max([(g.max_kp, g.max_kd) for g in postures.gains], axis=0)
         for gains in postures.gains:
             backend.prepare(gains)
-        self.gate = Gate(robot, state, backend, clock, postures, timeouts, tally)
+        self.gate = gate = Gate(
+            robot, state, backend, clock, postures, budget.rates, timeouts, tally
+        )
         self.watch = Watch(
-            repertoire, self.gate.applied, pacer.schedule, timeouts, tally, self.warn
+            repertoire,
+            gate.requested,
+            gate.applied,
+            self.max_kp,
+            pacer.schedule,
+            timeouts,
+            tally,
+            self.warn,
         )
         self.acting = Instant()  # when the present command was made
         self._motions = Motions(repertoire, self.gate, postures, self.acting, self.trip, play)
-        budget.check_sensors({name: timeouts.sensor_ns[name] for name in self.watch.sensors})
+        budget.check_sensors({n: timeouts.sensors[n].usual_ns for n in self.watch.sensors})
 
         self.mode = Mode.IDLE
         self.fault: Problem | None = None
         self.problem: Problem | None = _NOT_YET  # what stands against arming
         self.uses_policy = False
-        self.reviewed_ns = 0
+        self.awaits_support = False  # in a park, until the operator's `release`
+        self.reviewed_ns = self._asked_ns = 0
+        self._needs_support, self._is_sinking = robot.needs_support, False
         self._unusable: Problem | None = _NOT_YET  # what is wrong with this tick's state
         self._activity: Iterator[None] = iter(())
 
@@ -88,6 +107,7 @@ class Supervisor:
 
     def request(self, poll: bool) -> int:
         self._refuse_stale()
+        self._asked_ns = self._clock.now_ns()
         return self.gate.request(poll)
 
     def rehearse(self) -> None:
@@ -96,7 +116,9 @@ class Supervisor:
 
     def check(self, now_ns: int) -> None:
         """Run the guards on the state that the gate has received."""
-        self._unusable = problem = self.watch.check(now_ns, self._motions.has_hold)
+        # If the loop has stalled since it asked, that time is no device's fault.
+        heard_by_ns = min(now_ns, self._asked_ns + self.timeouts.period_ns // 2)
+        self._unusable = problem = self.watch.check(heard_by_ns, self._motions.has_hold)
         if problem and not self.fault and (self.is_armed or problem.code == "estop"):
             self.trip(problem)
         elif self.fault and not self.gate.energised:
@@ -126,16 +148,23 @@ class Supervisor:
         unguarded = _NO_GUARDIAN if guardian and not guardian.is_alive(now_ns) else None
         if watch.trend and self.is_armed:
             self.trip(watch.trend)
-        elif reason := watch.reason_to_park or unguarded:
+        elif reason := watch.wear.at(Level.PARK) or unguarded:
             self.park_because(reason)
+        if reason := watch.wear.at(Level.CRITICAL if self._needs_support else Level.PARK):
+            self.sink_because(reason)
         if not self.is_armed:
             problem = self._unusable or unguarded or watch.against_arming()
             self._note_readiness(problem or self._pacer.against_arming())
+        elif self.mode is Mode.PARKING:
+            self._note_wait_for_support()
 
     def _note_readiness(self, problem: Problem | None) -> None:
         if (problem and problem[:2]) != (self.problem and self.problem[:2]):
             self._report("readiness", waiting_for=problem and problem.message)
         self.problem = problem
+
+    def _note_wait_for_support(self) -> None:
+        self._note_readiness(_NEEDS_SUPPORT if self.awaits_support else None)
 
     def _refuse_stale(self) -> None:
         if problem := self.gate.stale():
@@ -183,6 +212,8 @@ class Supervisor:
             self._enter(Mode.IDLE)
         else:
             self._enter(Mode.PARKING, self._parking())
+            self.awaits_support = self._needs_support
+            self._note_wait_for_support()
 
     def stop(self) -> None:
         self.trip(Problem("stop", "operator", "the operator ordered a stop"))
@@ -198,8 +229,15 @@ class Supervisor:
         self._enter(Mode.IDLE)
 
     def release(self) -> None:
-        """Switch every drive off at once, whatever it holds."""
+        """The operator supports the robot. A park that waits for that goes on. Otherwise every
+        drive is switched off at once, whatever it holds.
+        """
+        if self.awaits_support:
+            self.awaits_support = False
+            self._note_wait_for_support()
+            return
         self._require("release", Mode.IDLE, Mode.FAULT)
+        self._activity, self._is_sinking = iter(()), False
         self.gate.switch_off()
         self._unusable = self.problem = _NOT_YET
 
@@ -232,6 +270,17 @@ class Supervisor:
             self._report("fault", **problem._asdict(), response="park")
             self.park()
 
+    def sink_because(self, problem: Problem) -> None:
+        """A robot that waits for its operator with torque on can wait no longer."""
+        is_holding = not self.is_armed and self._settings.stop == "hold" and self._holds_a_load()
+        if self._is_sinking or not (self.awaits_support or is_holding):
+            return
+        if is_holding:
+            self.trip(problem)
+        self._report("fault", **problem._asdict(), response="sink")
+        self._activity, self._is_sinking = self._sinking(), True
+        self.uses_policy = self.awaits_support = False
+
     def trip(self, problem: Problem) -> None:
         """Latch a fault and begin the stop behaviour now. The first fault is the one kept."""
         if self.fault:
@@ -256,6 +305,7 @@ class Supervisor:
             or (mode is Mode.PARKING and self.uses_policy)
         )
         self.mode, self._activity = mode, activity or iter(())
+        self.awaits_support = self._is_sinking = False
         if not self.is_armed:
             self._motions.has_hold = False
             self._unusable = self.problem = _NOT_YET  # the drives have just been told something new
@@ -280,9 +330,25 @@ class Supervisor:
     def _parking(self) -> Iterator[None]:
         if self.uses_policy:  # at the command's rest value, so that it comes to a standstill
             yield from self._motions.follow_policy(self._settings.settle_s)
-            self.uses_policy = False
         if not self._motions.has_hold:
             yield from self._motions.take_hold()
+        yield from self._awaiting_support()
+        self.uses_policy = False
         yield from self._motions.lie_down()
         self.gate.switch_off()
         self._enter(Mode.IDLE)
+
+    def _awaiting_support(self) -> Iterator[None]:
+        """It stays up as it was: by its policy, or holding its last pose."""
+        alarm_ns, balancing = 0, self._motions.follow_policy(math.inf if self.uses_policy else 0)
+        while self.awaits_support:
+            if self.acting.ns >= alarm_ns:
+                alarm_ns = self.acting.ns + _ALARM_EVERY_NS
+                self.warn(_NEEDS_SUPPORT)
+            yield next(balancing, None)
+
+    def _sinking(self) -> Iterator[None]:
+        yield from self._motions.give_way() if self.fault else self._motions.sink()
+        self.gate.switch_off()
+        if not self.fault:
+            self._enter(Mode.IDLE)

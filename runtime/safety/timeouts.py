@@ -1,17 +1,28 @@
 """How old things may get: the robot file's value, or one that follows from the control period."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from reflexarc.runtime.clock import NS_PER_MS, to_ns
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Robot, Sensor
 
+STALL_NS = 50 * NS_PER_MS  # of a USB adapter or of the computer: one is ridden through
+_BACKLOG_NS = 85 * NS_PER_MS  # a stall, and the time that a fast bus needs for what it held up
+
+
+class Age(NamedTuple):
+    """Of a joint's or a sensor's newest sample."""
+
+    usual_ns: int  # an older one is late, which a device may be only now and then
+    most_ns: int
+
 
 @dataclass(frozen=True)
 class Timeouts:
     period_ns: int  # from which the defaults follow
-    joint_ns: int
-    sensor_ns: dict[str, int]
+    joint: Age
+    sensors: dict[str, Age]
     action_ns: int
     hang_ns: int  # then the guardian takes over
 
@@ -20,15 +31,20 @@ def timeouts_for(robot: Robot, period_ns: int, longest_tick_ns: int = 0) -> Time
     def chosen(seconds: float | None, default_ns: float) -> int:
         return round(default_ns) if seconds is None else to_ns(seconds)
 
+    def age(seconds: float | None, usual_ns: float) -> Age:
+        return Age(
+            chosen(seconds, usual_ns), chosen(seconds, max(usual_ns + STALL_NS, _BACKLOG_NS))
+        )
+
     safety = robot.safety
-    # One unanswered tick is ridden through, and the second is a fault. The floors keep a fast
-    # loop from tripping on the few milliseconds by which USB and the scheduler can stall.
-    joint_ns = chosen(safety.max_joint_age_s, max(1.75 * period_ns, 15 * NS_PER_MS))
-    action_ns = chosen(safety.max_action_age_s, max(3.5 * period_ns, 40 * NS_PER_MS))
+    # The floors are for the few milliseconds by which USB and the scheduler vary all the time.
+    joint = age(safety.max_joint_age_s, max(1.75 * period_ns, 15 * NS_PER_MS))
+    usual_gap_ns = max(2.5 * period_ns, 20 * NS_PER_MS)
+    action_ns = chosen(safety.max_action_age_s, max(usual_gap_ns + STALL_NS, 3.5 * period_ns))
     hang_ns = chosen(safety.hang_timeout_s, action_ns + max(period_ns / 2, 10 * NS_PER_MS))
     gap_ns = max(2 * period_ns, round(1.5 * longest_tick_ns))
     for key, given_ns, least_ns in (
-        ("max_joint_age_s", joint_ns, period_ns),
+        ("max_joint_age_s", joint.most_ns, period_ns),
         ("max_action_age_s", action_ns, gap_ns),
         ("hang_timeout_s", hang_ns, gap_ns),
         ("motor_timeout_s", to_ns(safety.motor_timeout_s) or gap_ns, gap_ns),
@@ -38,11 +54,11 @@ def timeouts_for(robot: Robot, period_ns: int, longest_tick_ns: int = 0) -> Time
                 f"{robot.path}: safety.{key}: is too short for a control period of "
                 f"{period_ns / NS_PER_MS:g} ms. Set it to {least_ns / 1e9:g} or more."
             )
-    sensor_ns = {
-        name: chosen(sensor.max_age_s, max(joint_ns, _usual_gap_ns(sensor)))
+    sensors = {
+        name: age(sensor.max_age_s, max(joint.usual_ns, _usual_gap_ns(sensor)))
         for name, sensor in robot.sensors.items()
     }
-    return Timeouts(period_ns, joint_ns, sensor_ns, action_ns, hang_ns)
+    return Timeouts(period_ns, joint, sensors, action_ns, hang_ns)
 
 
 def _usual_gap_ns(sensor: Sensor) -> float:

@@ -3,17 +3,19 @@
 from collections.abc import Callable
 
 from reflexarc.runtime.clock import NS_PER_MS
-from reflexarc.runtime.hal import JointCommand, Problem
+from reflexarc.runtime.hal import Floats, JointCommand, Problem
 from reflexarc.runtime.policy.repertoire import Repertoire
 from reflexarc.runtime.safety import guards, plausibility, progress
 from reflexarc.runtime.safety.guards import first_problem
+from reflexarc.runtime.safety.punctuality import Punctuality
 from reflexarc.runtime.safety.timeouts import Timeouts
-from reflexarc.runtime.safety.wear import Wear
+from reflexarc.runtime.safety.wear import Level, Wear
 from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.timing.schedule import Schedule
 
 _TRENDS_EVERY_NS = 15 * NS_PER_MS
 _WEAR_EVERY_NS = 50 * NS_PER_MS
+_HARD_OVERTRAVEL = 3  # times the margin: so far out, not even a moment is allowed
 
 
 class Watch:
@@ -24,7 +26,9 @@ class Watch:
     def __init__(
         self,
         repertoire: Repertoire,
+        requested: JointCommand,
         applied: JointCommand,
+        max_kp: Floats,
         schedule: Schedule,
         timeouts: Timeouts,
         tally: Tally,
@@ -40,34 +44,39 @@ class Watch:
         ]
         # A cause comes before its effects, since the first finding is the one reported.
         causes = [*self._estops, guards.drive_problems(state)]
-        samples = [
-            guards.joint_age(list(robot.joints), state, timeouts.joint_ns),
-            guards.joint_values(robot, state),
-            *(guards.sensor_health(name, state, timeouts.sensor_ns[name]) for name in self.sensors),
+        ages = guards.joint_age(list(robot.joints), state, timeouts.joint.most_ns)
+        sensors = [
+            *(guards.sensor_health(n, state, timeouts.sensors[n].most_ns) for n in self.sensors),
             *(guards.tilt(name, state, lambda: repertoire.max_tilt_rad) for name in imus[:1]),
         ]
-        self._when_off = [*causes, *samples]
-        drives_on = guards.drives_on(list(robot.joints), state)
-        self._when_on = [*causes, *self._jumps, *samples, drives_on]
-        self._forgetful = [*causes, *samples, drives_on]
+        self._when_off = [*causes, ages, guards.joint_values(robot, state), *sensors]
+        when_on = [ages, guards.joint_values(robot, state, _HARD_OVERTRAVEL), *sensors]
+        when_on.append(guards.drives_on(list(robot.joints), state))
+        self._when_on, self._forgetful = [*causes, *self._jumps, *when_on], [*causes, *when_on]
         # The command that the motors were obeying when this tick's state was sampled.
         self._applied, self._standing = applied, JointCommand(len(robot.joints))
         self._last_sent = JointCommand(len(robot.joints))
+        self._punctuality, self._checked_ns = Punctuality(robot, state, self.sensors, timeouts), 0
         self._trends = [
+            lambda _: self._punctuality.check(self._checked_ns),
+            plausibility.repeated_jumps([*robot.joints, *imus], self._jumps),
             *(plausibility.frozen_imu(name, state, robot.safety.max_frozen_s) for name in imus),
             plausibility.frozen_joints(robot, state, self._standing),
-            progress.limp_drives(robot, state, self._standing),
-            progress.tracking(robot, state, applied),
+            progress.limp_drives(robot, state, self._standing, max_kp),
+            progress.tracking(robot, state, requested),
+            progress.overspeed(robot, state),
+            progress.overtravel(robot, state),
             progress.overruns(schedule, robot.safety.max_missed_share),
         ]
-        self._wear = Wear(robot, state, warn)
+        self.wear = Wear(robot, state, warn)
         self.trends_due_ns = self.wear_due_ns = 0
         self.trend: Problem | None = None
-        self.reason_to_park: Problem | None = None
 
     def check(self, now_ns: int, in_control: bool) -> Problem | None:
+        self._checked_ns = now_ns
         if in_control:
             return first_problem(self._when_on, now_ns)
+        self._punctuality.forget()
         for jumps in self._jumps:
             jumps.accept()
         return first_problem(self._when_off, now_ns)
@@ -86,7 +95,7 @@ class Watch:
             self.trend = next(filter(None, findings), None)
         if now_ns >= self.wear_due_ns:
             self.wear_due_ns = now_ns + _WEAR_EVERY_NS
-            self.reason_to_park = self._wear.check(now_ns)
+            self.wear.check(now_ns)
         self._standing.values[...] = (self._applied if polls else self._last_sent).values
         self._last_sent.values[...] = self._applied.values
 
@@ -94,4 +103,4 @@ class Watch:
         return first_problem(self._estops, 0)
 
     def against_arming(self) -> Problem | None:
-        return self.trend or self._wear.concern
+        return self._punctuality.late or self.trend or self.wear.at(Level.WARNING)

@@ -1,65 +1,105 @@
 """Heat and supply: slow troubles, which get a warning and then a park rather than a fault."""
 
+import enum
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from reflexarc.runtime.clock import NS_PER_S, to_ns
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.hal import Problem, RobotState
-from reflexarc.runtime.safety.progress import Persistence
+from reflexarc.runtime.hal import Floats, Problem, RobotState
+from reflexarc.runtime.safety.patience import Patience
 
 WARN_BELOW_LIMIT_C = 10.0
 WARN_SHARE_OF_TORQUE = 0.9
+_PARK_BELOW_CUTOUT_C, _CRITICAL_BELOW_CUTOUT_C, _CRITICAL_ABOVE_LIMIT_C = 7.0, 3.0, 15.0
+_PARK_TAKES_S, _SINKING_TAKES_S = 5.0, 1.5  # how far ahead a rising temperature is looked at
+_TREND_S = 2.0  # over which that rise is measured
+_RISE_PATIENCE_S = 0.25  # longer than one wrong reading lasts
 _DEFAULT_SUSTAINED_SHARE = 0.7  # of the torque limit
-_SUPPLY_PATIENCE_S = 0.75  # a step draws a dip, and braking a peak
+_CRITICAL_SHARE_OF_TORQUE = 1.2
+
+_LOW_SHARE, _HIGH_SHARE = 0.75, 1.2  # of the voltage at arming. An empty lithium cell has 0.79
+_CRITICAL_SHARE_OF_LOW = 0.85
+_LOW_ABOVE_CUTOUT, _CRITICAL_ABOVE_CUTOUT = 1.1, 1.05
+_SUPPLY_PATIENCE_S = 0.5  # a step draws a dip, and braking a peak
+_POWER_WAS_OFF_NS = NS_PER_S  # of silence: the next supply may be another
 _QUIET_NS = to_ns(5)  # before a warning that went away may be given again
 
 
-class Wear:
-    """`concern` is the present warning, if there is one. It refuses arming."""
+class Level(enum.IntEnum):
+    WARNING = 1
+    PARK = 2
+    CRITICAL = 3  # there is no time left to wait for an operator
 
-    def __init__(self, robot: Robot, state: RobotState, warn: Callable[[Problem], None]) -> None:
-        self._names, self._state, self._warn = list(robot.joints), state, warn
-        joints = list(robot.joints.values())
-        self._max_c = np.array([joint.max_temperature_c for joint in joints])
-        self._sustained_nm = np.array(
-            [j.sustained_torque_nm or _DEFAULT_SUSTAINED_SHARE * j.max_torque_nm for j in joints]
-        )
-        self._thermal_time_s, self._supply_v = robot.safety.thermal_time_s, robot.safety.supply_v
-        self._mean_square = np.zeros(len(joints))
-        self._last_ns: int | None = None
-        self._bad_supply = Persistence(len(joints), _SUPPLY_PATIENCE_S)
-        self._warned_ns: dict[tuple[str, str], int] = {}
-        self.concern: Problem | None = None
 
-    def check(self, now_ns: int) -> Problem | None:
-        """Returns a reason to park."""
-        if self._last_ns is None:
-            self._last_ns = now_ns
-        findings = [self._temperature(), self._torque(now_ns - self._last_ns), self._supply(now_ns)]
-        self._last_ns, self.concern, reason = now_ns, None, None
-        for problem, must_park in filter(None, findings):
-            if now_ns - self._warned_ns.get(problem[:2], -math.inf) > _QUIET_NS:
-                self._warn(problem)
-            self._warned_ns[problem[:2]], self.concern = now_ns, self.concern or problem
-            reason = reason or (problem if must_park else None)
-        return reason
+class Finding(NamedTuple):
+    level: Level
+    problem: Problem
 
-    def _temperature(self) -> tuple[Problem, bool] | None:
-        excess = np.fmax(self._state.temperature - self._max_c, -np.inf)  # NaN: not measured
-        if excess[i := excess.argmax()] < -WARN_BELOW_LIMIT_C:
+
+def _blend(elapsed_s: float, time_constant_s: float) -> float:
+    return -math.expm1(-elapsed_s / time_constant_s)
+
+
+class Temperature:
+    """The park must be over before the drive's own cut-out drops the load."""
+
+    def __init__(self, robot: Robot, state: RobotState) -> None:
+        self._names, self._state = list(robot.joints), state
+        self._max_c = np.array([joint.max_temperature_c for joint in robot.joints.values()])
+        self._earlier_c = np.full(len(self._names), np.nan)
+        self._too_fast = Patience(len(self._names), _RISE_PATIENCE_S)
+
+    def check(self, now_ns: int, elapsed_s: float) -> Finding | None:
+        celsius, cutout_c = self._state.temperature, self._state.cutout_c
+        np.copyto(self._earlier_c, celsius, where=np.isnan(self._earlier_c))
+        self._earlier_c += _blend(elapsed_s, _TREND_S) * (celsius - self._earlier_c)
+        rise_per_s = (celsius - self._earlier_c) / _TREND_S
+        last_safe_c = cutout_c - _CRITICAL_BELOW_CUTOUT_C
+        limit_c = np.minimum(self._max_c, cutout_c - _PARK_BELOW_CUTOUT_C)
+
+        excess = np.fmax(celsius - limit_c, -np.inf)  # NaN: not measured
+        will_cut_out = celsius + rise_per_s * _PARK_TAKES_S >= last_safe_c
+        rising = self._too_fast.exhausted_by(will_cut_out, now_ns)
+        i = int(excess.argmax()) if rising is None else rising
+        name, now = self._names[i], f"{self._names[i]} is at {celsius[i]:.0f} C"
+        if excess[i] >= 0:
+            level, message = Level.PARK, f"{now}; its limit is {limit_c[i]:g}"
+        elif rising is not None:
+            level = Level.PARK
+            message = f"{now} and heating fast; its drive switches off at {cutout_c[i]:g}"
+        elif excess[i] >= -WARN_BELOW_LIMIT_C:
+            level, message = Level.WARNING, f"{now}; its limit is {limit_c[i]:g}"
+        else:
             return None
-        name, celsius = self._names[i], self._state.temperature[i]
-        message = f"{name} is at {celsius:.0f} C; its limit is {self._max_c[i]:g}"
-        return Problem("temperature", name, message), excess[i] >= 0
+        is_imminent = celsius[i] + rise_per_s[i] * _SINKING_TAKES_S >= last_safe_c[i]
+        if (rising is not None and is_imminent) or excess[i] >= _CRITICAL_ABOVE_LIMIT_C:
+            level = Level.CRITICAL
+        return Finding(level, Problem("temperature", name, message))
 
-    def _torque(self, elapsed_ns: int) -> tuple[Problem, bool] | None:
-        """Windings heat with the square of the torque, well before a sensor nearby shows it."""
+
+class SustainedTorque:
+    """Windings heat with the square of the torque, well before a sensor nearby shows it."""
+
+    def __init__(self, robot: Robot, state: RobotState) -> None:
+        self._names, self._state = list(robot.joints), state
+        self._time_constant_s = robot.safety.thermal_time_s
+        self._sustained_nm = np.array(
+            [
+                math.inf  # the limits keep a gripper within what it can sustain
+                if joint.gripper
+                else joint.sustained_torque_nm or _DEFAULT_SUSTAINED_SHARE * joint.max_torque_nm
+                for joint in robot.joints.values()
+            ]
+        )
+        self._mean_square = np.zeros(len(self._names))
+
+    def check(self, now_ns: int, elapsed_s: float) -> Finding | None:
         square = np.square(self._state.torque) * self._state.enabled
-        blend = -math.expm1(-elapsed_ns / NS_PER_S / self._thermal_time_s)
-        change = blend * (square - self._mean_square)
+        change = _blend(elapsed_s, self._time_constant_s) * (square - self._mean_square)
         np.add(self._mean_square, change, out=self._mean_square, where=np.isfinite(change))
         share = np.sqrt(self._mean_square) / self._sustained_nm
         if share[i := share.argmax()] < WARN_SHARE_OF_TORQUE:
@@ -68,15 +108,80 @@ class Wear:
         message = (
             f"{name} has carried {share[i] * limit:.1f} N m for long; it can keep up {limit:.1f}"
         )
-        return Problem("sustained_torque", name, message), share[i] >= 1
+        level = Level.WARNING if share[i] < 1 else Level.PARK
+        level = Level.CRITICAL if share[i] >= _CRITICAL_SHARE_OF_TORQUE else level
+        return Finding(level, Problem("sustained_torque", name, message))
 
-    def _supply(self, now_ns: int) -> tuple[Problem, bool] | None:
-        """Each motor's reading is a rare sample, so each has a timer of its own."""
-        low, high = self._supply_v or (-math.inf, math.inf)
+
+class Supply:
+    """Each motor has a band of its own, since a robot may have several supplies. The band keeps
+    clear of the drive's cut-outs, and is the robot file's or else follows the voltage at arming.
+    """
+
+    def __init__(self, robot: Robot, state: RobotState) -> None:
+        self._names, self._state, self._given = list(robot.joints), state, robot.safety.supply_v
+        count = len(self._names)
+        # The highest at any arming, or each new arming would excuse a flatter battery.
+        self._armed_v, self._has_been_read = np.full(count, np.nan), np.zeros(count, bool)
+        self._outside = Patience(count, _SUPPLY_PATIENCE_S, forgiving=0.5)
+        self._critical = Patience(count, _SUPPLY_PATIENCE_S, forgiving=0.5)
+
+    def check(self, now_ns: int, elapsed_s: float) -> Finding | None:
         volts = self._state.voltage
-        outside = (volts < low) | (volts > high)
-        lasting = self._bad_supply.first_too_long(outside, now_ns)
-        if not outside[i := outside.argmax() if lasting is None else lasting]:
+        self._note_arming(now_ns)
+        low, high, critical = self._band()
+        is_outside = (volts < low) | (volts > high)
+        lasting = self._outside.exhausted_by(is_outside, now_ns)
+        failing = self._critical.exhausted_by(volts < critical, now_ns)
+        if failing is not None:
+            level, i = Level.CRITICAL, failing
+        elif lasting is not None:
+            level, i = Level.PARK, lasting
+        elif is_outside.any():
+            level, i = Level.WARNING, int(is_outside.argmax())
+        else:
             return None
-        message = f"the supply at {self._names[i]} is {volts[i]:.1f} V, outside {low:g} to {high:g}"
-        return Problem("supply", "supply", message), lasting is not None
+        bound = f"under {low[i]:.1f}" if volts[i] < low[i] else f"over {high[i]:.1f}"
+        message = f"the supply at {self._names[i]} is {volts[i]:.1f} V, {bound}"
+        return Finding(level, Problem("supply", "supply", message))
+
+    def _note_arming(self, now_ns: int) -> None:
+        state = self._state
+        is_on = (state.enabled > 0) & np.isfinite(state.voltage)
+        is_new = is_on & ~self._has_been_read
+        np.fmax(self._armed_v, state.voltage, out=self._armed_v, where=is_new)
+        was_off = now_ns - state.time_ns > _POWER_WAS_OFF_NS
+        np.copyto(self._armed_v, np.nan, where=was_off)
+        self._has_been_read = is_on & ~was_off
+
+    def _band(self) -> tuple[Floats, Floats, Floats]:
+        """Its two ends, and the voltage under which the supply is failing."""
+        cutout_low, cutout_high = self._state.cutout_v
+        low, high = self._given or (_LOW_SHARE * self._armed_v, _HIGH_SHARE * self._armed_v)
+        return (
+            np.fmax(low, _LOW_ABOVE_CUTOUT * cutout_low),
+            np.fmin(high, cutout_high),
+            np.fmax(_CRITICAL_SHARE_OF_LOW * low, _CRITICAL_ABOVE_CUTOUT * cutout_low),
+        )
+
+
+class Wear:
+    """`worst` is the present finding, if there is one. Even a warning refuses arming."""
+
+    def __init__(self, robot: Robot, state: RobotState, warn: Callable[[Problem], None]) -> None:
+        self._guards = [kind(robot, state) for kind in (Temperature, SustainedTorque, Supply)]
+        self._warn, self._warned_ns = warn, dict[tuple[str, str], int]()
+        self._last_ns: int | None = None
+        self.worst: Finding | None = None
+
+    def check(self, now_ns: int) -> None:
+        elapsed_s = 0.0 if self._last_ns is None else (now_ns - self._last_ns) / NS_PER_S
+        findings = [found for guard in self._guards if (found := guard.check(now_ns, elapsed_s))]
+        self._last_ns, self.worst = now_ns, max(findings, key=lambda f: f.level, default=None)
+        for _, problem in findings:
+            if now_ns - self._warned_ns.get(problem[:2], -math.inf) > _QUIET_NS:
+                self._warn(problem)
+            self._warned_ns[problem[:2]] = now_ns
+
+    def at(self, level: Level) -> Problem | None:
+        return self.worst.problem if self.worst and self.worst.level >= level else None

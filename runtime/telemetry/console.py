@@ -20,6 +20,10 @@ def describe(event: Settings) -> str | None:
     match event["event"]:
         case "mode" if event["mode"] != "fault":
             text = event["mode"]
+        case "fault" if event["response"] == "sink":
+            text = f"FAULT, so it sinks now, before its motors give up: {event['message']}"
+        case "warning" if event["code"] == "needs_support":
+            text = f"ALARM: {event['message']}"
         case "fault":
             text = f"FAULT, so it will {event['response']}: {event['message']}"
         case "policy":

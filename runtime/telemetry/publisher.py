@@ -232,7 +232,8 @@ class Publisher:
         if is_due := reader.wants_snapshots and now_ns >= self._snapshot_due_ns:
             self._snapshot_due_ns, reader.wants_bookmark = now_ns + _SNAPSHOT_EVERY_NS, True
         reader.wants_bookmark &= cast.is_on
-        if reader.wants_bookmark and cast.can_be_saved:
+        is_plain = cast.can_be_saved and not self._loop.safety.gate.governor.governed
+        if reader.wants_bookmark and is_plain:
             reader.wants_bookmark = not (
                 self._push_snapshot(reader) and reader.push(BOOKMARK, self._bookmark(cast.chosen))
             )

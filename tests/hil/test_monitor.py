@@ -8,9 +8,10 @@ from reflexarc.firmware_bridge.robstride import protocol
 from reflexarc.firmware_bridge.robstride.motor import RobstrideMotor
 from reflexarc.hil.faults.host import VirtualGuardian
 from reflexarc.runtime.hal import Problem
-from reflexarc.runtime.safety import guards, limits
+from reflexarc.runtime.safety import guards, limits, motions
 from reflexarc.runtime.safety.gate import Gate
 from reflexarc.runtime.safety.postures import Postures
+from reflexarc.runtime.safety.speed import SpeedGovernor
 from reflexarc.runtime.safety.supervisor import Supervisor
 
 from support import until_ready, until_running
@@ -87,6 +88,22 @@ def rearm(session):
     session.order("arm")
 
 
+def step_down(session):
+    until_running(session, [1, 0])
+    session.run(1.5)
+    session.set_command([-1.2, 0])
+
+
+def raised(order):
+    def scenario(session):
+        until_running(session, [0.3, 0])
+        session.run(0.5)
+        session.order(order)
+
+    return scenario
+
+
+SLOW, HOLD = {"defaults.*.max_velocity_rad_s": 2}, {"safety.stop": "hold"}
 FAST = {"action.rate_limit": 1000}
 SHORT_ELBOW = {"joints.elbow.range_rad": [-1, 0.6]}
 AMBIGUOUS = {"joints.elbow.device": "robstride/RS01"}
@@ -131,7 +148,7 @@ SABOTAGE = {
         RELEASE,
         {},
     ),
-    "no torque limit": (3, limits, "allowed_torque", lambda *_: 1e9, lunge, {}, FAST),
+    "no torque limit": (3, limits, "torque_limit", lambda _: 1e9, lunge, {}, FAST),
     "no easing near a stop": (
         3,
         limits,
@@ -190,6 +207,10 @@ SABOTAGE = {
         {},
         {},
     ),
+    "a hold switches off": (7, Gate, "stop", Gate.switch_off, raised("stop"), HOLD, {}),
+    "a park just lets go": (7, motions.Motions, "lie_down", lambda _: (), raised("park"), {}, {}),
+    "arming has no ramp": (7, motions, "ramp_time_s", lambda *_: 1e-3, just_arm, {}, {}),
+    "no speed limit": (7, SpeedGovernor, "govern", nothing, step_down, SLOW, FAST),
 }
 
 
@@ -218,4 +239,4 @@ def test_the_monitor_catches_a_rule_that_is_switched_off(arm, monkeypatch, name)
 
 
 def test_every_rule_has_such_a_test():
-    assert {sabotage[0] for sabotage in SABOTAGE.values()} == {1, 2, 3, 4, 5, 6}
+    assert {sabotage[0] for sabotage in SABOTAGE.values()} == {1, 2, 3, 4, 5, 6, 7}

@@ -39,7 +39,7 @@ class Fleet:
         self._lag_slots, self._held_ns = divmod(
             to_ns(arena.policy.timing.delay_s or 0), rates.bus_ns
         )
-        self.seats = [Seat(arena.robot, arena.policy, rates.slots_per_step) for _ in range(count)]
+        self.seats = [Seat(arena.robot, arena.policy, rates) for _ in range(count)]
         self._states, self.all = [seat.harness.state for seat in self.seats], np.arange(count)
         self._devices = Devices(self.seats[0].harness, twin, bodies, count)
         self.ranges = Ranges(arena, setup.randomize)

@@ -8,6 +8,7 @@ import numpy as np
 from reflexarc.hil.gate.arena import Arena
 from reflexarc.hil.gate.judge import progress, shortfall
 from reflexarc.hil.odometer import FALLEN_TILT_RAD
+from reflexarc.runtime.files.margins import each_joints
 from reflexarc.runtime.hal import Floats
 from reflexarc.training.env.motion import Motion, squares
 
@@ -17,7 +18,7 @@ class Scorecard:
         robot, self._criteria, self._start_height_m = arena.robot, arena.criteria, start_height_m
         guarded_rad = min(robot.safety.max_tilt_rad, arena.policy.max_tilt_rad or math.inf)
         self._guarded_rad = guarded_rad if robot.sensors_of("imu") else math.inf
-        margins = robot.safety.overtravel_rad * np.array([[-1], [1]])
+        margins = each_joints(robot, "overtravel_rad") * np.array([[-1], [1]])
         self._travel = np.array([joint.travel for joint in robot.joints.values()]).T + margins
         self._sums, self._tilt_rad = np.zeros((count, 7)), np.zeros(count)
         self._joint_squares = np.zeros((count, len(robot.joints)))

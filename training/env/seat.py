@@ -6,16 +6,21 @@ from reflexarc.runtime.hal import Floats, JointCommand
 from reflexarc.runtime.policy.harness import Harness
 from reflexarc.runtime.policy.playback import Playback
 from reflexarc.runtime.safety.limits import Limiter
+from reflexarc.runtime.safety.postures import Postures
+from reflexarc.runtime.safety.speed import SpeedGovernor
 from reflexarc.runtime.statistics import Tally
+from reflexarc.runtime.timing.rates import Rates
 
 
 class Seat:
     """Everything in it is the loop's own."""
 
-    def __init__(self, robot: Robot, policy: Policy, slots_per_step: int) -> None:
+    def __init__(self, robot: Robot, policy: Policy, rates: Rates) -> None:
         self.harness = harness = Harness(robot, policy)
-        self.playback = Playback(harness, slots_per_step)
-        self.limiter = Limiter(robot, harness.state, Tally())
+        self.playback = Playback(harness, rates.slots_per_step)
+        stop_kd = Postures(robot, [policy], harness.state).stop_kd
+        self._governor = SpeedGovernor(robot, harness.state, stop_kd, rates)
+        self.limiter = Limiter(robot, harness.state, Tally(), self._governor)
         self.requested, self.applied = (JointCommand(len(robot.joints)) for _ in range(2))
         self._unlisted = [i for i, name in enumerate(robot.joints) if name not in policy.joints]
 
@@ -23,6 +28,7 @@ class Seat:
         self.harness.reset()
         self.playback.clear()
         self.requested.values[...] = command
+        self._governor.start_from(self.requested)
         self.harness.request.values[:, self._unlisted] = command[:, self._unlisted]
 
     def tick(self, slot: int) -> Floats:

@@ -84,7 +84,7 @@ def _armed(harness: Harness, twin: Twin) -> Start:
     harness.state.position[:] = twin.qpos[twin.position_index]
     postures, ramp = Postures(robot, [harness.policy], harness.state), Ramp(count)
     held, goal = postures.in_place(JointCommand(count)), JointCommand(count)
-    ramp_s = ramp_time_s(held, postures.default(goal, harness.policy), robot.safety.ramp_rad_s)
+    ramp_s = ramp_time_s(held, postures.default(goal, harness.policy), postures.ramp_speed)
     ramp.begin(held, goal, 0, ramp_s)
     twin.set_gantry(robot.twin is None or robot.twin.gantry)
     for now_ns in range(0, to_ns(ramp_s + _STEADY_S), NS_PER_S // 50):

@@ -6,6 +6,7 @@ import pytest
 from reflexarc.runtime.clock import to_ns
 from reflexarc.runtime.errors import RefusedError
 
+from body import SILENCE_S
 from support import (
     PERIOD_S,
     counts,
@@ -47,22 +48,22 @@ def test_one_lost_reply_keeps_walking_and_is_counted(running, balancer):
 
 
 @pytest.mark.parametrize("phase_s", [0, 0.0005, 0.002, 0.01, 0.0178, 0.0185, 0.0195])
-def test_one_silent_motor_stops_the_go2_within_three_periods(running, go2, phase_s):
+def test_one_silent_motor_stops_the_go2_within_110_ms(running, go2, phase_s):
     session = running(go2, command=[0.5, 0, 0])
     silent_ns = session.loop.clock.now_ns() + to_ns(phase_s)
     session.inject(f"silent:RL_calf_joint@{phase_s}")
-    session.run(0.1)
+    session.run(0.15)
     assert fault_of(session) == ("stale_joint", "RL_calf_joint")
     stops = [
         drive["stopped_ns"]
         for name, drive in session.rig.drives().items()
         if name != "RL_calf_joint"
     ]
-    assert silent_ns < min(stops) <= max(stops) <= silent_ns + to_ns(3 * PERIOD_S)
+    assert silent_ns < min(stops) <= max(stops) <= silent_ns + to_ns(SILENCE_S)
 
 
 def test_a_silent_motor_is_named_in_sim_too(running, arm):
-    assert noticed(running(arm, "sim"), "silent:elbow", 3 * PERIOD_S) == ("stale_joint", "elbow")
+    assert noticed(running(arm, "sim"), "silent:elbow", SILENCE_S) == ("stale_joint", "elbow")
 
 
 def test_a_long_silence_that_the_robot_file_allows_is_ridden_through(running, arm):
@@ -92,7 +93,7 @@ def test_a_slow_adapter_that_lags_by_whole_ticks_refuses_arming(arm):
     with arm.session() as session:
         session.inject("delay,ms=40")
         session.run(3)
-        with pytest.raises(RefusedError, match="silent for"):
+        with pytest.raises(RefusedError, match="keeps answering late"):
             session.order("arm")
 
 
@@ -101,7 +102,7 @@ def test_a_briefly_full_queue_is_ridden_through_and_a_lasting_one_is_a_fault(run
     session.inject("queue_full:front@0.017+0.004")
     session.run(0.2)
     assert session.mode == "running"
-    assert noticed(session, "queue_full:front", 3 * PERIOD_S)[0] == "stale_joint"
+    assert noticed(session, "queue_full:front", SILENCE_S)[0] == "stale_joint"
     assert (counts(session)["unsent_frames"]["front"] > 0, session.loop.schedule.missed) == (
         True,
         0,
@@ -111,7 +112,7 @@ def test_a_briefly_full_queue_is_ridden_through_and_a_lasting_one_is_a_fault(run
 @pytest.mark.parametrize("kind", ["bus_off", "unplug"])
 def test_a_bus_that_goes_down_stops_the_robot_and_comes_back_idle(running, balancer, kind):
     session = running(balancer)
-    assert noticed(session, f"{kind}:wheels+0.5", 3 * PERIOD_S) == ("stale_joint", "left_wheel")
+    assert noticed(session, f"{kind}:wheels+0.5", SILENCE_S) == ("stale_joint", "left_wheel")
     session.run(2)
     assert not any(motor.running for motor in motors(session))  # by their own timeout
     assert ("bus_off" in counts(session)) == (kind == "bus_off")
@@ -121,7 +122,7 @@ def test_a_bus_that_goes_down_stops_the_robot_and_comes_back_idle(running, balan
 
 def test_an_unplugged_serial_port_is_opened_again(running, balancer):
     session = running(balancer)
-    assert noticed(session, "unplug:imu+0.7", 3 * PERIOD_S) == ("stale_sensor", "imu")
+    assert noticed(session, "unplug:imu+0.7", SILENCE_S) == ("stale_sensor", "imu")
     session.run(2)
     session.order("clear")
     until_holding(session)
@@ -154,7 +155,7 @@ def test_a_drive_that_restarted_unnoticed_is_not_armed_without_its_settings(arm)
 
 def test_a_rebooted_drive_is_named_and_stays_off(running, balancer):
     session = running(balancer)
-    assert noticed(session, "reboot:right_wheel", 3 * PERIOD_S)[1] == "right_wheel"
+    assert noticed(session, "reboot:right_wheel", SILENCE_S)[1] == "right_wheel"
     session.run(1)
     assert [motor.running for motor in motors(session)] == [True, False]
 

@@ -3,15 +3,18 @@
 import pytest
 
 from reflexarc.runtime.errors import RefusedError
+from reflexarc.runtime.files.names import matching
 
 from support import (
     PERIOD_S,
     both_worlds,
     counts,
+    example,
     fault_of,
     motors,
     noticed,
     until_holding,
+    until_running,
 )
 
 
@@ -48,6 +51,35 @@ def test_a_load_held_too_long_is_warned_of_then_parked(running, arm):
 def test_a_limp_joint_that_reports_healthy_is_named(running, arm, world):
     session = running(arm, world, command=[-0.7, -0.5])
     assert noticed(session, "limp:shoulder", 0.7) == ("limp", "shoulder")
+
+
+@pytest.mark.parametrize(
+    ("name", "world", "speed_m_s", "joints"),
+    [
+        ("go2_himloco_history", "wire", 0.5, "FR_*"),
+        ("go2_himloco_history", "sim", 0.5, "*"),
+        ("open_duck_mini", "wire", 0.15, "head_*"),
+        ("g1_playground_phase", "sim", 0.5, "left_*_roll_joint"),
+    ],
+)
+def test_any_limp_joint_is_named_within_a_second_of_walking(
+    tmp_path, name, world, speed_m_s, joints
+):
+    files = example(name, tmp_path)
+    for joint in matching(joints, list(files.pipeline().robot.joints), "joints"):
+        with files.session(world) as session:
+            until_running(session, {"vx": speed_m_s})
+            session.run(0.5)
+            assert noticed(session, f"limp:{joint}", 1) == ("limp", joint)
+
+
+def test_a_blocked_joint_is_named_though_each_stride_passes_through_its_pose(running, arm):
+    session = running(arm.edit(policy={"action.rate_limit": 1000}), "sim")
+    session.rig.twin.model.dof_armature[1] = 1e6
+    for command in [[0, -2], [0, 0]] * 4:
+        session.set_command(command)
+        session.run(0.2)
+    assert fault_of(session) == ("tracking", "elbow")
 
 
 def test_a_drives_fault_flag_is_named(running, arm):

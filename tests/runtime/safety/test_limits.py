@@ -6,20 +6,30 @@ from hypothesis import strategies as st
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.hal import JointCommand, RobotState
 from reflexarc.runtime.safety.limits import Limiter
+from reflexarc.runtime.safety.speed import SpeedGovernor
 from reflexarc.runtime.statistics import Tally
+from reflexarc.runtime.timing.rates import Rates
 
 from support import ROOT
 
 ARM = load_robot(ROOT / "tests/robots/arm/robot.toml")  # elbow: 2 rad, 10 rad/s, 15 N m
+STOP_KD = 4.0
 
 
-def limited(position, velocity, command):
-    """The elbow's command after the limits, the torque that it asks for, and what was counted."""
-    state, tally = RobotState(ARM), Tally()
-    state.joints[:2] = [0, position], [0, velocity]
+def limited(position, velocity, command, before=None):
+    """The elbow's command after the limits, the torque that it asks for, and what was counted.
+
+    With the velocity and the command of the tick `before`, its speed is governed too.
+    """
+    state, tally, governor = RobotState(ARM), Tally(), None
     request, out = JointCommand(2), JointCommand(2)
+    if before:
+        state.velocity[:], request.values[:, 1] = [0, before[0]], before[1]
+        governor = SpeedGovernor(ARM, state, np.full(2, STOP_KD), Rates(20_000_000, 1))
+        governor.start_from(request)
+    state.joints[:2] = [0, position], [0, velocity]
     request.values[:, 1] = command
-    Limiter(ARM, state, tally).apply(request, out)
+    Limiter(ARM, state, tally, governor).apply(request, out)
     assert not out.values[:, 0].any()
     target, target_velocity, kp, kd, feed_forward = result = out.values[:, 1].tolist()
     torque = kp * (target - position) + kd * (target_velocity - velocity) + feed_forward
@@ -41,7 +51,17 @@ def test_no_command_asks_for_more_than_the_limits_allow(position, velocity, comm
     assert abs(result[1]) <= 10
     assert result[2] <= command[2]
     assert result[3] <= command[3]
-    if abs(velocity) >= 10:
+
+
+@settings(max_examples=500)
+@given(between(2.1), between(30), commands, between(30), commands)
+def test_nor_does_one_that_the_speed_limit_has_changed(position, velocity, command, was, last):
+    result, torque, _ = limited(position, velocity, command, (was, last))
+    assert abs(torque) <= 15 + 1e-6
+    assert abs(result[1]) <= 10
+    assert result[2] <= command[2]
+    assert result[3] <= max(command[3], STOP_KD)
+    if abs(velocity) >= 12.5 and abs(position) < 1.95:
         assert torque * np.sign(velocity) <= 1e-6
 
 
@@ -72,5 +92,10 @@ def test_excess_torque_is_scaled_away_without_moving_the_target():
 
 
 def test_braking_is_not_weakened_above_the_speed_limit():
-    assert limited(0, 12, [0, 0, 0, 1, 0])[1:] == (-12, [])
-    assert limited(0, 9.5, [0, 0, 0, 0, 12])[1:] == (pytest.approx(7.5), ["velocity_limit"])
+    braking = [0, 0, 0, 1, 0]
+    assert limited(0, 12, braking, (12, braking))[1] <= -12
+
+
+def test_a_gaits_step_passes_untouched_though_its_target_outruns_the_speed_limit():
+    step = [0.3, 0, 40, 1, 0]  # 15 rad/s for one tick
+    assert limited(0, 0, step, (0, [0, 0, 40, 1, 0])) == (step, 12, [])

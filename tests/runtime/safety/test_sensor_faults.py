@@ -5,6 +5,7 @@ import pytest
 from reflexarc.runtime import rotations
 from reflexarc.runtime.errors import RefusedError
 
+from body import SILENCE_S
 from support import (
     ESTOP,
     PERIOD_S,
@@ -44,7 +45,7 @@ def test_an_imu_mounted_upside_down_unbeknown_refuses_arming(balancer):
 
 @both_worlds
 def test_a_silent_sensor_is_named(running, balancer, world):
-    assert noticed(running(balancer, world), "silent:imu", 3 * PERIOD_S) == ("stale_sensor", "imu")
+    assert noticed(running(balancer, world), "silent:imu", SILENCE_S) == ("stale_sensor", "imu")
 
 
 @both_worlds

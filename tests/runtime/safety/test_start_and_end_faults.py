@@ -7,6 +7,7 @@ import pytest
 
 from reflexarc.runtime.errors import InputError, RefusedError
 
+from body import SILENCE_S
 from support import (
     PERIOD_S,
     fault_of,
@@ -41,7 +42,7 @@ def test_the_guardian_gives_each_stop_behaviour_with_no_help_from_the_motors(
     no_timeout = {"safety.motor_timeout_s": 0, "safety.accept_no_motor_timeout": True}
     session = running(arm.edit({"safety.stop": stop} | (no_timeout if stop != "hold" else {})))
     before = true_positions(session)
-    assert noticed(session, death, 0.1) == ("loop_ended", "loop")
+    assert noticed(session, death, 0.13) == ("loop_ended", "loop")
     session.run(0.04)
     assert [motor.running for motor in motors(session)] == [stop != "release"] * 2
     session.run(4)
@@ -201,7 +202,7 @@ def test_a_park_switches_nothing_on_once_every_holding_drive_has_dropped_out(run
 
 def test_a_second_stop_neither_replaces_the_first_fault_nor_lets_the_load_sag_again(running, arm):
     session = running(arm)
-    assert noticed(session, "silent:elbow+0.08", 3 * PERIOD_S) == ("stale_joint", "elbow")
+    assert noticed(session, "silent:elbow+0.12", SILENCE_S) == ("stale_joint", "elbow")
     session.run(1)
     session.order("stop")
     assert fault_of(session) == ("stale_joint", "elbow")

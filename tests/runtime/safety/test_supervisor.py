@@ -186,6 +186,25 @@ def test_a_joint_forced_outside_its_travel_is_a_fault(arm):
         assert fault_of(session) == ("outside_travel", "shoulder")
 
 
+def test_a_leg_that_bounces_off_its_stop_is_no_fault(running, go2):
+    session, beyond_rad = running(go2, "sim", command=[0, 1, 2]), []
+    low, high = np.array([joint.travel for joint in session.pipeline.robot.joints.values()]).T
+    position = session.pipeline.state.position
+    session.run(19, lambda: beyond_rad.append(np.maximum(low - position, position - high).max()))
+    assert (session.mode, true_tilt(session) < 0.5) == ("running", True)
+    assert max(beyond_rad) > 0.05
+
+
+@pytest.mark.parametrize(("span_s", "fault"), [(0.06, None), (0.3, ("outside_travel", "elbow"))])
+def test_a_small_overtravel_is_a_fault_only_if_it_lasts(running, arm, span_s, fault):
+    session = running(arm.edit({"joints.elbow.range_rad": [-2, 0.5]}), "sim")
+    twin = session.rig.twin
+    twin.model.dof_armature[1] = 1e6
+    for twin.qpos[1], seconds in ((0.55, 0.02), (0.65, span_s), (0.55, 0.3)):
+        session.run(seconds)
+    assert fault_of(session) == fault
+
+
 def test_a_non_finite_action_is_a_fault_that_names_its_joint(arm):
     with arm.with_model(linear_model(np.eye(2), [0, np.nan])).session() as session:
         until_running(session)
@@ -197,7 +216,7 @@ def test_a_silent_imu_is_a_fault(balancer):
     with balancer.session() as session:
         until_running(session)
         session.rig.devices.emulators["imu"].logging = False
-        session.run(0.06)
+        session.run(0.12)
         assert fault_of(session) == ("stale_sensor", "imu")
 
 

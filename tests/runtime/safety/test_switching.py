@@ -14,7 +14,7 @@ from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.hal import JointCommand
 from reflexarc.runtime.loop import ORDERS
 from reflexarc.runtime.policy.blend import Blend
-from reflexarc.runtime.safety.limits import asked_torque
+from reflexarc.runtime.safety.law import asked_torque
 from reflexarc.runtime.telemetry.recording import read_recording
 
 from support import (
@@ -219,8 +219,15 @@ def test_no_sequence_of_switches_and_orders_breaks_a_rule_or_makes_a_jump(arm, s
     with arm.session(other_policies=[another(arm, "b", POINT | {"name": "b"})]) as session:
         until_running(session)
         until_ready(session)
-        speeds = []
-        session.loop.listeners.append(lambda: speeds.append(session.pipeline.state.velocity.max()))
+        state, speeds, is_dropped = session.pipeline.state, [0], False
+
+        def note_speed():
+            """A released arm swings, and has then no speed that it owes to a switch."""
+            nonlocal is_dropped
+            is_dropped = not state.enabled.all() or (is_dropped and session.mode != "holding")
+            speeds.append(0 if is_dropped else np.abs(state.velocity).max())
+
+        session.loop.listeners.append(note_speed)
         for step in steps:
             with contextlib.suppress(RefusedError):
                 if isinstance(step, float):
@@ -228,7 +235,7 @@ def test_no_sequence_of_switches_and_orders_breaks_a_rule_or_makes_a_jump(arm, s
                 else:
                     (session.order if step in ORDERS else session.switch)(step)
         assert session.rig.outcome()["violations"] == []
-        assert "release" in steps or max(speeds, default=0) < 6
+        assert max(speeds) < 6
 
 
 COMMANDS = arrays(float, (2, 5, 3), elements=st.floats(-9, 9) | st.just(0))

@@ -45,7 +45,7 @@ def test_a_loop_that_hangs_anywhere_in_a_tick_runs_no_more(running, arm):
     session = running(arm)
     clock, reached = session.loop.clock, []
     session.loop.listeners += [
-        lambda: clock.sleep_until(clock.now_ns() + to_ns(0.1)),
+        lambda: clock.sleep_until(clock.now_ns() + to_ns(0.12)),
         lambda: reached.append("the rest of the tick"),
     ]
     session.run(0.5)

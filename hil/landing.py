@@ -1,0 +1,194 @@
+"""How a park went for the twin's body, and whether an emergency stop would have been gentler."""
+
+import copy
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypedDict
+
+import mujoco
+import numpy as np
+
+from reflexarc.hil.odometer import FALLEN_TILT_RAD
+from reflexarc.hil.twin import Twin
+from reflexarc.runtime import rotations
+from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, VirtualClock, to_ns
+from reflexarc.runtime.files.margins import each_joints
+from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.hal import Floats
+
+_SAMPLE_NS = 10 * NS_PER_MS
+_AFTERMATH_NS = NS_PER_S  # a body goes on falling after its motors are off
+_STOP_S = 2.0
+_GENTLE_M_S = 0.5  # as from a drop of 13 mm
+_ALIKE = 1.2  # two ways down whose speeds are within this ratio count as equally hard
+
+
+def brisk_speeds(robot: Robot) -> Floats:
+    """Of each joint: more than its ramp explains, with the overshoot of a spring that follows."""
+    return 1.5 * each_joints(robot, "ramp_rad_s") + 0.5 * each_joints(robot, "scale")
+
+
+class Park(TypedDict):
+    outcome: Literal["lay_down", "waited_for_support", "sank", "fell"]
+    speed_mps: float  # the fastest at which its centre of mass came down
+
+
+class StopGains(NamedTuple):
+    kp: Floats
+    kd: Floats
+
+
+class _Peaks:
+    def __init__(self, model: Any, data: Any, twin: Twin) -> None:
+        self._data, self._twin = data, twin
+        self._root = model.body_rootid[model.dof_bodyid[twin.velocity_index[0]]]
+        self._height_m: float | None = None
+        self.sinking_m_s, self.joint_speeds = 0.0, np.zeros(len(twin.velocity_index))
+
+    def sample(self, elapsed_s: float) -> None:
+        height_m = self._data.subtree_com[self._root, 2].item()
+        if self._height_m is not None:
+            self.sinking_m_s = max(self.sinking_m_s, (self._height_m - height_m) / elapsed_s)
+        self._height_m, speeds = height_m, np.abs(self._data.qvel[self._twin.velocity_index])
+        np.maximum(self.joint_speeds, speeds, out=self.joint_speeds)
+
+
+class Landing:
+    """From when a park's policy has come to rest, or a hard limit has ended the wait."""
+
+    def __init__(self, robot: Robot, twin: Twin, gains: StopGains, is_forced: bool) -> None:
+        twin.sync()
+        self._robot, self._twin, self._gains, self._is_forced = robot, twin, gains, is_forced
+        self.began_ns, self.end_ns = twin.clock.now_ns(), math.inf
+        self._start, self._armature = (
+            (twin.qpos.copy(), twin.qvel.copy()),
+            twin.model.dof_armature.copy(),
+        )
+        self._is_free = twin.floats and not twin.is_held
+        self._peaks, self._sampled_ns = _Peaks(twin.model, twin.data, twin), twin.time_ns
+        self._was_upright, self._has_toppled = not self._is_tilted(), False
+
+    def _is_tilted(self) -> bool:
+        return self._is_free and rotations.tilt(self._twin.base_pose[3:].tolist()) > FALLEN_TILT_RAD
+
+    def sample(self) -> None:
+        twin = self._twin
+        twin.sync()
+        if twin.time_ns > self._sampled_ns:
+            self._peaks.sample((twin.time_ns - self._sampled_ns) / NS_PER_S)
+            self._sampled_ns = twin.time_ns
+            self._has_toppled |= self._was_upright and self._is_tilted()
+
+    def harder_than_a_stop(self) -> str | None:
+        """If it was: in words that follow the robot's name."""
+        ours = self._peaks
+        if self._is_free:
+            if ours.sinking_m_s <= _GENTLE_M_S:
+                return None
+            if ours.sinking_m_s <= _ALIKE * (stop_m_s := self._stop.sinking_m_s):
+                return None
+            return f"came down at {ours.sinking_m_s:.1f} m/s in a park; a stop gives {stop_m_s:.1f}"
+        is_ranged = [not joint.continuous for joint in self._robot.joints.values()]
+        is_brisk = (ours.joint_speeds > brisk_speeds(self._robot)) & is_ranged
+        if self._robot.needs_support or not is_brisk.any():  # then its policy may be moving them
+            return None
+        if not (
+            is_harder := is_brisk & (ours.joint_speeds > _ALIKE * self._stop.joint_speeds)
+        ).any():
+            return None
+        i = int(is_harder.argmax())
+        return (
+            f"let {list(self._robot.joints)[i]} reach {ours.joint_speeds[i]:.1f} rad/s in a park; "
+            f"a stop gives {self._stop.joint_speeds[i]:.1f}"
+        )
+
+    def park(self) -> Park:
+        speed_mps = round(self._peaks.sinking_m_s, 2)
+        if self.harder_than_a_stop() or (self._has_toppled and not self._is_forced):
+            return Park(outcome="fell", speed_mps=speed_mps)
+        if self._is_forced:
+            return Park(outcome="sank", speed_mps=speed_mps)
+        waited = self._robot.needs_support
+        return Park(outcome="waited_for_support" if waited else "lay_down", speed_mps=speed_mps)
+
+    @cached_property
+    def _stop(self) -> _Peaks:
+        """The stop behaviour, played on a copy of the twin from the same state."""
+        twin, (kp, kd), model = self._twin, self._gains, copy.copy(self._twin.model)
+        data = mujoco.MjData(model)
+        data.qpos[:], data.qvel[:] = self._start
+        model.dof_armature[:] = self._armature
+        joints = slice(twin.drive_ids.start, twin.drive_ids.start + len(kp))
+        model.actuator_biasprm[twin.drive_ids] = 0
+        model.actuator_biasprm[joints, 1], model.actuator_biasprm[joints, 2] = -kp, -kd
+        limits = [joint.max_torque_nm for joint in self._robot.joints.values()]
+        model.actuator_forcerange[joints] = np.outer(limits, [-1, 1])
+        data.ctrl[joints] = kp * data.qpos[twin.position_index]
+        peaks, steps = _Peaks(model, data, twin), max(_SAMPLE_NS // twin.step_ns, 1)
+        while data.time < _STOP_S:
+            mujoco.mj_step(model, data, steps)
+            peaks.sample(steps * model.opt.timestep)
+        return peaks
+
+
+class Landings:
+    """Follows the runtime's announcements, and measures each park."""
+
+    def __init__(self, robot: Robot, twin: Twin, clock: VirtualClock) -> None:
+        self._robot, self._twin, self._clock = robot, twin, clock
+        self._mode, self._parks = "idle", 0
+        self._policy_gains = StopGains(*np.zeros((2, len(robot.joints))))
+        self.undamped: set[str] = set()  # servos, which have no damping to command
+        self.all: list[Landing] = []
+
+    def expect_gains(self, kp: Floats, kd: Floats) -> None:
+        self._policy_gains = StopGains(kp, kd)
+
+    def hear(self, event: Mapping[str, Any]) -> None:
+        safety, now_ns = self._robot.safety, self._clock.now_ns()
+        mode, order = event.get("mode"), event.get("order")
+        if mode == "parking":
+            self._parks = parks = self._parks + 1
+            settles = self._mode == "running" or (self._mode, safety.hold) == ("holding", "policy")
+            self._clock.call_at(
+                now_ns + (to_ns(safety.settle_s) if settles else 0),
+                lambda: self._begin(False) if self._parks == parks else None,
+            )
+        elif event.get("response") == "sink" and self._mode == "parking":
+            self._parks += 1
+            self._begin(True)
+        elif mode == "arming" or (event["event"] == "order" and order in ("stop", "release")):
+            self._end_by(now_ns)
+        elif mode or event["event"] == "ended":
+            self._end_by(now_ns + _AFTERMATH_NS)
+        self._mode = mode or self._mode
+
+    def _end_by(self, end_ns: int) -> None:
+        for landing in self.all[-1:]:
+            landing.end_ns = min(landing.end_ns, end_ns)
+
+    def _begin(self, is_forced: bool) -> None:
+        if self._mode != "parking":
+            return
+        self._end_by(self._clock.now_ns())
+        landing = Landing(self._robot, self._twin, self._stop_gains(), is_forced)
+        self.all = [*self.all[-9:], landing]
+
+        def sample() -> None:
+            if self._clock.now_ns() < landing.end_ns:
+                landing.sample()
+                self._clock.call_at(self._clock.now_ns() + _SAMPLE_NS, sample)
+
+        sample()
+
+    def _stop_gains(self) -> StopGains:
+        gains, stop = np.zeros((2, len(self._robot.joints))), self._robot.safety.stop
+        for i, (name, joint) in enumerate(self._robot.joints.items()):
+            kp = joint.hold_kp or self._policy_gains.kp[i]
+            kd = joint.hold_kd or self._policy_gains.kd[i]
+            if stop == "damp" or not kd:
+                kd = joint.stop_kd or kd or joint.max_torque_nm / joint.max_velocity_rad_s
+            if stop != "release":
+                gains[:, i] = kp if stop == "hold" else 0, 0 if name in self.undamped else kd
+        return StopGains(*gains)
