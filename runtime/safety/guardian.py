@@ -25,6 +25,7 @@ LIFELINE = 0  # the loop holds the other end of our input
 Frames = list[tuple[int, bytes]]  # a descriptor, and one frame for it
 # How long the first frames are repeated, those frames, and the ones with which to end.
 Words = tuple[float, Frames, Frames]
+PAUSE, PAUSE_S = b"", 0.0003  # in a frame's place: a wait, for a port that never says it is full
 
 _REPEAT_EVERY_S = 0.02
 _FINAL_REPEATS = 5  # nothing is read back, so losses are covered by repeating
@@ -41,17 +42,48 @@ def speak(words: Words, write: Callable[[int, bytes], object]) -> Iterator[float
     duration_s, first, final = words
     rounds = [first] * round(duration_s / _REPEAT_EVERY_S) + [final] * _FINAL_REPEATS
     for frames in rounds:
-        dead = set()  # for this round: one bad bus must not hold up the others
-        for descriptor, frame in frames:
-            for _ in range(0 if descriptor in dead else _QUEUE_TRIES):
-                try:
-                    write(descriptor, frame)
-                    break
-                except OSError:
-                    yield _QUEUE_WAIT_S
-            else:
-                dead.add(descriptor)
-        yield _REPEAT_EVERY_S
+        yield from _say_once(frames, write)
+
+
+def _say_once(frames: Frames, write: Callable[[int, bytes], object]) -> Iterator[float]:
+    dead = set()  # for this round: one bad bus must not hold up the others
+    for descriptor, frame in frames:
+        if frame == PAUSE:
+            yield PAUSE_S
+            continue
+        for _ in range(0 if descriptor in dead else _QUEUE_TRIES):
+            try:
+                write(descriptor, frame)
+                break
+            except OSError:
+                yield _QUEUE_WAIT_S
+        else:
+            dead.add(descriptor)
+    yield _REPEAT_EVERY_S
+
+
+class _Writer:
+    """A serial port may take only part of a frame. The next one would then run into that part."""
+
+    def __init__(self) -> None:
+        self._rests: dict[int, bytes] = {}
+
+    def __call__(self, descriptor: int, frame: bytes) -> None:
+        if rest := self._rests.get(descriptor):
+            self._rests[descriptor] = rest = rest[os.write(descriptor, rest) :]
+            if rest:
+                raise BlockingIOError
+        self._rests[descriptor] = frame[os.write(descriptor, frame) :]
+
+
+def _reaches_all(words: Words) -> bool:
+    """Not a port that has been unplugged, until the loop has opened it again."""
+    descriptors, ports = {descriptor for descriptor, _ in words[1] + words[2]}, select.poll()
+    for descriptor in descriptors:
+        if descriptor < 0:
+            return False
+        ports.register(descriptor, 0)  # errors and hang-ups are reported unasked
+    return not ports.poll(0)
 
 
 def _has_robust_mutex(libc: ctypes.CDLL) -> bool:
@@ -104,19 +136,35 @@ def _take_ports(ports: socket.socket) -> None:
 
 
 def _watch(
-    header: memoryview, pulse: Pulse, ports: socket.socket, loop_pid: int, timeout_ns: int
+    memory: memoryview,
+    pulse: Pulse,
+    ports: socket.socket,
+    write: _Writer,
+    loop_pid: int,
+    timeout_ns: int,
 ) -> str:
+    header = memory[:24].cast("Q")
     while True:
         _take_ports(ports)
         header[ALIVE_NS] = now_ns = time.monotonic_ns()
-        left_ns = header[FED_NS] + timeout_ns - now_ns if header[SLOT] else _LOOK_EVERY_NS
+        fed_ns, slot = header[FED_NS], header[SLOT]
+        left_ns = fed_ns + timeout_ns - now_ns if slot else _LOOK_EVERY_NS
         if pulse.ends_within(min(max(left_ns, 0), _LOOK_EVERY_NS)):
             return "died"
-        if left_ns <= 0:
+        if left_ns > 0:
+            continue
+        copy = bytes(memory[slot * SLOT_BYTES :][:SLOT_BYTES])
+        if header[FED_NS] != fed_ns:  # it has woken, and may have been writing there
+            continue
+        if _reaches_all(words := marshal.loads(copy)):
             # First, so that it cannot wake and undo the stop. It runs no more code after this.
             os.kill(loop_pid, signal.SIGKILL)
             pulse.ends_within(_DYING_NS)
             return "hung, and was killed"
+        # Only the loop can open a port again, so it lives. Until it wakes, the motors within reach
+        # are kept stopped, with nothing that would outlast its return.
+        for wait_s in _say_once(words[1] or words[2], write):
+            time.sleep(wait_s)
 
 
 def main(descriptor: int, ports_descriptor: int, loop_pid: int, timeout_ns: int) -> None:
@@ -124,17 +172,21 @@ def main(descriptor: int, ports_descriptor: int, loop_pid: int, timeout_ns: int)
     for name in ("TERM", "INT", "HUP", "ABRT", "TSTP", "TTOU"):
         signal.signal(signal.Signals[f"SIG{name}"], signal.SIG_IGN)
     memory = memoryview(mmap.mmap(descriptor, 0))
-    header, pulse = memory[:24].cast("Q"), Pulse(memory)
+    header, pulse, write = memory[:24].cast("Q"), Pulse(memory), _Writer()
     header[ALIVE_NS] = time.monotonic_ns()
     os.write(1, b"{}\n")
     with socket.socket(fileno=ports_descriptor) as ports:
-        what = _watch(header, pulse, ports, loop_pid, timeout_ns)
+        what = _watch(memory, pulse, ports, write, loop_pid, timeout_ns)
         _take_ports(ports)
     if header[SLOT]:
-        for wait_s in speak(marshal.loads(memory[header[SLOT] * SLOT_BYTES :]), os.write):
+        words = marshal.loads(memory[header[SLOT] * SLOT_BYTES :])
+        outcome = "The motors were sent their stop."
+        if not _reaches_all(words):
+            outcome = "A port is gone, so its motors may still be on. Cut their power."
+        for wait_s in speak(words, write):
             time.sleep(wait_s)
         # Last, since a blocked terminal would hold up the stop.
-        os.write(2, f"guardian: the loop {what}. The motors were sent their stop.\n".encode())
+        os.write(2, f"guardian: the loop {what}. {outcome}\n".encode())
 
 
 if __name__ == "__main__":

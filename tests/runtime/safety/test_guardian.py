@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -42,7 +43,8 @@ def test_a_dead_bus_does_not_keep_the_stop_from_the_others():
 def test_it_kills_a_hung_loop_before_it_speaks(monkeypatch, capfd, ending, has_robust_mutex):
     happened, memory = [], SharedMemory.create(guardian.MEMORY_BYTES)
     reading, writing = os.pipe()
-    words = marshal.dumps((0.0, [], [(99, b"off")]))
+    port = os.open(os.devnull, os.O_WRONLY)
+    words = marshal.dumps((0.0, [], [(port, b"off")]))
     memory.bytes[guardian.SLOT_BYTES : guardian.SLOT_BYTES + len(words)] = words
     header = memory.bytes[:24].cast("Q")
     header[guardian.SLOT], header[guardian.FED_NS] = ending != "ends idle", time.monotonic_ns()
@@ -52,7 +54,7 @@ def test_it_kills_a_hung_loop_before_it_speaks(monkeypatch, capfd, ending, has_r
     monkeypatch.setattr(guardian.signal, "signal", lambda *_: None)
     monkeypatch.setattr(guardian.os, "kill", lambda *arguments: happened.append(arguments))
     monkeypatch.setattr(
-        guardian.os, "write", lambda descriptor, data: happened.append((descriptor, data))
+        guardian.os, "write", lambda port, data: happened.append((port, data)) or len(data)
     )
 
     def loop():  # a thread that ends gives its mutex up as a process would
@@ -78,8 +80,9 @@ def test_it_kills_a_hung_loop_before_it_speaks(monkeypatch, capfd, ending, has_r
     over.set()
     thread.join()
     os.close(reading)
+    os.close(port)
     killed = [(12345, signal.SIGKILL)] * (ending == "hangs")
-    spoken = [(99, b"off")] * 5 * (ending != "ends idle")
+    spoken = [(port, b"off")] * 5 * (ending != "ends idle")
     assert [event for event in happened if event[0] > 2] == killed + spoken
 
 
@@ -238,3 +241,47 @@ def test_a_port_is_handed_over_once_and_a_guardian_that_is_gone_is_no_error(runn
     process = GuardianProcess([], 10**9)
     process.close()
     process.hand_over(0, 0)
+
+
+def test_a_frame_that_a_port_takes_in_part_is_finished_before_the_next(monkeypatch):
+    def write(descriptor, data):
+        taken.append(data[:3])
+        return len(taken[-1])
+
+    taken = []
+    monkeypatch.setattr(guardian.os, "write", write)
+    list(guardian.speak((0, [], [(9, b"first\r"), (9, b"the second\r")]), guardian._Writer()))
+    assert (b"first\rthe second\r" * 5).startswith(b"".join(taken))
+    assert b"".join(taken).count(b"the second\r") >= 4
+
+
+def test_a_hung_loop_lives_while_a_port_is_gone_and_the_other_motors_are_kept_stopped():
+    script = """
+import os, sys, time
+from reflexarc.runtime.safety.guardian_link import GuardianProcess
+gone, there, replugged = map(int, sys.argv[1:])
+guardian = GuardianProcess([gone, there], 10**7)
+guardian.feed(time.monotonic_ns())
+guardian.entrust((0, [(gone, b"damp"), (there, b"damp")], [(gone, b"off"), (there, b"off")]))
+sys.stdin.readline()
+guardian.hand_over(gone, replugged)
+time.sleep(60)
+"""
+    ours, theirs = zip(
+        *(socket.socketpair(type=socket.SOCK_SEQPACKET) for _ in range(3)), strict=True
+    )
+    ours[0].close()
+    ports = [end.fileno() for end in theirs]
+    command = [sys.executable, "-c", script, *map(str, ports)]
+    with subprocess.Popen(command, pass_fds=ports, stdin=subprocess.PIPE) as loop:
+        try:
+            for end in ours[1:]:
+                end.settimeout(30)
+            assert [ours[1].recv(9) for _ in range(5)] == [b"damp"] * 5
+            assert loop.poll() is None
+            loop.stdin.close()
+            assert (loop.wait(30), ours[2].recv(9)) == (-signal.SIGKILL, b"off")
+        finally:
+            loop.kill()
+    for end in (*ours, *theirs):
+        end.close()
