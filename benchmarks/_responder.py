@@ -42,7 +42,7 @@ def light_go2(bus_count, bus_rate_hz, **timing):
             }
             for i, joint in enumerate(document["joints"].values()):
                 joint["bus"] = f"can{i * bus_count // len(robot.joints)}"
-            document["safety"] |= _shared.PATIENT
+            document["safety"] |= _shared.PATIENT | {"needs_calibration": False}
             document["timing"] = {"bus_rate_hz": bus_rate_hz, "core": cores[-1], "keep_awake": True}
             document["timing"] |= timing
         yield load_robot(path), _shared.quantized(policy)

@@ -42,6 +42,7 @@ def one_stop(name, number):
             name: bus.model_dump(exclude_unset=True) for name, bus in rig.robot.buses.items()
         }
         document["safety"].update(motor_timeout_s=0, accept_no_motor_timeout=True)
+        document["safety"]["needs_calibration"] = False  # the emulated motors are as the file says
         wired, socket = Path(folder, "robot.toml"), Path(folder, "socket")
         wired.write_text(tomlkit.dumps(document))
         command = [

@@ -69,12 +69,14 @@ def record(robot: Path, output: Path, on: Any, as_json: bool, **given: Any) -> N
     from reflexarc.hil.actuators import record as recording
     from reflexarc.hil.actuators.excitation import PATTERNS
     from reflexarc.hil.options import Options
-    from reflexarc.hil.worlds import robot_for
+    from reflexarc.hil.worlds import require_fit_for_torque, robot_for
     from reflexarc.runtime.control.address import default_socket
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
 
     machine = robot_for(load_robot(robot), on)
+    if on == "hardware":  # before the motions are rehearsed, which takes a while
+        require_fit_for_torque(machine)
     wishes = recording.Wishes(
         joints=given["joint"],
         patterns=[pattern for pattern in PATTERNS if pattern not in given["skip"]],

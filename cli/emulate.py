@@ -1,7 +1,6 @@
 """`reflexarc emulate`."""
 
 import contextlib
-import dataclasses
 import os
 import shlex
 import signal
@@ -68,7 +67,9 @@ def emulate(
 
     interruptions, signals = count_interruptions(), count_signals(signal.SIGUSR1)
     truth = _as_built(robot, scramble, given)
-    with Emulation(truth, duration_s=duration, notify=_say, **given) as emulation:
+    with Emulation(
+        truth, duration_s=duration, is_scrambled=scramble, notify=_say, **given
+    ) as emulation:
         _pass_calibration_on(truth, emulation.robot_file)
         operator = _GantryOperator(emulation, gantry, signals)
         emulation.server.take_priority()
@@ -88,9 +89,7 @@ def _as_built(path: Path, scramble: bool, given: dict[str, Any]) -> "Robot":
         raise InputError("--scramble is for rehearsals, and --without means real motors. Drop one.")
     if scramble:
         return scrambled(robot, given["seed"])
-    # What is not calibrated can be emulated all the same.
-    lenient = robot.safety.model_copy(update={"needs_calibration": False})
-    return calibrated(dataclasses.replace(robot, safety=lenient))
+    return calibrated(robot)
 
 
 def _pass_calibration_on(robot: "Robot", copy: Path) -> None:

@@ -56,7 +56,9 @@ def _print_report(report: dict[str, Any]) -> None:
     rows = [[joint["name"], *(cell(joint, key) for key in _COLUMNS)] for joint in joints]
     print_table(rows, ["joint", *_COLUMNS.values()])
     if any(cell.endswith("?") for row in rows for cell in row[1:]):
-        click.echo("  ? is a placeholder: the model does not say.")
+        click.echo(
+            "  ? is a placeholder: the model does not say. Real motors are refused with one."
+        )
     site = report["imu"] and report["imu"]["site"]
     frame = f"the frame of the site '{site}'" if site else "the base's frame"
     base = "floats" if report["floating_base"] else "is fixed"

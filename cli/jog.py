@@ -106,8 +106,5 @@ def _print(result: dict[str, Any]) -> None:
     )
     if result["resisted"]:
         click.echo("It stopped at resistance. If that was only its own weight, raise --torque.")
-    for notice in result["notices"]:
-        if "guardian" in notice:
-            click.echo(f"note: {notice}")
     for fault in result["faults"]:
         click.echo(f"fault: {fault['message']}")

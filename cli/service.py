@@ -21,7 +21,7 @@ def service() -> None:
 @service.command()
 @_release
 def run(release: Path) -> None:
-    """Wait for the buses, and run the release idle, until it is given orders."""
+    """Wait for a calibration and the buses, then run the release idle until it gets orders."""
     interruptions = count_interruptions()
     from reflexarc.deploy.service.serving import serve
 

@@ -12,6 +12,7 @@ from reflexarc.hil.run import run
 from reflexarc.hil.worlds import require_devices
 from reflexarc.models.progress import Progress
 from reflexarc.runtime.errors import RefusedError
+from reflexarc.runtime.files.placeholders import refuse_placeholders
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -42,12 +43,15 @@ def approve(
     progress: Progress,
 ) -> tuple[list[Pipeline], list[str]]:
     """Returns the pipelines, and warnings. Only the first policy need start from the keyframe."""
+    refuse_placeholders(robot)
     warnings = []
     for policy in policies:
         progress.begin(f"checking {policy.name}")
         is_first = policy is policies[0]
         given, drives = (rollout, uses_twin) if is_first else (None, False)
         findings = preflight(robot, policy, given, drives=drives, progress=progress)["findings"]
+        # The calibration is on the robot, whose service waits for it and says so.
+        findings = [finding for finding in findings if finding["code"] != "calibration"]
         said = {
             level: [f"{f['subject']}: {f['message']}" for f in findings if f["level"] == level]
             for level in ("error", "warning")

@@ -13,6 +13,7 @@ import tomlkit
 
 from reflexarc.deploy.agent.manifest import Manifest, digest_of
 from reflexarc.deploy.target import Target
+from reflexarc.firmware_bridge.transports.slcan import is_slcan, split_channel
 from reflexarc.models.check.probe import plausible_observations
 from reflexarc.runtime.clock import NS_PER_S
 from reflexarc.runtime.errors import InputError
@@ -93,9 +94,12 @@ def _stable_ports(robot: Robot, target: Target) -> tuple[dict[str, tuple[str, st
     """A port is bound to its adapter once. By the next deploy, the numbers may have changed."""
     ports, notices = {}, []
     for name, bus in robot.buses.items():
-        if bus.port is None:
+        if is_slcan(bus):
+            given, _ = split_channel(expand(bus.channel or "", f"buses.{name}.channel"))
+        elif bus.port is not None:
+            given = expand(bus.port, f"buses.{name}.port")
+        else:
             continue
-        given = expand(bus.port, f"buses.{name}.port")
         earlier_given, earlier = target.ports.get(name, ("", ""))
         was_bound = earlier_given == given != earlier
         ports[name] = given, earlier if was_bound else target.adapters.get(given, given)
@@ -118,7 +122,10 @@ def _robot_file(robot: Robot, ports: Mapping[str, tuple[str, str]]) -> bytes:
     document: Any = tomlkit.parse(robot.text)
     for name, bus in robot.buses.items():
         if bus.channel:
-            document["buses"][name]["channel"] = expand(bus.channel, f"buses.{name}.channel")
+            channel = expand(bus.channel, f"buses.{name}.channel")
+            if name in ports:  # an slcan adapter's
+                channel = ports[name][1] + split_channel(channel)[1]
+            document["buses"][name]["channel"] = channel
         else:
             document["buses"][name]["port"] = ports[name][1]
     return tomlkit.dumps(document).encode()

@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -12,8 +12,10 @@ import numpy as np
 from reflexarc.firmware_bridge.driver import Driver, Link, MotorState
 from reflexarc.firmware_bridge.families import groups_of, make_driver
 from reflexarc.firmware_bridge.transmission import Transmission
-from reflexarc.firmware_bridge.transports.can_link import CanLink, CanPort, open_can
-from reflexarc.firmware_bridge.transports.serial_link import Port, SerialLink, open_serial
+from reflexarc.firmware_bridge.transports.can_link import CanLink, open_can
+from reflexarc.firmware_bridge.transports.links import OpenBus, OpenPort, open_can_link
+from reflexarc.firmware_bridge.transports.serial_link import SerialLink, open_serial
+from reflexarc.firmware_bridge.transports.slcan_link import SlcanLink
 from reflexarc.runtime import hal, rotations
 from reflexarc.runtime.clock import NS_PER_MS, Clock
 from reflexarc.runtime.files.robot import Bus, Robot
@@ -44,8 +46,29 @@ def imu_to_body(mounting: Sequence[float]) -> Floats:
     return turn
 
 
+def _serial_line(link: Link) -> SerialLink | None:
+    if isinstance(link, SlcanLink):
+        return link.serial
+    return link if isinstance(link, SerialLink) else None
+
+
+def _through_slcan(traffic: Traffic, link: Link) -> Traffic:
+    """The serial line carries commands and replies at once, and the bus works beside it. So the
+    slowest of the three sets the pace, and the others add one motor's share.
+    """
+    if not (isinstance(link, SlcanLink) and traffic.motors):
+        return traffic
+    motors, on_bus_ns, slowdown = traffic.motors, traffic.exchange_ns, link.settings.slowdown
+    commands_ns = traffic.spread_ns * motors / (motors - 1) if motors > 1 else on_bus_ns / 2
+    stages_ns = on_bus_ns, slowdown * commands_ns, slowdown * (on_bus_ns - commands_ns)
+    return traffic._replace(
+        exchange_ns=round(max(stages_ns) + (sum(stages_ns) - max(stages_ns)) / motors),
+        spread_ns=round(traffic.spread_ns * max(slowdown, 1)),
+    )
+
+
 def _with_timer(traffic: Traffic, link: Link) -> Traffic:
-    if not (isinstance(link, SerialLink) and (timer := link.latency_timer())):
+    if not ((line := _serial_line(link)) and (timer := line.latency_timer())):
         return traffic
     timer_ns, path = timer
     return traffic._replace(
@@ -89,14 +112,14 @@ class DeviceBackend(Backend):
     def open(
         self,
         buses: dict[str, Bus],
-        open_bus: Callable[[str, Bus], CanPort] = open_can,
-        open_port: Callable[[str, Bus], Port] = open_serial,
+        open_bus: OpenBus = open_can,
+        open_port: OpenPort = open_serial,
     ) -> None:
         with ExitStack() as opened, in_file(self._robot.path):
             for (name, devices), driver in zip(self._groups, self._drivers, strict=True):
                 settings = buses[name]
                 link: Link = (
-                    CanLink(name, settings, open_bus(name, settings), self._clock, self._tally)
+                    open_can_link(name, settings, open_bus, open_port, self._clock, self._tally)
                     if settings.kind == "can"
                     else SerialLink(
                         name, settings, partial(open_port, name, settings), self._clock, self._tally
@@ -116,7 +139,7 @@ class DeviceBackend(Backend):
 
     def traffic(self) -> list[Traffic]:
         return [
-            _with_timer(driver.traffic(), link)
+            _with_timer(_through_slcan(driver.traffic(), link), link)
             for driver, link in zip(self._drivers, self._links, strict=True)
         ]
 
@@ -235,9 +258,10 @@ class DeviceBackend(Backend):
     def last_words(self, stop: JointCommand, keep_holding: bool) -> tuple[Frames, Frames]:
         values = self._transmission.write(stop, only_holds=True, at_rest=keep_holding)
         words: tuple[list[tuple[int, int, bytes]], ...] = [], []
-        for descriptor, (driver, _) in self._motor_links.items():
+        for descriptor, (driver, link) in self._motor_links.items():
             for frames, said in zip(driver.last_words(values, keep_holding), words, strict=True):
-                said += [(turn, descriptor, frame) for turn, frame in enumerate(frames)]
+                written = link.as_written(frames) if isinstance(link, CanLink) else frames
+                said += [(turn, descriptor, frame) for turn, frame in enumerate(written)]
         # The buses take turns, so that all start at once.
         first, final = (
             [(descriptor, frame) for _, descriptor, frame in sorted(said)] for said in words
@@ -254,14 +278,10 @@ class DeviceBackend(Backend):
     def reopened(self) -> list[tuple[int, int]]:
         ports = []
         for first_descriptor, (_, link) in self._motor_links.items():
-            if isinstance(link, SerialLink) and link.was_reopened:
-                link.was_reopened = False
+            if (line := _serial_line(link)) and line.was_reopened:
+                line.was_reopened = False
                 ports.append((first_descriptor, link.fileno()))
         return ports
-
-    def unguarded_buses(self) -> list[str]:
-        """Those to which another process cannot write."""
-        return [link.name for descriptor, (_, link) in self._motor_links.items() if descriptor < 0]
 
     def prepare(self, gains: Gains) -> None:
         with in_file(self._robot.path):

@@ -116,7 +116,7 @@ class Driver:
         pass
 
     def last_words(self, stop: Floats, keep_holding: bool) -> tuple[list[bytes], list[bytes]]:
-        """As the link's descriptor takes them. Motors that are off must stay off."""
+        """As the link sends them. Motors that are off must stay off."""
         return [], []
 
     def prepare(self, gains: Gains) -> None:

@@ -134,11 +134,6 @@ class Session:
             world.backend.descriptors(), timeout_ns
         )
         stack.callback(guardian.close)
-        self.notices += [
-            f"the guardian cannot write to bus '{bus}', which is not SocketCAN. "
-            "If the loop dies, only the motors' own timeout stops them."
-            for bus in world.unguarded_buses
-        ]
 
     def _collect_garbage(self) -> None:
         if not (self.loop.safety.is_armed or self.loop.safety.gate.energised):

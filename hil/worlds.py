@@ -1,6 +1,6 @@
 """The three worlds. Each gives the loop a clock and a backend, and nothing else."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,8 +9,13 @@ from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.options import Options, WorldName
 from reflexarc.runtime.clock import NS_PER_MS, Clock, RealClock, VirtualClock, to_ns
 from reflexarc.runtime.errors import InputError, require_extra
-from reflexarc.runtime.files.calibration_place import calibrated, require_calibrated
+from reflexarc.runtime.files.calibration_place import (
+    calibrated,
+    require_applied,
+    require_calibrated,
+)
 from reflexarc.runtime.files.names import matching
+from reflexarc.runtime.files.placeholders import refuse_placeholders
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Backend, CombinedBackend
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -29,7 +34,6 @@ class World:
     clock: Clock
     backend: Backend
     rig: "RigControl | None"  # None on hardware
-    unguarded_buses: Sequence[str] = ()
     real_joints: Sequence[str] = ()  # those on the robot file's own buses
     notices: Sequence[str] = ()
 
@@ -39,10 +43,35 @@ Opener = Callable[[Pipeline, Options, Tally, ExitStack], World]
 
 def open_world(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack) -> World:
     """Imports are late because the robot has no MuJoCo, and `sim` needs no python-can."""
+    robot = pipeline.robot
+    _check_options(pipeline, options)
+    if options.has_real_motors:
+        require_fit_for_torque(robot, _real_joints(robot, options.real) or None)
+    elif options.on == "wire":  # which must not pass what hardware would refuse
+        from reflexarc.firmware_bridge.transports.links import require_guarded
+
+        require_guarded(robot)
+    return _open(pipeline, options, tally, stack)
+
+
+def open_without_arming(
+    pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack
+) -> World:
+    """For a caller that never switches a motor on, and so may have any adapter and any limits."""
+    _check_options(pipeline, options)
+    if options.has_real_motors:
+        require_applied(pipeline.robot, _real_joints(pipeline.robot, options.real) or None)
+    return _open(pipeline, options, tally, stack)
+
+
+def _check_options(pipeline: Pipeline, options: Options) -> None:
     if options.real and options.on != "wire":
         raise InputError("--real mixes real motors with emulated ones. Use it with --on wire.")
     if options.on != "sim":
         require_devices(pipeline, options.on)
+
+
+def _open(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack) -> World:
     if options.on != "hardware":
         require_extra("sim", "mujoco")
     opener = {"sim": _sim, "wire": _wire, "hardware": _hardware}[options.on]
@@ -55,8 +84,21 @@ def robot_for(robot: Robot, on: WorldName, real: Sequence[str] = ()) -> Robot:
     """With its calibration, for those of its devices that are real."""
     if on == "hardware":
         return calibrated(robot)
-    names = [name for pattern in real for name in matching(pattern, [*robot.joints], "--real")]
-    return calibrated(robot, names) if names else robot
+    return calibrated(robot, _real_joints(robot, real)) if real else robot
+
+
+def _real_joints(robot: Robot, patterns: Sequence[str]) -> list[str]:
+    return [name for pattern in patterns for name in matching(pattern, [*robot.joints], "--real")]
+
+
+def require_fit_for_torque(robot: Robot, only: Collection[str] | None = None) -> None:
+    """What real motors need. The robot has been through `calibrated`."""
+    from reflexarc.firmware_bridge.transports.links import require_guarded
+
+    require_guarded(robot)
+    refuse_placeholders(robot, only)
+    require_applied(robot, only)
+    require_calibrated(robot, only)
 
 
 def real_clock(pipeline: Pipeline) -> RealClock:
@@ -131,7 +173,6 @@ def _mixed(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack)
 
     robot, state, clock = pipeline.robot, pipeline.state, real_clock(pipeline)
     names = choose_joints(robot, options.real, "--real")
-    require_calibrated(robot, names)
     on_desk = {*names, *robot.sensors_of("estop")}  # real motors need the real switch
     others = robot.devices().keys() - on_desk
     real = DeviceBackend(without_devices(robot, others), state, clock, tally)
@@ -145,7 +186,7 @@ def _mixed(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack)
     devices = CombinedBackend(real, emulated, MeasuredToMirror(state, rig.mirror))
     notices = [f"real motors will move once armed: {', '.join(names)}"]
     backend = _with_sim_only_sensors(devices, rig, pipeline)
-    return World(clock, backend, rig, real.unguarded_buses(), names, notices)
+    return World(clock, backend, rig, names, notices)
 
 
 def _promises(truth: Robot, pipeline: Pipeline, options: Options) -> Promises:
@@ -164,8 +205,7 @@ def _with_sim_only_sensors(devices: Backend, rig: "RigControl", pipeline: Pipeli
 def _hardware(pipeline: Pipeline, options: Options, tally: Tally, stack: ExitStack) -> World:
     from reflexarc.firmware_bridge.backend import DeviceBackend
 
-    require_calibrated(pipeline.robot)
     clock = real_clock(pipeline)
     devices = DeviceBackend(pipeline.robot, pipeline.state, clock, tally)
     devices.open(pipeline.robot.buses)
-    return World(clock, devices, None, devices.unguarded_buses(), list(pipeline.robot.joints))
+    return World(clock, devices, None, list(pipeline.robot.joints))

@@ -26,6 +26,13 @@ from reflexarc.runtime import rotations
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.control.client import Client
 from reflexarc.runtime.errors import DeviceError, RefusedError
+from reflexarc.runtime.files.calibration import (
+    JointCalibration,
+    binding,
+    calibration_of,
+    save_calibration,
+)
+from reflexarc.runtime.files.calibration_place import beside
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.loop import Loop
@@ -51,6 +58,7 @@ PATIENT = {
     "safety.max_missed_share": 1,
 }
 
+WAIVED = {"safety.needs_calibration": False}
 
 ESTOP = {
     "buses.switch": {"port": "/dev/ttyUSB1", "baud": 115200},
@@ -166,13 +174,28 @@ def fault_of(session):
 
 
 def emulated_hardware(files, gantry=True):
-    """An emulator process, with the robot file pointed at its sockets and ptys."""
+    """An emulator process, with the robot file pointed at its sockets and ptys. Its motors are as
+    the file says, so their calibration is waived unless the file asks for one.
+    """
     robot, period_ns = load_robot(files.robot), load_policy(files.policy).period_ns
     rig = RemoteRig(Promises(robot, period_ns, frozenset()), 0, gantry)
     files.edit(
         {f"buses.{n}": bus.model_dump(exclude_unset=True) for n, bus in rig.robot.buses.items()}
     )
+    if "needs_calibration" not in robot.safety.model_fields_set:
+        files.edit(WAIVED)
     return rig
+
+
+def calibrate_as_written(files, path=None, only=None):
+    """Save a calibration of the joints that agrees with the robot file."""
+    robot = load_robot(files.robot)
+    entries = {
+        name: JointCalibration(**binding(robot, name), sign=joint.sign, offset_rad=joint.offset_rad)
+        for name, joint in robot.joints.items()
+        if only is None or name in only
+    }
+    save_calibration(calibration_of(robot.name, entries), path or beside(files.robot))
 
 
 def bare_rig(files):

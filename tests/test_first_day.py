@@ -15,18 +15,24 @@ from reflexarc.cli import deploy
 from reflexarc.cli.main import reflexarc
 from reflexarc.deploy import wheels
 from reflexarc.deploy.agent import requests
+from reflexarc.deploy.approval import approve
 from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
 from reflexarc.models.progress import Quiet
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.robot import load_robot
 
 from robot_computer import FACTS, Computer, linked
 from support import PATIENT, ROOT, Files, data_folder, edit, emulated_hardware
+from workshop import Workshop
 
 PAGE = (ROOT / "docs/first-day.md").read_text()
 STEPS = [
     "".join(re.findall(r"```sh\n(.*?)```", step, re.S)).splitlines() for step in PAGE.split("\n## ")
 ]
 BY_HAND = ("--assign", "calibrate", "drive")  # their own tests play the person
+AS_BUILT = {"joints.FL_calf_joint.sign": -1, "sensors.imu.mounting": ["forward", "right", "down"]}
+AS_GUESSED = {"joints.FL_calf_joint.sign": 1, "sensors.imu.mounting": ["forward", "left", "up"]}
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +40,7 @@ def keep_our_signals(monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
 
 
-def carry_out(lines, may_fail=()):
+def carry_out(lines, status=0):
     for line in lines:
         program, *words = shlex.split(line.removeprefix("sudo "))
         words = [str(next(Path().glob(word))) if "*" in word else word for word in words]
@@ -44,13 +50,16 @@ def carry_out(lines, may_fail=()):
             reflexarc.commands[words[0]].make_context(words[0], words[1:])
             continue
         result = CliRunner().invoke(reflexarc, words, catch_exceptions=False)
-        assert result.exit_code in ((0, 1) if words[0] in may_fail else (0,)), line + result.output
+        # Whether this computer is fit to run a robot is not for a test to say.
+        assert result.exit_code in ((0, 1) if words[0] == "doctor" else (status,)), (
+            line + result.output
+        )
 
 
 def fill_in_the_hardware(path):
     given = tomllib.loads(re.search(r"```toml\n(.*?)```", PAGE, re.S)[1])
-    tables = {"safety": given.pop("safety"), "sensors.imu": given.pop("sensors")["imu"]}
-    edit(path, given | {f"{t}.{key}": value for t in tables for key, value in tables[t].items()})
+    imu = given.pop("sensors")["imu"]
+    edit(path, given | {f"sensors.imu.{key}": value for key, value in imu.items()})
     for number, (name, joint) in enumerate(tomllib.loads(path.read_text())["joints"].items(), 1):
         torque_nm = min(joint["max_torque_nm"], 33.5)
         edit(path, {f"joints.{name}.id": number, f"joints.{name}.max_torque_nm": torque_nm})
@@ -63,6 +72,8 @@ def test_a_newcomer_gets_from_a_model_and_an_export_to_a_service(tmp_path, monke
     shutil.copy(case / "scene.xml", ".")
     shutil.copy(case / "reference.npz", "rollout.npz")
     carry_out(STEPS[1])
+    with pytest.raises(InputError, match="max_velocity_rad_s of 12 joints"):
+        approve(load_robot("robot.toml"), [], None, False, Quiet())
     fill_in_the_hardware(Path("robot.toml"))
     carry_out(STEPS[2])
 
@@ -77,10 +88,16 @@ def test_a_newcomer_gets_from_a_model_and_an_export_to_a_service(tmp_path, monke
     carry_out(STEPS[3][:1])
 
     there = Files(computer.running / "robot.toml", computer.running / "policies/0/policy.toml")
-    twin = {"twin.scene": str(tmp_path / "scene.xml"), "safety.needs_calibration": False}
-    with contextlib.chdir(computer.running), emulated_hardware(there.edit(PATIENT | twin)):
-        # Whether this computer is fit, and whether a hanging robot is in its pose, are not ours.
-        carry_out([*STEPS[3][1:], *STEPS[4], *STEPS[5], *STEPS[6]], may_fail=("doctor", "run"))
+    twin = {"twin.scene": str(tmp_path / "scene.xml"), "safety.needs_calibration": True}
+    truth = load_robot(there.edit(PATIENT | twin | AS_BUILT).robot)
+    with contextlib.chdir(computer.running), emulated_hardware(there):
+        there.edit(AS_GUESSED)
+        carry_out([*STEPS[3][1:], *STEPS[4]])
+        with pytest.raises(InputError, match="no torque without a calibration"):
+            carry_out(STEPS[5])
+        carry_out(STEPS[6], status=1)  # the dry run sees that the guesses are wrong
+        assert Workshop(truth).calibrate(load_robot(there.robot))["ok"]
+        carry_out([*STEPS[5], *STEPS[6]])
     recording = computer.path("/var/lib/reflexarc/recordings/000001-20260101-000000.mcap")
     run(there.pipeline(), Options(duration_s=0.2, record=recording))
     carry_out(STEPS[7])

@@ -103,7 +103,7 @@ def against(now: Health, before: Health) -> str | None:
 def remarks(now: Health) -> list[str]:
     """For a release that has passed."""
     if now.without_bus:
-        return [f"it is waiting for a bus, so nothing on it is checked: {now.without_bus}"]
+        return [f"it is waiting, so nothing on its buses is checked: {now.without_bus}"]
     if not now.answering & now.motors:
         return [
             "no motor answers, so their settings are not checked. Is their power on?",

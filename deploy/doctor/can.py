@@ -7,6 +7,7 @@ from typing import Any
 
 from reflexarc.deploy.doctor.finding import Finding
 from reflexarc.deploy.service.can_up import QUEUE_FRAMES, changes_for
+from reflexarc.firmware_bridge.transports.links import why_unguarded
 from reflexarc.runtime.files.robot import Bus
 
 Link = dict[str, Any]  # from `ip -details -json link show`
@@ -50,8 +51,7 @@ def _problems(
 
 def other_interface(channel: str, bus: Bus) -> Finding:
     if bus.interface != "reflexarc_unix":
-        text = f"the guardian cannot write to {bus.interface}. Use SocketCAN if the adapter has it."
-        return Finding(channel, "warning", text)
+        return Finding(channel, "failed", why_unguarded(bus))
     if Path(channel).is_socket():
         return Finding(channel, "ok", "an emulator's")
     return Finding(channel, "failed", "its emulator is not running", "reflexarc emulate ROBOT")

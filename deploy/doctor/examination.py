@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from reflexarc.deploy.agent.machine import Machine
 from reflexarc.deploy.doctor import can, computer, ports, timing
 from reflexarc.deploy.doctor.finding import Finding
+from reflexarc.firmware_bridge.transports.slcan import is_slcan, split_channel
 from reflexarc.runtime import realtime
 from reflexarc.runtime.clock import NS_PER_S, Clock, RealClock, to_ns
 from reflexarc.runtime.errors import DeviceError
@@ -47,7 +48,11 @@ def _real_time(
 
 
 def _serial_ports(machine: Machine, robot: Robot | None) -> Iterator[Finding]:
-    names = list(_places(robot, "port")) if robot else ports.usb_ports(machine)
+    if robot:
+        channels = [channel for channel, bus in _places(robot, "channel").items() if is_slcan(bus)]
+        names = [*_places(robot, "port"), *(split_channel(channel)[0] for channel in channels)]
+    else:
+        names = ports.usb_ports(machine)
     for name in names:
         yield from ports.serial_port(machine, name, is_in_file=robot is not None)
     yield from ports.meddlers(machine) if names else ()
@@ -56,7 +61,9 @@ def _serial_ports(machine: Machine, robot: Robot | None) -> Iterator[Finding]:
 def _can_interfaces(machine: Machine, robot: Robot | None) -> Iterator[Finding]:
     wanted = _places(robot, "channel") if robot else {}
     for channel, bus in list(wanted.items()):
-        if bus.interface != "socketcan":
+        if is_slcan(bus):  # it is among the serial ports
+            del wanted[channel]
+        elif bus.interface != "socketcan":
             yield can.other_interface(channel, wanted.pop(channel))
     if robot and not wanted:
         return

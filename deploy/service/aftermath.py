@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from reflexarc.deploy.service.files import state_folder, with_calibration
 from reflexarc.hil.options import Options
-from reflexarc.hil.worlds import open_world
+from reflexarc.hil.worlds import open_without_arming
 from reflexarc.runtime.clock import to_ns
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Calibrated
@@ -25,7 +25,7 @@ def stop_motors(pipeline: Pipeline) -> list[str]:
         robot = replace(pipeline.robot, calibration=Calibrated(state_folder(), "", ()))
         pipeline = Pipeline(robot, pipeline.policy, pipeline.model)
     with ExitStack() as stack:
-        world = open_world(pipeline, Options(on="hardware"), tally := Tally(), stack)
+        world = open_without_arming(pipeline, Options(on="hardware"), tally := Tally(), stack)
         return stop_what_is_on(Loop(Repertoire(pipeline), world.backend, world.clock, tally))
 
 

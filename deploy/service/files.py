@@ -22,8 +22,12 @@ def state_folder() -> Path:
     return Path(os.environ.get("STATE_DIRECTORY", STATE))
 
 
+def calibration_file() -> Path:
+    return state_folder() / "calibration.toml"
+
+
 def with_calibration(pipeline: Pipeline) -> Pipeline:
-    robot = calibrated(pipeline.robot, path=state_folder() / "calibration.toml")
+    robot = calibrated(pipeline.robot, path=calibration_file())
     return Pipeline(robot, pipeline.policy, pipeline.model) if robot.calibration else pipeline
 
 

@@ -9,15 +9,22 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from reflexarc.deploy.agent.machine import DEPLOY_MARKER
-from reflexarc.deploy.service.files import load_release, state_folder, with_calibration
+from reflexarc.deploy.service.files import (
+    calibration_file,
+    load_release,
+    state_folder,
+    with_calibration,
+)
 from reflexarc.deploy.service.notify import Notifier
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.options import Options
 from reflexarc.hil.run import Interruptions, wind_down
 from reflexarc.hil.session import Session
+from reflexarc.hil.worlds import require_fit_for_torque
 from reflexarc.runtime.clock import RealClock
 from reflexarc.runtime.control.address import WAITING, default_socket
 from reflexarc.runtime.errors import DeviceError, InputError
+from reflexarc.runtime.files.calibration_place import require_calibrated
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.safety.supervisor import Mode
 from reflexarc.runtime.statistics import Tally
@@ -69,14 +76,16 @@ def serve(release: Path, interruptions: Interruptions) -> None:
 def _wait_for_buses(
     released: Pipeline, note: Path, notifier: Notifier, interruptions: Interruptions
 ) -> Pipeline | None:
-    """A computer often boots before its adapters have power. A calibration that cannot be used
-    is waited out too, which leaves the buses free for making a new one.
+    """A computer often boots before its adapters have power. A calibration that is missing or
+    cannot be used is waited out too, which leaves the buses free for making one.
     """
     said = None
     try:
         while not interruptions():
             try:
                 pipeline = with_calibration(released)
+                require_calibrated(pipeline.robot, path=calibration_file())
+                require_fit_for_torque(pipeline.robot)
                 backend = DeviceBackend(pipeline.robot, pipeline.state, RealClock(), Tally())
                 with closing(backend):
                     backend.open(pipeline.robot.buses)

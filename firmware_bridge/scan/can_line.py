@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from reflexarc.firmware_bridge.transports.can_frame import packed
-from reflexarc.firmware_bridge.transports.can_link import CanLink, CanPort
+from reflexarc.firmware_bridge.transports.links import OpenBus, OpenPort, open_can_link
 from reflexarc.runtime.clock import Clock, to_ns
 from reflexarc.runtime.errors import DeviceError
 from reflexarc.runtime.files.robot import Bus
@@ -18,10 +18,12 @@ _TRIES = 3
 
 
 class CanLine:
-    def __init__(self, name: str, settings: Bus, port: CanPort, clock: Clock) -> None:
+    def __init__(
+        self, name: str, settings: Bus, open_bus: OpenBus, open_port: OpenPort, clock: Clock
+    ) -> None:
         self.heard: list[Frame] = []  # since it was opened
         self._settings, self._clock, self._tally = settings, clock, Tally()
-        self._link = CanLink(name, settings, port, clock, self._tally)
+        self._link = open_can_link(name, settings, open_bus, open_port, clock, self._tally)
         self.close = self._link.close
 
     def count(self, what: str) -> int:

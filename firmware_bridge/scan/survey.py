@@ -10,11 +10,12 @@ from reflexarc.firmware_bridge.scan import can_search, serial_search
 from reflexarc.firmware_bridge.scan.can_line import CanLine
 from reflexarc.firmware_bridge.scan.found import Findings, Search
 from reflexarc.firmware_bridge.scan.serial_line import SerialLine
-from reflexarc.firmware_bridge.transports.can_link import CanPort, open_can
-from reflexarc.firmware_bridge.transports.serial_link import Port, open_serial
+from reflexarc.firmware_bridge.transports.can_link import open_can
+from reflexarc.firmware_bridge.transports.links import OpenBus, OpenPort
+from reflexarc.firmware_bridge.transports.serial_link import open_serial
 from reflexarc.runtime.clock import Clock, RealClock
 from reflexarc.runtime.errors import DeviceError, RefusedError
-from reflexarc.runtime.files.robot import Bus, Robot
+from reflexarc.runtime.files.robot import Robot
 
 FAMILIES = tuple(sorted([*can_search.FAMILIES, *serial_search.BAUDS]))
 Line = CanLine | SerialLine
@@ -25,8 +26,8 @@ class Access:
     """How the buses are reached. Opening one fails while a runtime has it."""
 
     clock: Clock = field(default_factory=RealClock)
-    open_bus: Callable[[str, Bus], CanPort] = open_can
-    open_port: Callable[[str, Bus], Port] = open_serial
+    open_bus: OpenBus = open_can
+    open_port: OpenPort = open_serial
     tell: Callable[[str, str], None] = lambda bus, stage: None
 
 
@@ -44,7 +45,8 @@ def searched(name: str, findings: Findings, access: Access) -> Iterator[Line]:
     """Fills the findings in, and keeps the bus open, so that nothing else gets in between."""
     bus, tell = findings.search.bus, partial(access.tell, name)
     if bus.kind == "can":
-        with closing(CanLine(name, bus, access.open_bus(name, bus), access.clock)) as can_line:
+        can_line = CanLine(name, bus, access.open_bus, access.open_port, access.clock)
+        with closing(can_line):
             can_search.search_can(can_line, findings, tell)
             yield can_line
     else:

@@ -7,7 +7,7 @@ import shlex
 import socket
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import can
@@ -29,7 +29,7 @@ from reflexarc.runtime.statistics import Tally
 _PATIENCE_FRAMES = 14  # how long a full queue may stand still: replies can win the bus for a while
 _MAX_FRAMES_PER_READ = 512  # a flooded bus must not hold up the tick
 _HEAD = struct.Struct("=IB").unpack_from
-_FRAME_SOCKETS = ("socketcan", "reflexarc_unix")
+FRAME_SOCKETS = ("socketcan", "reflexarc_unix")
 
 logging.getLogger("can").addHandler(logging.NullHandler())  # it warns on stderr otherwise
 
@@ -45,13 +45,17 @@ class FrameSocket(Protocol):
         """Negative where there is no descriptor that takes frames."""
 
 
+class _Owner(Protocol):
+    def shutdown(self) -> None: ...
+
+
 class CanPort:
     """An open bus. Where python-can has a frame socket, that is used directly: it is several
     times faster than messages, and the guardian can write to it.
     """
 
     def __init__(
-        self, bus: can.BusABC, frames: FrameSocket, claim: socket.socket | None = None
+        self, bus: _Owner, frames: FrameSocket, claim: socket.socket | None = None
     ) -> None:
         self.bus, self.frames, self.claim = bus, frames, claim
 
@@ -62,7 +66,7 @@ class CanPort:
 
 
 class _AnyInterface:
-    """Gives any python-can interface the manners of a frame socket."""
+    """Gives any python-can interface the manners of a frame socket, for work without torque."""
 
     def __init__(self, bus: can.BusABC) -> None:
         self._bus = bus
@@ -110,7 +114,7 @@ def open_can(name: str, settings: Bus) -> CanPort:
         if claim:
             claim.close()
         raise
-    if settings.interface not in _FRAME_SOCKETS:
+    if settings.interface not in FRAME_SOCKETS:
         return CanPort(bus, _AnyInterface(bus), claim)
     frames: socket.socket = bus.socket  # type: ignore[attr-defined]
     frames.setblocking(False)
@@ -140,20 +144,27 @@ class CanLink:
 
     def __init__(self, name: str, settings: Bus, port: CanPort, clock: Clock, tally: Tally) -> None:
         self.name, self.port = name, port
-        self._clock, self._tally = clock, tally
+        self._clock, self._tally, self._bitrate = clock, tally, settings.bitrate
         # By a frame's size, whether it is extended, and the length of its data.
         self._wire_ns = {
             size: [
-                [can_frame.frame_time_ns(n, extended, settings.bitrate, rate) for n in range(65)]
-                for extended in (False, True)
+                [self._frame_ns(n, extended, rate) for n in range(65)] for extended in (False, True)
             ]
             for size, rate in ((CAN_FRAME.size, None), (FD_FRAME.size, settings.data_bitrate))
         }
         self._long_frame_ns = self._wire_ns[CAN_FRAME.size][True][8]
-        self.write, self._receive = port.frames.send, port.frames.recv
+        self._send, self._receive = port.frames.send, port.frames.recv
+        self.write: Callable[[Packed], object] = port.frames.send  # takes what `as_written` gives
         self.fileno, self.close = port.frames.fileno, port.close
         self._busy_until_ns = 0
         self._stuck = False
+
+    def _frame_ns(self, data_bytes: int, extended: bool, data_bitrate: int | None) -> int:
+        return can_frame.frame_time_ns(data_bytes, extended, self._bitrate, data_bitrate)
+
+    def as_written(self, frames: Sequence[bytes]) -> list[bytes]:
+        """What another process must write to the descriptor, to send these."""
+        return list(frames)
 
     def descriptors(self) -> list[int]:
         return [self.fileno(), *([self.port.claim.fileno()] if self.port.claim else [])]
@@ -162,7 +173,7 @@ class CanLink:
         """Returns the earliest time at which the frame can have arrived."""
         now_ns, wire_ns = self._clock.now_ns(), self._wire_ns[len(frame)][frame[3] >> 7][frame[4]]
         try:
-            self.write(frame)
+            self._send(frame)
         except OSError as error:
             self._stuck = self._stuck or not self._queue_later(frame, error)
             now_ns = self._clock.now_ns()
@@ -181,7 +192,7 @@ class CanLink:
                 break
             self._clock.sleep_until(self._clock.now_ns() + self._long_frame_ns)
             try:
-                self.write(frame)
+                self._send(frame)
             except OSError as error:
                 refusal.errno = error.errno
             else:

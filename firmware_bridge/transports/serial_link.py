@@ -104,7 +104,7 @@ def open_serial(name: str, settings: Bus) -> Port:
             errno.EACCES: "permission is denied. Join the dialout group and log in again",
             errno.EBUSY: busy,
             errno.EAGAIN: busy,
-        }.get(getattr(error, "errno", 0), f"{error}. Check `port` and `baud`")
+        }.get(getattr(error, "errno", 0), f"{error}. Check the port's name and its baud rate")
         raise DeviceError(f"cannot open serial bus '{name}' on {path}: {reason}.") from None
 
 
@@ -119,6 +119,10 @@ class SerialLink:
         self._port: Port | None = open_port()
         self._reopen_ns = 0
         self.was_reopened = False  # until somebody takes note
+
+    @property
+    def is_open(self) -> bool:
+        return self._port is not None
 
     def fileno(self) -> int:
         return self._port.fileno() if self._port else -1

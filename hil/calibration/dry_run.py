@@ -12,11 +12,11 @@ from reflexarc.hil.calibration.directions import guides_for
 from reflexarc.hil.calibration.expectations import DRIFTING, Input, inputs_of
 from reflexarc.hil.calibration.listener import Listener, refuse_torque
 from reflexarc.hil.options import Options
-from reflexarc.hil.worlds import Opener, open_world
+from reflexarc.hil.worlds import Opener, open_without_arming
 from reflexarc.runtime import rotations
 from reflexarc.runtime.clock import to_ns
 from reflexarc.runtime.errors import DeviceError
-from reflexarc.runtime.files.calibration_place import calibration_notices
+from reflexarc.runtime.files.calibration_place import calibration_notices, why_uncalibrated
 from reflexarc.runtime.files.command import standing_commands
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -39,6 +39,8 @@ class DryRun:
         commands = standing_commands({policy.name: policy.commands}, policy.name, command or {})
         pipeline.command[:] = commands[policy.name]
         self._notices = calibration_notices(pipeline.robot)
+        if options.on == "hardware" and (why := why_uncalibrated(pipeline.robot)):
+            self._notices.append(why)
         self._inputs = inputs_of(pipeline, options.gate, self._site_up())
         self._newest = np.argsort(pipeline.input_order)[: len(self._inputs)]
         self._offset, self._scale = np.array([(i.offset, i.scale) for i in self._inputs]).T
@@ -66,7 +68,7 @@ class DryRun:
         return ups[0] if ups and np.allclose(ups, ups[0], atol=0.01) else None
 
     def run(
-        self, should_end: Callable[[], object] = lambda: False, opener: Opener = open_world
+        self, should_end: Callable[[], object] = lambda: False, opener: Opener = open_without_arming
     ) -> dict[str, Any]:
         pipeline, duration_s = self._pipeline, self._options.duration_s
         with ExitStack() as stack:

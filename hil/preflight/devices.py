@@ -3,11 +3,14 @@
 from typing import Any
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
+from reflexarc.firmware_bridge.transports.links import require_guarded
 from reflexarc.models.check.contract import refusal
 from reflexarc.models.check.findings import Check, Finding, skipped, some_of
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.errors import InputError
-from reflexarc.runtime.files.robot import Bus
+from reflexarc.runtime.files import placeholders
+from reflexarc.runtime.files.calibration_place import calibrated, why_uncalibrated
+from reflexarc.runtime.files.robot import Bus, Robot
 from reflexarc.runtime.files.robot_checks import robot_notices
 from reflexarc.runtime.loop import Loop
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -31,7 +34,10 @@ class _Nowhere:
     def close(self, *_: object) -> None:
         pass
 
-    send = recv = read = write = close
+    def read(self, size: int) -> bytes:
+        return b""
+
+    send = recv = write = close
 
 
 def _nowhere(name: str, settings: Bus) -> Any:
@@ -46,6 +52,33 @@ def _unplugged(pipeline: Pipeline, clock: VirtualClock, tally: Tally) -> DeviceB
 
 
 def check_devices(pipeline: Pipeline) -> list[Check]:
+    return [*_check_drivers(pipeline), _check_torque(pipeline.robot)]
+
+
+def _check_torque(robot: Robot) -> Check:
+    """What `--on hardware` would refuse. What still runs in `wire` is only a warning."""
+    findings = []
+    try:
+        require_guarded(robot)
+    except InputError as error:
+        findings.append(refusal(error, f"{robot.path}: ", code="guardian"))
+    if found := placeholders.placeholders(robot):
+        findings.append(Finding("placeholder", "robot", placeholders.describe(found), "warning"))
+    has_motors = any(joint.device for joint in robot.joints.values())
+    if has_motors and (why := _calibration_problem(robot)):
+        findings.append(Finding("calibration", "robot", why, "warning"))
+    summary = "what real motors need: true limits, a calibration, and the guardian's reach"
+    return Check("hardware", summary, findings, was_skipped=not has_motors)
+
+
+def _calibration_problem(robot: Robot) -> str | None:
+    try:
+        return why_uncalibrated(calibrated(robot))
+    except InputError as error:
+        return str(error)
+
+
+def _check_drivers(pipeline: Pipeline) -> list[Check]:
     robot, clock, tally = pipeline.robot, VirtualClock(), Tally()
     if not any(device.device for device in robot.devices().values()):
         why = "the robot file names no devices yet"

@@ -55,7 +55,9 @@ class CanWire:
         self.data_bitrate = data_bitrate  # None where the host's interface has no FD
         self.instant = False  # behind a real channel, where frames have taken their time already
         self.nodes: list[CanNode] = []
+        self.queue_frames = HOST_QUEUE_FRAMES
         self.to_host: Callable[[bytes], None] = lambda frame: None
+        self.to_adapter: Callable[[CanFrame], None] | None = None  # which then tells the host
         self._name, self._bitrate, self._clock, self._faults = name, bitrate, clock, faults
         self._from_host: deque[CanFrame] = deque()  # a kernel queue: first in, first out
         self._from_nodes: list[tuple[int, int, CanFrame]] = []
@@ -67,20 +69,26 @@ class CanWire:
 
     @property
     def has_room(self) -> bool:
-        return len(self._from_host) < HOST_QUEUE_FRAMES
+        return len(self._from_host) < self.queue_frames
 
-    def host_send(self, packed: bytes | memoryview) -> None:
-        """Raises what a SocketCAN socket would."""
+    def host_send(self, packed: bytes | memoryview, sent_ns: int | None = None) -> None:
+        """Raises what a SocketCAN socket would. `sent_ns` is for one that came by an adapter."""
         if self._down:
             raise OSError(errno.ENETDOWN, "Network is down")
-        if len(self._from_host) >= HOST_QUEUE_FRAMES:
+        if not self.has_room:
             raise OSError(errno.ENOBUFS, "No buffer space available")
         can_id, data, fd = can_frame.split(packed)
         if fd and not self.data_bitrate:
             raise OSError(errno.EINVAL, "Invalid argument")
-        self._from_host.append(CanFrame(can_id, data, self._clock.now_ns(), fd=fd))
+        sent_ns = self._clock.now_ns() if sent_ns is None else sent_ns
+        self._from_host.append(CanFrame(can_id, data, sent_ns, fd=fd))
         if not self._busy:
             self._start_next()
+
+    def drop_host_queue(self) -> None:
+        if self._from_host and self._in_flight is self._from_host[0]:
+            self._in_flight = None
+        self._from_host.clear()
 
     def node_send(self, frame: CanFrame) -> None:
         self._sent_by_nodes += 1
@@ -157,7 +165,11 @@ class CanWire:
             self._clock.call_at(due_ns, partial(take, frame))
 
     def _give_host(self, frame: CanFrame) -> None:
-        if not self._down and (self.data_bitrate or not frame.fd):
+        if self._down or (frame.fd and not self.data_bitrate):
+            return
+        if self.to_adapter:
+            self.to_adapter(frame)
+        else:
             self.to_host(frame.packed())
             if frame.on_arrival:
                 frame.on_arrival()

@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass
 from typing import Any
 
+from reflexarc.firmware_bridge.transports import slcan
 from reflexarc.hil.faults.active import ActiveFaults
 from reflexarc.hil.faults.senses import Senses
 from reflexarc.hil.monitor.monitor import Monitor
@@ -11,6 +12,7 @@ from reflexarc.hil.twin import Twin
 from reflexarc.hil.wire.can_wire import CanWire
 from reflexarc.hil.wire.serial_wire import SerialWire
 from reflexarc.hil.wire.servo_wire import ServoWire
+from reflexarc.hil.wire.slcan_adapter import SlcanAdapter, firmware_for
 from reflexarc.runtime import plugins
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.robot import Robot
@@ -65,6 +67,8 @@ class Devices:
     ) -> None:
         self.wires: dict[str, CanWire | SerialWire] = {}
         self.emulators: dict[str, Any] = {}
+        self._adapters: dict[str, SlcanAdapter] = {}
+        self._robot, self._clock, self._faults = robot, clock, faults
         robot = robot.at_motors()
         shared = robot, twin, senses, faults, monitor, clock, chance
         with in_file(robot.path):
@@ -86,6 +90,18 @@ class Devices:
                     self.emulators[name] = self.emulators[names[0]]
                 else:
                     self.emulators[name] = kind(Seat(name, names, self.wires[buses[name]], *shared))
+
+    def adapter(self, name: str) -> SlcanAdapter | None:
+        """That of an slcan bus. It is plugged in when first asked for, since a bus that is served
+        on a real channel has none.
+        """
+        bus, wire = self._robot.buses[name], self.wires[name]
+        if name not in self._adapters and isinstance(wire, CanWire) and slcan.is_slcan(bus):
+            with in_file(self._robot.path):
+                settings = slcan.settings_of(name, bus)
+            firmware = firmware_for(settings)
+            self._adapters[name] = firmware(name, settings, wire, self._clock, self._faults)
+        return self._adapters.get(name)
 
 
 def _emulator_of(robot: Robot, name: str) -> Any:

@@ -39,6 +39,7 @@ class Emulation:
         duration_s: float | None = None,
         seed: int = 0,
         output: Path | None = None,
+        is_scrambled: bool = False,
         notify: Callable[[str], None] = lambda notice: None,
     ) -> None:
         _check_devices(robot)
@@ -57,7 +58,9 @@ class Emulation:
             self.server = server = stack.enter_context(Server(promises, seed, self.outside))
             self._hold_joints_without_motors()
             self.robot_file = output or server.folder / "robot.toml"
-            write_atomically(self.robot_file, pointed_copy(robot, self._reachable_ports()).encode())
+            is_all_emulated = not (self.outside or self.without)
+            copy = pointed_copy(robot, self._reachable_ports(), is_all_emulated, is_scrambled)
+            write_atomically(self.robot_file, copy.encode())
             self._closing = stack.pop_all()
         server.clock.call_every(_WATCH_GAINS_NS, self._watch_gains)
         for fault in injected:

@@ -53,11 +53,21 @@ def check_output(path: Path) -> None:
         raise InputError(f"{path} exists, and is no copy of ours. Remove it, or name another file.")
 
 
-def pointed_copy(robot: Robot, buses: Mapping[str, Mapping[str, str]]) -> str:
-    """The robot file's text with these keys of its buses changed, to be saved in any folder."""
-    document = tomlkit.parse(robot.text).unwrap()
+def pointed_copy(
+    robot: Robot, buses: Mapping[str, Mapping[str, str]], is_all_emulated: bool, is_scrambled: bool
+) -> str:
+    """The robot file's text with these keys of its buses changed, to be saved in any folder.
+
+    A copy that can reach real motors keeps its comments, which mark the placeholders. One that
+    cannot needs no calibration either, unless that is what is being rehearsed.
+    """
+    document: Any = tomlkit.parse(robot.text)
+    if is_all_emulated:
+        document = document.unwrap()
+        if not is_scrambled:
+            document["safety"]["needs_calibration"] = False
     for name, changes in buses.items():
-        document["buses"][name] |= changes
+        document["buses"][name].update(changes)
     if robot.twin:
         scene = resolve_path(robot.twin.scene, robot.path, "twin.scene")
         document["twin"]["scene"] = str(scene.absolute())
@@ -69,6 +79,6 @@ def pointed_copy(robot: Robot, buses: Mapping[str, Mapping[str, str]]) -> str:
 
 def _anchor_files(options: dict[str, Any], folder: Path) -> None:
     """Only a family knows which options are paths. Any that names a file is taken for one."""
-    for key, value in options.items():
+    for key, value in list(options.items()):
         if isinstance(value, str) and os.path.isfile(folder / value):  # noqa: PTH113 (never raises)
             options[key] = str(folder / value)

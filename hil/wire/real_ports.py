@@ -14,6 +14,7 @@ from pathlib import Path
 from reflexarc.firmware_bridge.transports.can_frame import CAN_FRAME, FD_FRAME
 from reflexarc.hil.wire.can_wire import CanWire
 from reflexarc.hil.wire.serial_wire import SerialWire
+from reflexarc.hil.wire.slcan_adapter import SlcanAdapter
 
 Handlers = dict[int, Callable[[], None]]  # what to do when a descriptor is readable
 _TCGETS2, _TERMIOS2 = 0x802C542A, struct.Struct("40xI")  # its last field has any rate, in baud
@@ -114,3 +115,12 @@ class SerialPty:
         self._path.unlink(missing_ok=True)
         while self._ends:
             os.close(self._ends.pop())
+
+
+class SlcanPty(SerialPty):
+    """Its name tells the runtime whether the baud rate counts, as a real port's does."""
+
+    def __init__(self, adapter: SlcanAdapter, folder: Path, number: int) -> None:
+        path = folder / f"tty{'USB' if adapter.settings.is_uart else 'ACM'}{number}"
+        super().__init__(adapter.line, path)
+        self.settings = {"interface": "slcan", "channel": f"{path}@{adapter.settings.baud}"}

@@ -13,7 +13,7 @@ from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.can_wire import CanWire
 from reflexarc.hil.wire.outside_ports import CanChannel, SerialPort
 from reflexarc.hil.wire.real_joints import Followers
-from reflexarc.hil.wire.real_ports import CanSocket, Handlers, SerialPty
+from reflexarc.hil.wire.real_ports import CanSocket, Handlers, SerialPty, SlcanPty
 from reflexarc.hil.wire.serial_wire import SerialWire
 from reflexarc.runtime import realtime
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, RealClock, VirtualClock
@@ -55,6 +55,8 @@ class Server:
         if isinstance(wire, CanWire):
             if outside:
                 return CanChannel(name, wire, outside, self.clock)
+            if self.rig.devices and (adapter := self.rig.devices.adapter(name)):
+                return SlcanPty(adapter, self.folder, len(self.ports))
             return CanSocket(wire, self.folder / f"can{len(self.ports)}")
         if outside:
             return SerialPort(name, wire, outside, self.clock)

@@ -95,7 +95,7 @@ class VirtualPorts:
     """Stands in for `open_can` and `open_serial`."""
 
     def __init__(self, devices: Devices, clock: VirtualClock) -> None:
-        self._wires, self._clock = devices.wires, clock
+        self._devices, self._wires, self._clock = devices, devices.wires, clock
 
     def open_bus(self, name: str, settings: Bus) -> CanPort:
         wire = self._wires[name]
@@ -104,7 +104,8 @@ class VirtualPorts:
         return CanPort(bus, bus.socket)
 
     def open_port(self, name: str, settings: Bus) -> VirtualSerialPort:
-        wire = self._wires[name]
+        adapter = self._devices.adapter(name)
+        wire = adapter.line if adapter else self._wires[name]
         assert isinstance(wire, SerialWire)
         if wire.is_unplugged:
             raise DeviceError(f"serial bus '{name}' is unplugged")

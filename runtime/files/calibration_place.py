@@ -53,17 +53,9 @@ def calibrated(
             f"{robot.name} is deployed on this computer, so its calibration belongs in {path}. "
             f"Run: sudo cp {beside(robot.path)} {path}"
         )
-    if calibration:
-        robot = apply_calibration(
-            robot, calibration if only is None else calibration.only(only), path
-        )
-    missing = [name for name in uncalibrated(robot) if only is None or name in only]
-    if missing and robot.safety.needs_calibration:
-        raise InputError(
-            f"{robot.path}: safety.needs_calibration: {path} has nothing for "
-            f"{_listed(missing)}. Run `reflexarc calibrate`."
-        )
-    return robot
+    if calibration is None:
+        return robot
+    return apply_calibration(robot, calibration if only is None else calibration.only(only), path)
 
 
 def measurable(robot: Robot) -> list[str]:
@@ -84,7 +76,7 @@ def calibration_notices(robot: Robot) -> list[str]:
     return [notice]
 
 
-def require_calibrated(robot: Robot, only: Collection[str] | None = None) -> None:
+def require_applied(robot: Robot, only: Collection[str] | None = None) -> None:
     """For whatever opens real buses: a calibration must not be passed over by mistake."""
     if robot.calibration is None and (found := calibrated(robot, only).calibration):
         raise InputError(
@@ -93,5 +85,29 @@ def require_calibrated(robot: Robot, only: Collection[str] | None = None) -> Non
         )
 
 
+def why_uncalibrated(
+    robot: Robot, only: Collection[str] | None = None, path: Path | None = None
+) -> str | None:
+    """What keeps torque from the real motors of a robot that has been through `calibrated`."""
+    missing = [name for name in uncalibrated(robot) if only is None or name in only]
+    if not (missing and robot.safety.needs_calibration):
+        return None
+    path = robot.calibration.path if robot.calibration else path or calibration_path(robot)
+    return (
+        f"real motors get no torque without a calibration, and {path} has nothing for "
+        f"{_listed(missing)}. Run `reflexarc calibrate` on the robot. Or, if the robot file's "
+        "signs, offsets and mountings are known to be right, put `needs_calibration = false` in "
+        "its [safety]."
+    )
+
+
+def require_calibrated(
+    robot: Robot, only: Collection[str] | None = None, path: Path | None = None
+) -> None:
+    """For whatever can give real motors torque."""
+    if why := why_uncalibrated(robot, only, path):
+        raise InputError(f"{robot.path}: {why}")
+
+
 def _listed(names: list[str]) -> str:
-    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

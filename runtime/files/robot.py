@@ -160,7 +160,7 @@ class Safety(Table):
     hang_timeout_s: Seconds | None = None
     motor_timeout_s: Annotated[float, Field(ge=0, le=60)] = 0.2
     accept_no_motor_timeout: bool = False
-    needs_calibration: bool = False
+    needs_calibration: bool = True
     command_timeout_s: Seconds = 0.5
     max_missed_share: Annotated[float, Field(gt=0, le=1)] = 0.25
     max_frozen_s: Seconds = 0.15

@@ -158,6 +158,8 @@ class Budget:
             fixes.append(f"split the bus, with at most {fitting:.0f} on each")
         if settings.kind == "serial":
             fixes.append("raise the baud rate")
+        elif settings.interface == "slcan":
+            fixes.append("raise the bit rate, or the baud rate after an @ in `channel`")
         elif settings.bitrate < _FASTEST_CAN_BITRATE:
             fixes.append("raise the bit rate")
         if (most_hz := USABLE * NS_PER_S / bus.exchange_ns) >= LEAST_BUS_HZ:

@@ -156,7 +156,9 @@ def test_the_twin_stays_steady_under_whatever_gains_arrive(arm):
 
 def test_the_copy_reaches_the_files_that_options_name(arm):
     arm.edit({"joints.elbow.options": {"table": "scene.xml", "mode": "fast"}})
-    options = tomllib.loads(pointed_copy(load_robot(arm.robot), {}))["joints"]["elbow"]["options"]
+    options = tomllib.loads(pointed_copy(load_robot(arm.robot), {}, False, False))["joints"][
+        "elbow"
+    ]["options"]
     assert options == {"table": str(arm.robot.with_name("scene.xml")), "mode": "fast"}
 
 

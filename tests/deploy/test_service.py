@@ -12,11 +12,13 @@ from reflexarc.deploy.service.aftermath import stop_what_is_on
 from reflexarc.deploy.service.notify import Notifier
 from reflexarc.runtime.control.client import Client
 from reflexarc.runtime.errors import RefusedError
+from reflexarc.runtime.files.toml_file import write_atomically
 
 from robot_computer import Computer, deploy, release_of
 from support import (
     COMMAND,
     PATIENT,
+    calibrate_as_written,
     emulated_hardware,
     eventually,
     motors,
@@ -88,18 +90,20 @@ def test_arming_is_refused_during_a_deploy(arm, socket_path, tmp_path):
 
 
 def test_the_service_waits_for_its_bus_runs_idle_and_parks(arm, systemd, socket_path, tmp_path):
-    with emulated_hardware(arm.edit(PATIENT)) as rig:
+    with emulated_hardware(arm.edit(PATIENT | {"safety.needs_calibration": True})) as rig:
         arm.edit({"buses.can.channel": str(late := socket_path.with_name("can"))})
         deploy(computer := Computer(tmp_path / "root"), release_of(arm, "wave"))
         settings = os.environ | {"STATE_DIRECTORY": str(tmp_path)}
         command = [*COMMAND, "service", "run", computer.running]
-        (calibration := tmp_path / "calibration.toml").write_text('format = 1\nrobot = "other"')
+        calibration = tmp_path / "calibration.toml"
         with subprocess.Popen(command, env=settings, stderr=subprocess.PIPE, text=True) as service:
             try:
                 assert "READY=1" in eventually(systemd)
                 note = socket_path.with_name("waiting")
-                assert "calibration of 'other'" in note.read_text()
-                calibration.write_text('format = 1\nrobot = "arm"')
+                assert f"{calibration} has nothing for shoulder, elbow" in note.read_text()
+                write_atomically(calibration, b'format = 1\nrobot = "other"')
+                eventually(lambda: "calibration of 'other'" in note.read_text())
+                calibrate_as_written(arm, calibration)
                 eventually(lambda: "cannot open CAN bus" in note.read_text())
                 late.symlink_to(rig.robot.buses["can"].channel)
                 eventually(lambda: "STATUS=idle" in systemd())
@@ -111,6 +115,6 @@ def test_the_service_waits_for_its_bus_runs_idle_and_parks(arm, systemd, socket_
                 said = service.communicate(timeout=60)[1]
             finally:
                 service.kill()
-    assert (service.returncode, said.count("waiting:"), "parking" in said) == (0, 2, True)
+    assert (service.returncode, said.count("waiting:"), "parking" in said) == (0, 3, True)
     assert f"using the calibration in {calibration}" in said
     assert len(list(tmp_path.glob("recordings/000001-*.mcap"))) == 1

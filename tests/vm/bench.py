@@ -12,6 +12,7 @@ from support import COMMAND, ROOT, Files, change_scene, eventually, linear_model
 
 SLOW = {
     "safety.stop": "damp",
+    "safety.needs_calibration": False,  # its motors are emulated from this same file
     "safety.max_joint_age_s": 4,
     "safety.max_action_age_s": 4,
     "safety.hang_timeout_s": 5,

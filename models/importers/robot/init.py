@@ -64,8 +64,9 @@ def init_robot(
     plan = Plan(name, toml_text.path_from(output, scene_path), keyframe, joints, body.floats, imu)
     preamble = [
         f"Made from {path.name}, and ready for --on sim. Before wire or hardware, see to every "
-        "TODO, and check the model's limits against the motors'. docs/robot-file.md explains "
-        "every key.",
+        "TODO, and check the model's limits against the motors'. Real motors are refused until "
+        "each placeholder has its true value and its comment is deleted, and until the robot is "
+        "calibrated. docs/robot-file.md explains every key.",
         *(f"Note: {note}" for note in notes),
         *(f"Check: {doubt}" for doubt in doubts),
     ]

@@ -8,6 +8,7 @@ from reflexarc.models.importers import toml_text
 from reflexarc.models.importers.robot.imu import Imu
 from reflexarc.models.importers.robot.survey import Limits
 from reflexarc.models.importers.toml_text import inline, key
+from reflexarc.runtime.files.placeholders import mark
 from reflexarc.runtime.files.robot import FORMAT
 
 _BUSES = """
@@ -30,12 +31,6 @@ _CONTACT = """
 # type = "contact"
 # body = "BODY"\
 """
-_WORDS = {
-    "range_rad": "travel",
-    "max_torque_nm": "torque",
-    "max_velocity_rad_s": "speed",
-    "rest_rad": "rest pose",
-}
 _SLIDING = {"max_tracking_error_rad": 0.05}
 
 
@@ -83,18 +78,13 @@ def _joints(plan: Plan) -> list[str]:
     for name in ("max_torque_nm", "max_velocity_rad_s"):
         if values := [guess[name] for guess in guesses if name in guess]:
             shared[name] = max(values, key=values.count)
-    lines = ["[defaults]", _MOTORS, f'"*" = {inline(shared)}{_mark(shared)}', _JOINTS]
+    lines = ["[defaults]", _MOTORS, f'"*" = {inline(shared)}{mark(shared)}', _JOINTS]
     for name, (known, guess, is_slide) in plan.joints.items():
         own = {k: value for k, value in guess.items() if shared.get(k) != value}
         lines += ["# It slides: metres and newtons."] * is_slide
         table = known | own | (_SLIDING if is_slide else {})
-        lines.append(f"{key(name)} = {inline(table)}{_mark(own)}")
+        lines.append(f"{key(name)} = {inline(table)}{mark(own)}")
     return lines
-
-
-def _mark(placeholders: Mapping[str, Any]) -> str:
-    words = ", ".join(_WORDS[name] for name in placeholders)
-    return f"  # TODO: placeholder {words}" if placeholders else ""
 
 
 def _sensors(plan: Plan) -> list[str]:

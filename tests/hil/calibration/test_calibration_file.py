@@ -41,11 +41,9 @@ def path(arm):
     return path
 
 
-def test_a_robot_without_one_is_unchanged_unless_it_needs_one(arm):
+def test_a_robot_without_one_is_unchanged(arm):
     robot = load_robot(arm.robot)
     assert calibrated(robot) is robot
-    with pytest.raises(InputError, match="has nothing for shoulder, elbow"):
-        calibrated(load_robot(arm.edit({"safety.needs_calibration": True}).robot))
 
 
 def test_it_overrides_sign_and_offset_and_never_widens_the_travel(arm, path):

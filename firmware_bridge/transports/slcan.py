@@ -1,0 +1,146 @@
+"""slcan, Lawicel's protocol: each CAN frame is a line of ASCII on a serial port. No I/O here.
+
+The FD lines and the `Y` command are the CANable 2's additions.
+"""
+
+import os
+import re
+from binascii import hexlify, unhexlify
+from dataclasses import dataclass
+
+from reflexarc.firmware_bridge.transports import can_frame
+from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, ID_MASK, REMOTE, Packed
+from reflexarc.firmware_bridge.transports.serial_link import byte_time_ns
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.robot import Bus
+
+END, REFUSED = b"\r", b"\a"
+CLOSE, ASK_VERSION = b"C\r", b"V\r"
+# Voids a line that was left half written. A bare CR will not do: a CANable checks no lengths, so it
+# fills the line up from the one before, and sends that. These characters make any line too long for
+# other firmware, and wrap a CANable's buffer of up to 155, so that they become its unknown command.
+VOID = b"?" * 160 + END
+_VOID_CLASSIC = b"?" * 32 + END
+
+_BITRATES = {
+    10_000: b"S0\r",
+    20_000: b"S1\r",
+    50_000: b"S2\r",
+    83_300: b"S9\r",
+    100_000: b"S3\r",
+    125_000: b"S4\r",
+    250_000: b"S5\r",
+    500_000: b"S6\r",
+    750_000: b"S7\r",  # on a CANable
+    800_000: b"S7\r",  # on Lawicel's
+    1_000_000: b"S8\r",
+}
+_DATA_BITRATES = {None: b"", 2_000_000: b"Y2\r", 5_000_000: b"Y5\r"}
+_LENGTHS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 20, 24, 32, 48, 64)
+_LENGTH_CODES = [next(c for c, most in enumerate(_LENGTHS) if n <= most) for n in range(65)]
+_DEFAULT_BAUD = 115_200  # as in python-can
+_USB_BAUD = 6_000_000  # half of full-speed USB, each way
+_UART = re.compile(r"(/tty(?!ACM)[A-Za-z]+\d+|-port\d+|/serial\d)$")
+# A CANdapter writes x for T.
+_FRAME = re.compile(rb"(?:([trdb])([0-7][0-9A-F]{2})|([TRDBx])([01][0-9A-F]{7}))([0-9A-F]+)")
+_TIMESTAMP_DIGITS = 0, 4, 8  # an adapter may have been left with them switched on
+
+
+def is_slcan(bus: Bus) -> bool:
+    """On a port of this computer. A pyserial URL, such as socket://, is left to python-can."""
+    return bus.interface == "slcan" and "://" not in os.path.expandvars(bus.channel or "")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a bus's keys mean for its adapter."""
+
+    port: str
+    baud: int
+    is_uart: bool  # otherwise the adapter speaks USB itself, and ignores the baud rate
+    bitrate: int
+    data_bitrate: int | None
+
+    @property
+    def line_baud(self) -> int:
+        return self.baud if self.is_uart else _USB_BAUD
+
+    @property
+    def queue_frames(self) -> int:
+        """An adapter drops what does not fit. Lawicel's holds 8 frames, and a CANable 27."""
+        return 8 if self.is_uart else 24
+
+    @property
+    def opening(self) -> bytes:
+        """An adapter whose channel is open ignores these."""
+        return _BITRATES[self.bitrate] + _DATA_BITRATES[self.data_bitrate] + b"O\r"
+
+    @property
+    def takeover(self) -> bytes:
+        """After this the adapter takes frames, in whatever state another process has left it."""
+        is_slow_and_classic = self.is_uart and not self.data_bitrate
+        return (_VOID_CLASSIC if is_slow_and_classic else VOID) + self.opening
+
+    def line_ns(self, data_bytes: int, extended: bool) -> int:
+        return byte_time_ns((11 if extended else 6) + 2 * data_bytes, self.line_baud)
+
+    @property
+    def slowdown(self) -> float:
+        """A frame's time on the serial line over its time on the bus. Long frames fare worst."""
+        data_bytes = 64 if self.data_bitrate else 8
+        on_bus_ns = can_frame.frame_time_ns(data_bytes, True, self.bitrate, self.data_bitrate)
+        return self.line_ns(data_bytes + 1, True) / on_bus_ns  # 1 for the adapter's "z" and CR
+
+
+def split_channel(channel: str) -> tuple[str, str]:
+    """The port, and any "@baud" after it."""
+    port, at, baud = channel.partition("@")
+    return port, at + baud
+
+
+def settings_of(name: str, bus: Bus) -> Settings:
+    """A variable that is not set stays in the port's name, since only opening it needs that."""
+    port, suffix = split_channel(os.path.expandvars(bus.channel or ""))
+    digits = re.fullmatch(r"@([0-9]{1,8})", suffix or f"@{_DEFAULT_BAUD}")
+    if not (port and digits and 1200 <= int(digits[1]) <= 12_000_000):
+        raise InputError(
+            f"buses.{name}.channel: write an slcan adapter's as its port, or as its port and a "
+            "baud rate of 1200 to 12000000: /dev/ttyACM0 or /dev/ttyUSB0@2000000"
+        )
+    for key, rates in ("bitrate", _BITRATES), ("data_bitrate", _DATA_BITRATES):
+        if getattr(bus, key) not in rates:
+            raise InputError(
+                f"buses.{name}.{key}: slcan has no command for {getattr(bus, key)}. Choose from "
+                f"{', '.join(str(rate) for rate in rates if rate)}, or use a SocketCAN adapter."
+            )
+    is_uart = any(_UART.search(path) for path in (port, os.path.realpath(port)))
+    return Settings(port, int(digits[1]), is_uart, bus.bitrate, bus.data_bitrate)
+
+
+def encode(frame: Packed) -> bytes:
+    can_id, data, fd = can_frame.split(frame)
+    code = _LENGTH_CODES[len(data)]
+    if can_id & REMOTE:
+        kind, digits = b"r", b""
+    else:
+        switches = fd and frame[5] & can_frame.BIT_RATE_SWITCH
+        kind = b"b" if switches else b"d" if fd else b"t"
+        digits = hexlify(data.ljust(_LENGTHS[code], b"\0")).upper()
+    if can_id & EXTENDED:
+        return b"%b%08X%X%b\r" % (kind.upper(), can_id & ID_MASK, code, digits)
+    return b"%b%03X%X%b\r" % (kind, can_id & ID_MASK, code, digits)
+
+
+def decode(line: bytes) -> bytes | None:
+    """The frame in a line without its CR, or None if it is not exactly a frame."""
+    if not (match := _FRAME.fullmatch(line[:1] + line[1:].upper())):
+        return None
+    kind, rest = line[:1].lower(), match[5]
+    can_id = int(match[2], 16) if match[2] else int(match[4], 16) | EXTENDED
+    length, is_fd, is_remote = _LENGTHS[int(rest[:1], 16)], kind in b"db", kind == b"r"
+    digits = 0 if is_remote else 2 * length
+    if (length > 8 and not is_fd) or len(rest) - 1 - digits not in _TIMESTAMP_DIGITS:
+        return None
+    if is_remote:
+        return can_frame.packed(can_id | REMOTE, bytes(length))
+    return can_frame.packed(can_id, unhexlify(rest[1 : 1 + digits]), is_fd)

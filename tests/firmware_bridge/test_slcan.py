@@ -1,0 +1,314 @@
+"""The slcan transport and the emulated adapters, against each other and python-can's client."""
+
+import contextlib
+import os
+import select
+import termios
+import threading
+import time
+import tty
+
+import can
+import pytest
+
+from reflexarc.firmware_bridge.transports import can_frame, slcan
+from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, REMOTE, packed
+from reflexarc.firmware_bridge.transports.serial_link import open_serial
+from reflexarc.firmware_bridge.transports.slcan_link import SlcanLink
+from reflexarc.hil.faults.active import ActiveFaults
+from reflexarc.hil.wire.can_wire import CanFrame, CanWire
+from reflexarc.hil.wire.slcan_adapter import Canable, Lawicel, firmware_for
+from reflexarc.hil.wire.virtual_ports import VirtualSerialPort
+from reflexarc.runtime.clock import RealClock, VirtualClock, to_ns
+from reflexarc.runtime.errors import DeviceError, InputError
+from reflexarc.runtime.files.robot import Bus
+from reflexarc.runtime.safety.guardian import speak
+from reflexarc.runtime.safety.guardian_link import GuardianProcess
+from reflexarc.runtime.statistics import Tally
+
+USB, UART, FAST_UART = "/dev/ttyACM0", "/dev/ttyUSB0", "/dev/ttyUSB0@3000000"
+CLASSIC = [packed(0x7FF, bytes(range(248, 256))), packed(EXTENDED | 0x1ABCDEF0, b"\x0a")]
+CLASSIC += [packed(0, b""), packed(REMOTE | 0x29, bytes(8)), packed(REMOTE | EXTENDED | 1, b"")]
+FD = [packed(0x123, bytes(range(12)), fd=True), packed(EXTENDED | 0x8001, bytes(range(64)), True)]
+STOP = packed(2, b"stop now")
+
+
+class FirstCanable(Canable):
+    buffer_bytes = 30
+
+
+class Desk:
+    """An adapter with one node on its bus, which notes all that it hears."""
+
+    name, powered = "node", True
+
+    def __init__(self, channel=USB, firmware=None, **keys):
+        self.bus, self.clock = Bus(interface="slcan", channel=channel, **keys), VirtualClock()
+        self.settings, faults = slcan.settings_of("legs", self.bus), ActiveFaults(self.clock, None)
+        self.wire = CanWire("legs", self.bus.bitrate, self.clock, faults, self.bus.data_bitrate)
+        self.wire.nodes.append(self)
+        firmware = firmware or firmware_for(self.settings)
+        self.adapter = firmware("legs", self.settings, self.wire, self.clock, faults)
+        self.heard, self.tally, self.replies = [], Tally(), False
+
+    def is_for(self, frame):
+        return True
+
+    def receive(self, frame):
+        self.heard.append(frame.packed())
+        if self.replies:
+            self.wire.node_send(CanFrame(0, bytes(8)))
+
+    def open_port(self, name, line):
+        return VirtualSerialPort(self.adapter.line, self.clock, line.baud)
+
+    def link(self):
+        return SlcanLink("legs", self.bus, self.open_port, self.clock, self.tally)
+
+    def wait(self, seconds=1):
+        self.clock.sleep_until(self.clock.now_ns() + to_ns(seconds))
+
+    def as_guardian(self, link, frames):
+        words = 0, [], [(0, written) for written in link.as_written(frames)]
+        for wait_s in speak(words, lambda _, data: link.write(data)):
+            self.wait(wait_s)
+        self.wait()
+
+
+@pytest.fixture
+def pty():
+    master, slave = os.openpty()
+    tty.setraw(slave)
+    path = os.ttyname(slave)
+    os.close(slave)
+    yield master, path
+    os.close(master)
+
+
+def read_all(descriptor):
+    data = b""
+    with contextlib.suppress(OSError):  # the other end has closed
+        while select.select([descriptor], [], [], 0.2)[0]:
+            data += os.read(descriptor, 65536)
+    return data
+
+
+def python_can(path, **keys):
+    return can.Bus(f"{path}@115200", "slcan", sleep_after_open=0, ignore_config=True, **keys)
+
+
+def test_lines_are_written_and_read_as_python_can_does(pty):
+    master, path = pty
+    with python_can(path, bitrate=1_000_000) as theirs:
+        read_all(master)
+        for frame in CLASSIC + FD:
+            theirs.send(can_frame.unpack(frame))
+        lines = read_all(master).split(b"\r")[:-1]
+    assert [slcan.encode(frame) for frame in CLASSIC + FD] == [line + b"\r" for line in lines]
+    assert [slcan.decode(line) for line in lines] == CLASSIC + FD
+
+
+@pytest.mark.parametrize("firmware", [Canable, Lawicel])
+def test_python_cans_client_works_through_the_emulated_adapter(pty, firmware):
+    (master, path), is_fd = pty, firmware is Canable
+    desk = Desk(USB, firmware, **({"data_bitrate": 5_000_000} if is_fd else {}))
+    frames = CLASSIC + FD if is_fd else CLASSIC
+    desk.adapter.line.to_host = lambda data: os.write(master, data)
+    with python_can(path) as theirs:
+        theirs.set_bitrate(desk.bus.bitrate, desk.bus.data_bitrate)
+        for frame in frames:
+            theirs.send(can_frame.unpack(frame))
+        desk.adapter.line.host_send(read_all(master))
+        desk.wait()
+        assert desk.heard == frames
+        for frame in (data_frames := [*frames[:3], *frames[5:]]):
+            can_id, data, fd = can_frame.split(frame)
+            desk.wire.node_send(CanFrame(can_id, data, fd=fd))
+            desk.wait()
+        assert [can_frame.pack(theirs.recv(10)) for _ in data_frames] == data_frames
+
+
+@pytest.mark.parametrize(
+    ("line", "frame"),
+    [
+        (b"t0012abCD", packed(1, b"\xab\xcd")),
+        (b"t0012ABCDEA5F", packed(1, b"\xab\xcd")),  # with a timestamp
+        (b"x000000011FF", packed(EXTENDED | 1, b"\xff")),
+        (b"t0012ABC", None),
+        (b"t0012ABCDE", None),
+        (b"t0011 1", None),
+        (b"t8000", None),
+        (b"t0019" + b"00" * 12, None),
+        (b"b158aa7 a version", None),
+        (b"t001", None),
+    ],
+)
+def test_only_a_whole_line_is_a_frame(line, frame):
+    assert slcan.decode(line) == frame
+
+
+def test_an_fd_frame_is_padded_to_a_length_that_exists():
+    assert slcan.encode(packed(1, b"\xff" * 9, fd=True)) == b"b0019" + b"FF" * 9 + b"000000\r"
+
+
+@pytest.mark.parametrize(
+    ("channel", "port", "baud", "is_uart"),
+    [
+        ("/dev/ttyACM0@115200", "/dev/ttyACM0", 115_200, False),
+        (
+            "/dev/serial/by-id/usb-CANable2-if00",
+            "/dev/serial/by-id/usb-CANable2-if00",
+            115_200,
+            False,
+        ),
+        (
+            "/dev/serial/by-id/usb-x-if00-port0@921600",
+            "/dev/serial/by-id/usb-x-if00-port0",
+            921_600,
+            True,
+        ),
+        ("/dev/ttyAMA0", "/dev/ttyAMA0", 115_200, True),
+        ("${ADAPTER}", "/dev/ttyUSB3", 2_000_000, True),
+    ],
+)
+def test_a_channel_is_a_port_and_perhaps_a_baud_rate(monkeypatch, channel, port, baud, is_uart):
+    monkeypatch.setenv("ADAPTER", "/dev/ttyUSB3@2000000")
+    settings = slcan.settings_of("legs", Bus(interface="slcan", channel=channel))
+    assert (settings.port, settings.baud, settings.is_uart) == (port, baud, is_uart)
+
+
+@pytest.mark.parametrize(
+    ("keys", "key"),
+    [
+        ({"channel": "/dev/ttyACM0@fast"}, "channel"),
+        ({"channel": "/dev/ttyACM0@0"}, "channel"),
+        ({"channel": "@115200"}, "channel"),
+        ({"bitrate": 333_000}, "bitrate"),
+        ({"data_bitrate": 4_000_000}, "data_bitrate"),
+    ],
+)
+def test_what_slcan_cannot_do_is_refused_by_its_key(keys, key):
+    with pytest.raises(InputError, match=f"buses.legs.{key}:"):
+        slcan.settings_of("legs", Bus(**{"interface": "slcan", "channel": USB} | keys))
+
+
+@pytest.mark.parametrize("channel", [USB, UART, FAST_UART])
+def test_a_burst_beyond_the_adapters_queue_loses_nothing(channel):
+    desk, frames = Desk(channel), [packed(number, bytes(8)) for number in range(1, 61)]
+    link, desk.replies = desk.link(), True
+    for frame in frames:
+        link.send(frame)
+    desk.wait()
+    assert (desk.heard, len(list(link.read())), desk.tally.as_dict()) == (frames, 60, {})
+    desk.as_guardian(link, frames)
+    assert desk.heard == frames * 6
+
+
+def test_a_bare_cr_makes_a_canable_send_what_nobody_wrote():
+    desk = Desk()
+    desk.link().write(slcan.encode(packed(1, b"old gain")) + b"\rt0028FF\r")
+    desk.wait()
+    assert desk.heard[1:] == [packed(1, b"old gain"), packed(2, b"\xffld gain")]
+
+
+@pytest.mark.parametrize(
+    ("channel", "firmware", "frame"),
+    [
+        (USB, Canable, CLASSIC[0]),
+        (USB, Canable, FD[1]),
+        (USB, FirstCanable, CLASSIC[0]),
+        (UART, Lawicel, CLASSIC[0]),
+    ],
+)
+def test_a_half_written_line_never_reaches_the_bus(channel, firmware, frame):
+    line = slcan.encode(frame)
+    for cut in range(len(line)):
+        desk = Desk(channel, firmware, **({"data_bitrate": 5_000_000} if frame in FD else {}))
+        link = desk.link()
+        link.write(line + line[:cut])
+        desk.as_guardian(link, [STOP])
+        assert desk.heard == [frame] + [STOP] * 5
+        link.write(line[:cut])
+        desk.link().send(STOP)  # the next runtime
+        desk.wait()
+        assert desk.heard == [frame] + [STOP] * 6
+
+
+@pytest.mark.parametrize("channel", [USB, UART])
+def test_the_guardian_opens_a_channel_that_is_closed_or_has_restarted(channel):
+    desk = Desk(channel)
+    link = desk.link()
+    desk.wait()
+    desk.adapter._boot()
+    desk.as_guardian(link, [STOP])
+    assert desk.heard == [STOP] * 5
+
+
+@pytest.mark.parametrize("channel", [USB, UART])
+def test_closing_lets_the_last_frames_out_and_opening_drops_stale_ones(channel):
+    desk = Desk(channel)
+    link = desk.link()
+    for _ in range(8):
+        link.send(STOP)
+    link.close()
+    assert (desk.heard, desk.adapter.is_open) == ([STOP] * 8, False)
+    desk.powered = False
+    desk.link().send(CLASSIC[0])  # nothing acknowledges it, and its runtime is killed
+    desk.link()
+    desk.powered = True
+    desk.wire.node_woke()
+    desk.wait()
+    assert desk.heard == [STOP] * 8
+
+
+def test_an_adapter_that_restarts_when_its_port_opens_is_waited_for():
+    desk = Desk(UART)
+    line = desk.adapter.line
+    line.to_device = lambda data: desk.clock.now_ns() > to_ns(1.8) and desk.adapter.hear(data)
+    desk.link().send(STOP)
+    desk.wait()
+    assert desk.heard == [STOP]
+
+
+def test_noise_and_refusals_are_counted_and_the_next_frame_is_read():
+    desk = Desk()
+    link = desk.link()
+    for part in b"\az\rt0018AB\r\xff\x00\rt00", b"51", b"07\r":
+        desk.adapter.line.to_host(part)
+    assert (list(link.read()), desk.tally.as_dict()) == (
+        [(5, b"\x07")],
+        {"bus_errors": {"legs": 3}},
+    )
+
+
+def test_the_port_stays_up_and_locked_until_the_guardian_has_spoken(pty):
+    """DTR falls when a port's last descriptor closes, which a pty shows as a hang-up."""
+    (master, path), watch = pty, select.poll()
+    watch.register(master, 0)
+    bus = Bus(interface="slcan", channel=path)
+    ready = threading.Event()
+
+    def tell_the_version():
+        while not ready.wait(0.02):
+            os.write(master, b"V1013\r")
+
+    (adapter := threading.Thread(target=tell_the_version)).start()
+    link = SlcanLink("legs", bus, open_serial, RealClock(), Tally())
+    ready.set()
+    adapter.join()
+    assert termios.tcgetattr(link.fileno())[3] & termios.ECHO == 0
+    guardian = GuardianProcess(link.descriptors(), 10**11)
+    guardian.feed(time.monotonic_ns())
+    guardian.entrust((0, [], [(link.fileno(), written) for written in link.as_written([STOP])]))
+    link.write(slcan.encode(CLASSIC[0])[:9])
+    with open(os.devnull) as nothing:  # noqa: PTH123
+        os.dup2(nothing.fileno(), link.fileno())  # as the loop's death would close it
+    assert watch.poll(0) == []
+    with pytest.raises(DeviceError, match="another program is using it"):
+        SlcanLink("legs", bus, open_serial, RealClock(), Tally())
+    guardian.close()
+    link.serial.close()
+    desk = Desk()
+    desk.adapter.line.host_send(read_all(master))
+    desk.wait()
+    assert desk.heard == [STOP] * 5
