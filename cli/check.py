@@ -20,7 +20,7 @@ from reflexarc.cli.output import print_json, print_marked
     help="An .npz file recorded in the trainer, to compare term by term.",
 )
 @click.option("--no-drive", is_flag=True, help="Leave out the short drive on the twin.")
-@click.option("--strict", is_flag=True, help="Fail on a warning too.")
+@click.option("--strict", is_flag=True, help="Fail on a warning too, and without a calibration.")
 @options.as_json
 def check(
     robot: Path, policy: Path, rollout: Path | None, no_drive: bool, strict: bool, as_json: bool
@@ -34,6 +34,9 @@ def check(
     files = load_robot(robot), load_policy(policy)
     with Progress() as progress:
         report = preflight(*files, rollout, drives=not no_drive, progress=progress)
+    for finding in report["findings"]:
+        if strict and finding["code"] == "calibration":
+            finding["level"] = "warning"
     report["ok"] &= not (strict and _count(report, "warning"))
     (print_json if as_json else _print)(report)
     sys.exit(0 if report["ok"] else 1)

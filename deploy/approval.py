@@ -50,8 +50,6 @@ def approve(
         is_first = policy is policies[0]
         given, drives = (rollout, uses_twin) if is_first else (None, False)
         findings = preflight(robot, policy, given, drives=drives, progress=progress)["findings"]
-        # The calibration is on the robot, whose service waits for it and says so.
-        findings = [finding for finding in findings if finding["code"] != "calibration"]
         said = {
             level: [f"{f['subject']}: {f['message']}" for f in findings if f["level"] == level]
             for level in ("error", "warning")

@@ -56,7 +56,9 @@ def check_devices(pipeline: Pipeline) -> list[Check]:
 
 
 def _check_torque(robot: Robot) -> Check:
-    """What `--on hardware` would refuse. What still runs in `wire` is only a warning."""
+    """What `--on hardware` would refuse. What still runs in `wire` is no error. A calibration
+    belongs on the robot's own computer, so its lack is a note, until `--strict` raises it.
+    """
     findings = []
     try:
         require_guarded(robot)
@@ -64,11 +66,12 @@ def _check_torque(robot: Robot) -> Check:
         findings.append(refusal(error, f"{robot.path}: ", code="guardian"))
     if found := placeholders.placeholders(robot):
         findings.append(Finding("placeholder", "robot", placeholders.describe(found), "warning"))
-    has_motors = any(joint.device for joint in robot.joints.values())
-    if has_motors and (why := _calibration_problem(robot)):
-        findings.append(Finding("calibration", "robot", why, "warning"))
-    summary = "what real motors need: true limits, a calibration, and the guardian's reach"
-    return Check("hardware", summary, findings, was_skipped=not has_motors)
+    if not any(joint.device for joint in robot.joints.values()):
+        return Check("hardware", "the robot file names no motors yet", findings, was_skipped=True)
+    if why := _calibration_problem(robot):
+        findings.append(Finding("calibration", "robot", why, "note"))
+        return Check("hardware", "it is not calibrated here", findings, was_skipped=True)
+    return Check("hardware", "placeholders, the calibration and the guardian's reach", findings)
 
 
 def _calibration_problem(robot: Robot) -> str | None:

@@ -23,6 +23,7 @@ from support import (
     COMMAND,
     PATIENT,
     REMOVE,
+    WAIVED,
     Files,
     change_scene,
     reflexarc,
@@ -109,7 +110,7 @@ def test_it_tells_a_person_where_each_bus_is_and_ends_after_its_duration(balance
 
 def test_a_bench_pc_shares_a_channel_with_real_motors(arm, tmp_path):
     """The first emulator plays the channel, and the real elbow on it."""
-    with emulating(arm.edit(PATIENT).robot, "--without", "shoulder") as (_, desk):
+    with emulating(arm.edit(PATIENT | WAIVED).robot, "--without", "shoulder") as (_, desk):
         place = f"can=reflexarc_unix:{desk['buses']['can']['channel']}"
         with (
             emulating(arm.robot, "--without", "elbow", "--bus", place) as (_, bench),

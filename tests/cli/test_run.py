@@ -7,7 +7,7 @@ import pytest
 
 from reflexarc.runtime.errors import InputError, require_extra
 
-from support import REMOVE, emulated_hardware, reflexarc
+from support import REMOVE, WAIVED, emulated_hardware, reflexarc
 
 
 def test_a_run_shows_its_progress_and_a_summary(balancer):
@@ -66,7 +66,7 @@ def test_an_error_is_json_too_when_that_was_asked_for(balancer):
 
 def test_hardware_that_is_not_there_is_an_error_and_never_a_simulation(arm, tmp_path):
     arm.edit({"buses.can": {"interface": "reflexarc_unix", "channel": str(tmp_path / "none")}})
-    result = reflexarc("run", *arm, "--on", "hardware")
+    result = reflexarc("run", *arm.edit(WAIVED), "--on", "hardware")
     assert (result.returncode, "cannot open CAN bus 'can'" in result.stderr) == (1, True)
 
 

@@ -104,6 +104,15 @@ def test_a_port_stays_bound_to_its_adapter_when_the_numbers_change(balancer):
     assert later.manifest.name == first.manifest.name
 
 
+def test_an_slcan_adapter_is_bound_like_any_port_and_keeps_its_baud_rate(arm):
+    arm.edit({"buses.can": {"interface": "slcan", "channel": "/dev/ttyUSB0@2000000"}})
+    target = dataclasses.replace(TARGET, adapters={"/dev/ttyUSB0": BY_ID})
+    release = release_of(arm, "wave", target=target)
+    files = {path: release.contents[digest] for path, digest in release.manifest.files.items()}
+    assert f'"{BY_ID}@2000000"'.encode() in files["robot.toml"]
+    assert BY_ID.encode() in files["system/70-reflexarc.rules"]
+
+
 def test_an_adapter_without_a_serial_number_of_its_own_is_named_by_its_socket(tmp_path):
     for number, serial in enumerate(["A50285BI", "0001", "SAME1", "SAME1", None]):
         (port := tmp_path / f"sys/devices/usb{number}/if0/ttyUSB{number}").mkdir(parents=True)

@@ -42,6 +42,14 @@ def complaints(machine, files, clock=None, pipeline=None):
     return [f for f in found if f.status in ("warning", "failed") and f.name not in here]
 
 
+def test_slcan_is_examined_as_a_port_and_an_unguarded_interface_fails(arm, tmp_path):
+    arm.edit({"buses.can": {"interface": "slcan", "channel": "/dev/ttyUSB0@2000000"}})
+    assert complaints(Computer(tmp_path, {}), arm) == []
+    assert "latency_timer" in complaints(Computer(tmp_path, {TIMER: "16"}), arm)[0].fix
+    arm.edit({"buses.can": {"interface": "pcan", "channel": "PCAN_USBBUS1"}})
+    assert [found.status for found in complaints(Computer(tmp_path, {}), arm)] == ["failed"]
+
+
 def test_a_fit_computer_has_no_complaint(balancer, tmp_path):
     assert complaints(Computer(tmp_path, {}), balancer) == []
 

@@ -109,7 +109,7 @@ def test_an_unhealthy_release_is_rolled_back(computer, arm, behaviour, words):
     [
         ({"silent": MOTORS}, "Is their power on?"),
         ({"silent": ["elbow"]}, "cannot be armed yet"),
-        ({"waits_for": "no such device"}, "waiting for a bus"),
+        ({"waits_for": "no such device"}, "it is waiting"),
     ],
 )
 def test_what_was_already_off_is_no_bad_release(computer, arm, behaviour, words):

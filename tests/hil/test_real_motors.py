@@ -159,7 +159,9 @@ def test_what_gives_no_torque_needs_none_of_it(arm, monkeypatch, tmp_path):
 
 def test_check_names_what_is_missing_and_strict_fails(arm):
     strict = "check ROBOT POLICY --strict --no-drive"
-    assert (findings(arm), take(strict, arm).exit_code) == ({("calibration", "warning")}, 1)
+    lenient = take("check ROBOT POLICY --no-drive", arm)
+    assert (lenient.exit_code, take(strict, arm).exit_code) == (0, 1)
+    assert "needs_calibration" in lenient.output
     calibrate_as_written(arm)
     assert (findings(arm), take(strict, arm).exit_code) == (set(), 0)
     mark_the_torque(arm)

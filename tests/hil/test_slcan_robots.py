@@ -15,6 +15,7 @@ from reflexarc.hil.wire.virtual_ports import VirtualPorts
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.statistics import Tally
 
+import scanning
 from families import CAN_FAMILIES, each, light_arm
 from support import (
     PATIENT,
@@ -97,6 +98,11 @@ def test_the_budget_is_what_the_emulated_line_takes(arm, channel):
     asked_ns = backend.request(True)
     took_ns = backend.receive(asked_ns + 10**8) - asked_ns
     assert took_ns == pytest.approx(wire_budget(pipeline).exchange_ns, rel=0.1)
+
+
+@both_adapters
+def test_a_scan_finds_the_motors_through_the_adapter(arm, channel):
+    assert scanning.Workshop(on_slcan(arm, "robstride", channel)).differences() == []
 
 
 def test_a_serial_line_that_is_too_slow_is_refused(arm):

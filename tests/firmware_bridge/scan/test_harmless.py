@@ -139,7 +139,8 @@ def test_an_odrive_is_spared_the_frames_that_would_harm_it(arm, node):
     assert all("would harm the ODrive" in findings.unasked[f] for f in ("damiao", "cubemars"))
     assert shop.emulators["elbow"].powered
     bus = shop.robot.buses["can"]
-    with closing(CanLine("can", bus, shop.access.open_bus("can", bus), shop.rig.clock)) as line:
+    access = shop.access
+    with closing(CanLine("can", bus, access.open_bus, access.open_port, access.clock)) as line:
         line.ask(damiao._request(1, damiao.Operation.READ), bool, tries=1)
     assert not shop.emulators["elbow"].powered
 

@@ -16,6 +16,7 @@ from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.robot import load_robot
 
 from families import each, light_arm
+from support import WAIVED
 from workshop import Workshop
 
 WIRE = Options(on="wire")
@@ -161,7 +162,7 @@ for words in ["calibrate", robot], ["jog", robot, "elbow", "--by=0.1", "-y"], dr
 
 
 def test_all_three_reach_their_port_on_the_base_install(arm, tmp_path):
-    light_arm(arm, "feetech").edit({"buses.can.port": str(tmp_path / "unplugged")})
+    light_arm(arm, "feetech").edit({"buses.can.port": str(tmp_path / "unplugged")} | WAIVED)
     done = subprocess.run(
         [sys.executable, "-c", BASE_INSTALL, *arm], capture_output=True, text=True
     )

@@ -63,7 +63,7 @@ def test_the_network_alone_shows_a_joint_that_the_scene_has_reversed(tmp_path):
     (line,) = (x for x in scene.read_text().splitlines() if '<joint name="left_hip_yaw_joint"' in x)
     change_scene(files, line, line.replace('axis="0 0 1"', 'axis="0 0 -1"'))
     report = preflight(load_robot(files.robot), load_policy(files.policy), drives=False)
-    (found,) = report["findings"]
+    (found,) = (finding for finding in report["findings"] if finding["level"] != "note")
     assert found["code"] == "sign"
     assert "left_hip_yaw_joint or right_hip_yaw_joint" in found["message"]
 
