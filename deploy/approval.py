@@ -12,6 +12,7 @@ from reflexarc.hil.run import run
 from reflexarc.hil.worlds import require_devices
 from reflexarc.models.progress import Progress
 from reflexarc.runtime.errors import RefusedError
+from reflexarc.runtime.files.placeholders import refuse_placeholders
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -42,6 +43,7 @@ def approve(
     progress: Progress,
 ) -> tuple[list[Pipeline], list[str]]:
     """Returns the pipelines, and warnings. Only the first policy need start from the keyframe."""
+    refuse_placeholders(robot)
     warnings = []
     for policy in policies:
         progress.begin(f"checking {policy.name}")

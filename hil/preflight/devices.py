@@ -3,11 +3,14 @@
 from typing import Any
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
+from reflexarc.firmware_bridge.transports.links import require_guarded
 from reflexarc.models.check.contract import refusal
 from reflexarc.models.check.findings import Check, Finding, skipped, some_of
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.errors import InputError
-from reflexarc.runtime.files.robot import Bus
+from reflexarc.runtime.files import placeholders
+from reflexarc.runtime.files.calibration_place import calibrated, why_uncalibrated
+from reflexarc.runtime.files.robot import Bus, Robot
 from reflexarc.runtime.files.robot_checks import robot_notices
 from reflexarc.runtime.loop import Loop
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -31,7 +34,10 @@ class _Nowhere:
     def close(self, *_: object) -> None:
         pass
 
-    send = recv = read = write = close
+    def read(self, size: int) -> bytes:
+        return b""
+
+    send = recv = write = close
 
 
 def _nowhere(name: str, settings: Bus) -> Any:
@@ -46,6 +52,36 @@ def _unplugged(pipeline: Pipeline, clock: VirtualClock, tally: Tally) -> DeviceB
 
 
 def check_devices(pipeline: Pipeline) -> list[Check]:
+    return [*_check_drivers(pipeline), _check_torque(pipeline.robot)]
+
+
+def _check_torque(robot: Robot) -> Check:
+    """What `--on hardware` would refuse. What still runs in `wire` is no error. A calibration
+    belongs on the robot's own computer, so its lack is a note, until `--strict` raises it.
+    """
+    findings = []
+    try:
+        require_guarded(robot)
+    except InputError as error:
+        findings.append(refusal(error, f"{robot.path}: ", code="guardian"))
+    if found := placeholders.placeholders(robot):
+        findings.append(Finding("placeholder", "robot", placeholders.describe(found), "warning"))
+    if not any(joint.device for joint in robot.joints.values()):
+        return Check("hardware", "the robot file names no motors yet", findings, was_skipped=True)
+    if why := _calibration_problem(robot):
+        findings.append(Finding("calibration", "robot", why, "note"))
+        return Check("hardware", "it is not calibrated here", findings, was_skipped=True)
+    return Check("hardware", "placeholders, the calibration and the guardian's reach", findings)
+
+
+def _calibration_problem(robot: Robot) -> str | None:
+    try:
+        return why_uncalibrated(calibrated(robot))
+    except InputError as error:
+        return str(error)
+
+
+def _check_drivers(pipeline: Pipeline) -> list[Check]:
     robot, clock, tally = pipeline.robot, VirtualClock(), Tally()
     if not any(device.device for device in robot.devices().values()):
         why = "the robot file names no devices yet"
