@@ -78,6 +78,8 @@ def _print_observation(report: dict[str, Any]) -> None:
         click.echo(wrapped(pairs(term, "term") or "as it is", f"  {term['term']:<18}", " " * 20))
     if report["history"]:
         click.echo(f"  {'history':<18}{pairs(report['history'])}")
-    if commands := [f"{c['name']} {inline(c.get('range', 'any'))}" for c in report["commands"]]:
+    if commands := [
+        f"{c['name']} {inline(c.get('range', 'no range'))}" for c in report["commands"]
+    ]:
         click.echo(wrapped(", ".join(commands).replace('"', ""), f"  {'commands':<18}", " " * 20))
     click.echo()

@@ -55,9 +55,9 @@ def top(socket: Path | None) -> None:
 @click.option(
     "--max-still",
     type=options.NOT_NEGATIVE,
-    default=2.0,
+    default=0.4,
     metavar="S",
-    help="Rest once the pad has reported nothing for so long, as when out of range. 0 is never.",
+    help="Fade to rest within so long of the pad's last report, as when out of range. 0 is never.",
 )
 @options.socket
 def drive(
@@ -82,9 +82,10 @@ def drive(
     require_terminal()
     path = Path(pad) if pad and pad != _SEARCH else None
     controls = Keyboard() if pad is None else Gamepad(path, dead_zone, max_still or math.inf)
-    link = Link(socket)
-    if parting := watch(link, Driver(link, controls, axes, speed)):
-        click.echo(parting)
+    with contextlib.closing(controls):
+        link = Link(socket)
+        if parting := watch(link, Driver(link, controls, axes, speed)):
+            click.echo(parting)
 
 
 @click.command(context_settings={"show_default": True})

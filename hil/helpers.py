@@ -8,18 +8,25 @@ import time
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reflexarc.hil.options import Options
-from reflexarc.runtime.clock import NS_PER_S
+from reflexarc.runtime.clock import NS_PER_S, to_ns
 from reflexarc.runtime.control.inbox import Inbox
 from reflexarc.runtime.drift.link import DriftLink
 from reflexarc.runtime.errors import require_extra
+from reflexarc.runtime.files.command import Policies
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.loop import ORDERS, Loop
 from reflexarc.runtime.policy.processor import processor
 from reflexarc.runtime.telemetry.feed import Field, policy_topics
 from reflexarc.runtime.telemetry.publisher import Publisher, Reader
+
+
+class ControlSocket(NamedTuple):
+    listener: socket.socket
+    accepted: Policies  # what a client may ask for
+    tested: Policies  # what a full stick may ask for
 
 
 class Helpers:
@@ -28,7 +35,7 @@ class Helpers:
         loop: Loop,
         options: Options,
         twin_pose: Floats | None,
-        listener: socket.socket | None,
+        control: ControlSocket | None,
         drift: dict[str, Any],
         stack: ExitStack,
     ) -> None:
@@ -45,8 +52,8 @@ class Helpers:
         readers = []
         if options.record:
             readers.append(self._start_recorder(options.record))
-        if listener:
-            self.server = self._start_server(listener, stack)
+        if control:
+            self.server = self._start_server(control, stack)
             readers.append(self.server)
         if options.console:
             settings = {"duration_s": options.duration_s}
@@ -122,16 +129,18 @@ class Helpers:
             os.close(descriptor)
         return self.recorder
 
-    def _start_server(self, listener: socket.socket, stack: ExitStack) -> Reader:
+    def _start_server(self, control: ControlSocket, stack: ExitStack) -> Reader:
         pipeline = self._loop.pipeline
         external = [name for name, sensor in pipeline.robot.sensors.items() if sensor.external]
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._loop.operators.append(Inbox(self._loop, stack.enter_context(ours)))
         with theirs:
-            shared = {"listener": listener.fileno(), "channel": theirs.fileno()}
+            shared = {"listener": control.listener.fileno(), "channel": theirs.fileno()}
             settings = {
                 "orders": ORDERS,
-                "commands": self._loop.repertoire.commands,
+                "commands": control.accepted,
+                "tested": control.tested,
+                "command_timeout_ns": to_ns(pipeline.robot.safety.command_timeout_s),
                 "input_sizes": {name: len(pipeline.state.sensors[name]) for name in external},
                 "deploy_marker": self._options.deploy_marker and str(self._options.deploy_marker),
                 "estops": pipeline.robot.sensors_of("estop"),

@@ -21,8 +21,8 @@ class Options:
     record_budget_bytes: int | None = None  # with it, `record` is a folder for every arming's file
     socket: Path | None = None
     deploy_marker: Path | None = None  # arming is refused while it exists
-    baseline: Path | None = None  # the drift monitor's, as is the next
-    gate: Path | None = None
+    baseline: Path | None = None  # the drift monitor's
+    gate: Path | None = None  # a gate's result: the monitor's too, and what commands were tested
     drift_is_optional: bool = False  # then a bad one of those two is a notice, and not an error
     view: bool = False
     console: bool = False

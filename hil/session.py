@@ -7,13 +7,14 @@ from typing import Self
 from reflexarc.hil.estimate_error import EstimateError
 from reflexarc.hil.faults.host import HostFaults, LoopKilledError, VirtualGuardian
 from reflexarc.hil.faults.spec import KINDS, Fault, parse_faults
-from reflexarc.hil.helpers import Helpers
+from reflexarc.hil.helpers import ControlSocket, Helpers
 from reflexarc.hil.options import Options
 from reflexarc.hil.worlds import Opener, World, open_world
 from reflexarc.runtime import realtime
 from reflexarc.runtime.cast import Role
 from reflexarc.runtime.clock import NS_PER_S, VirtualClock, to_ns
 from reflexarc.runtime.control import address
+from reflexarc.runtime.drift.files import load_gate
 from reflexarc.runtime.drift.link import settings_for
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.calibration_place import calibration_notices
@@ -26,6 +27,7 @@ from reflexarc.runtime.policy.worker import WorkerInference
 from reflexarc.runtime.safety.guardian_link import GuardianProcess
 from reflexarc.runtime.safety.supervisor import Mode
 from reflexarc.runtime.statistics import Tally
+from reflexarc.runtime.tested_commands import commands_as_tested
 
 
 def checked_faults(specs: Sequence[str], pipeline: Pipeline, options: Options) -> list[Fault]:
@@ -59,7 +61,7 @@ class Session:
         self.helpers: Helpers | None = None
         self.was_killed = False  # in virtual time, where the world can go on without its loop
         self._is_ticking = False
-        self._commands: dict[str, list[float]] = {}
+        self._is_commanded = False  # by a script
         self._due: list[Callable[[], None]] = []
         with ExitStack() as stack:
             self._open(opener, stack)
@@ -70,6 +72,9 @@ class Session:
         repertoire, listener = Repertoire(pipeline, options.other_policies), None
         excuse = self.notices.append if options.drift_is_optional else None
         drift = settings_for(repertoire, options.baseline, options.gate, excuse)
+        gate = load_gate(options.gate) if options.gate and "gate" in drift else None
+        tested = commands_as_tested(repertoire, gate)
+        self._accepted = tested if options.has_real_motors else repertoire.commands
         if options.socket:  # claimed first: a second runtime must not even open the buses
             listener = stack.enter_context(address.listening(options.socket))
         world = opener(repertoire.fastest, options, tally, stack)
@@ -99,9 +104,9 @@ class Session:
         if after_step := options.after_step:
             loop.listeners.append(lambda: after_step() if loop.player.observed else None)
         if listener or options.record or options.view or options.console or drift:
-            self.helpers = Helpers(
-                loop, options, self.rig.pose if self.rig else None, listener, drift, stack
-            )
+            control = ControlSocket(listener, self._accepted, tested) if listener else None
+            pose = self.rig.pose if self.rig else None
+            self.helpers = Helpers(loop, options, pose, control, drift, stack)
             self.notices += self.helpers.notices
         if options.on != "sim":
             self._start_guardian(world, stack)
@@ -225,10 +230,9 @@ class Session:
     def set_command(self, values: object) -> None:
         """It stands until it is replaced, as if an operator kept sending it."""
         loop = self.loop
-        self._commands = standing_commands(
-            loop.repertoire.commands, loop.pipeline.policy.name, values
-        )
-        loop.set_commands(self._commands, expires=False)
+        commands = standing_commands(self._accepted, loop.pipeline.policy.name, values)
+        loop.set_commands(commands, expires=False)
+        self._is_commanded = True
         self._tell_odometer()
 
     def _note_switch(self, event: Event) -> None:
@@ -237,9 +241,9 @@ class Session:
 
     def _tell_odometer(self) -> None:
         policy = self.loop.pipeline.policy
-        if self.rig and self._commands:
+        if self.rig and self._is_commanded:
             names = [command.name for command in policy.commands]
-            named = dict(zip(names, self._commands[policy.name], strict=True))
+            named = dict(zip(names, self.loop.input.standing.tolist(), strict=True))
             self.rig.want_velocity((named["vx"], named.get("vy", 0.0)) if "vx" in named else None)
 
     def inject(self, *faults: str | Fault) -> None:

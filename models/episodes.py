@@ -13,7 +13,6 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 
 LEGS, LEG_S = 4, 2.0
 MAX_PUSH_M_S = 0.5
-_UNDECLARED_REACH = 0.5  # either way from rest, for a command without a range
 
 
 class Leg(NamedTuple):
@@ -51,13 +50,6 @@ def draw_episode(policy: Policy, seed: int, level: float) -> list[Leg]:
     return [leg() for _ in range(LEGS)]
 
 
-def command_span(bounds: Bounds) -> tuple[float, float]:
-    """From where its values are drawn."""
-    if bounds.is_bounded:
-        return bounds.low, bounds.high
-    return bounds.rest - _UNDECLARED_REACH, bounds.rest + _UNDECLARED_REACH
-
-
 def _draw_value(bounds: Bounds, level: float, chance: random.Random) -> float:
-    (low, high), rest = command_span(bounds), bounds.rest
+    (low, high), rest = bounds.span, bounds.rest
     return min(max(rest + level * (chance.uniform(low, high) - rest), low), high)

@@ -80,6 +80,7 @@ class Cast:
     def __init__(self, repertoire: Repertoire, roles: list[Role], clock: Instant) -> None:
         self.roles = {role.pipeline.policy.name: role for role in roles}
         self.chosen, self.is_on = roles[0], False
+        self._has_started = False  # since the robot was last armed
         self.share = 1.0  # of the chosen policy, in the command
         self._repertoire, self._clock = repertoire, clock
         self._outgoing: Role | None = None
@@ -113,6 +114,10 @@ class Cast:
         if not self.is_on:
             self.is_on = True
             self.chosen.begin(slot, lag_slots)
+        if mode is Mode.RUNNING and not self._has_started:
+            self._has_started = True
+            for role in self.roles.values():
+                role.input.forget_old_values()
         if self._outgoing and self.share == 1:
             self._end_handover()
         if self._outgoing and (problem := self._outgoing.advance(mode, slot, time_ns)):
@@ -120,7 +125,7 @@ class Cast:
         return self.chosen.advance(mode, slot, time_ns)
 
     def rest(self) -> None:
-        self.is_on = False
+        self.is_on = self._has_started = False
         self.chosen.player.rest()
         if self._outgoing:
             self._end_handover()

@@ -9,6 +9,7 @@ from typing import Any
 from reflexarc.runtime.cast import Cast, Role
 from reflexarc.runtime.clock import NS_PER_S, Clock
 from reflexarc.runtime.errors import RefusedError
+from reflexarc.runtime.files.command import Values
 from reflexarc.runtime.hal import Backend, JointCommand, Moment
 from reflexarc.runtime.operator_input import OperatorInput
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -137,10 +138,10 @@ class Loop:
         self.cast.switch(name, self.schedule.slot, self.pacer.plan.lag_slots, requested)
         self.report("policy", name=name)
 
-    def set_commands(self, commands: dict[str, list[float]], expires: bool) -> None:
+    def set_commands(self, commands: dict[str, Values], expires: bool, age_ns: int = 0) -> None:
         """For each policy, by its name."""
         for name, values in commands.items():
-            self.cast.roles[name].input.set_command(values, expires)
+            self.cast.roles[name].input.set_command(values, expires, age_ns)
 
     @contextmanager
     def _reporting(self, order: str, **details: str) -> Iterator[None]:

@@ -21,7 +21,7 @@ HUMANOID += [
 
 
 def declared(bounds, rest=0, keep=False):
-    return {"range": bounds, "rest": rest, "keep": keep}
+    return {"range": bounds, "span": bounds or [rest - 0.5, rest + 0.5], "rest": rest, "keep": keep}
 
 
 def told(**values):
@@ -77,9 +77,11 @@ class NotingLink(Link):
 
 SIGNED, BYTE, WORD = (0, -32768, 32767), (128, 0, 255), (32768, 0, 65535)
 TRIGGER = 0, 0, 1023
+XBOX_BUTTONS = 0x130, 0x131, 0x133, 0x134, 0x136, 0x137, *range(0x13A, 0x13F)
 LAYOUTS = {  # each axis at rest, its least and its most; then the code that turns
     "xbox_usb": ({0: SIGNED, 1: SIGNED, 2: TRIGGER, 3: SIGNED, 4: SIGNED, 5: TRIGGER}, 3),
     "playstation": ({0: BYTE, 1: BYTE, 2: (0, 0, 255), 3: BYTE, 4: BYTE, 5: (0, 0, 255)}, 3),
+    "logitech_d": ({0: BYTE, 1: BYTE, 2: BYTE, 5: BYTE}, 2),
     "xbox_bluetooth": ({0: WORD, 1: WORD, 2: WORD, 5: WORD, 9: TRIGGER, 10: TRIGGER}, 2),
 }
 
@@ -93,10 +95,11 @@ class FakePad:
     rule, and not matched against the product's numbers.
     """
 
-    def __init__(self, path, layout="xbox_usb", buttons=(0x130, 0x131, 0x136), name="A pad"):
+    def __init__(self, path, layout="xbox_usb", buttons=XBOX_BUTTONS, name="A pad", serial=""):
         os.mkfifo(path)
         self.path, self.buttons, self.name, self.held = path, buttons, name, set()
         self.axes = {code: list(axis) for code, axis in LAYOUTS[layout][0].items()}
+        self.serial, self.fuzzes = serial, dict.fromkeys(self.axes, 16)
         self._descriptor = os.open(path, os.O_RDWR)
         self.inode, self.is_taken = os.fstat(self._descriptor).st_ino, False
 
@@ -124,11 +127,18 @@ class FakePad:
             if self.is_taken:
                 raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
             return
+        if (direction, size) == (1, 24) and number >= 0xC0:
+            *axis, self.fuzzes[number - 0xC0], _, _ = struct.unpack("6i", answer)
+            assert axis == self.axes[number - 0xC0]
+            return
         assert (direction, size) == (2, len(answer))
-        if number == 0x06:
-            answer[:] = self.name.encode().ljust(size, b"\0")
+        if number in (0x06, 0x08):
+            answer[:] = (self.name if number == 0x06 else self.serial).encode().ljust(size, b"\0")
         elif number >= 0x40:
-            answer[:] = struct.pack("6i", *self.axes[number - 0x40], 0, 0, 0)
+            answer[:] = struct.pack(
+                "6i", *self.axes[number - 0x40], self.fuzzes[number - 0x40], 0, 0
+            )
         else:
-            codes = {0x18: self.held, 0x21: self.buttons, 0x23: self.axes}[number]
+            properties = () if self.buttons else (6,)  # an accelerometer
+            codes = {0x09: properties, 0x18: self.held, 0x21: self.buttons, 0x23: self.axes}[number]
             answer[:] = sum(1 << code for code in codes).to_bytes(size, "little")

@@ -22,6 +22,7 @@ from reflexarc.models.importers.toml_text import entry
 from reflexarc.models.policy_folder import PolicyFolder, choose_target
 from reflexarc.models.progress import Progress
 from reflexarc.runtime.errors import InputError, RefusedError
+from reflexarc.runtime.files.command import VELOCITY_COMMANDS
 from reflexarc.runtime.files.policy import EstimatorSettings, Policy
 from reflexarc.runtime.files.robot import Robot, Sensor
 from reflexarc.runtime.policy.estimator import as_policy, estimated_sensor
@@ -115,7 +116,7 @@ def _with_wide_commands(settings: Settings, policy: Policy) -> Settings:
     wide = {
         bounds.name: [-_UNDECLARED_REACH, _UNDECLARED_REACH]
         for bounds in policy.commands
-        if bounds.name in ("vx", "vy", "yaw_rate") and not bounds.is_bounded
+        if bounds.name in VELOCITY_COMMANDS and not bounds.is_bounded
     }
     return settings.model_copy(update={"commands": wide | settings.commands})
 

@@ -1,11 +1,12 @@
 """What a gamepad and a keyboard have in common, and how that becomes a command."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from reflexarc.runtime.errors import InputError, suggest
 
-UNDECLARED_REACH = 1.0  # either way from rest, for a command without a range
+_RETURNS = "If it is a speed, give it `rest = 0` in the policy file. "
 Declared = Mapping[str, Mapping[str, Any]]  # a policy's commands, as `status` has them
 
 
@@ -44,8 +45,7 @@ def past_dead_zone(deflection: float, dead_zone: float) -> float:
 
 def reach(command: Mapping[str, Any], speed: float) -> tuple[float, float]:
     """The values at the two ends of a stick."""
-    rest = command["rest"]
-    low, high = command["range"] or (rest - UNDECLARED_REACH, rest + UNDECLARED_REACH)
+    rest, (low, high) = command["rest"], command["span"]
     return max(rest + speed * (low - rest), low), min(rest + speed * (high - rest), high)
 
 
@@ -54,22 +54,32 @@ def drivable(declared: Declared, axes: Sequence[str]) -> list[str]:
     return [name for name in axes if name in declared and not declared[name]["keep"]]
 
 
-def command_for(
-    sticks: Sticks,
-    axes: Sequence[str],
-    speed: float,
-    declared: Declared,
-    present: Mapping[str, float],
+def shares_for(
+    sticks: Sticks, axes: Sequence[str], speed: float, declared: Declared
 ) -> dict[str, float]:
-    """What a command leaves out goes to rest, so the values that are kept are sent as they are."""
-    values = {name: present[name] for name in present.keys() & declared if declared[name]["keep"]}
+    """Of each command's span, from -1 to 1. Together they make no more than one whole span, since
+    training seldom asks for the most of everything at once.
+    """
     deflections = dict(zip(axes, sticks, strict=True))
+    shares = {}
     for name in drivable(declared, axes):
-        rest, (low, high) = declared[name]["rest"], reach(declared[name], speed)
-        share = deflections[name]
-        values[name] = min(
-            max(rest + abs(share) * ((high if share > 0 else low) - rest), low), high
-        )
+        low, high = declared[name]["span"]
+        shares[name] = speed * deflections[name] if low < high else 0.0
+    length = max(math.hypot(*shares.values()), 1.0)
+    return {name: share / length for name, share in shares.items()}
+
+
+def risen(before: float, wanted: float, step: float) -> float:
+    """Away from rest by no more than a step, and towards it at once."""
+    start = abs(before) if before * wanted > 0 else 0.0
+    return math.copysign(min(abs(wanted), start + step), wanted)
+
+
+def command_for(shares: Mapping[str, float], declared: Declared) -> dict[str, float]:
+    values = {}
+    for name, share in shares.items():
+        low, high = reach(declared[name], abs(share))
+        values[name] = high if share > 0 else low
     return values
 
 
@@ -86,11 +96,13 @@ def parse_axes(given: str | None, policies: Mapping[str, Declared]) -> list[str]
         if name not in known:
             raise InputError(
                 f"--axes: no policy has a command '{name}' that returns to rest. "
+                + (_RETURNS if any(name in each for each in policies.values()) else "")
                 + suggest(name, known)
             )
     if not known:
         raise InputError(
-            "no policy here takes a command that returns to rest. Use `reflexarc top`."
+            f"no policy here takes a command that returns to rest. {_RETURNS}"
+            "Or use `reflexarc top`."
         )
     if not known.keys() & axes:
         raise InputError(

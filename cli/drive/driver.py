@@ -12,6 +12,8 @@ from reflexarc.cli.drive.controls import (
     drivable,
     parse_axes,
     reach,
+    risen,
+    shares_for,
 )
 from reflexarc.cli.top.link import Link
 from reflexarc.cli.top.text import BOLD, DIM, INVERSE, PLAIN, Line
@@ -19,20 +21,24 @@ from reflexarc.runtime.errors import InputError, ReflexarcError
 
 SEND_EVERY_S = 0.03
 FROZEN_S = 0.4  # after a longer gap, what is waiting to be read is old
+RISE_S = 1.0  # from rest to a whole span: a step from one end to the other fells a balancer
+_REFUSAL_SHOWN_S = 3.0
 _SPEED_KEYS = {"+": 0.1, "=": 0.1, "-": -0.1}
 
 
 class Driver:
     def __init__(self, link: Link, controls: Controls, axes: str | None, speed: float) -> None:
-        if "commands" not in link.status:
+        policies = link.status.get("commands")
+        if not policies or any("span" not in c for p in policies.values() for c in p.values()):
             raise InputError("the runtime is too old to tell its commands' ranges. Deploy again.")
-        self._axes = parse_axes(axes, link.status["commands"])
+        self._axes = parse_axes(axes, policies)
         self._link, self.controls, self._speed = link, controls, speed
         self._situation = link.situation
         self._stepped_s = self._sent_s = -math.inf
         self._is_driving = False
+        self._shares: dict[str, float] = {}  # as last sent
         self._note = ""
-        self._present: dict[str, float] = {}
+        self._refusal, self._refused_s = "", -math.inf
 
     @property
     def _declared(self) -> Declared:
@@ -56,12 +62,17 @@ class Driver:
             if not wish.stop:  # which goes first
                 self.rest()
         elif now_s - self._sent_s >= SEND_EVERY_S:
+            elapsed_s = now_s - self._sent_s if self._is_driving else SEND_EVERY_S
             self._is_driving, self._sent_s = True, now_s
             try:
-                self._send(wish.sticks)
-            except ReflexarcError:  # the link has gone, or another policy has other ranges
+                self._send(wish.sticks, elapsed_s / RISE_S)
+                self._refused_s = -math.inf
+            except ReflexarcError as error:  # as when another client has the command
+                self._refusal, self._refused_s = str(error), now_s
                 self.controls.distrust()
                 self.rest()
+        if now_s - self._refused_s < _REFUSAL_SHOWN_S and not (obstacle or wish.is_lost):
+            self._note = self._refusal
         return wish.stop
 
     def rest(self) -> None:
@@ -69,13 +80,14 @@ class Driver:
         if self._is_driving:
             self._is_driving = False
             with contextlib.suppress(ReflexarcError):
-                self._send(Sticks())
+                self._send(Sticks(), 0)
 
-    def _send(self, sticks: Sticks) -> None:
-        if self._link.status["state"] == "running":  # in other states it shows rest, or nothing
-            self._present = self._link.status.get("command") or {}
-        values = command_for(sticks, self._axes, self._speed, self._declared, self._present)
-        self._link.ask("command", values=values)
+    def _send(self, sticks: Sticks, rise: float) -> None:
+        wanted = shares_for(sticks, self._axes, self._speed, self._declared)
+        self._shares = {
+            name: risen(self._shares.get(name, 0.0), share, rise) for name, share in wanted.items()
+        }
+        self._link.ask("command", values=command_for(self._shares, self._declared))
 
     def _obstacle(self) -> str | None:
         if self._link.trouble:
@@ -93,7 +105,8 @@ class Driver:
         state = (" DRIVING ", INVERSE) if self._is_driving else (" AT REST ", DIM)
         speed = f"  +/- speed {self._speed:.0%}"
         note = self._note[: max(width - len(limits) - 12, 31)]
+        limits = f"  {limits}" if len(note + limits) + 12 <= width else ""
         return [
-            [state, (f" {note}", BOLD), (f"  {limits}" * (len(note + limits) + 12 <= width), DIM)],
+            [state, (f" {note}", BOLD), (limits, DIM)],
             [(self.controls.legend, DIM), (speed, PLAIN)],
         ]

@@ -1,4 +1,4 @@
-"""A gamepad's events into a wish: sticks behind a dead-man button, and a stop button."""
+"""A gamepad's events into a wish: sticks behind a dead-man button, and buttons that stop."""
 
 import contextlib
 from collections.abc import Sequence
@@ -8,7 +8,6 @@ from reflexarc.cli.drive import evdev
 from reflexarc.cli.drive.controls import Sticks, Wish, past_dead_zone
 from reflexarc.runtime.errors import DeviceError, ReflexarcError
 
-DEAD_MAN, STOP = evdev.BTN_TL, evdev.BTN_EAST
 _SEARCH_EVERY_S = 0.5
 
 
@@ -26,22 +25,24 @@ def deflection(axis: evdev.Axis) -> float:
 
 
 class Gamepad:
-    legend = "hold LB/L1; left stick moves, right turns; B/circle STOPS"
+    legend = "hold LB/L1; left stick moves, right turns; A/B/X/Y STOP"
 
     def __init__(self, path: Path | None, dead_zone: float, max_still_s: float) -> None:
         self._path, self._dead_zone, self._max_still_s = path, dead_zone, max_still_s
-        self._node: evdev.Node | None = None
+        self._node: evdev.Pad | None = None
+        self._motion_sensor: evdev.Node | None = None
         self._name: str | None = None
         self._is_trusted = self._stop = False
         self._heard_s = self._search_due_s = 0.0
         self._connect()
 
     def _connect(self) -> None:
-        node = evdev.Node(self._path) if self._path else evdev.find_pad()
+        node = evdev.Pad(self._path) if self._path else evdev.find_pad()
         try:
             if self._name not in (None, node.name):
                 raise OSError(0, "it is not the pad that was lost")
             node.grab()
+            node.report_tremor()
             self._codes = stick_codes(node.axes)
             self._query(node)
         except OSError as error:
@@ -50,14 +51,15 @@ class Gamepad:
                 f"cannot take {node.path}: {error.strerror}. End any other program that uses it."
             ) from None
         self._node, self._name, self._unread = node, node.name, b""
+        self._motion_sensor = evdev.find_motion_sensor(node)
 
-    def _query(self, node: evdev.Node) -> None:
+    def _query(self, node: evdev.Pad) -> None:
         """Only changes are reported, so the state has to be asked for."""
         self._axes = {code: node.axis(code) for code in self._codes if code is not None}
         self._held = node.held()
         self._report: list[tuple[int, int, int]] = []
         self._is_dropping = False
-        self._stop |= STOP in self._held
+        self._stop |= bool(node.buttons.face & self._held)
         self.distrust()
 
     def descriptors(self) -> Sequence[int]:
@@ -74,6 +76,8 @@ class Gamepad:
         if self._node:
             try:
                 self._take(self._node, now_s)
+                if self._motion_sensor and self._motion_sensor.read():
+                    self._heard_s = now_s
             except OSError:  # the sticks are never centred for us
                 self.close()
         stop, self._stop = self._stop, False
@@ -81,12 +85,13 @@ class Gamepad:
             self.distrust()
         return self._wish(now_s)._replace(stop=stop)
 
-    def _take(self, node: evdev.Node, now_s: float) -> None:
+    def _take(self, node: evdev.Pad, now_s: float) -> None:
         data = self._unread + node.read()
         whole = len(data) - len(data) % evdev.RECORD.size
         self._unread, has_gap = data[whole:], False
         for *_, kind, code, value in evdev.RECORD.iter_unpack(data[:whole]):
-            self._stop |= (kind, code, value) == (evdev.EV_KEY, STOP, 1)  # even in a broken report
+            if (kind, value) == (evdev.EV_KEY, 1) and code in node.buttons.face:
+                self._stop = True  # even in a broken report
             if (kind, code) == (evdev.EV_SYN, evdev.SYN_DROPPED):
                 self._is_dropping = True
             elif (kind, code) != (evdev.EV_SYN, evdev.SYN_REPORT):
@@ -110,23 +115,26 @@ class Gamepad:
 
     def _wish(self, now_s: float) -> Wish:
         if not self._node:
-            return Wish(None, "PAD LOST: B cannot stop", is_lost=True)
+            return Wish(None, "PAD LOST: it cannot stop", is_lost=True)
         if self._is_dropping:
             return Wish(None, "the pad's events were dropped")
         raw = (0.0 if code is None else deflection(self._axes[code]) for code in self._codes)
         sticks = Sticks(*(past_dead_zone(value, self._dead_zone) for value in raw))
-        is_held = DEAD_MAN in self._held
+        is_held = self._node.buttons.left_shoulder in self._held
         # This also keeps a trigger that was taken for a stick from driving off.
         self._is_trusted |= not is_held and not any(sticks)
         if not self._is_trusted:
             return Wish(None, "let go of LB/L1 and the sticks")
         if not is_held:
             return Wish(None, "hold LB/L1")
-        if any(sticks) and now_s - self._heard_s > self._max_still_s:
+        # It fades out over the second half of the longest silence.
+        share = min(2 * (1 - (now_s - self._heard_s) / self._max_still_s), 1.0)
+        if any(sticks) and share <= 0:
             return Wish(None, "the pad is silent: move a stick")
-        return Wish(sticks, str(self._name))
+        return Wish(Sticks(*(share * value for value in sticks)), str(self._name))
 
     def close(self) -> None:
-        if self._node:
-            self._node.close()
-        self._node = None
+        for node in (self._node, self._motion_sensor):
+            if node:
+                node.close()
+        self._node = self._motion_sensor = None

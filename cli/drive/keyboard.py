@@ -36,6 +36,9 @@ class Keyboard:
     def distrust(self) -> None:
         self._is_trusted = self._repeats = False
 
+    def close(self) -> None:
+        pass
+
     def read(self, keys: Sequence[str], now_s: float) -> Wish:
         if len(keys) >= _BACKLOG:
             self.distrust()

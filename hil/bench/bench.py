@@ -49,6 +49,7 @@ class Bench:
     def __init__(self, runtime: Runtime, robot: Robot, policy: Policy, world: str) -> None:
         self.robot, self.policy, self.world = robot, policy, world
         self._runtime = runtime
+        self._command: list[float] | None = None  # the last one since arming
 
     # Orders
 
@@ -63,6 +64,7 @@ class Bench:
         if self.state == "idle":
             self.wait_until_ready()
         self._runtime.order("arm")
+        self._command = None
         self._finish("arming", "holding")
 
     def start(self, *values: float, **named: float) -> None:
@@ -73,7 +75,10 @@ class Bench:
         self._runtime.order("start")
 
     def command(self, *values: float, **named: float) -> None:
-        self._runtime.set_command(whole_command(self.policy.commands, list(values) or named))
+        """What it does not name goes to rest, unless it is kept."""
+        command = whole_command(self.policy.commands, list(values) or named, self._command)
+        self._runtime.set_command(command)
+        self._command = command
 
     def send_input(self, sensor: str, values: Iterable[float]) -> None:
         """A reading for an external sensor. The bench repeats it until it is replaced."""

@@ -13,7 +13,7 @@ import pytest
 
 from reflexarc.hil.bench.bench import Status
 from reflexarc.runtime.control.client import Client
-from reflexarc.runtime.errors import ReflexarcError
+from reflexarc.runtime.errors import ReflexarcError, RefusedError
 from reflexarc.runtime.helper_process import HelperProcess
 
 _POLL_S = 0.01
@@ -41,12 +41,13 @@ class HardwareRuntime:
             self._stack = stack.pop_all()
 
     def order(self, name: str) -> None:
-        self._repeat()
+        if name != "stop":
+            self._repeat()
         self._client.ask(name)
 
     def set_command(self, values: list[float]) -> None:
+        self._client.command(*values)  # one that is refused must not be repeated
         self._command = values
-        self._repeat()
 
     def send_input(self, sensor: str, values: list[float]) -> None:
         self._client.send_input(sensor, values)
@@ -54,7 +55,8 @@ class HardwareRuntime:
 
     def _repeat(self) -> None:
         if self._command:
-            self._client.command(*self._command)
+            with contextlib.suppress(RefusedError):  # a park must go on, whoever has the command
+                self._client.command(*self._command)
         for sensor, values in self._inputs.items():
             self._client.send_input(sensor, values)
 

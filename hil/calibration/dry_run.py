@@ -17,7 +17,7 @@ from reflexarc.runtime import rotations
 from reflexarc.runtime.clock import to_ns
 from reflexarc.runtime.errors import DeviceError
 from reflexarc.runtime.files.calibration_place import calibration_notices
-from reflexarc.runtime.files.command import standing_commands
+from reflexarc.runtime.files.command import whole_command
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.safety.guards import watched_sensors
@@ -36,8 +36,7 @@ class DryRun:
 
     def __init__(self, pipeline: Pipeline, options: Options, command: object = None) -> None:
         self._pipeline, self._options, policy = pipeline, options, pipeline.policy
-        commands = standing_commands({policy.name: policy.commands}, policy.name, command or {})
-        pipeline.command[:] = commands[policy.name]
+        pipeline.command[:] = whole_command(policy.commands, command or {})
         self._notices = calibration_notices(pipeline.robot)
         self._inputs = inputs_of(pipeline, options.gate, self._site_up())
         self._newest = np.argsort(pipeline.input_order)[: len(self._inputs)]

@@ -15,7 +15,6 @@ from reflexarc.hil.gate.chance import Chance
 from reflexarc.hil.gate.factors import FACTORS, Range
 from reflexarc.hil.gate.settings import Criteria, Settings, span
 from reflexarc.hil.twin import Twin
-from reflexarc.models.episodes import command_span
 from reflexarc.runtime.clock import Clock, VirtualClock
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.policy import Policy
@@ -79,6 +78,6 @@ def _command_spans(policy: Policy, settings: Settings) -> Spans:
     return [
         span(given[name], (bounds.low, bounds.high), f"commands.{name}")
         if name in given
-        else command_span(bounds)
+        else bounds.span
         for name, bounds in zip(names, policy.commands, strict=True)
     ]

@@ -88,6 +88,11 @@ class Draft:
             self.ask("observation.terms", text, "--preset", *choices)
         return self.answers.preset
 
+    def assume_velocity_ranges(self, reaches: Sequence[float]) -> None:
+        """A preset's stock ranges, either way from zero, where the source has none."""
+        for name, reach in zip(VELOCITY, reaches, strict=True):
+            self.commands[name] = self.commands.get(name) or [-reach, reach]
+
     def add_velocity_command(self, ranges: Node) -> None:
         yaw = ranges["ang_vel_z"] or ranges["ang_vel_yaw"]
         nodes = ranges["lin_vel_x"], ranges["lin_vel_y"], yaw

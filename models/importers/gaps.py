@@ -43,6 +43,12 @@ def apply_answers(draft: Draft) -> None:
     commands = [term for term in draft.terms if term["term"] == "command"]
     for name in (name for term in commands for name in _command_names(draft, term)):
         draft.commands.setdefault(name, None)
+    unknown = [name for name, bounds in draft.commands.items() if not bounds]
+    if unknown and not answers.sets("commands"):
+        draft.notes.append(
+            f"The source has no trained range for {', '.join(unknown)}. Until the file gives each "
+            "a `range`, real motors get only what the gate tries."
+        )
 
 
 def per_joint_key(parts: Sequence[str]) -> str | None:

@@ -1,7 +1,9 @@
 """A small client for the control socket. It needs only the standard library."""
 
+import contextlib
 import json
 import socket
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
@@ -18,12 +20,17 @@ class Client:
 
     def __init__(self, path: str | Path | None = None, timeout_s: float = 3.0) -> None:
         self.path = Path(path) if path else find_socket()
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.settimeout(timeout_s)
+        self._timeout_s, self._lock = timeout_s, threading.RLock()
+        self._is_closed = False
+        self._idle: socket.socket | None = self._connect()  # a connection that is owed no reply
+
+    def _connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(self._timeout_s)
         try:
-            self._socket.connect(str(self.path))
+            connection.connect(str(self.path))
         except OSError as error:
-            self._socket.close()
+            connection.close()
             fix = (
                 "Join its group."
                 if isinstance(error, PermissionError)
@@ -32,7 +39,7 @@ class Client:
             raise DeviceError(
                 f"cannot reach {self.path}: {error.strerror or error}. {fix}"
             ) from None
-        self._replies = self._socket.makefile("rb")
+        return connection
 
     def status(self) -> dict[str, Any]:
         return self.ask("status")
@@ -59,7 +66,10 @@ class Client:
         self.ask("release")
 
     def command(self, *values: float, **named: float) -> None:
-        """Set the policy's command, by order or by name. It expires unless it is sent again."""
+        """Set the policy's command, by order or by name. It expires unless it is sent again.
+
+        While another client has the command, it is refused.
+        """
         if values and named:
             raise InputError("give a command's values in order or by name, not both")
         by_name = {name: float(value) for name, value in named.items()}
@@ -70,19 +80,38 @@ class Client:
         self.ask("input", sensor=sensor, values=[float(value) for value in values])
 
     def ask(self, op: str, **arguments: Any) -> dict[str, Any]:
+        request = json.dumps({"op": op, **arguments}).encode() + b"\n"
         try:
-            self._socket.sendall(json.dumps({"op": op, **arguments}).encode() + b"\n")
-            reply: dict[str, Any] = json.loads(self._replies.readline())
+            with self._lock:
+                reply: dict[str, Any] = json.loads(self._exchange(request))
         except (OSError, ValueError):
-            self.close()  # a late reply would be taken for the next one
+            self.close()  # what listens there next may be another run
             raise DeviceError(f"the runtime at {self.path} did not answer. Has it ended?") from None
         if "error" in reply:
             raise (InputError if reply.get("bad_input") else RefusedError)(reply["error"])
         return reply
 
+    def _exchange(self, request: bytes) -> bytes:
+        """A connection is used again only once its reply has been read. After Ctrl-C, or from a
+        signal handler, the next request makes a new one, and so cannot get this one's reply.
+        """
+        if self._is_closed:
+            raise ConnectionError
+        connection, self._idle = self._idle, None
+        with contextlib.ExitStack() as unless_answered:
+            connection = unless_answered.enter_context(connection or self._connect())
+            connection.sendall(request)
+            with connection.makefile("rb") as replies:
+                reply = replies.readline()
+            if self._idle is None and not self._is_closed:
+                unless_answered.pop_all()
+                self._idle = connection
+        return reply
+
     def close(self) -> None:
-        self._replies.close()
-        self._socket.close()
+        self._is_closed = True
+        if self._idle:
+            self._idle.close()
 
     def __enter__(self) -> Self:
         return self

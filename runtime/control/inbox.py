@@ -1,8 +1,9 @@
-"""The loop's end of the control socket: at most one small, checked batch in each tick."""
+"""The loop's end of the control socket: in each tick, one small, checked batch and a stop."""
 
 import contextlib
 import marshal
 import socket
+import time
 
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.hal import Problem
@@ -21,20 +22,28 @@ class Inbox:
         channel.setblocking(False)
 
     def __call__(self) -> None:
-        try:
-            size = self._channel.recv_into(self._buffer)
-        except BlockingIOError:
-            return
-        except OSError:
-            size = 0
-        if not size:
-            self._loop.safety.park_because(_NO_SERVER)
-            return
-        order, commands, readings = marshal.loads(self._buffer)
-        self._loop.set_commands(commands, expires=True)
+        answers = []
+        for _ in range(2):  # a stop does not wait for the answer to the batch before it
+            try:
+                size = self._channel.recv_into(self._buffer)
+            except BlockingIOError:
+                break
+            except OSError:
+                size = 0
+            if not size:
+                self._loop.safety.park_because(_NO_SERVER)
+                break
+            answers.append(marshal.dumps((self._take_batch(), self._loop.tick_ns)))
+        for answer in answers:
+            with contextlib.suppress(OSError):
+                self._channel.send(answer)
+
+    def _take_batch(self) -> str | None:
+        """Returns why its order was refused."""
+        order, commands, commanded_ns, readings = marshal.loads(self._buffer)
+        self._loop.set_commands(commands, expires=True, age_ns=time.monotonic_ns() - commanded_ns)
         for sensor, (values, time_ns) in readings.items():
             self._loop.input.set_reading(sensor, values, time_ns)
-        refusal = None
         try:
             match order:
                 case ("switch", name):
@@ -42,6 +51,5 @@ class Inbox:
                 case (name,):
                     self._loop.order(name)
         except RefusedError as error:
-            refusal = str(error)
-        with contextlib.suppress(OSError):
-            self._channel.send(marshal.dumps((refusal, self._loop.tick_ns)))
+            return str(error)
+        return None

@@ -6,84 +6,27 @@ A request is one line of JSON, and so is its reply. See docs/running.md.
 import asyncio
 import contextlib
 import json
-import marshal
 import socket
 import time
-from collections import deque
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from reflexarc.runtime.control.connection import MAX_LINE_BYTES, Arrival, Connection, Reply, encode
+from reflexarc.runtime.control.courier import LOOP_PATIENCE_S, Courier, Order, Outcome, overtaken
+from reflexarc.runtime.control.holder import CommandHolder
 from reflexarc.runtime.control.status import StatusBoard
 from reflexarc.runtime.errors import InputError, ReflexarcError, RefusedError, suggest
-from reflexarc.runtime.files.command import UNBOUNDED, Bounds, whole_commands
+from reflexarc.runtime.files.command import UNBOUNDED, Bounds, Policies, whole_commands
 from reflexarc.runtime.helper_process import LIFELINE, Settings, serve
 from reflexarc.runtime.telemetry.feed import Feed
 
-MAX_LINE_BYTES = 16_384
 MAX_CLIENTS = 32
-MAX_REQUESTS_PER_S = 1000  # for each client; a faster one is slowed down
-_LOOP_PATIENCE_S = 1.0
+_STATUS_PAUSE_S = 0.001  # so that a client that polls cannot take a whole core
 _READ_FEED_EVERY_S = 0.01
-Order = tuple[str, ...]  # its name, and for a switch the policy's
-Reply = asyncio.Future[tuple[str | None, int]]  # a refusal, and the tick that took the order
-
-
-class Courier:
-    """Carries one order a tick, and only the newest command and readings, to the loop."""
-
-    def __init__(self, channel: socket.socket) -> None:
-        self._channel = channel
-        self._orders: deque[tuple[Order, Reply]] = deque()
-        self._commands: dict[str, list[float]] = {}
-        self._readings: dict[str, tuple[list[float], int]] = {}
-        self._has_mail = asyncio.Event()
-        channel.setblocking(False)
-
-    def post_commands(self, commands: dict[str, list[float]]) -> None:
-        self._commands = commands
-        self._has_mail.set()
-
-    def post_reading(self, sensor: str, values: list[float]) -> None:
-        self._readings[sensor] = values, time.monotonic_ns()
-        self._has_mail.set()
-
-    async def post_order(self, *order: str) -> int:
-        reply: Reply = asyncio.get_running_loop().create_future()
-        if order == ("stop",):  # it goes first, and nothing that was waiting may undo it
-            self._cancel_all_but_stops()
-        self._orders.append((order, reply))
-        self._has_mail.set()
-        try:
-            refusal, tick_ns = await asyncio.wait_for(reply, _LOOP_PATIENCE_S)
-        except TimeoutError:
-            raise RefusedError("the loop is not responding. Use the hardware e-stop.") from None
-        if refusal:
-            raise RefusedError(refusal)
-        return tick_ns
-
-    def _cancel_all_but_stops(self) -> None:
-        for (order, *_), reply in self._orders:
-            if order != "stop" and not reply.done():
-                reply.set_result((f"cannot {order}: a stop was ordered", 0))
-
-    async def deliver(self) -> None:
-        events = asyncio.get_running_loop()
-        while True:
-            while self._orders and self._orders[0][1].done():
-                self._orders.popleft()
-            if not (self._orders or self._readings or self._commands):
-                self._has_mail.clear()
-                await self._has_mail.wait()
-                continue
-            order, reply = self._orders.popleft() if self._orders else (None, None)
-            batch = marshal.dumps((order, self._commands, self._readings))
-            self._commands, self._readings = {}, {}
-            await events.sock_sendall(self._channel, batch)
-            if not (answer := await events.sock_recv(self._channel, MAX_LINE_BYTES)):
-                return
-            if reply and not reply.done():
-                reply.set_result(marshal.loads(answer))
+_ACCEPTED = encode({})
+Request = dict[str, Any]
 
 
 class Server:
@@ -92,91 +35,124 @@ class Server:
         self._courier = Courier(socket.socket(fileno=settings["channel"]))
         self._listener = socket.socket(fileno=settings["listener"])
         self._orders: list[str] = settings["orders"]
-        self._commands = {
-            policy: [Bounds(*command) for command in commands]
-            for policy, commands in settings["commands"].items()
-        }
-        self._board = StatusBoard(self._feed, self._commands)
+        self._commands = _policies(settings["commands"])
+        self._board = StatusBoard(self._feed, self._commands, _policies(settings["tested"]))
+        self._holder = CommandHolder(self._commands, settings["command_timeout_ns"])
         self._input_sizes: dict[str, int] = settings["input_sizes"]
         self._estops: list[str] = settings["estops"]
         self._deploy_marker: str | None = settings["deploy_marker"]
-        self._last_heard: dict[asyncio.StreamWriter, float] = {}
+        self._clients: dict[Connection, asyncio.Task[None]] = {}
+        self._requests = 0
+        self._last_stop: tuple[int, Outcome] | None = None  # with its request's number
 
     async def run(self) -> None:
         parent_gone = asyncio.Event()
         asyncio.get_running_loop().add_reader(LIFELINE, parent_gone.set)
-        await asyncio.start_unix_server(self._attend, sock=self._listener, limit=MAX_LINE_BYTES)
-        delivering = asyncio.create_task(self._courier.deliver())
-        while not (parent_gone.is_set() or delivering.done()):
+        tasks = asyncio.create_task(self._accept()), asyncio.create_task(self._courier.deliver())
+        while not (parent_gone.is_set() or any(task.done() for task in tasks)):
             written = self._feed.ring.written
             await asyncio.sleep(_READ_FEED_EVERY_S)
             for kind, message in self._feed.ring.pop_until(written):
                 self._board.take(kind, message)
-        if delivering.done():
-            delivering.exception()  # the loop went in the middle of an exchange
 
-    async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._last_heard) >= MAX_CLIENTS:  # idle clients must not lock a stop out
-            quietest = min(self._last_heard, key=self._last_heard.__getitem__)
-            del self._last_heard[quietest]
-            quietest.transport.abort()
-        self._last_heard[writer] = time.monotonic()
-        with contextlib.suppress(OSError, asyncio.CancelledError):
-            try:
-                while (line := await reader.readline()) and writer in self._last_heard:
-                    self._last_heard[writer] = time.monotonic()
-                    writer.write(json.dumps(await self._reply_to(line)).encode() + b"\n")
-                    await writer.drain()
-                    await asyncio.sleep(1 / MAX_REQUESTS_PER_S)
-            except ValueError:
-                error = f"a request is one line of at most {MAX_LINE_BYTES} bytes"
-                writer.write(json.dumps({"error": error, "bad_input": True}).encode() + b"\n")
-        self._last_heard.pop(writer, None)
-        writer.close()
+    async def _accept(self) -> None:
+        self._listener.setblocking(False)
+        while True:
+            with contextlib.suppress(OSError):
+                peer, _ = await asyncio.get_running_loop().sock_accept(self._listener)
+                self._attend(Connection(peer, self))
+            await asyncio.sleep(0)
 
-    async def _reply_to(self, line: bytes) -> dict[str, Any]:
+    def _attend(self, client: Connection) -> None:
+        self._clients = {each: task for each, task in self._clients.items() if not task.done()}
+        if len(self._clients) >= MAX_CLIENTS:  # idle clients must not lock a stop out
+            self._clients.pop(min(self._clients, key=lambda each: each.heard_ns)).cancel()
+        self._clients[client] = asyncio.create_task(client.serve())
+
+    def admit(self, lines: list[bytes]) -> Arrival:
+        """A stop is obeyed here, ahead of all the requests before it."""
+        arrival = Arrival(lines, self._requests, time.monotonic_ns())
+        self._requests += len(lines)
+        for index in reversed(range(len(lines))):
+            line = lines[index]
+            if b'"stop"' in line or (self._estops and b'"input"' in line):
+                with contextlib.suppress(InputError):
+                    if self._is_stop(_parse(line)):
+                        self._stop(arrival.first_number + index)
+                        break
+        return arrival
+
+    def handle(self, client: Connection, line: bytes, number: int, time_ns: int) -> Reply:
         try:
-            return await self._carry_out(_parse(line))
+            request = _parse(line)
+            if request["op"] == "status":
+                return self._status
+            if request["op"] == "command":
+                self._holder.check(client, number, time_ns)
+                commands = whole_commands(self._commands, self._board.policy, request.get("values"))
+                self._holder.note(client, number, time_ns, commands)
+                self._courier.post_commands(commands, time_ns)
+                return _ACCEPTED
+            if request["op"] == "input":
+                self._courier.post_reading(*self._reading(request), time_ns)
+                if not self._is_stop(request):  # a newer reading must not hide a short press
+                    return _ACCEPTED
+            return partial(self._result, self._post(request, number))
         except ReflexarcError as error:
-            return {"error": str(error), "bad_input": isinstance(error, InputError)}
+            return _refusal(error)
 
-    async def _carry_out(self, request: dict[str, Any]) -> dict[str, Any]:
+    def _is_stop(self, request: Request) -> bool:
+        if request["op"] != "input":
+            return bool(request["op"] == "stop")
+        sensor, values = self._reading(request)
+        return sensor in self._estops and bool(values[0])
+
+    def _stop(self, number: int) -> Outcome:
+        if self._last_stop is None or number > self._last_stop[0]:
+            self._last_stop = number, self._courier.post_stop()
+        return self._last_stop[1]
+
+    def _post(self, request: Request, number: int) -> Outcome:
+        if self._is_stop(request):
+            return self._stop(number)
+        order = self._order(request)
+        if self._last_stop and number < self._last_stop[0]:
+            raise RefusedError(overtaken(order))
+        return self._courier.post_order(order)
+
+    def _order(self, request: Request) -> Order:
         op = request["op"]
-        if op == "status":
-            return self._board.status()
         if op == "arm" and self._deploy_marker and Path(self._deploy_marker).exists():
             raise RefusedError(
                 "cannot arm: a deploy is under way. If it was cut short, deploy again or reboot."
             )
         if op in self._orders:
-            return await self._order(op)
+            return (op,)
         if op == "switch":
             name = request.get("policy")
             if not isinstance(name, str) or name not in self._commands:
                 hint = suggest(str(name)[:40], self._commands)
                 raise InputError(f"there is no policy named {name!r:.40}. {hint}")
-            return await self._order(op, name)
-        if op == "command":
-            chosen, values = self._board.policy, request.get("values")
-            self._courier.post_commands(whole_commands(self._commands, chosen, values))
-            return {}
-        if op == "input":
-            sensor, values = self._reading(request.get("sensor"), request.get("values"))
-            self._courier.post_reading(sensor, values)
-            if sensor in self._estops and values[0]:  # a newer reading must not hide a short press
-                await self._courier.post_order("stop")
-            return {}
+            return op, name
         hint = suggest(op[:40], ["status", "command", "input", "switch", *self._orders])
         raise InputError(f"there is no op '{op:.40}'. {hint}")
 
-    async def _order(self, *order: str) -> dict[str, Any]:
-        tick_ns = await self._courier.post_order(*order)
-        give_up_s = time.monotonic() + _LOOP_PATIENCE_S
+    async def _status(self) -> bytes:
+        await asyncio.sleep(_STATUS_PAUSE_S)
+        return encode(self._board.status())
+
+    async def _result(self, outcome: Outcome) -> bytes:
+        refusal, tick_ns = await asyncio.shield(outcome)  # other clients may wait for it too
+        if refusal:
+            return _refusal(RefusedError(refusal))
+        give_up_s = time.monotonic() + LOOP_PATIENCE_S
         while self._board.tick_ns < tick_ns and time.monotonic() < give_up_s:
             await asyncio.sleep(_READ_FEED_EVERY_S)  # so that the next status shows its effect
-        return {"state": self._board.status()["state"]}
+        await asyncio.sleep(0)  # thousands of these must not keep the other clients waiting
+        return encode({"state": self._board.state})
 
-    def _reading(self, sensor: object, values: object) -> tuple[str, list[float]]:
+    def _reading(self, request: Request) -> tuple[str, list[float]]:
+        sensor, values = request.get("sensor"), request.get("values")
         if not isinstance(sensor, str) or sensor not in self._input_sizes:
             hint = suggest(str(sensor)[:40], self._input_sizes)
             raise InputError(f"the robot has no external sensor {sensor!r:.40}. {hint}")
@@ -186,11 +162,21 @@ class Server:
         return sensor, [float(value) for value in values]
 
 
+def _policies(given: dict[str, list[Any]]) -> Policies:
+    return {policy: [Bounds(*each) for each in commands] for policy, commands in given.items()}
+
+
+def _refusal(error: ReflexarcError) -> bytes:
+    return encode({"error": str(error), "bad_input": isinstance(error, InputError)})
+
+
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and abs(value) < UNBOUNDED
 
 
-def _parse(line: bytes) -> dict[str, Any]:
+def _parse(line: bytes) -> Request:
+    if len(line) > MAX_LINE_BYTES:
+        raise InputError(f"a request is one line of at most {MAX_LINE_BYTES} bytes")
     try:
         request = json.loads(line)
     except (ValueError, RecursionError):

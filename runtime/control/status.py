@@ -3,10 +3,9 @@
 import array
 import math
 import time
-from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reflexarc.runtime.files.command import Bounds
+from reflexarc.runtime.files.command import Bounds, Policies
 from reflexarc.runtime.statistics import Histogram
 from reflexarc.runtime.telemetry.feed import EVENT, TICK, Feed, policy_topics
 from reflexarc.runtime.timing.stages import StageHistograms
@@ -19,9 +18,9 @@ def _what(finding: dict[str, Any]) -> tuple[str, str]:
     return finding["code"], finding["subject"]
 
 
-def _describe(command: Bounds) -> dict[str, Any]:
+def _describe(command: Bounds, tested: Bounds) -> dict[str, Any]:
     bounds = [command.low, command.high] if command.is_bounded else None
-    return {"range": bounds, "rest": command.rest, "keep": command.keep}
+    return {"range": bounds, "span": tested.span, "rest": command.rest, "keep": command.keep}
 
 
 def _command_of(joint: str, topic: dict[str, Any]) -> dict[str, float | None]:
@@ -58,11 +57,11 @@ class RecentLimits:
 
 
 class StatusBoard:
-    def __init__(self, feed: Feed, commands: Mapping[str, Sequence[Bounds]]) -> None:
+    def __init__(self, feed: Feed, commands: Policies, tested: Policies) -> None:
         self._feed = feed
         self._commands = {
-            policy: {command.name: _describe(command) for command in declared}
-            for policy, declared in commands.items()
+            policy: {b.name: _describe(b, t) for b, t in zip(accepted, tested[policy], strict=True)}
+            for policy, accepted in commands.items()
         }
         self._limits, self._latencies = RecentLimits(feed), Histogram()
         self._policies: dict[str, dict[str, str]] = feed.about["policies"]
@@ -81,6 +80,10 @@ class StatusBoard:
             "drift": None,
             "waiting_for": "the first tick",
         }
+
+    @property
+    def state(self) -> str:
+        return str(self._from_events["state"])
 
     @property
     def tick_ns(self) -> float:
@@ -131,7 +134,7 @@ class StatusBoard:
 
     def status(self) -> dict[str, Any]:
         about = self._feed.about
-        status = {key: about[key] for key in ("robot", "world", "pid")}
+        status = {key: about.get(key) for key in ("robot", "world", "pid")}
         status["precision"] = self._policies[self.policy]["precision"]
         status |= {"policy": self.policy, "policies": list(self._policies)}
         status |= self._from_events | {"counts": self._counts, "commands": self._commands}

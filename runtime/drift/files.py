@@ -110,11 +110,13 @@ class _Ranges(pydantic.BaseModel):
 
 
 class GateRanges(pydantic.BaseModel):
-    """The rest of the file is not the monitor's concern."""
+    """What a running robot needs of a gate's result."""
 
     model_config = pydantic.ConfigDict(**STRICT, defer_build=True, protected_namespaces=())
     model_sha256: str
     observations: _Ranges
+    ok: bool = False
+    commands: dict[str, Annotated[list[Number], pydantic.Field(min_length=2, max_length=2)]] = {}
 
 
 def load_baseline(path: Path) -> Baseline:

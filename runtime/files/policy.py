@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from reflexarc.runtime.clock import to_ns
 from reflexarc.runtime.errors import InputError
-from reflexarc.runtime.files.command import UNBOUNDED, Bounds
+from reflexarc.runtime.files.command import UNBOUNDED, VELOCITY_COMMANDS, Bounds
 from reflexarc.runtime.files.names import per_name, refuse_repeats, select
 from reflexarc.runtime.files.robot import MAX_JOINTS, Tilt
 from reflexarc.runtime.files.toml_file import (
@@ -50,7 +50,14 @@ class Command(Table):
     name: str
     range: Range | None = None
     rest: Number = 0.0
-    keep: bool = False  # a position, say, for which going to rest would be a move
+    keep: bool | None = None
+
+    @property
+    def is_kept(self) -> bool:
+        """Going to rest is a step. That suits a velocity, and would fling a position."""
+        if self.keep is not None:
+            return self.keep
+        return self.name not in VELOCITY_COMMANDS and "rest" not in self.model_fields_set
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -59,7 +66,10 @@ class Command(Table):
     @model_validator(mode="after")
     def _rests_in_range(self) -> Self:
         if not self.bounds[0] <= self.rest <= self.bounds[1]:
-            raise ValueError(f"`rest` is {self.rest}, outside `range`. Set it to a value inside.")
+            raise ValueError(
+                f"`rest` is {self.rest}, outside `range`. Set it to a value inside, and for a "
+                "position add `keep = true`."
+            )
         return self
 
 
@@ -251,7 +261,7 @@ def parse_policy(text: str, path: Path) -> Policy:
             rate_hz=file.rate_hz,
             joints=joints,
             holds_other_joints=file.other_joints == "hold",
-            commands=[Bounds(c.name, *c.bounds, c.rest, c.keep) for c in file.commands],
+            commands=[Bounds(c.name, *c.bounds, c.rest, c.is_kept) for c in file.commands],
             max_tilt_rad=file.max_tilt_rad,
             network=file.network,
             observation=file.observation,

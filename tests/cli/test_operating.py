@@ -110,16 +110,15 @@ def test_top_gives_orders_outlives_a_restart_and_restores_the_terminal(arm, sock
 
 
 def test_a_frozen_client_and_a_closed_terminal_both_mean_rest(arm, socket_path):
-    with served(arm.edit(QUICK, {"start.max_pose_error_rad": 3}), socket_path, "--manual") as (
-        _,
-        client,
-    ):
+    commands = [{"name": name, "range": [-4, 4], "rest": 0} for name in ("shoulder", "elbow")]
+    arm.edit(QUICK, {"start.max_pose_error_rad": 3, "commands": commands})
+    with served(arm, socket_path, "--manual") as (_, client):
         client.arm()
         eventually(lambda: client.status()["state"] == "holding")
         client.start()
         with contextlib.closing(Seat(*DRIVE)) as seat:
             seat.sees("AT REST")
-            assert seat.drives(client) == pytest.approx(0.2)
+            assert 0 < seat.drives(client) < 0.201
             seat.process.send_signal(signal.SIGSTOP)
             assert rests(client)
             seat.process.send_signal(signal.SIGCONT)

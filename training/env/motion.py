@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.command import VELOCITY_COMMANDS
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats
-
-VELOCITY_COMMANDS = "vx", "vy", "yaw_rate"
 
 
 @dataclass(frozen=True)

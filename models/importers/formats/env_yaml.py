@@ -140,7 +140,7 @@ def _read_term(draft: Draft, env: Node, group: Node, name: str, node: Node) -> i
     term, proposal = managers.meaning(node["func"], params)
     function, asset = managers.last_name(node["func"]), params["asset_cfg"]
     if function == "generated_commands":
-        term = managers.command_term(draft, env["commands"][params["command_name"].text()])
+        term = managers.command_term(draft, env, params["command_name"].text())
         proposal = {"term": "command", "names": ["NAME", "NAME_2"]}
     if function.startswith("joint_"):
         keeps_order = asset["preserve_order"].flag(False)

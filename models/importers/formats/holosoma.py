@@ -39,10 +39,16 @@ PRESETS = {
         },
     ),
 }
+_STOCK_RANGES = {"lin_vel_x": [-1, 1], "lin_vel_y": [-1, 1], "ang_vel_yaw": [-1, 1]}
 _STOCK_CONFIG: dict[str, dict[str, Any]] = {
     "robot": {"control": {"action_scale": 0.25, "clip_actions": True, "action_clip_value": 100}},
     "simulator": {"config": {"sim": {"fps": 200, "control_decimation": 4}}},
-    "command": {"setup_terms": {"locomotion_gait": {"params": {"gait_period": 1}}}},
+    "command": {
+        "setup_terms": {
+            "locomotion_gait": {"params": {"gait_period": 1}},
+            "locomotion_command": {"params": {"command_ranges": _STOCK_RANGES}},
+        }
+    },
 }
 _TERMS: dict[str, Term] = {
     "actions": {"term": "previous_action", "clipped": False},
@@ -78,7 +84,8 @@ def read(draft: Draft) -> None:
     sim = config["simulator"]["config"]["sim"]
     if decimation := sim["control_decimation"] or sim["control_decimation_steps"]:
         draft.rate_hz = sim["fps"].positive() / decimation.positive()
-    draft.add_velocity_command(metadata["command_ranges"])
+    trained = config["command"]["setup_terms"]["locomotion_command"]["params"]["command_ranges"]
+    draft.add_velocity_command(metadata["command_ranges"] or trained)
     _read_terms(draft, config)
 
 

@@ -14,6 +14,8 @@ LAYOUTS = {"legged_gym": ["lin_vel", *_SHARED], "unitree_rl_gym": [*_SHARED, "ph
 _UNITREE_PERIOD_S = 0.8
 _STOCK_SCALES = {"lin_vel": 2.0, "ang_vel": 0.25, "dof_pos": 1.0, "dof_vel": 0.05}
 _STOCK_CLIP, _STOCK_STEP_S = 100.0, 0.005
+_STOCK_REACHES = 1.0, 1.0, 1.0  # of vx, vy and yaw_rate
+_HEADING_YAW_RAD_S = 1.0
 
 
 def read_deploy_file(draft: Draft, file: Node) -> None:
@@ -75,7 +77,7 @@ def read_config(draft: Draft, file: Node) -> None:
     step_s = stock(file["sim"]["dt"], _STOCK_STEP_S)
     if step_s and control["decimation"]:
         draft.rate_hz = 1 / (step_s * control["decimation"].positive())
-    draft.add_velocity_command(file["commands"]["ranges"])
+    _read_ranges(draft, file["commands"])
     scales: dict[str, Any] = {
         name: stock(limits["obs_scales"][name], value) for name, value in _STOCK_SCALES.items()
     }
@@ -84,6 +86,14 @@ def read_config(draft: Draft, file: Node) -> None:
     add_layout(draft, scales)
     if not (limits["obs_scales"] and file["sim"]["dt"]):
         draft.notes.append("Scales, clips and a physics step that it lacks are legged_gym's own.")
+
+
+def _read_ranges(draft: Draft, commands: Node) -> None:
+    draft.add_velocity_command(commands["ranges"])
+    if commands["heading_command"].value is True and (yaw := draft.commands["yaw_rate"]):
+        # The yaw rate is then made from the heading's error and clipped, and its range is unused.
+        most = _HEADING_YAW_RAD_S
+        draft.commands["yaw_rate"] = [max(yaw[0], -most), min(yaw[1], most)]
 
 
 def _model_order(draft: Draft) -> list[str]:
@@ -121,6 +131,8 @@ def add_layout(draft: Draft, scales: Mapping[str, Any]) -> None:
             "legged_gym",
         )
         layout = LAYOUTS.get(preset or "", [])
+    if answers.preset in LAYOUTS and "commands" in layout:
+        draft.assume_velocity_ranges(_STOCK_REACHES)
     period_s = answers.gait_period_s
     if period_s is None and "phase" in layout and "phase" not in answers.terms:
         period_s = _UNITREE_PERIOD_S

@@ -61,15 +61,28 @@ def meaning(function: Node, params: Node) -> tuple[Term | None, Term | None]:
     return (term, None) if function.text().startswith(_LIBRARIES) else (None, term)
 
 
-def command_term(draft: Draft, command: Node) -> Term | None:
+def command_term(draft: Draft, env: Node, name: str) -> Term | None:
     """Only a velocity command is known."""
+    command = env["commands"][name]
     ranges = command["limit_ranges"] or command["ranges"]  # the end of a curriculum, or its start
     if command["motion_file"]:
         raise unsupported.motion_tracking(command.file)
     if not (ranges["lin_vel_x"] and ranges["ang_vel_z"]):
         return None
-    draft.add_velocity_command(ranges)
+    draft.add_velocity_command(_first_stage(ranges, env["curriculum"], name))
     return {"term": "command", "names": list(VELOCITY)}
+
+
+def _first_stage(ranges: Node, curriculum: Node, name: str) -> Node:
+    """mjlab's stages replace the ranges. A checkpoint is sure to have seen only the first."""
+    for term in curriculum.table().values() if curriculum.is_table else ():
+        stages = term["params"]["velocity_stages"]
+        if term["params"]["command_name"].value == name and stages.is_list:
+            for stage in stages.entries():
+                if stage["step"].value == 0:
+                    given = {key: node.value for key, node in stage.table().items()}
+                    return Node(ranges.value | given, stage.file, stage.key)
+    return ranges
 
 
 def chosen_joints(patterns: Node, keeps_order: bool, joints: Sequence[str]) -> list[str]:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from reflexarc.models.importers import scene
-from reflexarc.models.importers.draft import RELATIVE_POSITION, VELOCITY, Draft, Term
+from reflexarc.models.importers.draft import RELATIVE_POSITION, Draft, Term
 from reflexarc.models.importers.formats import bare
 from reflexarc.models.importers.model import Model
 from reflexarc.runtime.errors import InputError
@@ -36,6 +36,7 @@ class Task(NamedTuple):
 
     joint_count: int
     action_scale: float
+    reaches: tuple[float, float, float]  # of vx, vy and yaw_rate, either way
     is_biped: bool = True
     stands: bool = False  # its clock stops at zero command
     pose: dict[str, float] | None = None
@@ -50,6 +51,7 @@ TASKS = {
     "playground-go1": Task(
         12,
         0.5,
+        (1.5, 0.8, 1.2),
         is_biped=False,
         pose={"?R_hip*": 0.1, "?L_hip*": -0.1, "*_thigh*": 0.9, "*_calf*": -1.8},
         kp={"*": 35},
@@ -57,11 +59,12 @@ TASKS = {
     "playground-g1": Task(
         29,
         0.5,
+        (1.0, 0.5, 1.0),
         pose=G1_KNEES_BENT | {"waist_pitch*": 0.073},
         kp={"*": 75, "*_ankle_pitch*": 20, "*_ankle_roll*": 2, "*_wrist_*": 2},
     ),
-    "playground-berkeley": Task(12, 0.5),
-    "playground-t1": Task(23, 1.0, stands=True),
+    "playground-berkeley": Task(12, 0.5, (1.0, 1.0, 1.0)),
+    "playground-t1": Task(23, 1.0, (1.0, 0.8, 1.0), stands=True),
 }
 
 
@@ -87,7 +90,8 @@ def read(draft: Draft) -> None:
             f"--preset {preset} is for {task.joint_count} joints, not {len(joints)}. "
             "Choose another, or name its joints with --joints."
         )
-    draft.joints, draft.rate_hz, draft.commands = joints, _RATE_HZ, dict.fromkeys(VELOCITY)
+    draft.joints, draft.rate_hz = joints, _RATE_HZ
+    draft.assume_velocity_ranges(task.reaches)
     draft.drive(joints, "position", task.action_scale)
     if task.pose and task.kp:
         draft.values["default_pose"] = by_pattern(task.pose, joints, f"--preset {preset}")

@@ -87,6 +87,15 @@ def test_isaac_lab_asks_for_the_order_of_joints_and_reads_the_rest(desk, env):
     ]
 
 
+def test_of_a_curriculums_ranges_only_the_first_are_sure_to_have_been_trained(desk, env):
+    stages = [{"step": 0, "lin_vel_x": (-0.5, 0.5)}, {"step": 9000, "lin_vel_x": (-2, 3)}]
+    env["curriculum"] = {
+        "command_vel": {"params": {"command_name": "go", "velocity_stages": stages}}
+    }
+    policy = desk.imported(isaac_run(desk, env), JOINTS)
+    assert [c.span for c in policy.commands] == [(-0.5, 0.5), (0, 0), (-3, 3)]
+
+
 @pytest.mark.parametrize("source", ["run/params/env.yaml", "run/exported/policy.onnx", "."])
 def test_any_part_of_a_run_leads_to_the_others(desk, env, source):
     isaac_run(desk, env)
@@ -218,6 +227,9 @@ def test_holosomas_terms_come_in_the_order_of_their_names(desk):
         "simulator": {"config": {"sim": {"fps": 200, "control_decimation": 4}}},
         "observation": {"groups": {"actor_obs": {"terms": terms, "history_length": 2}}},
     }
+    config["command"] = {
+        "setup_terms": {"locomotion_command": {"params": {"command_ranges": RANGES}}}
+    }
     values = {"dof_names": MODEL_ORDER, "kp": [9] * 4, "kd": [1] * 4}
     metadata = {key: json.dumps(value) for key, value in values.items()}
     assert desk.questions(desk.model("m.onnx", 18, **metadata)) == [("--preset", "holosoma-g1")]
@@ -226,6 +238,7 @@ def test_holosomas_terms_come_in_the_order_of_their_names(desk):
     observation = desk.imported("m.onnx", "--gait-period=0.7").observation
     assert [term["term"] for term in observation.terms] == ["joint_velocity", "gravity", "phase"]
     assert (observation.terms[2]["period_s"], observation.history.fill) == (0.7, "zeros")
+    assert desk.tables["commands"][0] == {"name": "vx", "range": [-1, 2]}
 
 
 def unitree(desk, deploy, inputs=11, **metadata):
@@ -351,6 +364,20 @@ def test_a_legged_gym_config_is_read_with_its_base_class_and_never_run(desk):
     desk.write(path, GYM_CONFIG.replace("DAMPING", "open('ran', 'w')"))
     assert "computed in line 12" in desk.refusal(path, *options, "--preset=legged_gym")
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(("by_heading", "yaw"), [(False, (-3, 3)), (True, (-1, 1))])
+def test_legged_gyms_ranges_are_its_own_or_the_stock_ones(desk, by_heading, yaw):
+    commands = f"""    class commands:
+        heading_command = {by_heading}
+        class ranges:
+            lin_vel_x = [0, 2]
+            ang_vel_yaw = [-3, 3]
+    class control"""
+    config = GYM_CONFIG.replace("DAMPING", "0.5").replace("    class control", commands)
+    options = JOINTS, "--model", desk.model("m.onnx", 24), "--preset=legged_gym", "--rate=50"
+    policy = desk.imported(desk.write("envs/biped/biped_config.py", config), *options)
+    assert [c.span for c in policy.commands] == [(0, 2), (-1, 1), yaw]
 
 
 def test_unitree_rl_gyms_file_holds_the_joints_that_are_not_driven(desk):

@@ -5,6 +5,7 @@ import pytest
 
 from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.policy.pipeline import Pipeline
 
@@ -71,6 +72,13 @@ def test_two_commands_make_it_travel(name, empty_desk):
     summary = run(pipeline, Options(duration_s=3), [0.5, 0, 0])
     assert summary["ok"], summary
     assert summary["distance_m"] > 0.7
+
+
+@pytest.mark.parametrize("name", ["g1_rl_lab_history", "g1_rl_gym_lstm", "go1_playground"])
+def test_it_gets_the_ranges_that_it_was_trained_on(name, empty_desk):
+    empty_desk.write("robot.toml", (ROOT / "examples" / name / "robot.toml").read_text())
+    policy = empty_desk.imported(data_folder() / "policies" / name, *OPTIONS[name])
+    assert policy.commands == load_policy(ROOT / "examples" / name / "policy.toml").commands
 
 
 def test_upkies_metadata_is_not_believed(empty_desk):

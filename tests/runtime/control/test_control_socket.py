@@ -22,7 +22,9 @@ EXTERNAL = {
 
 @pytest.fixture
 def manual(arm, socket_path):
-    with served(arm.edit(PATIENT), socket_path, "--manual", "--on", "wire") as process_and_client:
+    commands = [{"name": "shoulder", "range": [-4, 4], "rest": 0}, {"name": "elbow"}]
+    arm.edit(PATIENT, {"commands": commands})
+    with served(arm, socket_path, "--manual", "--on", "wire") as process_and_client:
         yield process_and_client
 
 
@@ -94,8 +96,9 @@ def test_a_command_moves_the_robot_and_expires_with_its_client(manual):
     ):
         with pytest.raises(InputError):
             client.command(*values, **named)
+    client.command(shoulder=0.1)
     eventually(lambda: "command_expired_warning" in client.status()["counts"])
-    eventually(lambda: client.status()["command"] == {"shoulder": 0, "elbow": 0})
+    eventually(lambda: client.status()["command"] == {"shoulder": 0, "elbow": -1})
 
 
 def test_external_inputs_reach_the_policy_and_a_short_press_of_an_e_stop_is_not_lost(

@@ -113,7 +113,7 @@ def test_a_slow_policy_may_take_all_but_one_tick_of_its_step(running, arm):
 
 @pytest.mark.parametrize(("end", "after_s"), [("park", 0), ("expiry", 0.5)])
 def test_a_long_chunk_does_not_outlast_its_command(running, arm, end, after_s):
-    commands = [{"name": "shoulder"}, {"name": "elbow"}]
+    commands = [{"name": "shoulder"}, {"name": "elbow", "rest": 0}]
     arm.edit({"safety.settle_s": 1}, {"action.chunk": {"steps": 500}, "commands": commands})
     session = running(arm.with_model(linear_model(np.tile(np.eye(2), 500))), command=[0, 0.2])
     assert session.pipeline.action[1] == pytest.approx(0.2)
