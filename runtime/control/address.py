@@ -117,5 +117,5 @@ def _bound(path: Path) -> socket.socket:
             f"cannot make the control socket {path}: {error.strerror or error}. "
             "Choose a short, unused path with --socket."
         ) from None
-    listener.listen(32)
+    listener.listen(128)
     return listener

@@ -8,8 +8,10 @@ import pytest
 from reflexarc.hil.bench.bench import Bench
 from reflexarc.hil.bench.simulated import SimulatedRuntime
 from reflexarc.hil.options import Options
+from reflexarc.hil.replay.replaying import replay
 from reflexarc.hil.session import Session
 from reflexarc.hil.worlds import open_world
+from reflexarc.runtime.control.client import Client
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.command import whole_commands
 from reflexarc.runtime.files.policy import load_policy
@@ -98,6 +100,19 @@ def test_a_position_sent_before_the_start_counts_only_if_it_is_fresh(arm, waited
         assert elbow_path(session, 2)[-1] == pytest.approx(elbow_rad, abs=0.06)
 
 
+def test_kept_and_forgotten_values_replay_bit_for_bit(quick_arm, tmp_path):
+    with quick_arm.session("sim", record=tmp_path / "run.mcap") as session:
+        for named in ({"elbow": -0.3}, {"shoulder": 0.1}):
+            until_holding(session)
+            from_a_client(session, **named)
+            session.order("start")
+            session.run(1)
+            session.order("park")
+            session.run(9, lambda: session.mode == "idle")
+    result = replay(tmp_path / "run.mcap")
+    assert (result["exact"], result["ticks"]["with_policy"] > 100) == (True, True)
+
+
 def test_a_bench_keeps_a_position_until_it_arms_again(quick_arm):
     pipeline = quick_arm.pipeline()
     runtime = SimulatedRuntime(pipeline, Options())
@@ -158,6 +173,16 @@ def test_real_motors_get_no_more_than_was_declared_or_else_tested(arm, gate, low
         for value in (low - 0.01, high + 0.01, 1e9):
             with pytest.raises(InputError, match="Give shoulder its trained `range`"):
                 session.set_command({"shoulder": value})
+
+
+def test_a_client_of_real_motors_is_told_and_held_to_what_was_tested(arm, socket_path):
+    gate = gate_result(arm.edit(policy=UNDECLARED), commands={"shoulder": [-0.2, 1]})
+    with as_if_real(arm, gate=gate, socket=socket_path), Client(timeout_s=30) as client:
+        shoulder = client.status()["commands"]["arm"]["shoulder"]
+        assert shoulder["range"] == shoulder["span"] == [-0.2, 1]
+        client.command(shoulder=1)
+        with pytest.raises(InputError, match="Give shoulder its trained `range`"):
+            client.command(shoulder=1.1)
 
 
 def test_a_twin_may_be_asked_for_more_than_was_tested(arm):
