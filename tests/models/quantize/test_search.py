@@ -77,7 +77,8 @@ def test_the_result_is_a_whole_policy_that_keeps_its_owners_comments(wide_arm, t
 
 
 def test_the_default_dynamic_recipe_is_rejected_for_upkie(tmp_path):
-    upkie = example("upkie_mjlab_wheeled", tmp_path)
+    gentle = [{"name": name, "range": [-0.5, 0.5]} for name in ("vx", "vy", "yaw_rate")]
+    upkie = example("upkie_mjlab_wheeled", tmp_path).edit(policy={"commands": gentle})
     report = quantized(upkie, tmp_path / "out", trial, recipes=["onnxruntime-default"], episodes=12)
     # Integer kernels differ between processors, and so does the limit that a fall meets first.
     assert report["closed_loop"]["rejected"].startswith("it failed 1 of its first")
