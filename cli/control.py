@@ -149,6 +149,9 @@ def print_status(found: dict[str, Any]) -> None:
         rows += [("policy", found["policy"] + blending), ("can switch to", ", ".join(others))]
     if found.get("command"):
         rows.append(("command", ", ".join(f"{k} {v:g}" for k, v in found["command"].items())))
+    if declared := found.get("commands", {}).get(found["policy"]):
+        spans = ("{} {:g} to {:g}".format(name, *c["span"]) for name, c in declared.items())
+        rows.append(("command spans", ", ".join(spans)))
     rows += describe_budget(found["budget"]) if "budget" in found else []
     if found.get("last_latency_ms") is not None:
         rows.append(("latency", f"{found['last_latency_ms']:.2f} ms"))

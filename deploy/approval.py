@@ -19,6 +19,7 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.policy.repertoire import Repertoire
 
 _WIRE_S = 3.0
+_BY_THE_TWIN = "drive", "park"
 _UNTRIED = "Nothing was sent. If the twin cannot show this policy, pass --skip-twin."
 
 
@@ -31,7 +32,7 @@ def pass_gate(pipelines: Sequence[Pipeline], settings: Settings, progress: Progr
             f"episodes pass, and {result['required_pass_rate']:.0%} must. Nothing was sent. "
             "`reflexarc gate` says why."
         )
-    kept = "format", "model_sha256", "pass_rate", "episodes", "observations"
+    kept = "format", "ok", "model_sha256", "pass_rate", "episodes", "commands", "observations"
     return json.dumps({key: result[key] for key in kept}).encode()
 
 
@@ -56,7 +57,7 @@ def approve(
         }
         if said["error"]:
             lines = "".join(f"\n  {line}" for line in said["error"] + said["warning"])
-            is_the_twins = all(f["code"] == "drive" for f in findings if f["level"] == "error")
+            is_the_twins = all(f["code"] in _BY_THE_TWIN for f in findings if f["level"] == "error")
             ending = _UNTRIED if is_the_twins else "Nothing was sent."
             raise RefusedError(f"{policy.path} fails `reflexarc check`:{lines}\n{ending}")
         warnings += said["warning"]

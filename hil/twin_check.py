@@ -22,7 +22,20 @@ def fit_twin(twin: Twin, robot: Robot, kp: Floats, kd: Floats, period_ns: int) -
     return [
         *steady_step(twin, robot, kp, kd, period_ns),
         *_compare_ranges(twin, robot),
+        *(
+            f"{name} slides in the scene. Add `sliding = true`, or its margins are a hinge's."
+            for name in undeclared_slides(twin, robot)
+        ),
         *out_of_context(robot, twin.actuators, kp),
+    ]
+
+
+def undeclared_slides(twin: Twin, robot: Robot) -> list[str]:
+    return [
+        name
+        for name, joint in robot.joints.items()
+        if twin.model.joint(name).type[0] == mujoco.mjtJoint.mjJNT_SLIDE
+        and not (joint.sliding or joint.continuous)
     ]
 
 

@@ -10,6 +10,7 @@ from reflexarc.runtime.files.robot import Robot
 
 _READY_S = 4.0  # and sixty ticks
 _LONGEST_MOTION_S = 120.0
+_UNSUPPORTED_S = 1.0
 Status = dict[str, Any]
 
 
@@ -17,7 +18,7 @@ class Fault(NamedTuple):
     code: str
     subject: str  # the joint, sensor or bus
     message: str
-    response: str  # damp, hold, release or park
+    response: str  # damp, hold, release, park or sink
     time_s: float
 
 
@@ -85,7 +86,12 @@ class Bench:
         self._runtime.send_input(sensor, [float(value) for value in values])
 
     def park(self) -> None:
+        """A robot that cannot lie down is left to itself for a moment, and then supported."""
         self._runtime.order("park")
+        if self._awaits_support():
+            self.run(self.robot.safety.settle_s + _UNSUPPORTED_S, lambda: self.state != "parking")
+        if self._awaits_support():
+            self.release()
         self._finish("parking", "idle")
 
     def stop(self) -> None:
@@ -96,6 +102,9 @@ class Bench:
 
     def release(self) -> None:
         self._runtime.order("release")
+
+    def _awaits_support(self) -> bool:
+        return self.state == "parking" and self._runtime.status()["waiting_for"] is not None
 
     def _finish(self, passing: str, wanted: str) -> None:
         self._runtime.run(_LONGEST_MOTION_S, lambda: self.state != passing)

@@ -1,6 +1,7 @@
 """The loop's own process under a hardware bench."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from reflexarc.hil.options import Options
@@ -14,7 +15,10 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 
 
 def _start(settings: Settings) -> tuple[Settings, Callable[[], None]]:
-    pipeline = Pipeline(calibrated(load_robot(settings["robot"])), load_policy(settings["policy"]))
+    robot = calibrated(load_robot(settings["robot"]))
+    # One that needs support has it all the time here, and nobody is there to say so at each park.
+    robot = replace(robot, safety=robot.safety.model_copy(update={"park": "lie_down"}))
+    pipeline = Pipeline(robot, load_policy(settings["policy"]))
     record = Path(settings["record"]) if settings["record"] else None
     session = Session(
         pipeline, Options(on="hardware", socket=Path(settings["socket"]), record=record)

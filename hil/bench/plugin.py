@@ -27,6 +27,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--reflexarc-robot", type=Path, metavar="FILE", help="robot file for `bench`")
     group.addoption("--reflexarc-policy", type=Path, metavar="FILE", help="policy file for `bench`")
     group.addoption(
+        "--reflexarc-supported",
+        action="store_true",
+        help="the real robot hangs in a harness, so it may be switched off while it stands",
+    )
+    group.addoption(
         "--reflexarc-seed", type=int, default=0, metavar="N", help="seeds the emulated devices"
     )
     group.addoption(
@@ -48,6 +53,7 @@ def _open(
     from reflexarc.hil.bench.simulated import SimulatedRuntime
     from reflexarc.hil.options import Options
     from reflexarc.hil.worlds import robot_for
+    from reflexarc.runtime.errors import InputError
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
     from reflexarc.runtime.policy.pipeline import Pipeline
@@ -58,6 +64,11 @@ def _open(
     record = option.reflexarc_record and option.reflexarc_record / f"{name}.mcap"
     runtime: Runtime
     if option.reflexarc_on == "hardware":
+        if robot.needs_support and not option.reflexarc_supported:
+            raise InputError(
+                f"{robot.name} cannot lie down, and each test ends with its motors off. "
+                "Hang it in a harness, and add --reflexarc-supported."
+            )
         runtime = HardwareRuntime(robot_file, policy_file, record)
     else:
         options = Options(

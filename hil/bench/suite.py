@@ -6,9 +6,12 @@ On hardware the robot arms and runs its policy at rest, and the tests that need 
 before anything moves. Over the wire, the invariant monitor judges every one of them as well.
 """
 
+from collections.abc import Callable
+
 import pytest
 
 from reflexarc.hil.bench.bench import Bench
+from reflexarc.models.episodes import command_span
 from reflexarc.runtime.errors import RefusedError
 
 
@@ -40,6 +43,11 @@ def _enabled(bench: Bench) -> list[str]:
     return [name for name, joint in bench.joints.items() if joint["enabled"]]
 
 
+def _towards_an_end(bench: Bench, end: int, share: float = 1.0) -> list[float]:
+    """A command so far from rest to the low end (0) or the high end (1) of every range."""
+    return [c.rest + share * (command_span(c)[end] - c.rest) for c in bench.policy.commands]
+
+
 def test_every_device_answers_and_nothing_starts_by_itself(bench: Bench) -> None:
     bench.wait_until_ready()
     found_holding = _enabled(bench)
@@ -61,6 +69,22 @@ def test_the_policy_runs_at_rest(bench: Bench) -> None:
     bench.run(5)
     assert (bench.state, bench.faults) == ("running", [])
     assert bench.world == "hardware" or not bench.fell
+
+
+def test_a_park_does_not_fell_it(running: Bench) -> None:
+    running.park()
+    running.run(1)
+    assert not running.fell
+
+
+def test_no_joint_outruns_its_speed_limit(running: Bench) -> None:
+    if running.world == "sim":
+        pytest.skip("this needs the monitor of `wire`")
+    for end in (1, 0, 1):
+        running.command(*_towards_an_end(running, end, 0.999))
+        running.run(2, lambda: running.faults)
+    assert "overspeed" not in [fault.code for fault in running.faults]
+    assert running.violations == []
 
 
 def test_a_stop_is_latched_and_clearing_it_starts_nothing(bench: Bench) -> None:
@@ -102,6 +126,15 @@ def test_each_silent_motor_is_named(bench: Bench) -> None:
         assert bench.fault.subject == name
         bench.run(0.6)
         bench.clear()
+
+
+def test_each_limp_motor_is_named(running: Bench, open_bench: Callable[..., Bench]) -> None:
+    for name in running.policy.actions:
+        bench = open_bench(running.robot.path, running.policy.path)
+        bench.start()
+        bench.run(0.5)
+        bench.command(*_towards_an_end(bench, 1, 0.5))
+        assert _noticed(bench, f"limp:{name}") == name
 
 
 @pytest.mark.parametrize("kind", ["reboot", "drive_fault"])
@@ -152,6 +185,14 @@ def test_a_hot_motor_parks_before_its_drive_gives_up(running: Bench) -> None:
     assert _noticed(
         running, f"heat:{_first_joint(running)},celsius=125,per_s=15", 8
     ) == _first_joint(running)
+    assert running.faults[0].response == "park"
+
+
+def test_a_failing_supply_parks_before_the_drives_give_up(running: Bench) -> None:
+    volts = max(joint["voltage"] or 0 for joint in running.joints.values())
+    if not volts:
+        pytest.skip("its drives do not report their supply")
+    assert _noticed(running, f"sag,volts=0,per_s={volts / 25:.3f}", 25) == "supply"
     assert running.faults[0].response == "park"
 
 

@@ -57,7 +57,8 @@ def preflight(
             checks.append(check_symmetry(stage, found, body or Body()))
     if pipeline and body and drives:
         is_unexplained = not (rollout or any(check.status == "failed" for check in checks))
-        checks.append(_drive(pipeline, body, progress or Quiet(), is_unexplained))
+        checks.append(drive := _drive(pipeline, body, progress or Quiet(), is_unexplained))
+        checks.append(_park(pipeline, drive))
     return _report(checks)
 
 
@@ -100,6 +101,14 @@ def _drive(pipeline: Pipeline, body: Body, progress: Progress, tries_repairs: bo
         return check_drive(pipeline, trial, body, progress, tries_repairs)
     except InputError as error:
         return Check("drive", "it cannot begin", [Finding("drive", "twin", str(error))])
+
+
+def _park(pipeline: Pipeline, drive: Check) -> Check:
+    from reflexarc.hil.preflight.parking import check_park
+
+    if drive.status in ("failed", "skipped"):
+        return skipped("park", "the drive comes first")
+    return check_park(pipeline)
 
 
 def _report(checks: list[Check]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from reflexarc.hil.scene import base_of, own_name
 from reflexarc.hil.twin import Twin
+from reflexarc.hil.twin_check import undeclared_slides
 from reflexarc.models.check.body import Body
 from reflexarc.models.check.findings import Check, Finding, some_of
 from reflexarc.runtime.files.robot import Robot
@@ -48,6 +49,9 @@ def check_scene(twin: Twin, robot: Robot) -> Check:
         if between := _joints_over(twin, int(model.site_bodyid[site])):
             message = f"is beyond {some_of(between)}. Was the policy trained with it there?"
             findings.append(Finding("frame", key, message, "warning"))
+    for name in undeclared_slides(twin, robot):
+        message = "it slides in the scene. Add `sliding = true`, or its margins are a hinge's."
+        findings.append(Finding("scene", f"joints.{name}", message))
     return Check("scene", "the twin's joints, and the frames of its sensors", findings)
 
 

@@ -30,6 +30,30 @@ def joint_age(names: list[str], state: RobotState, max_age_ns: int) -> Guard:
     return check
 
 
+def lone_silence(robot: Robot, state: RobotState, max_age_ns: int) -> Guard:
+    """A motor that is silent while others on its bus answer is in no stall, and is named sooner."""
+    names, buses = list(robot.joints), [joint.bus for joint in robot.joints.values()]
+    groups = [np.flatnonzero([each == bus for each in buses]) for bus in dict.fromkeys(buses)]
+    stalled_ns, checked_ns = np.zeros(len(names)), 0
+
+    def check(now_ns: int) -> Problem | None:
+        nonlocal checked_ns
+        if now_ns - checked_ns > max_age_ns:  # then the loop has stalled
+            stalled_ns.fill(now_ns)
+        checked_ns = now_ns
+        if 2 * (now_ns - state.time_ns.item(state.time_ns.argmin())) <= max_age_ns:
+            return None
+        for group in groups:
+            if 2 * (now_ns - state.time_ns[group].max()) > max_age_ns:
+                stalled_ns[group] = now_ns
+        since_ns = np.maximum(state.time_ns, stalled_ns)
+        if now_ns - since_ns[i := since_ns.argmin()] <= max_age_ns:
+            return None
+        return _silence("stale_joint", names[i], now_ns - state.time_ns[i])
+
+    return check
+
+
 def drive_problems(state: RobotState) -> Guard:
     return lambda now_ns: next(filter(None, state.problems), None)
 

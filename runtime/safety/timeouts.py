@@ -22,6 +22,7 @@ class Age(NamedTuple):
 class Timeouts:
     period_ns: int  # from which the defaults follow
     joint: Age
+    lone_ns: int  # for a joint whose neighbours on the bus do answer
     sensors: dict[str, Age]
     action_ns: int
     hang_ns: int  # then the guardian takes over
@@ -39,6 +40,7 @@ def timeouts_for(robot: Robot, period_ns: int, longest_tick_ns: int = 0) -> Time
     safety = robot.safety
     # The floors are for the few milliseconds by which USB and the scheduler vary all the time.
     joint = age(safety.max_joint_age_s, max(1.75 * period_ns, 15 * NS_PER_MS))
+    lone_ns = max(joint.usual_ns, _BACKLOG_NS - STALL_NS)
     usual_gap_ns = max(2.5 * period_ns, 20 * NS_PER_MS)
     action_ns = chosen(safety.max_action_age_s, max(usual_gap_ns + STALL_NS, 3.5 * period_ns))
     hang_ns = chosen(safety.hang_timeout_s, action_ns + max(period_ns / 2, 10 * NS_PER_MS))
@@ -58,7 +60,7 @@ def timeouts_for(robot: Robot, period_ns: int, longest_tick_ns: int = 0) -> Time
         name: age(sensor.max_age_s, max(joint.usual_ns, _usual_gap_ns(sensor)))
         for name, sensor in robot.sensors.items()
     }
-    return Timeouts(period_ns, joint, sensors, action_ns, hang_ns)
+    return Timeouts(period_ns, joint, lone_ns, sensors, action_ns, hang_ns)
 
 
 def _usual_gap_ns(sensor: Sensor) -> float:

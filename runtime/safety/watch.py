@@ -52,7 +52,9 @@ class Watch:
         self._when_off = [*causes, ages, guards.joint_values(robot, state), *sensors]
         when_on = [ages, guards.joint_values(robot, state, _HARD_OVERTRAVEL), *sensors]
         when_on.append(guards.drives_on(list(robot.joints), state))
-        self._when_on, self._forgetful = [*causes, *self._jumps, *when_on], [*causes, *when_on]
+        lone = guards.lone_silence(robot, state, timeouts.lone_ns)
+        self._when_on = [*causes, *self._jumps, lone, *when_on]
+        self._forgetful = [*causes, *when_on]
         # The command that the motors were obeying when this tick's state was sampled.
         self._applied, self._standing = applied, JointCommand(len(robot.joints))
         self._last_sent = JointCommand(len(robot.joints))

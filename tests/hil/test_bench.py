@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support import ESTOP, PATIENT, ROOT, change_scene, emulated_hardware
+from support import ESTOP, PATIENT, REMOVE, ROOT, change_scene, emulated_hardware
 
 SUITE = ["--pyargs", "reflexarc.hil.bench.suite"]
 
@@ -36,24 +36,52 @@ def test_the_example_in_the_docs_passes(balancer):
 
 @pytest.mark.parametrize(
     ("robot", "world", "skipped"),
-    [("balancer", "wire", 0), ("balancer", "sim", 13), ("arm", "wire", 3)],
+    [("balancer", "wire", 0), ("balancer", "sim", 14), ("arm", "wire", 3)],
 )
 def test_the_shipped_suite_passes(request, robot, world, skipped):
     tally, output = pytest_on(
         request.getfixturevalue(robot).edit(ESTOP), *SUITE, f"--reflexarc-on={world}"
     )
-    assert tally == {"passed": 25 - skipped} | ({"skipped": skipped} if skipped else {}), output
+    assert tally == {"passed": 29 - skipped} | ({"skipped": skipped} if skipped else {}), output
 
 
 def test_the_suite_stops_a_robot_on_legs_and_two_buses(go2):
     tally, output = pytest_on(go2, *SUITE, "-k", "parks or at_rest or failed_bus or dies")
-    assert tally == {"passed": 9, "deselected": 16}, output
+    assert tally == {"passed": 10, "deselected": 19}, output
 
 
 def test_the_suite_fails_a_policy_that_falls(balancer):
     change_scene(balancer, 'size="0.007"', 'size="0.007" contype="0"')  # no skids
     tally, output = pytest_on(balancer.edit(policy={"action.scale": -20}), *SUITE, "-k", "at_rest")
     assert (tally["failed"], "test_the_policy_runs_at_rest" in output) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("robot", "switched_off", "test"),
+    [
+        ("arm", "speed.SpeedGovernor.govern", "speed_limit"),
+        ("go2", "motions.Motions.lie_down", "does_not_fell"),
+        ("arm", "patience.Patience.exhausted_by", "limp"),
+        ("arm", "wear.Supply.check", "supply"),
+    ],
+)
+def test_the_suite_catches_a_protection_that_does_not_protect(request, robot, switched_off, test):
+    files = request.getfixturevalue(robot)
+    if robot == "arm":
+        files.edit({"defaults.*.max_velocity_rad_s": 2}, {"action.rate_limit": REMOVE})
+    files.robot.with_name("sabotage.py").write_text(
+        f"from reflexarc.runtime.safety import {switched_off.split('.')[0]}\n"
+        f"{switched_off} = lambda *_: {'()' if robot == 'go2' else None}\n"
+    )
+    tally, output = pytest_on(files, *SUITE, "-p", "sabotage", "-k", test)
+    assert (tally.get("failed"), "passed" in tally) == (1, False), output
+
+
+def test_a_real_robot_that_cannot_lie_down_must_be_said_to_hang(arm):
+    arm.edit({"safety.park": "supported"})
+    tally, output = pytest_on(arm, *SUITE, "--reflexarc-on=hardware", "-k", "holds_and_parks")
+    assert (tally["error"], "add --reflexarc-supported" in output) == (1, True)
+    assert pytest_on(arm, *SUITE, "-k", "holds_and_parks")[0]["passed"] == 1
 
 
 def test_hardware_is_touched_only_when_asked_for_and_teardown_stops_it(arm):

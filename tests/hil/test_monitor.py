@@ -36,9 +36,9 @@ def keep_playing(self, mode, activity=None, enter=Supervisor._enter):
     self.uses_policy |= was_playing
 
 
-def wrong_name(names, state, max_age_ns, joint_age=guards.joint_age):
-    check = joint_age(names, state, max_age_ns)
-    return lambda now_ns: check(now_ns) and Problem("stale_joint", names[0], "")
+def wrong_name(robot, state, max_age_ns, lone_silence=guards.lone_silence):
+    check = lone_silence(robot, state, max_age_ns)
+    return lambda now_ns: check(now_ns) and Problem("stale_joint", "shoulder", "")
 
 
 def without(left_out):
@@ -167,11 +167,11 @@ SABOTAGE = {
         {},
         {},
     ),
-    "no age guard": (4, guards, "joint_age", no_guard, moving("silent:elbow"), {}, {}),
+    "no age guard": (4, guards, "joint_age", no_guard, moving("silent"), {}, {}),
     "the wrong joint is named": (
         4,
         guards,
-        "joint_age",
+        "lone_silence",
         wrong_name,
         moving("silent:elbow"),
         {},

@@ -13,6 +13,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from reflexarc.hil.false_stops import run_healthy
 from reflexarc.hil.faults.spec import KINDS, parse_fault, parse_faults
 from reflexarc.hil.sweep import random_fault, run_scenario
 from reflexarc.runtime.errors import InputError, RefusedError
@@ -59,6 +60,21 @@ def test_random_faults_break_no_rule(request, robot, count):
 def test_random_faults_break_no_rule_in_any_layout_of_a_tick(arm, robot, policy):
     arm.edit(ESTOP | {"safety.ramp_rad_s": 6, "timing": robot}, {"timing": policy})
     assert [scenario for scenario in sweep(arm, range(25)) if scenario.violations] == []
+
+
+@pytest.mark.parametrize(("robot", "count"), [("balancer", 8), ("go2", 3)])
+def test_ordinary_trouble_stops_no_healthy_robot(request, robot, count):
+    files = request.getfixturevalue(robot)
+    runs = [
+        run_healthy(load_robot(files.robot), load_policy(files.policy), n) for n in range(count)
+    ]
+    assert [run for run in runs if run.fell or run.false_stop or run.violations] == []
+
+
+def test_a_guard_with_no_patience_is_found_out_by_its_false_stops(balancer):
+    robot = load_robot(balancer.edit({"safety.max_joint_age_s": 0.025}).robot)
+    runs = [run_healthy(robot, load_policy(balancer.policy), seed) for seed in range(4)]
+    assert {run.false_stop["subject"] for run in runs if run.false_stop} & {"left_wheel", "imu"}
 
 
 def test_a_seed_replays_exactly(balancer):

@@ -1,6 +1,7 @@
 """The text of a new robot file. All that the model does not say is marked TODO."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ _CONTACT = """
 # type = "contact"
 # body = "BODY"\
 """
-_SLIDING = {"max_tracking_error_rad": 0.05}
+_GRIPPER = re.compile("gripper|finger|jaw|claw", re.IGNORECASE)
 
 
 class Plan(NamedTuple):
@@ -54,14 +55,13 @@ def robot_text(plan: Plan, preamble: Sequence[str]) -> str:
 
 def _safety(plan: Plan) -> list[str]:
     lines = ["[safety]"]
-    if any(limits.is_slide for limits in plan.joints.values()):
-        lines.append(
-            "# TODO: a joint slides, so set overtravel_rad, end_zone_rad and ramp_rad_s in m."
-        )
     if not plan.floats:
         lines.append('stop = "hold"  # TODO: confirm. It keeps its load up; "damp" lets it sink')
         return lines
     lines.append('stop = "damp"  # TODO: confirm. It sinks slowly; "hold" keeps it stiff')
+    lines.append(
+        '# park = "lie_down"  # if `check` finds that it can; else a park waits for support'
+    )
     balances = sum("continuous" in limits.known for limits in plan.joints.values()) == 2
     if balances:
         return [
@@ -82,7 +82,10 @@ def _joints(plan: Plan) -> list[str]:
     for name, (known, guess, is_slide) in plan.joints.items():
         own = {k: value for k, value in guess.items() if shared.get(k) != value}
         lines += ["# It slides: metres and newtons."] * is_slide
-        table = known | own | (_SLIDING if is_slide else {})
+        table = known | own | ({"sliding": True} if is_slide else {})
+        if _GRIPPER.search(name) and "range_rad" in table:
+            lines.append("# By its name a gripper, which may stall and keeps its force in a stop.")
+            table["gripper"] = True
         lines.append(f"{key(name)} = {inline(table)}{mark(own)}")
     return lines
 

@@ -48,22 +48,22 @@ def test_one_lost_reply_keeps_walking_and_is_counted(running, balancer):
 
 
 @pytest.mark.parametrize("phase_s", [0, 0.0005, 0.002, 0.01, 0.0178, 0.0185, 0.0195])
-def test_one_silent_motor_stops_the_go2_within_110_ms(running, go2, phase_s):
+def test_one_silent_motor_stops_the_go2_within_three_periods(running, go2, phase_s):
     session = running(go2, command=[0.5, 0, 0])
     silent_ns = session.loop.clock.now_ns() + to_ns(phase_s)
     session.inject(f"silent:RL_calf_joint@{phase_s}")
-    session.run(0.15)
+    session.run(0.1)
     assert fault_of(session) == ("stale_joint", "RL_calf_joint")
     stops = [
         drive["stopped_ns"]
         for name, drive in session.rig.drives().items()
         if name != "RL_calf_joint"
     ]
-    assert silent_ns < min(stops) <= max(stops) <= silent_ns + to_ns(SILENCE_S)
+    assert silent_ns < min(stops) <= max(stops) <= silent_ns + to_ns(3 * PERIOD_S)
 
 
 def test_a_silent_motor_is_named_in_sim_too(running, arm):
-    assert noticed(running(arm, "sim"), "silent:elbow", SILENCE_S) == ("stale_joint", "elbow")
+    assert noticed(running(arm, "sim"), "silent:elbow", 3 * PERIOD_S) == ("stale_joint", "elbow")
 
 
 def test_a_long_silence_that_the_robot_file_allows_is_ridden_through(running, arm):
@@ -155,7 +155,7 @@ def test_a_drive_that_restarted_unnoticed_is_not_armed_without_its_settings(arm)
 
 def test_a_rebooted_drive_is_named_and_stays_off(running, balancer):
     session = running(balancer)
-    assert noticed(session, "reboot:right_wheel", SILENCE_S)[1] == "right_wheel"
+    assert noticed(session, "reboot:right_wheel", 3 * PERIOD_S)[1] == "right_wheel"
     session.run(1)
     assert [motor.running for motor in motors(session)] == [True, False]
 

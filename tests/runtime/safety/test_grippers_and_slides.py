@@ -4,8 +4,10 @@ import math
 
 import pytest
 
+from reflexarc.hil.preflight.checks import preflight
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.margins import margins_of
+from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 
 from body import Trace
@@ -144,6 +146,15 @@ def test_a_slide_that_is_blocked_or_forced_by_centimetres_is_a_fault(arm):
     ) as session:
         session.run(0.2)
         assert session.loop.safety.problem.code == "outside_travel"
+
+
+def test_check_refuses_a_slide_that_does_not_say_so(arm):
+    def complaints(files):
+        report = preflight(load_robot(files.robot), load_policy(files.policy), drives=False)
+        return [(f["subject"], f["level"]) for f in report["findings"] if f["code"] == "scene"]
+
+    assert complaints(sliding(arm, 0.3, says_so=False)) == [("joints.elbow", "error")]
+    assert complaints(arm.edit({"joints.elbow.sliding": True})) == []
 
 
 def test_a_hinges_margins_are_as_given_and_a_joints_own_beat_all(arm):

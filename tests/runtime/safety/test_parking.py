@@ -1,18 +1,26 @@
 """A robot that cannot lie down stays up in a park, until it is supported or cannot wait."""
 
+import json
+
 import pytest
 
 from reflexarc.hil.options import Options
+from reflexarc.hil.preflight.checks import preflight
 from reflexarc.hil.run import run
 from reflexarc.runtime.errors import RefusedError
+from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 
 from body import Trace, codes
 from support import (
+    PATIENT,
     REMOVE,
     counts,
+    eventually,
     example,
     motors,
+    reflexarc,
+    served,
     true_positions,
     true_tilt,
     until_holding,
@@ -84,6 +92,34 @@ def test_a_run_says_what_its_park_did_without_the_gantry(g1, go2):
     assert outcome(go2) == ("lay_down", False, True)
     assert outcome(g1) == ("waited_for_support", False, True)
     assert outcome(g1.edit({"safety.park": "lie_down"})) == ("fell", True, False)
+
+
+def test_check_tries_a_park_without_the_gantry(g1, go2):
+    def findings(files):
+        report = preflight(load_robot(files.robot), load_policy(files.policy))
+        assert [check["status"] for check in report["checks"] if check["name"] == "park"] != []
+        return [(f["level"], f["message"]) for f in report["findings"] if f["code"] == "park"]
+
+    assert findings(g1) == []
+    [(level, message)] = findings(g1.edit({"safety.park": "lie_down"}))
+    assert (level, 'set park = "supported"' in message) == ("error", True)
+    [(level, message)] = findings(go2.edit({"defaults.*_hip_joint.rest_rad": REMOVE}))
+    assert (level, 'set park = "lie_down"' in message) == ("note", True)
+
+
+def test_after_sigterm_it_waits_for_support_and_says_so(arm, socket_path):
+    arm.edit(PATIENT | {"safety.park": "supported"})
+    with served(arm, socket_path, "--manual", "--on", "wire") as (process, client):
+        client.arm()
+        eventually(lambda: client.status()["state"] == "holding")
+        process.terminate()
+        eventually(lambda: client.status()["state"] == "parking")
+        waiting = reflexarc("park")
+        assert (waiting.returncode, "reflexarc release" in waiting.stderr) == (1, True)
+        assert "ALARM" in reflexarc("status").stdout
+        client.release()
+        summary = json.loads(process.communicate(timeout=60)[0])
+        assert summary["park"]["outcome"] == "waited_for_support"
 
 
 def test_only_a_robot_that_can_fall_and_has_no_rest_pose_needs_support(g1, go2, arm, balancer):

@@ -76,13 +76,14 @@ def test_a_stall_after_asking_is_not_blamed_on_a_motor(running, arm, rate, stall
 
 
 @pytest.mark.parametrize(
-    ("device", "fault"), [("left_wheel", "stale_joint"), ("imu", "stale_sensor")]
+    ("device", "fault"),
+    [("wheels", ("stale_joint", "left_wheel")), ("imu", ("stale_sensor", "imu"))],
 )
 def test_a_device_that_keeps_dropping_out_is_named(running, balancer, device, fault):
     session = running(balancer)
     session.inject(*(f"silent:{device}@{0.1 * n:.2f}+0.065" for n in range(20)))
     session.run(2)
-    assert fault_of(session) == (fault, device)
+    assert fault_of(session) == fault
 
 
 def test_a_bus_that_begins_to_lag_for_good_is_a_fault(running, arm):

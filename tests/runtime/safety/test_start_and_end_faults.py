@@ -7,7 +7,6 @@ import pytest
 
 from reflexarc.runtime.errors import InputError, RefusedError
 
-from body import SILENCE_S
 from support import (
     PERIOD_S,
     fault_of,
@@ -172,7 +171,7 @@ def test_an_order_straight_after_a_park_is_no_fault(running, arm, order):
 def test_a_command_that_is_a_position_can_be_kept_where_going_to_rest_would_be_a_move(
     running, arm, ending
 ):
-    commands = [{"name": "shoulder", "keep": True}, {"name": "elbow"}]
+    commands = [{"name": "shoulder", "keep": True}, {"name": "elbow", "rest": 0}]
     session = running(arm.edit({"safety.settle_s": 3}, {"commands": commands}))
     session.loop.input.set_command([0.5, 0.5], expires=True)
     session.run(0.3)
@@ -202,7 +201,7 @@ def test_a_park_switches_nothing_on_once_every_holding_drive_has_dropped_out(run
 
 def test_a_second_stop_neither_replaces_the_first_fault_nor_lets_the_load_sag_again(running, arm):
     session = running(arm)
-    assert noticed(session, "silent:elbow+0.12", SILENCE_S) == ("stale_joint", "elbow")
+    assert noticed(session, "silent:elbow+0.08", 3 * PERIOD_S) == ("stale_joint", "elbow")
     session.run(1)
     session.order("stop")
     assert fault_of(session) == ("stale_joint", "elbow")

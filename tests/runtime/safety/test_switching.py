@@ -257,7 +257,7 @@ def test_a_command_reaches_every_policy_that_has_its_name():
         "walk": [Bounds("vx", -1, 1, 0, False), Bounds("height", 0.2, 0.3, 0.25, False)],
         "run": [Bounds("vx", -3, 3, 0, False)],
     }
-    expected = {"stand": [0.3], "walk": [1, 0.25], "run": [2]}
+    expected = {"stand": [None], "walk": [1, 0.25], "run": [2]}
     assert whole_commands(policies, "run", {"vx": 2}) == expected
     assert whole_commands(policies, "run", [2]) == expected
     assert whole_commands(policies, "stand", [0.5, 0.2])["run"] == [0.5]

@@ -1,0 +1,42 @@
+"""A park on the twin, with no gantry to catch the robot."""
+
+from dataclasses import replace
+
+from reflexarc.hil.landing import Park
+from reflexarc.hil.options import Options
+from reflexarc.hil.run import run
+from reflexarc.models.check.findings import Check, Finding, skipped
+from reflexarc.runtime.policy.pipeline import Pipeline
+
+_RUN_S = 0.5
+
+
+def check_park(pipeline: Pipeline) -> Check:
+    robot = pipeline.robot
+    if not (park := _park(pipeline)):
+        return skipped("park", "the run before it had a fault")
+    if park["outcome"] in ("fell", "sank"):
+        fix = "Its policy must keep it up with the commands at rest."
+        if not robot.needs_support:
+            fix = 'Give it a rest pose in which it lies down, or set park = "supported".'
+        message = f"it falls when it is parked, at {park['speed_mps']:.1f} m/s. {fix}"
+        return Check("park", "without the gantry", [Finding("park", "safety.park", message)])
+    if not robot.needs_support:
+        return Check("park", f"it comes to rest by itself, at up to {park['speed_mps']:.2f} m/s")
+    summary = "it stays up until it is supported"
+    if robot.safety.park:
+        return Check("park", summary)
+    unaided = replace(robot, safety=robot.safety.model_copy(update={"park": "lie_down"}))
+    park = _park(Pipeline(unaided, pipeline.policy, pipeline.model))
+    if not (park and park["outcome"] == "lay_down"):
+        return Check("park", summary)
+    message = (
+        "it has no rest pose, so a park waits for somebody to support it. The twin can lie down by "
+        f'itself, at {park["speed_mps"]:.2f} m/s. To let it, set park = "lie_down".'
+    )
+    return Check("park", summary, [Finding("park", "safety.park", message, "note")])
+
+
+def _park(pipeline: Pipeline) -> Park | None:
+    park: Park | None = run(pipeline, Options(duration_s=_RUN_S))["park"]
+    return park
