@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from reflexarc.hil.options import Options, WorldName
 from reflexarc.hil.run import start_in_gantry, wind_down
 from reflexarc.hil.session import Session
-from reflexarc.models.episodes import MAX_PUSH_M_S, command_span
+from reflexarc.models.episodes import MAX_PUSH_M_S
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
@@ -49,7 +49,7 @@ def ordinary_trouble(robot: Robot, policy: Policy, world: WorldName, seed: int) 
         ms, where = chance.uniform(10, _LONGEST_STALL_MS), chance.choice([None, *buses])
         stall = f"adapter_stall:{where}" if where else "stall"
         events.append(f"{stall}@{stall_s:.4f}+{ms / 1000:.4f}")
-    spans = [(*command_span(bounds), bounds.rest) for bounds in policy.commands]
+    spans = [(*bounds.span, bounds.rest) for bounds in policy.commands]
     commands = [[chance.choice(span) for span in spans] for _ in range(_LEGS)]
     return Trouble(lasting, events, commands, chance.random() < _PARKED_SHARE)
 

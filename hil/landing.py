@@ -40,14 +40,20 @@ class StopGains(NamedTuple):
 
 
 class _Peaks:
-    def __init__(self, model: Any, data: Any, twin: Twin) -> None:
-        self._data, self._twin = data, twin
+    """Many scenes let only the feet collide. What a body does under the floor does not count."""
+
+    def __init__(self, model: Any, data: Any, twin: Twin, floor_m: float) -> None:
+        self._data, self._twin, self._floor_m = data, twin, floor_m
+        self.is_under_the_floor = False
         self._root = model.body_rootid[model.dof_bodyid[twin.velocity_index[0]]]
         self._height_m: float | None = None
         self.sinking_m_s, self.joint_speeds = 0.0, np.zeros(len(twin.velocity_index))
 
     def sample(self, elapsed_s: float) -> None:
         height_m = self._data.subtree_com[self._root, 2].item()
+        self.is_under_the_floor |= height_m < self._floor_m
+        if self.is_under_the_floor:
+            return
         if self._height_m is not None:
             self.sinking_m_s = max(self.sinking_m_s, (self._height_m - height_m) / elapsed_s)
         self._height_m, speeds = height_m, np.abs(self._data.qvel[self._twin.velocity_index])
@@ -66,7 +72,10 @@ class Landing:
             twin.model.dof_armature.copy(),
         )
         self._is_free = twin.floats and not twin.is_held
-        self._peaks, self._sampled_ns = _Peaks(twin.model, twin.data, twin), twin.time_ns
+        heights_m = twin.data.contact.pos[:, 2].tolist() if self._is_free else []
+        self._floor_m = min(heights_m, default=-math.inf)
+        self._peaks = _Peaks(twin.model, twin.data, twin, self._floor_m)
+        self._sampled_ns = twin.time_ns
         self._was_upright, self._has_toppled = not self._is_tilted(), False
 
     def _is_tilted(self) -> bool:
@@ -78,7 +87,8 @@ class Landing:
         if twin.time_ns > self._sampled_ns:
             self._peaks.sample((twin.time_ns - self._sampled_ns) / NS_PER_S)
             self._sampled_ns = twin.time_ns
-            self._has_toppled |= self._was_upright and self._is_tilted()
+            if self._was_upright and not self._peaks.is_under_the_floor:
+                self._has_toppled |= self._is_tilted()
 
     def harder_than_a_stop(self) -> str | None:
         """If it was: in words that follow the robot's name."""
@@ -125,7 +135,7 @@ class Landing:
         limits = [joint.max_torque_nm for joint in self._robot.joints.values()]
         model.actuator_forcerange[joints] = np.outer(limits, [-1, 1])
         data.ctrl[joints] = kp * data.qpos[twin.position_index]
-        peaks, steps = _Peaks(model, data, twin), max(_SAMPLE_NS // twin.step_ns, 1)
+        peaks, steps = _Peaks(model, data, twin, self._floor_m), max(_SAMPLE_NS // twin.step_ns, 1)
         while data.time < _STOP_S:
             mujoco.mj_step(model, data, steps)
             peaks.sample(steps * model.opt.timestep)

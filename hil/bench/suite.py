@@ -11,7 +11,6 @@ from collections.abc import Callable
 import pytest
 
 from reflexarc.hil.bench.bench import Bench
-from reflexarc.models.episodes import command_span
 from reflexarc.runtime.errors import RefusedError
 
 
@@ -45,7 +44,7 @@ def _enabled(bench: Bench) -> list[str]:
 
 def _towards_an_end(bench: Bench, end: int, share: float = 1.0) -> list[float]:
     """A command so far from rest to the low end (0) or the high end (1) of every range."""
-    return [c.rest + share * (command_span(c)[end] - c.rest) for c in bench.policy.commands]
+    return [c.rest + share * (c.span[end] - c.rest) for c in bench.policy.commands]
 
 
 def test_every_device_answers_and_nothing_starts_by_itself(bench: Bench) -> None:

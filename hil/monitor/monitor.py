@@ -222,7 +222,8 @@ class Monitor:
             self._violate(5, drive.name, "was sent motion after the stop")
         gap_ns = sent_ns - drive.sent_ns
         if drive.law and gap_ns > promises.action_age_ns + promises.slack_ns:
-            poses = [state.position for state in drive.known_states(sent_ns)]
+            states = drive.known_states(sent_ns) + self._states_at_the_end(drive)
+            poses = [state.position for state in states]
             excused = self._was_cut_off(drive, drive.sent_ns)
             if not excused and not self._is_stop(drive, law, poses):
                 self._violate(

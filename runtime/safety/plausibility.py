@@ -15,6 +15,7 @@ from reflexarc.runtime.safety.fence import Fence
 from reflexarc.runtime.safety.guards import Guard
 from reflexarc.runtime.safety.law import asked_torque
 from reflexarc.runtime.safety.patience import Patience
+from reflexarc.runtime.safety.timeouts import STALL_NS
 from reflexarc.runtime.statistics import Tally
 
 _JOINT_SLACK_RAD = 0.1
@@ -76,7 +77,9 @@ class JointJumps:
             speed = max(abs(state.velocity[i]), abs(good[1, i]))
             elapsed_s = (state.time_ns[i] - good[-1, i]) / NS_PER_S
             unseen = self._unseen_speed[i] * max(elapsed_s, self._period_s)
-            if abs(self._moved[i]) > self._slack[i] + unseen + speed * elapsed_s:
+            # Replies have no number, so the last good one may have been held up by a stall.
+            explained = speed * (elapsed_s + STALL_NS / NS_PER_S)
+            if abs(self._moved[i]) > self._slack[i] + unseen + explained:
                 doubted[i] = state.time_ns[i]
                 state.joints[:, i] = good[:, i]
                 if doubted[i] != self._doubted.get(i):
@@ -175,7 +178,7 @@ def frozen_joints(robot: Robot, state: RobotState, standing: JointCommand) -> Gu
     ignoring_since_ns = np.full(len(names), np.inf)
 
     def check(now_ns: int) -> Problem | None:
-        changed = (state.joints[:3] != last).any(axis=0)
+        changed = (state.joints[:3] != last).any(axis=0) | (state.enabled == 0)
         asked = asked_torque(standing.values, state.position, state.velocity)
         np.copyto(last, state.joints[:3])
         np.copyto(asked_then, asked, where=changed)

@@ -19,9 +19,10 @@ _MOVING = 0.05  # of the speed limit
 # too soft ever to ask for that, what its spring makes. Less can be lost in a frame's resolution.
 _FIRM_SHARE, _FIRM_STRETCH_RAD, _RESOLVED_SHARE = 0.03, 0.03, 0.001
 _ENCODER_RAD, _ENCODER_RAD_S = 0.003, 0.05  # by which a drive may know better than it reports
+_CATCHES_UP_S = 0.25  # a joint that would reach its target within this time is following it
 _LIMP_SHARE = 0.2  # of the torque asked
 # How long each may last, as a share of `tracking_s`.
-_LIMP_TIME, _OVERSPEED_TIME, _OVERTRAVEL_TIME = 0.3, 0.5, 0.3
+_LIMP_TIME, _OVERSPEED_TIME, _OVERTRAVEL_TIME = 0.24, 0.5, 0.3
 
 
 def tracking(robot: Robot, state: RobotState, requested: JointCommand) -> Guard:
@@ -58,7 +59,7 @@ def limp_drives(robot: Robot, state: RobotState, standing: JointCommand, kp: Flo
     firm = np.clip(stretched, _RESOLVED_SHARE * limit, _FIRM_SHARE * limit)
     speed_limit = np.array([joint.max_velocity_rad_s for joint in joints])
     patience = Patience(len(names), _LIMP_TIME * robot.safety.tracking_s, forgiving=0.02)
-    at_rest = np.zeros(len(names))
+    at_rest, last_torque = np.zeros((2, len(names)))
 
     def check(now_ns: int) -> Problem | None:
         asked = asked_torque(standing.values, state.position, state.velocity) * state.enabled
@@ -69,10 +70,12 @@ def limp_drives(robot: Robot, state: RobotState, standing: JointCommand, kp: Flo
         is_asked &= asked * undamped > 0
         made = direction * state.torque
         patience.acquit(is_asked & (made >= _LIMP_SHARE * np.abs(asked)))
-        # Back-EMF takes the torque of a fast motor, and of a light servo at nearly any speed.
-        excused_from = speed_limit * np.where(standing.kp > 0, _MOVING, 0.5)
-        follows = direction * state.velocity > excused_from
-        is_limp = is_asked & (made < _LIMP_SHARE * least) & ~follows
+        # Back-EMF takes the torque of a fast motor, and of a light servo that follows well.
+        speed = direction * state.velocity
+        follows = (speed > speed_limit / 2) | (standing.kp * speed * _CATCHES_UP_S > least)
+        is_frozen = (state.torque == last_torque) & (np.abs(made) > firm)  # another guard's to name
+        last_torque[...] = state.torque
+        is_limp = is_asked & (made < _LIMP_SHARE * least) & ~(follows | is_frozen)
         if (i := patience.exhausted_by(is_limp, now_ns)) is None:
             return None
         message = f"{names[i]} makes {max(made[i], 0):.2g} of the {abs(asked[i]):.2g} N m asked"

@@ -10,9 +10,9 @@ from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 
+from body import SILENCE_S
 from support import (
     PATIENT,
-    PERIOD_S,
     counts,
     emulated_hardware,
     eventually,
@@ -71,7 +71,7 @@ def test_a_noisy_line_is_ridden_through_and_counted(running, arm, noise, counted
 )
 def test_a_fault_is_named_and_nothing_comes_back_by_itself(running, arm, fault, named, on_after):
     session = running(arm)
-    assert noticed(session, fault, 3 * PERIOD_S) == named
+    assert noticed(session, fault, SILENCE_S) == named
     session.run(1.2)
     assert are_on(session) == on_after
 

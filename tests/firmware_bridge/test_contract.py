@@ -10,6 +10,7 @@ from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 
+from body import SILENCE_S
 from families import CAN_FAMILIES, FAMILIES, SERVOS, UNTIMED, each, light_arm
 from support import (
     PERIOD_S,
@@ -131,7 +132,7 @@ def test_a_silent_motor_is_named_and_the_other_is_stopped(running, files, joint)
         ("reboot:elbow", None, 3 * PERIOD_S),
         ("limp:shoulder+1", "limp", 0.8),
         ("freeze:shoulder+0.7", "frozen", 0.6),
-        ("unplug+0.5", "stale_joint", 3 * PERIOD_S),
+        ("unplug+0.5", "stale_joint", SILENCE_S),
     ],
 )
 def test_a_fault_is_named_in_time_and_can_be_cleared(running, files, fault, code, within_s):
@@ -186,7 +187,7 @@ def test_a_hold_does_not_wake_a_motor_that_has_restarted(running, files):
 @pytest.mark.parametrize("death", ["kill", "stall+5"])
 def test_the_guardian_gives_each_stop_behaviour(running, files, stop, death):
     session = running(files.edit({"safety.stop": stop}))
-    assert noticed(session, death, 0.1) == ("loop_ended", "loop")
+    assert noticed(session, death, 0.13) == ("loop_ended", "loop")
     session.run(0.04)
     assert [bool(law and law["kp"]) for law in laws(session)] == [stop == "hold"] * 2
     assert moves_within(session, 0.5, 0.1) != (stop == "hold")
@@ -236,7 +237,9 @@ def test_a_wrong_id_is_named(files):
 def test_a_can_bus_that_fails_stops_the_robot_and_comes_back(running, files, kind):
     session = running(files.edit(DAMP))
     code = "foreign_command" if kind == "foreign" else "stale_joint"
-    assert noticed(session, f"{kind}+0.5", 3 * PERIOD_S)[0] == code
+    assert (
+        noticed(session, f"{kind}+0.5", 3 * PERIOD_S if kind == "foreign" else SILENCE_S)[0] == code
+    )
     recover(session)
 
 

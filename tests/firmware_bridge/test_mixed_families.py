@@ -2,6 +2,7 @@ import pytest
 
 from reflexarc.runtime.errors import InputError
 
+from body import SILENCE_S
 from families import FAMILIES, FD, SERIAL, light_arm
 from support import counts, motors, noticed, refusal, true_positions
 
@@ -33,7 +34,7 @@ def test_two_families_move_one_robot_and_stop_together(running, arm, shoulder, e
     session = running(mixed(arm, shoulder, elbow, changes), command=[0.2, -1.3])
     assert true_positions(session) == pytest.approx([-0.1, -0.8], abs=0.1)
     assert counts(session) == {}
-    assert noticed(session, "silent:elbow", 0.06) == ("stale_joint", "elbow")
+    assert noticed(session, "silent:elbow", SILENCE_S) == ("stale_joint", "elbow")
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from reflexarc.runtime import rotations
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.hal import Moment
 
+from body import SILENCE_S
 from support import PERIOD_S, counts, noticed, true_tilt, until_holding, until_ready
 
 WITMOTION = {
@@ -159,8 +160,8 @@ def test_every_mounting_gives_the_bodys_own_motion(balancer, seed):
 @pytest.mark.parametrize(
     ("fault", "within_s", "code"),
     [
-        ("silent:imu", 3 * PERIOD_S, "stale_sensor"),
-        ("nan:imu", 3 * PERIOD_S, "stale_sensor"),  # no frame can carry it
+        ("silent:imu", SILENCE_S, "stale_sensor"),
+        ("nan:imu", SILENCE_S, "stale_sensor"),  # no frame can carry it
         ("freeze:imu", 0.21, "frozen"),
     ],
 )
@@ -212,7 +213,7 @@ def test_the_filter_keeps_up_with_a_turn_though_samples_are_dropped(running, bal
 @either_orientation
 def test_a_unit_that_was_unplugged_is_set_up_again(running, balancer, options):
     session = running(balancer.edit(options))
-    assert noticed(session, "unplug:imu+0.3", 3 * PERIOD_S) == ("stale_sensor", "imu")
+    assert noticed(session, "unplug:imu+0.3", SILENCE_S) == ("stale_sensor", "imu")
     session.run(4)
     session.order("clear")
     until_ready(session)

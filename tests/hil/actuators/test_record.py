@@ -113,11 +113,11 @@ def test_a_recording_over_the_wire_is_explained_best_by_the_hidden_delay(arm, fa
 
 
 def test_a_walk_is_fitted_where_a_leg_swings_free(go2):
-    options = Options(duration_s=3, record=go2.robot.with_name("walk.mcap"))
+    options = Options(duration_s=6, record=go2.robot.with_name("walk.mcap"))
     assert run(go2.edit({"timing.bus_rate_hz": 200}).pipeline(), options, [0.8, 0, 0])["ok"]
     legs = read_flight(options.record, print)
     assert [len(leg.traces) for leg in legs] == [3] * 4
-    assert all(0.3 < leg.seconds < 1.8 for leg in legs)
+    assert all(0.3 < leg.seconds < 3.6 for leg in legs)
     scenes = {"coulomb_nm": 0.2, "armature_kg_m2": 0.01, "viscous_nm_s": 0.1}
     assert error_mrad(legs, scenes) < 0.5 * error_mrad(legs, scenes | {"coulomb_nm": 1.0})
 

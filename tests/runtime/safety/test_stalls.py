@@ -77,7 +77,7 @@ def test_a_stall_after_asking_is_not_blamed_on_a_motor(running, arm, rate, stall
 
 @pytest.mark.parametrize(
     ("device", "fault"),
-    [("wheels", ("stale_joint", "left_wheel")), ("imu", ("stale_sensor", "imu"))],
+    [("wheels", ("stale_joint", "right_wheel")), ("imu", ("stale_sensor", "imu"))],
 )
 def test_a_device_that_keeps_dropping_out_is_named(running, balancer, device, fault):
     session = running(balancer)

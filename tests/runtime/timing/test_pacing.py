@@ -57,7 +57,7 @@ def test_the_latency_is_wire_time_and_the_monitor_agrees(running, go2):
 def test_every_bus_gets_its_first_frame_before_any_gets_its_second(running, go2):
     session, order = running(go2), []
     for link in session.loop.safety.gate._backend._links[:2]:
-        link.write = lambda frame, name=link.name, write=link.write: (
+        link._send = lambda frame, name=link.name, write=link._send: (
             order.append(name) or write(frame)
         )
     session.loop.safety.gate.send()
