@@ -25,10 +25,12 @@ _ENDS_IN = {"arm": "holding", "park": "idle"}
 _ORDERS = {
     "arm": "Switch the motors on, and ramp from where they are to the default pose.",
     "start": "Hand the holding robot to its policy.",
-    "park": "Come to rest gently, then switch off. A robot that cannot lie down awaits `release`.",
+    "park": "Come to rest gently, then switch the motors off.\n\n"
+    "A robot that cannot lie down stays up, until you support it and give `release`.",
     "stop": "Begin the robot's stop behaviour at once, and latch it.",
     "clear": "Leave a fault for idle. Starts no motion.",
-    "release": "Support the robot first. Ends a waiting park, or switches off motors that hold.",
+    "release": "Switch off motors that hold while idle or in a fault. Support the load first.\n\n"
+    "It also ends a park that waits for the robot to be supported.",
 }
 _no_wait = click.option("--no-wait", is_flag=True, help="Return as soon as the order is accepted.")
 

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from reflexarc.firmware_bridge.cutouts import assume_factory_cutouts
 from reflexarc.firmware_bridge.driver import Driver, Link, MotorState
 from reflexarc.firmware_bridge.families import groups_of, make_driver
 from reflexarc.firmware_bridge.transmission import Transmission
@@ -85,7 +86,8 @@ class DeviceBackend(Backend):
     def __init__(self, robot: Robot, state: RobotState, clock: Clock, tally: Tally) -> None:
         self._robot, self._state, self._clock, self._tally = robot, state, clock, tally
         self._raw = MotorState(robot)
-        self._raw.sensor_problems = state.sensor_problems
+        self._raw.report_to(state)
+        assume_factory_cutouts(robot, state)
         self._groups = groups_of(robot)
         at_motors = robot.at_motors()
         self._drivers = [make_driver(g, at_motors, self._raw, clock, tally) for g in self._groups]

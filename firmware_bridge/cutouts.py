@@ -37,4 +37,6 @@ def factory_cutouts(joint: Joint) -> Cutouts:
 
 
 def assume_factory_cutouts(robot: Robot, state: RobotState) -> None:
-    state.cutouts.T[:] = [factory_cutouts(joint) for joint in robot.joints.values()]
+    for i, joint in enumerate(robot.joints.values()):
+        if joint.device:  # the others may be another backend's
+            state.cutouts[:, i] = factory_cutouts(joint)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from reflexarc.firmware_bridge.cutouts import Cutouts, assume_factory_cutouts
 from reflexarc.firmware_bridge.transports.can_link import CanLink
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink
 from reflexarc.runtime.clock import Clock
@@ -27,12 +26,11 @@ class MotorState(RobotState):
         # count: the value is the angle of which an unknown number of multiples is missing.
         self.lost_turns: dict[int, float] = {}
         self.only_doubted: set[int] = set()  # of those: it was silent, and may not have restarted
-        assume_factory_cutouts(robot, self)
-        self.cutouts_changed = True
 
-    def set_cutouts(self, joint: int, cutouts: Cutouts) -> None:
-        """As they were read from the drive."""
-        self.cutouts[:, joint], self.cutouts_changed = cutouts, True
+    def report_to(self, state: RobotState) -> None:
+        """What has no unit to convert goes straight into the joints' state."""
+        self.sensor_problems, self.unanswered = state.sensor_problems, state.unanswered
+        self.cutouts = state.cutouts
 
 
 @dataclass(frozen=True)

@@ -45,9 +45,6 @@ class Transmission:
             self._find_turns()
         np.multiply(motors.joints, self._to_joint, out=joints.joints, where=self._mine)
         np.add(joints.position, self._offset, out=joints.position, where=self._mine)
-        if motors.cutouts_changed:
-            motors.cutouts_changed = False
-            np.copyto(joints.cutouts, motors.cutouts, where=self._mine)
         for pair in self._pairs:
             pair.to_joints(joints.joints)
         if self._homing or joints.problems != motors.problems:

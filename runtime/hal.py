@@ -89,6 +89,8 @@ class RobotState:
         self.cutouts: Floats = np.outer([np.inf, -np.inf, np.inf], np.ones(len(robot.joints)))
         self.cutout_c: Floats = self.cutouts[0]
         self.cutout_v: Floats = self.cutouts[1:]  # low and high
+        # Requests in a row that each motor has left unanswered, where a driver counts them.
+        self.unanswered: Floats = np.full(len(robot.joints), np.inf)
         self.problems: list[Problem | None] = [None] * len(robot.joints)
         self.sensors: dict[str, Floats] = {
             name: np.full(len(sensor_labels(sensor)), np.nan)

@@ -123,7 +123,7 @@ class DamiaoMotor(CanMotor):
         self._master_id, self._ranges = master_id, ranges
         found |= yield from self._read(Register.MAX_TEMPERATURE, Register.MODE, Register.TIMEOUT)
         celsius = min(found[Register.MAX_TEMPERATURE], _DRIVER_CUTOUT_C)
-        self._state.set_cutouts(self.joint, Cutouts(celsius))  # it tells no voltage
+        self._state.cutouts[:, self.joint] = Cutouts(celsius)  # it tells no voltage
         return found
 
     def _against_ranges(self, ranges: mit.Ranges) -> str | None:

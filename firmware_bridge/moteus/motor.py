@@ -189,7 +189,7 @@ class MoteusMotor(CanMotor):
         factory = factory_cutouts(self.spec.joint)
         celsius, volts = (self._config[name] for name in CUTOUTS)
         cutouts = Cutouts(celsius or factory.celsius, factory.low_v, volts or factory.high_v)
-        self._state.set_cutouts(self.joint, cutouts)
+        self._state.cutouts[:, self.joint] = cutouts
         on_rotor = found[Register.REFERENCE] == _ROTOR and self._config[RATIO]
         self._lost_turn_rad = self._options.lost_turn_rad or math.tau * (on_rotor or 1)
         return found

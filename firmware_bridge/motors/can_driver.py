@@ -18,6 +18,7 @@ _PROBE_EVERY_NS = 18 * NS_PER_MS
 _OVERDUE_NS = 50 * NS_PER_MS
 _PROBE_LOST_NS = 1000 * NS_PER_MS
 _USUAL_LAG_NS = 5 * NS_PER_MS
+_SLOWEST_ADAPTER_NS = 8 * NS_PER_MS  # there and back
 _MOST_ROUTES = 4096  # identifiers that are remembered: a stranger's could be endless
 
 
@@ -44,7 +45,7 @@ class CanDriver(Driver):
         self._arrival_ns = 0  # of the last frame from the outbox
         self._replies_ns = 0  # the wire time of the replies that it has asked for
         self._due_ns = 0  # when wire time alone would have brought every reply
-        self._retries = 0
+        self._retries = self._heard_ns = 0
         self._has_polled = self._commanded = False  # the latter since the last request
         self._outbox_asks = self._commands_ask = False  # also those that answer no command
         self._has_stragglers = False  # replies to the last command, which may pass for the poll's
@@ -83,7 +84,10 @@ class CanDriver(Driver):
     def collect(self) -> bool:
         self._read()
         if self._missing:
-            self._missing = [motor for motor in self._missing if not motor.answered]
+            missing = [motor for motor in self._missing if not motor.answered]
+            if len(missing) < len(self._missing):
+                self._heard_ns = self._read_ns
+            self._missing = missing
             if self._has_polled and not self._missing:
                 self._reply_timer.add(self._read_ns - self._due_ns, self._retries < _RETRIES)
         return not self._missing
@@ -92,7 +96,14 @@ class CanDriver(Driver):
         return not self._has_stragglers
 
     def retry_at_ns(self) -> float:
-        return self._due_ns + self._reply_timer.patience_ns if self._retries else math.inf
+        """Replies that are all missing, still coming in, or on a bus that lags are held up and
+        not lost. Asking for them again would only crowd the bus.
+        """
+        if not self._retries or self._lag_ns:
+            return math.inf
+        if len(self._missing) == len(self._motors) > 1:
+            return self._due_ns + _SLOWEST_ADAPTER_NS
+        return max(self._due_ns, self._heard_ns) + self._reply_timer.patience_ns
 
     def retry(self) -> None:
         self._retries -= 1
@@ -144,6 +155,11 @@ class CanDriver(Driver):
         """What has found no spare time for long goes anyway, and makes one tick a little late."""
         now_ns, exchange_ns = self._clock.now_ns(), self._exchange_ns
         spare_ns = until_ns - max(self._due_ns, now_ns)
+        if not self._all_answer and self._has_polled:  # else the command has asked once more
+            for motor in self._motors:
+                if motor.unanswered and motor.hold is OURS and spare_ns >= exchange_ns:
+                    self._send(motor.poll(True))
+                    spare_ns -= exchange_ns
         if spare_ns >= exchange_ns * len(self._motors) or now_ns - self._set_up_ns > _OVERDUE_NS:
             self._set_up_ns = now_ns
             for motor in self._motors:

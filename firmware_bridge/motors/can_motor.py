@@ -52,7 +52,7 @@ class CanMotor(Motor[bytes]):
         self.neighbours: list[CanMotor] = []
         self.asked_ns = -math.inf  # a reply was sampled no earlier than its request arrived
         self.overdue_ns: float | None = None  # the same, for an earlier request that is still open
-        self.answered = False
+        self.answered, self.unanswered = False, 0
         self._unanswered_since_ns = math.inf
         self._unwrapped_rad = math.nan
         self._fd = spec.bus.data_bitrate is not None
@@ -123,6 +123,9 @@ class CanMotor(Motor[bytes]):
         self.overdue_ns = self.asked_ns if last_may_come and not self.answered else None
         if not self.answered and -math.inf < self.asked_ns < self._unanswered_since_ns:
             self._unanswered_since_ns = self.asked_ns
+        if not self.answered:  # this one, and the one before
+            self.unanswered = max(self.unanswered, 1) + 1
+            self._state.unanswered[self.joint] = self.unanswered
         self.answered = False
 
     def _date_sample(self, lag_ns: float) -> None:
@@ -131,6 +134,8 @@ class CanMotor(Motor[bytes]):
         asked_ns, self.answered = self.overdue_ns or self.asked_ns, self.overdue_ns is None
         self._unanswered_since_ns, self.overdue_ns = math.inf, None
         self._state.time_ns[self.joint] = asked_ns - lag_ns
+        if self.unanswered:
+            self.unanswered = self._state.unanswered[self.joint] = 0
 
     def _store_floats(self, *values: float) -> None:
         """As the first rows of its state. What no motor could measure becomes NaN, for a guard."""

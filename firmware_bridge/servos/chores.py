@@ -36,6 +36,8 @@ class ServoChores:
     def do(self, until_ns: int) -> None:
         """What has found no spare time for long goes anyway, and makes one tick a little late."""
         line, reader, now_ns = self._line, self._reader, self._clock.now_ns()
+        if reader.catch_up():
+            return
         is_busy = any(servo.is_busy() for servo in self._servos)
         free_ns = max(line.give_up_ns if line.missing else 0, now_ns)
         if not (is_busy or now_ns - self._slow_ns >= _SLOW_EVERY_NS):

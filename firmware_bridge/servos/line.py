@@ -11,7 +11,8 @@ from reflexarc.firmware_bridge.transports.serial_link import SerialLink
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, Clock
 from reflexarc.runtime.statistics import Tally
 
-_MOST_PATIENCE_NS = 8 * NS_PER_MS
+_MOST_PATIENCE_NS = 9 * NS_PER_MS
+_GAP_NS = 3 * NS_PER_MS // 2  # between two parts of one stream, which USB delivers each millisecond
 
 
 class GroupRead(NamedTuple):
@@ -45,11 +46,12 @@ class ServoLine:
         quiet_ns = self._due_ns
         if self._heard_ns > quiet_ns:
             quiet_ns = min(self._heard_ns, quiet_ns + len(self.asked.ids) * NS_PER_MS)
-        return (
-            quiet_ns
-            + self.adapter_ns
-            + (self._timer.patience_ns if self._has_heard else _MOST_PATIENCE_NS)
-        )
+        latest_ns = quiet_ns + (self._timer.patience_ns if self._has_heard else _MOST_PATIENCE_NS)
+        if self._has_heard and len(self.missing) < len(self.asked.ids):
+            # The adapter's delay has passed, so the rest must follow at once.
+            rest_ns = len(self.missing) * self.asked.layout.stride * self._byte_ns
+            latest_ns = min(latest_ns, max(self._heard_ns + rest_ns, self._due_ns) + _GAP_NS)
+        return latest_ns + self.adapter_ns
 
     def time_ns(self, read: GroupRead) -> float:
         return (len(read.request) + read.layout.length) * self._byte_ns

@@ -20,12 +20,15 @@ class ServoReader:
     def __init__(self, wiring: Wiring, servos: Sequence[Servo], line: ServoLine) -> None:
         self._tally, self._joints, self._line = wiring.tally, wiring.state.joints, line
         self._servos, self._kind = servos, type(servos[0])
+        self._unanswered, self._blamed_at_ns = wiring.state.unanswered, dict[Servo, float]()
         self._places = {servo.id: place for place, servo in enumerate(servos)}
+        self._unanswered[[servo.joint for servo in servos]] = 0
         self.order = list(servos)
         self.retries = 0
         self.trusted_until_ns = math.inf  # later samples are dated no later than this
         self.is_steady = False  # the driver sets it, and anything unusual takes it back
-        self._asked_ns = 0
+        self._asked_ns = self._polled_ns = self._polled_before_ns = 0
+        self._may_be_behind = False
         self._has_retried = self._may_be_late = False  # the latter if a try brought nothing at all
         self._blocks: list[Reply] = []
         self._facts: object = None  # about the servos, from which the codec was made
@@ -50,7 +53,8 @@ class ServoReader:
             self.finish()
         self._has_retried = self._may_be_late = False
         if self.polled:
-            self._asked_ns = self._line.ask(self._poll)
+            self._polled_before_ns = self._polled_ns
+            self._polled_ns = self._asked_ns = self._line.ask(self._poll)
 
     def read(self, ids: bytes, block: Transfer, fast: bool = False) -> list[Reply]:
         """Waits for the replies."""
@@ -87,7 +91,7 @@ class ServoReader:
         if len(line.missing) == len(line.asked.ids):
             self.retries, self._may_be_late = self.retries - 1, True
         first, *others = line.missing
-        self._blame(first)
+        self._blame()
         line.ask(self.group(bytes([*others, first]), line.asked.block, self.is_fast))
 
     def finish(self) -> None:
@@ -97,14 +101,40 @@ class ServoReader:
             pass
         if line.missing:
             was_whole_tick = line.asked.block == self._kind.state_block and self._has_retried
-            self._blame(line.missing[0]).was_missed |= was_whole_tick
+            servo = self._blame()
+            servo.was_missed |= was_whole_tick and self._unanswered.item(servo.joint) > 1
             line.missing = b""
 
-    def _blame(self, servo_id: int) -> Servo:
-        servo = self._servos[self._places[servo_id]]
+    def catch_up(self) -> bool:
+        """Where a slow adapter leaves a tick no time to ask again: read those that have missed
+        the last two polls. Returns whether there were any.
+        """
+        if not self._may_be_behind:
+            return False
+        self.finish()
+        self._may_be_behind, times_ns = False, self._joints[-1]
+        ours = [servo for servo in self.order if servo.hold is OURS and servo.is_known]
+        behind = [servo for servo in ours if times_ns[servo.joint] < self._polled_before_ns]
+        if not 0 < len(behind) < len(self._servos):  # with all of them, it is the line that is out
+            return False
+        self._has_retried = self._may_be_late = False
+        ids = bytes(servo.id for servo in behind)
+        self._asked_ns = self._line.ask(self.group(ids, self._kind.state_block, self.is_fast))
+        self.finish()
+        return True
+
+    def _blame(self) -> Servo:
+        """The first that is missing goes last. Those that it silenced go first, since each place
+        further down is one more chance of being silenced again.
+        """
+        servo, *silenced = (self._servos[self._places[each]] for each in self._line.missing)
         if servo.hold is OURS:
             self._tally.add("lost_replies", servo.name)
-        self.order.remove(servo)
-        self.order.append(servo)
+        sampled_ns = self._joints[-1, servo.joint]
+        is_again = self._blamed_at_ns.get(servo) == sampled_ns
+        self._unanswered[servo.joint] = self._unanswered[servo.joint] + 1 if is_again else 1
+        self._blamed_at_ns[servo] = sampled_ns
+        others = [each for each in self.order if each is not servo and each not in silenced]
+        self.order, self._may_be_behind = [*silenced, *others, servo], True
         self.review()
         return servo

@@ -219,10 +219,8 @@ class Servo(Motor[Transfer]):
         self.limits = lowest, highest
 
     def _use_cutouts(self, celsius: int, low_decivolts: int, high_decivolts: int) -> None:
-        high_v = high_decivolts / 10 or math.inf
-        self._state.set_cutouts(
-            self.joint, Cutouts(celsius or math.inf, low_decivolts / 10, high_v)
-        )
+        cutouts = Cutouts(celsius or math.inf, low_decivolts / 10, high_decivolts / 10 or math.inf)
+        self._state.cutouts[:, self.joint] = cutouts
 
     def _recall(self, *keys: int) -> Generator[Transfer | None, None, Values]:
         """For what only another program could change while it answers."""

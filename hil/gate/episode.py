@@ -26,6 +26,7 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.statistics import Tally
 
 Result = dict[str, Any]
+_NOT_JUDGED = "actuators", "violations", "park"
 
 
 class Player:
@@ -102,7 +103,7 @@ class Player:
             "reason": reason,
             "time_s": round(ended_s, 2),
             "push_at_s": round(push_at_s, 2) if chance["push_m_s"] else None,
-            **{key: measures[key] for key in measures if key not in ("actuators", "violations")},
+            **{key: measures[key] for key in measures if key not in _NOT_JUDGED},
             "values": {name: float(f"{value:.4g}") for name, value in values.items()},
             "seen": None if reason else [seen.min(axis=0).tolist(), seen.max(axis=0).tolist()],
         }

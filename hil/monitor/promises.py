@@ -20,7 +20,7 @@ class Promises:
 
     @property
     def action_age_ns(self) -> float:
-        usual_ns = max(max(2.5 * self.period_ns, 20 * _MS) + _STALL_NS, 3.5 * self.period_ns)
+        usual_ns = max(max(2 * self.period_ns, 20 * _MS) + _STALL_NS, 3.5 * self.period_ns)
         return self._chosen(self.robot.safety.max_action_age_s, usual_ns)
 
     @property

@@ -42,6 +42,7 @@ class Rerun:
     def __init__(self, files: Files, repertoire: Repertoire, tick: Tick, tolerance: float) -> None:
         self._files, self._tolerance, self._tick = files, tolerance, tick
         self._clock, self._state = SetClock(), repertoire.state
+        self._state.unanswered.fill(0)  # it is not recorded, so a fault that needed it is given
         self._joints = list(files.robot.joints)
         self._beside = (tick.budget or {}).get("inference") == "beside"
         repertoire.choose(next(iter(repertoire.pipelines.values())))
@@ -215,6 +216,7 @@ class Rerun:
             # Another release may have had less patience than this one.
             is_its_own = code in _ALSO_FOUND_LATER | {"late_loop"} and not files.is_this_release
             is_unseen = code not in _FOUND_AT_ONCE | _FOUND_LATER | _OF_WEAR
+            is_its_own |= code == "stale_joint"
             is_given = is_unseen or (is_its_own and not files.robot_is_changed)
             if is_given and fault["response"] != "park":
                 state.problems[0] = Problem(code, fault["subject"], fault["message"])

@@ -13,6 +13,7 @@ from reflexarc.runtime.hal import Problem, RobotState
 from reflexarc.runtime.safety.fence import Fence
 
 Guard = Callable[[int], Problem | None]  # takes the time now
+_ENOUGH_REQUESTS = 5
 
 
 def _silence(code: str, name: str, age_ns: float) -> Problem:
@@ -31,7 +32,9 @@ def joint_age(names: list[str], state: RobotState, max_age_ns: int) -> Guard:
 
 
 def lone_silence(robot: Robot, state: RobotState, max_age_ns: int) -> Guard:
-    """A motor that is silent while others on its bus answer is in no stall, and is named sooner."""
+    """A motor that is silent while others on its bus answer is in no stall, and is named sooner,
+    once it has been asked too often for lost frames to explain it.
+    """
     names, buses = list(robot.joints), [joint.bus for joint in robot.joints.values()]
     groups = [np.flatnonzero([each == bus for each in buses]) for bus in dict.fromkeys(buses)]
     stalled_ns, checked_ns = np.zeros(len(names)), 0
@@ -47,6 +50,7 @@ def lone_silence(robot: Robot, state: RobotState, max_age_ns: int) -> Guard:
             if 2 * (now_ns - state.time_ns[group].max()) > max_age_ns:
                 stalled_ns[group] = now_ns
         since_ns = np.maximum(state.time_ns, stalled_ns)
+        since_ns[state.unanswered < _ENOUGH_REQUESTS] = now_ns
         if now_ns - since_ns[i := since_ns.argmin()] <= max_age_ns:
             return None
         return _silence("stale_joint", names[i], now_ns - state.time_ns[i])

@@ -41,7 +41,7 @@ def timeouts_for(robot: Robot, period_ns: int, longest_tick_ns: int = 0) -> Time
     # The floors are for the few milliseconds by which USB and the scheduler vary all the time.
     joint = age(safety.max_joint_age_s, max(1.75 * period_ns, 15 * NS_PER_MS))
     lone_ns = max(joint.usual_ns, _BACKLOG_NS - STALL_NS)
-    usual_gap_ns = max(2.5 * period_ns, 20 * NS_PER_MS)
+    usual_gap_ns = max(2 * period_ns, 20 * NS_PER_MS)
     action_ns = chosen(safety.max_action_age_s, max(usual_gap_ns + STALL_NS, 3.5 * period_ns))
     hang_ns = chosen(safety.hang_timeout_s, action_ns + max(period_ns / 2, 10 * NS_PER_MS))
     gap_ns = max(2 * period_ns, round(1.5 * longest_tick_ns))

@@ -35,6 +35,12 @@ def test_every_joint_and_a_finding_fit_80_by_24(names, driving):
     assert all(word in text for word in ("RUNNING", "48.0 V", "30 C", "latency 2.0", "SPACE stop"))
 
 
+def test_a_robot_that_waits_for_support_says_so_and_offers_release():
+    waiting = shown(status(state="parking", waiting_for="the robot cannot lie down"))
+    assert ("IT CANNOT LIE DOWN" in waiting, "r release" in waiting) == (True, True)
+    assert "r release" not in shown(status(state="parking"))
+
+
 @pytest.mark.parametrize("size", [(1, 1), (12, 2), (40, 8), (71, 24), (72, 15), (250, 70)])
 def test_every_page_fits_any_size_and_keeps_the_stop_key(size):
     screen, before_a_tick = Screen(), status(state="idle", waiting_for="the first tick")

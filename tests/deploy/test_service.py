@@ -60,6 +60,21 @@ def test_only_ticks_feed_the_watchdog(arm, systemd):
         assert systemd().count("WATCHDOG=1") <= 1
 
 
+def test_systemd_is_asked_for_time_while_the_robot_waits_for_support(arm, systemd):
+    with arm.edit({"safety.park": "supported"}).session() as session:
+        notifier = Notifier()
+        until_holding(session)
+        session.loop.listeners.append(lambda: notifier.after_tick(session.loop))
+        session.order("park")
+        session.run(1.9)
+        lines = systemd()
+        assert lines.count("EXTEND_TIMEOUT_USEC=60000000") == 4
+        assert any(line.startswith("STATUS=parking: the robot cannot lie down") for line in lines)
+        session.order("release")
+        session.run(1)
+        assert not any("EXTEND" in line for line in systemd())
+
+
 @pytest.mark.parametrize(
     ("stop", "stays_on"), [("damp", False), ("release", False), ("hold", True)]
 )

@@ -16,8 +16,20 @@ from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.telemetry.logbook import recordings_in
 
+from families import light_arm
 from robot_computer import Computer, deploy, release_of
-from support import PATIENT, ROOT, Files, edit, linear_model, reflexarc, until_running
+from support import (
+    PATIENT,
+    REMOVE,
+    ROOT,
+    Files,
+    counts,
+    data_folder,
+    edit,
+    linear_model,
+    reflexarc,
+    until_running,
+)
 
 POSITION = {"term": "joint_position", "minus_default": False}
 TERMS = [{"term": "command"}, POSITION, {"term": "previous_action"}]
@@ -260,3 +272,28 @@ def test_the_model_is_found_by_its_digest(recorded, tmp_path):
         with pytest.raises(InputError, match=r"digest [0-9a-f]{64}. Give .* --model"):
             replay(recorded[1])
         assert_exact(replay(recorded[1], models=[tmp_path]))
+
+
+@pytest.mark.parametrize("ending", ["stop", "park"])
+def test_the_speed_limit_a_wait_for_support_and_a_sinking_replay(arm, tmp_path, ending):
+    changes = {"defaults.*.max_velocity_rad_s": 1.5, "safety.park": "supported"}
+    light_arm(arm, "feetech").edit(changes, {"action.rate_limit": REMOVE})
+    with arm.session(record=tmp_path / "run.mcap") as session:
+        until_running(session, [1, -1])
+        session.run(0.5)
+        session.order(ending)
+        session.inject("heat:shoulder")
+        session.run(8)
+        assert (session.loop.faults[-1]["response"], "velocity_limit" in counts(session)) == (
+            "sink",
+            True,
+        )
+    result = replay(tmp_path / "run.mcap")
+    assert (result["exact"], result["first_difference"]) == (True, None)
+
+
+def test_the_first_releases_recording_replays_with_the_fault_that_it_had():
+    folder = data_folder() / "released/89df683/balancer"
+    result = replay(folder / "run.mcap", models=[folder])
+    assert (result["ok"], result["ticks"]["compared"]) == (True, 174)
+    assert [fault["code"] for fault in result["faults"]] == ["stale_joint"]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from reflexarc.hil.twin import Twin
+from reflexarc.models.importers.robot.init import init_robot
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.robot import load_robot
 
@@ -201,3 +202,13 @@ def test_bad_input_is_refused_and_nothing_is_written(empty_desk, text, options, 
     path = empty_desk.write("scene.xml", empty_desk.scene if text is None else text)
     assert message in empty_desk.report("init", path, *options, status=2)["error"]
     assert list(Path().iterdir()) == [path]
+
+
+def test_a_slide_and_a_gripper_are_marked_as_such(tmp_path):
+    body = '<body><joint name="{}" type="{}" range="0 0.3"/><geom size="0.05"/></body>'
+    bodies = body.format("rail", "slide") + body.format("left_finger", "hinge")
+    scene = tmp_path / "scene.xml"
+    scene.write_text(f'<mujoco><compiler angle="radian"/><worldbody>{bodies}</worldbody></mujoco>')
+    init_robot(scene, tmp_path / "robot.toml")
+    joints = load_robot(tmp_path / "robot.toml").joints.values()
+    assert [(joint.sliding, joint.gripper) for joint in joints] == [(True, False), (False, True)]

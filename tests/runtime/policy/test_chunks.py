@@ -83,7 +83,7 @@ def test_running_out_of_actions_is_a_fault(running, chunked, world):
     until_a_chunk_begins(session)
     session.inject("slow_policy,ms=5000")
     assert played(session, 6) == [5, 6, 7, 8, 9, 9]
-    session.run(0.1)
+    session.run(0.08)
     assert fault_of(session) == ("out_of_actions", "policy")
 
 
