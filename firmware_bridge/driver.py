@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from reflexarc.firmware_bridge.facts import Facts
 from reflexarc.firmware_bridge.transports.can_link import CanLink
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink
 from reflexarc.runtime.clock import Clock
@@ -26,6 +27,7 @@ class MotorState(RobotState):
         # count: the value is the angle of which an unknown number of multiples is missing.
         self.lost_turns: dict[int, float] = {}
         self.only_doubted: set[int] = set()  # of those: it was silent, and may not have restarted
+        self.facts = Facts()
 
     def report_to(self, state: RobotState) -> None:
         """What has no unit to convert goes straight into the joints' state."""

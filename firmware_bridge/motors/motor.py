@@ -12,9 +12,12 @@ from typing import Any, Generic, TypeVar
 
 from reflexarc.firmware_bridge.driver import MotorState
 from reflexarc.firmware_bridge.motors.spec import MotorSpec
+from reflexarc.runtime.clock import NS_PER_MS
 from reflexarc.runtime.hal import Gains, Problem
 
 TRIES = 5
+# A request counts as ignored after both, so that neither loss nor a slow bus explains it.
+_IGNORED_REQUESTS, _IGNORED_NS = 15, 500 * NS_PER_MS
 Request = TypeVar("Request")
 Values = dict[Any, Any]  # settings, by whatever a family knows them by
 
@@ -189,11 +192,29 @@ class Motor(Generic[Request]):
         self._wait_for(None)
 
     def _read(self, *keys: object) -> Generator[Request | None, None, Values]:
+        """For settings without which it cannot be used."""
         for key in keys:
-            self._values.pop(key, None)
-            while key not in self._values:
-                yield self._ask(key)
+            if not (yield from self._try_to_read(key)):
+                what = f"answers, but does not tell its {_name_of(key)}"
+                self._wait_for("drive_settings", f"{what}. Check its model and its firmware.")
+                while key not in self._values:
+                    yield self._ask(key)
+                self._wait_for(None if self.hold is OURS else "setting_up", "is being set up")
         return {key: self._values[key] for key in keys}
+
+    def _try_to_read(self, key: object) -> Generator[Request | None, None, bool]:
+        """Into `_values`. Returns false if it goes on sending its state and ignores this."""
+        self._values.pop(key, None)
+        ignored, first_ns = 0, math.inf
+        while key not in self._values:
+            statuses = self._statuses
+            yield self._ask(key)
+            if self._statuses > statuses and key not in self._values:
+                heard_ns = self._state.time_ns.item(self.joint)
+                ignored, first_ns = ignored + 1, min(first_ns, heard_ns)
+                if ignored >= _IGNORED_REQUESTS and heard_ns - first_ns >= _IGNORED_NS:
+                    return False
+        return True
 
     def _keep(self, wanted: Mapping[Any, float], found: Values) -> Iterator[Request | None]:
         """Write what differs, and read it back into `found`."""
@@ -203,8 +224,7 @@ class Motor(Generic[Request]):
                 return
             if attempt == TRIES:
                 key, value = next(iter(wrong.items()))
-                name = getattr(key, "name", str(key)).lower().replace("_", " ")
-                why = f"its {name} reads {found[key]}, not {value:g}"
+                why = f"its {_name_of(key)} reads {found[key]}, not {value:g}"
                 self._wait_for("drive_settings", f"does not keep its settings: {why}")
             for key, value in wrong.items():
                 yield self._tell(key, value)
@@ -237,6 +257,10 @@ class Motor(Generic[Request]):
 
     def _publish_problem(self) -> None:
         self._state.problems[self.joint] = self._latched or self.waiting
+
+
+def _name_of(key: object) -> str:
+    return getattr(key, "name", str(key)).lower().replace("_", " ")
 
 
 def _differs(read: float | None, wanted: float) -> bool:

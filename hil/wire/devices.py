@@ -1,8 +1,9 @@
 """Builds a robot's emulated buses and puts its emulated devices on them."""
 
 import random
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from reflexarc.firmware_bridge.transports import slcan
 from reflexarc.hil.faults.active import ActiveFaults
@@ -15,9 +16,11 @@ from reflexarc.hil.wire.servo_wire import ServoWire
 from reflexarc.hil.wire.slcan_adapter import SlcanAdapter, firmware_for
 from reflexarc.runtime import plugins
 from reflexarc.runtime.clock import VirtualClock
-from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.errors import InputError, suggest
+from reflexarc.runtime.files.robot import EmulatorSettings, Robot
 from reflexarc.runtime.files.toml_file import in_file
 
+Key = TypeVar("Key")
 _FAMILIES = {
     "bridge": "reflexarc.hil.emulators.bridge:BridgeEmulator",
     "cubemars": "reflexarc.hil.emulators.cubemars:CubemarsEmulator",
@@ -52,6 +55,33 @@ class Seat:
     monitor: Monitor
     clock: VirtualClock
     random: random.Random
+
+    @property
+    def settings(self) -> EmulatorSettings:
+        return self.robot.devices()[self.name].emulator
+
+    @property
+    def is_from_factory(self) -> bool:
+        return self.settings.factory or self.settings.factory_id
+
+    def firmware(self, generations: Sequence[str]) -> str:
+        """The one to play, of `generations` that behave differently. The first is the newest."""
+        chosen = self.settings.firmware or generations[0]
+        if chosen not in generations:
+            raise InputError(
+                f"{self.robot.key_of(self.name)}.emulator.firmware: '{chosen}' cannot be emulated. "
+                f"Choose from: {', '.join(generations)}."
+            )
+        return chosen
+
+    def stored(self, keys: Mapping[str, Key]) -> dict[Key, float]:
+        """What the robot file has put into it. `keys` gives the device's own key for each name."""
+        for name in self.settings.stored.keys() - keys.keys():
+            raise InputError(
+                f"{self.robot.key_of(self.name)}.emulator.stored: it has no setting '{name}'. "
+                f"{suggest(name, keys)}"
+            )
+        return {keys[name]: value for name, value in self.settings.stored.items()}
 
 
 class Devices:

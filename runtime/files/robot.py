@@ -52,12 +52,22 @@ class Bus(Table):
         return self
 
 
+class EmulatorSettings(Table):
+    """How `wire` and `emulate` play a device. No driver reads these."""
+
+    firmware: str | None = None  # without it, the newest
+    factory: bool = False  # every stored setting as it is sold, but for the id and the baud rate
+    factory_id: bool = False  # those two as well
+    stored: dict[str, Number] = {}  # settings that another tool has left in it
+
+
 class Device(Table):
     """What joints and sensors share. Without a `device`, one exists in the simulator only."""
 
     device: str | None = None  # "family" or "family/model"
     bus: str | None = None
     options: dict[str, Any] = {}  # the family checks these
+    emulator: EmulatorSettings = EmulatorSettings()
 
     @property
     def family(self) -> str:

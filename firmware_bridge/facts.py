@@ -1,0 +1,24 @@
+"""What the drivers have found out about each device, and what they could only assume."""
+
+from collections import defaultdict
+from typing import Literal, NamedTuple
+
+Topic = Literal["model", "firmware", "ranges", "settings", "delay"]
+
+
+class Fact(NamedTuple):
+    is_proved: bool
+    text: str  # if it is not proved, this says why, and how the user can check it
+
+
+class Facts:
+    """`reflexarc selftest` shows these. What is wrong is no fact here, but a `Problem`."""
+
+    def __init__(self) -> None:
+        self.of: defaultdict[str, dict[Topic, Fact]] = defaultdict(dict)
+
+    def proved(self, device: str, topic: Topic, text: str) -> None:
+        self.of[device][topic] = Fact(True, text)
+
+    def assumed(self, device: str, topic: Topic, text: str) -> None:
+        self.of[device][topic] = Fact(False, text)
