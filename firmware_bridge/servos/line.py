@@ -38,6 +38,7 @@ class ServoLine:
         self.missing: Sequence[int] = b""  # the ids that have not answered it, in their order
         self._stream, self._parsed, self._is_new = b"", 0, False
         self._has_heard = False  # until then, nothing is known of how slow the adapter is
+        self._is_patient = False
         self._written_ns = self._due_ns = self._heard_ns = 0.0
 
     @property
@@ -46,7 +47,8 @@ class ServoLine:
         quiet_ns = self._due_ns
         if self._heard_ns > quiet_ns:
             quiet_ns = min(self._heard_ns, quiet_ns + len(self.asked.ids) * NS_PER_MS)
-        latest_ns = quiet_ns + (self._timer.patience_ns if self._has_heard else _MOST_PATIENCE_NS)
+        is_timed = self._has_heard and not self._is_patient
+        latest_ns = quiet_ns + (self._timer.patience_ns if is_timed else _MOST_PATIENCE_NS)
         if self._has_heard and len(self.missing) < len(self.asked.ids):
             # The adapter's delay has passed, so the rest must follow at once.
             rest_ns = len(self.missing) * self.asked.layout.stride * self._byte_ns
@@ -64,9 +66,10 @@ class ServoLine:
         self._written_ns += len(packets) * self._byte_ns
         return int(self._written_ns)
 
-    def ask(self, read: GroupRead) -> int:
+    def ask(self, read: GroupRead, is_patient: bool = False) -> int:
         """Replies have no number, so whatever has come late for an earlier read is dropped."""
         self._link.read()
+        self._is_patient = is_patient
         arrival_ns = self.write(read.request)
         self.asked, self.missing, self._stream, self._parsed = read, read.ids, b"", 0
         self._due_ns, self._is_new = arrival_ns + read.layout.length * self._byte_ns, True

@@ -8,8 +8,10 @@ from reflexarc.firmware_bridge.motors.motor import OURS
 from reflexarc.firmware_bridge.servos.codec import ServoCodec
 from reflexarc.firmware_bridge.servos.line import GroupRead, ServoLine, group_read
 from reflexarc.firmware_bridge.servos.servo import Reply, Servo, Transfer
+from reflexarc.runtime.clock import NS_PER_MS
 
 RETRIES = 2
+_BEHIND_NS, _GONE_NS = 40 * NS_PER_MS, 100 * NS_PER_MS  # ages of a servo's last sample
 
 
 class ServoReader:
@@ -19,7 +21,7 @@ class ServoReader:
 
     def __init__(self, wiring: Wiring, servos: Sequence[Servo], line: ServoLine) -> None:
         self._tally, self._joints, self._line = wiring.tally, wiring.state.joints, line
-        self._servos, self._kind = servos, type(servos[0])
+        self._servos, self._kind, self._clock = servos, type(servos[0]), wiring.clock
         self._unanswered, self._blamed_at_ns = wiring.state.unanswered, dict[Servo, float]()
         self._places = {servo.id: place for place, servo in enumerate(servos)}
         self._unanswered[[servo.joint for servo in servos]] = 0
@@ -27,7 +29,7 @@ class ServoReader:
         self.retries = 0
         self.trusted_until_ns = math.inf  # later samples are dated no later than this
         self.is_steady = False  # the driver sets it, and anything unusual takes it back
-        self._asked_ns = self._polled_ns = self._polled_before_ns = 0
+        self._asked_ns = self._polled_ns = 0
         self._may_be_behind = False
         self._has_retried = self._may_be_late = False  # the latter if a try brought nothing at all
         self._blocks: list[Reply] = []
@@ -53,13 +55,12 @@ class ServoReader:
             self.finish()
         self._has_retried = self._may_be_late = False
         if self.polled:
-            self._polled_before_ns = self._polled_ns
             self._polled_ns = self._asked_ns = self._line.ask(self._poll)
 
     def read(self, ids: bytes, block: Transfer, fast: bool = False) -> list[Reply]:
-        """Waits for the replies."""
+        """Waits for the replies. After a poll whose own may have been late, it finds how late."""
+        self._line.ask(self.group(ids, block, fast), is_patient=self._may_be_late)
         self._blocks, self._has_retried, self._may_be_late = [], False, False
-        self._line.ask(self.group(ids, block, fast))
         self.finish()
         return self._blocks
 
@@ -107,15 +108,16 @@ class ServoReader:
 
     def catch_up(self) -> bool:
         """Where a slow adapter leaves a tick no time to ask again: read those that have missed
-        the last two polls. Returns whether there were any.
+        the last poll and will soon be stale. Returns whether there were any.
         """
         if not self._may_be_behind:
             return False
         self.finish()
-        self._may_be_behind, times_ns = False, self._joints[-1]
+        self._may_be_behind, times_ns, now_ns = False, self._joints[-1], self._clock.now_ns()
+        oldest_ns, newest_ns = now_ns - _GONE_NS, min(now_ns - _BEHIND_NS, self._polled_ns)
         ours = [servo for servo in self.order if servo.hold is OURS and servo.is_known]
-        behind = [servo for servo in ours if times_ns[servo.joint] < self._polled_before_ns]
-        if not 0 < len(behind) < len(self._servos):  # with all of them, it is the line that is out
+        behind = [servo for servo in ours if oldest_ns < times_ns[servo.joint] < newest_ns]
+        if not behind:
             return False
         self._has_retried = self._may_be_late = False
         ids = bytes(servo.id for servo in behind)

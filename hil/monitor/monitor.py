@@ -47,7 +47,7 @@ class Monitor:
         self.latency = LatencyMeter(promises.period_ns)
         self._permitted: set[str] = set()  # the motors that may still begin, for the last arming
         self._permitted_until_ns = 0
-        self._ended_ns = -1
+        self._ended_ns, self._mode = -1, "idle"
         self._stopped_ns = self._resumed_ns = math.inf
         clock.call_every(_PATROL_NS, self._patrol)
 
@@ -85,6 +85,7 @@ class Monitor:
         )
         self._noticing.hear(event)
         self._body.hear(event)
+        self._mode = event.get("mode", self._mode)
         if order == "arm" or (order == "park" and any(d.began for d in self._drives.values())):
             self._permitted = set(self._drives)
             self._permitted_until_ns = now_ns + NS_PER_S + 12 * self._promises.period_ns
@@ -197,7 +198,8 @@ class Monitor:
         """Outside the travel, holding the measured pose or ramping in from it is no push."""
         low, high = drive.joint.travel
         if low <= law.position <= high:
-            del drive.held_poses[1:]
+            if self._mode != "arming":  # in which the joint may trail its target
+                del drive.held_poses[1:]
         elif law.kp and law != drive.last_sent and drive.only_damps_or_holds(law):
             poses = [*drive.stop_poses, *(state.position for state in drive.known_states(sent_ns))]
             if drive.holds_one_of(law, poses):
@@ -235,6 +237,8 @@ class Monitor:
     def _was_cut_off(self, drive: Drive, since_ns: float, kinds: Set[str] = _CUTS_OFF) -> bool:
         # A corrupted frame holds up those behind it, and servos share their packets.
         bus_wide = ("corrupt", *DELAYING) if drive.is_servo else ("corrupt",)
+        if drive.is_servo and kinds is _CUTS_OFF:  # a reply that misses its turn is a lost one
+            kinds = kinds | {"reorder"}
         if drive.joint.bus and self._robot.buses[drive.joint.bus].kind == "serial":
             unplugged = self._faults.since(since_ns - _REOPEN_NS, ["unplug"])
             if any(drive.joint.bus in fault.buses for fault in unplugged):

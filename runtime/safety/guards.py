@@ -11,6 +11,7 @@ from reflexarc.runtime.files.margins import each_joints
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Problem, RobotState
 from reflexarc.runtime.safety.fence import Fence
+from reflexarc.runtime.safety.timeouts import Age
 
 Guard = Callable[[int], Problem | None]  # takes the time now
 _ENOUGH_REQUESTS = 5
@@ -22,11 +23,22 @@ def _silence(code: str, name: str, age_ns: float) -> Problem:
     return Problem(code, name, f"{name} has been silent for {age_ns / NS_PER_MS:.0f} ms")
 
 
-def joint_age(names: list[str], state: RobotState, max_age_ns: int) -> Guard:
+def joint_age(names: list[str], state: RobotState, age: Age) -> Guard:
+    """A motor is not blamed for a stall of the loop, in which it was not asked."""
+    checked_ns, woke_ns, stall_ns = math.inf, -math.inf, 0.0
+
     def check(now_ns: int) -> Problem | None:
-        oldest = state.time_ns.argmin()
+        nonlocal checked_ns, woke_ns, stall_ns
+        if now_ns - checked_ns > age.usual_ns:
+            woke_ns, stall_ns = now_ns, min(now_ns - checked_ns, age.most_ns - age.usual_ns)
+        checked_ns, oldest = now_ns, state.time_ns.argmin()
         age_ns = now_ns - state.time_ns.item(oldest)
-        return _silence("stale_joint", names[oldest], age_ns) if age_ns > max_age_ns else None
+        if age_ns <= age.most_ns:
+            return None
+        was_hardly_asked = now_ns - age_ns < woke_ns and state.unanswered[oldest] < _ENOUGH_REQUESTS
+        if was_hardly_asked and age_ns - stall_ns <= age.most_ns:
+            return None
+        return _silence("stale_joint", names[oldest], age_ns)
 
     return check
 

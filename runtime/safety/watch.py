@@ -44,7 +44,7 @@ class Watch:
         ]
         # A cause comes before its effects, since the first finding is the one reported.
         causes = [*self._estops, guards.drive_problems(state)]
-        ages = guards.joint_age(list(robot.joints), state, timeouts.joint.most_ns)
+        ages = guards.joint_age(list(robot.joints), state, timeouts.joint)
         sensors = [
             *(guards.sensor_health(n, state, timeouts.sensors[n].most_ns) for n in self.sensors),
             *(guards.tilt(name, state, lambda: repertoire.max_tilt_rad) for name in imus[:1]),

@@ -53,6 +53,25 @@ def test_the_go2_walks_through_a_stall(running, go2, stall):
     assert (session.mode, true_tilt(session) < 0.2) == ("running", True)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@each("feetech", "dynamixel", "odrive_0.6", "moteus", "robstride")
+def test_stalls_on_a_slow_and_lossy_bus_are_ridden_out(running, arm, family, seed):
+    session = running(light_arm(arm, family), seed=seed)
+    session.inject("delay,ms=4", "lose,rate=0.01")
+    ride_out(session, "stall{at}+0.045")
+    ride_out(session, "adapter_stall{at}+0.045")
+
+
+def test_a_reply_lost_on_each_side_of_a_stall_is_not_blamed_on_the_motor(running, arm):
+    session = running(light_arm(arm, "dynamixel"))
+    session.inject("delay,ms=4")
+    session.run(1)
+    for start_s in np.arange(0.01, 0.03, 0.004):
+        session.inject(f"silent:elbow@{start_s:.3f}+0.085", f"stall@{start_s + 0.02:.3f}+0.05")
+        session.run(2)
+    assert not session.loop.faults
+
+
 def test_the_e_stop_is_not_pressed_by_a_stall_of_the_computer(running, arm):
     ride_out(running(arm.edit(ESTOP)), "stall{at}+0.05")
 
