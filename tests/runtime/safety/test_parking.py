@@ -71,6 +71,17 @@ def test_a_hard_limit_brings_a_biped_down_no_harder_than_a_stop(running, g1):
     assert session.rig.outcome()["park"]["outcome"] == "sank"
 
 
+def test_an_arm_that_cannot_wait_for_support_sinks_and_switches_off(running, arm):
+    session = running(arm.edit({"safety.park": "supported"}))
+    trace = Trace(session)
+    session.inject("heat:elbow,per_s=10")
+    assert session.run(20, lambda: session.mode == "idle")
+    session.run(0.1)
+    assert codes(session) == [("temperature", "park"), ("temperature", "sink")]
+    assert not any(motor.running for motor in motors(session))
+    assert trace.top_speed < 5
+
+
 def test_a_robot_that_holds_a_pose_goes_on_holding_it(arm):
     with arm.edit({"safety.park": "supported"}).session() as session:
         until_holding(session)
