@@ -16,6 +16,7 @@ SECTIONS = {
     },
     "Set the robot up": {
         "scan": "Find motors and sensors, and set their ids.",
+        "selftest": "Prove that its devices behave as the drivers assume.",
         "calibrate": "Measure zeros, directions and the IMU's mounting.",
         "jog": "Move one joint, slowly and weakly.",
         "doctor": "See whether this computer is fit to run the robot.",

@@ -29,6 +29,7 @@ from reflexarc.cli import (
     report,
     run,
     scan,
+    selftest,
     service,
     train,
 )
@@ -60,6 +61,7 @@ for command in (
     report.report,
     emulate.emulate,
     scan.scan,
+    selftest.selftest,
     calibrate.calibrate,
     jog.jog,
     replay.replay,

@@ -290,6 +290,12 @@ class DeviceBackend(Backend):
             for driver in self._drivers:
                 driver.prepare(self._transmission.motor_gains(gains))
 
+    def untimed_motors(self) -> dict[str, str]:
+        """Those that would keep their last command for ever, with any way to change that."""
+        if not self._robot.safety.motor_timeout_s:
+            return dict.fromkeys(self._robot.joints, "Set safety.motor_timeout_s.")
+        return {k: v for driver in self._drivers for k, v in driver.untimed_motors().items()}
+
     def origins(self) -> dict[str, str]:
         return {k: v for driver in self._drivers for k, v in driver.known_origins().items()}
 

@@ -1,6 +1,6 @@
 """What the drivers have found out about each device, and what they could only assume."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Literal, NamedTuple
 
 Topic = Literal["model", "firmware", "ranges", "settings", "delay"]
@@ -16,6 +16,8 @@ class Facts:
 
     def __init__(self) -> None:
         self.of: defaultdict[str, dict[Topic, Fact]] = defaultdict(dict)
+        self.samples: Counter[str] = Counter()  # that each IMU has sent
+        self.timeouts: Counter[str] = Counter()  # told by motors that stay on after one
 
     def proved(self, device: str, topic: Topic, text: str) -> None:
         self.of[device][topic] = Fact(True, text)

@@ -68,6 +68,7 @@ class ImuStream(Driver, Generic[Sample]):
         data, now_ns = self._link.read(), self._clock.now_ns()
         samples, corrupt = self._parse(data, now_ns)
         self._recent += samples
+        self._state.facts.samples[self._name] += len(samples)
         if self._reviewed_ns is None:  # until the first tick nobody reads, and the port overflows
             self._reviewed_ns = now_ns
         else:

@@ -3,19 +3,14 @@
 from reflexarc.firmware_bridge.scan.compare import compare
 from reflexarc.firmware_bridge.scan.found import Search
 from reflexarc.firmware_bridge.scan.renumber import set_id
-from reflexarc.firmware_bridge.scan.survey import Access, searches_of, survey
+from reflexarc.firmware_bridge.scan.survey import searches_of, survey
 from reflexarc.hil.faults.spec import parse_faults
-from reflexarc.hil.wire.virtual_ports import VirtualPorts
+from reflexarc.hil.selftest.rehearsal import access_to
 from reflexarc.runtime.clock import to_ns
 from reflexarc.runtime.files.robot import load_robot
 
 from families import light_arm
 from support import bare_rig
-
-
-def access_to(rig):
-    ports = VirtualPorts(rig.devices, rig.clock)
-    return Access(rig.clock, ports.open_bus, ports.open_port)
 
 
 class Workshop:

@@ -49,6 +49,8 @@ def carry_out(lines, status=0):
         if set(words) & set(BY_HAND):
             reflexarc.commands[words[0]].make_context(words[0], words[1:])
             continue
+        if words[0] == "selftest":  # in real time, it would wait out these patient timeouts
+            words += ["--on", "wire"]
         result = CliRunner().invoke(reflexarc, words, catch_exceptions=False)
         # Whether this computer is fit to run a robot is not for a test to say.
         assert result.exit_code in ((0, 1) if words[0] == "doctor" else (status,)), (

@@ -43,6 +43,7 @@ class SensorStream:
                 state.sensors[name][0] = bool(frame.closed & bit) == active_when_closed
                 state.sensor_time_ns[name] = time_ns
         if self._imu and frame.imu:
+            state.facts.samples[self._imu] += 1
             orientation = self._estimate(self._filter, frame) if self._filter else frame.imu[6:]
             if orientation:
                 self._recent.append(ImuSample(time_ns, (*orientation, *frame.imu[:6])))

@@ -77,6 +77,7 @@ class DynamixelServo(Servo):
             names = [name for bit, name in protocol.HARDWARE_ERRORS.items() if value & bit]
             self.on_fault(names or ["a hardware error"])
         elif (register, value) == (Register.WATCHDOG, protocol.WATCHDOG_TRIPPED):
+            self._state.facts.timeouts[self.name] += 1
             is_in_use = not self.waiting and self.hold is not Hold.INHERITED
             if is_in_use:  # it refuses goals now, and a group write does not show that
                 self.begin("drive_off", "was stopped by its own watchdog")

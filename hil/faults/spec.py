@@ -101,6 +101,20 @@ def parse_faults(specs: Iterable[str], robot: Robot) -> list[Fault]:
     return faults
 
 
+def parse_device_faults(specs: Iterable[str], robot: Robot) -> list[Fault]:
+    """For emulated devices with no runtime beside them."""
+    faults = parse_faults(specs, robot)
+    for fault in faults:
+        key = f"fault '{fault.text}'"
+        if KINDS[fault.kind].targets == "nothing" and fault.kind != "push":
+            raise InputError(f"{key}: is one of the runtime's own. Give it to `reflexarc run`.")
+        if fault.devices and not fault.buses:
+            raise InputError(
+                f"{key}: {min(fault.devices)} is not emulated. Choose a device that is."
+            )
+    return faults
+
+
 def parse_fault(text: str, robot: Robot) -> Fault:
     head, *pairs = (part.strip() for part in text.split(","))
     key = f"fault '{text:.80}'"

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
-from reflexarc.hil.faults.spec import KINDS, Fault, parse_faults
+from reflexarc.hil.faults.spec import Fault, parse_device_faults
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.wire.places import check_output, parse_places, pointed_copy
 from reflexarc.hil.wire.real_joints import choose_joints, without_devices
@@ -142,15 +142,8 @@ def _left_out(robot: Robot, patterns: Sequence[str]) -> list[str]:
 
 
 def _checked_faults(specs: Sequence[str], robot: Robot, duration_s: float | None) -> list[Fault]:
-    faults = parse_faults(specs, robot)
+    faults = parse_device_faults(specs, robot)
     for fault in faults:
-        key = f"fault '{fault.text}'"
-        if KINDS[fault.kind].targets == "nothing" and fault.kind != "push":
-            raise InputError(f"{key}: is one of the runtime's own. Give it to `reflexarc run`.")
-        if fault.devices and not fault.buses:
-            raise InputError(
-                f"{key}: {min(fault.devices)} is not emulated. Choose a device that is."
-            )
         if duration_s and fault.at_s >= duration_s:
-            raise InputError(f"{key}: would come after the end. Raise --duration.")
+            raise InputError(f"fault '{fault.text}': would come after the end. Raise --duration.")
     return faults

@@ -16,6 +16,7 @@ from reflexarc.runtime.timing.plan import (
     calm_plan,
     freshest_plan,
     held_plan,
+    longest_round_trip_ns,
 )
 from reflexarc.runtime.timing.rates import LEAST_BUS_HZ, least_slots, rates_for
 
@@ -64,9 +65,7 @@ class Budget:
     def against_arming(self, round_trip_ns: int, own_ns: int) -> Problem | None:
         """What only measuring shows: an adapter that adds its own time to the wire's."""
         listen_ns = self.calm.listen_ns
-        # Only a step waits for replies, so with ticks between steps they may come a little late.
-        most_ns = self.rates.bus_ns * (1.5 if self.rates.slots_per_step > 1 else 1)
-        if self._asked and (round_trip_ns >= listen_ns or round_trip_ns > most_ns):
+        if self._asked and round_trip_ns >= longest_round_trip_ns(self.rates, self.exchange_ns):
             took = f"over {_ms(listen_ns)}" if round_trip_ns >= listen_ns else _ms(round_trip_ns)
             key = "timing.bus_rate_hz" if self._has_spare_slots else "the policy's rate_hz"
             return Problem(

@@ -39,6 +39,12 @@ def calm_plan(rates: Rates, exchange_ns: int) -> Plan:
     return Plan(slots, slots * rates.bus_ns // 2)
 
 
+def longest_round_trip_ns(rates: Rates, exchange_ns: int) -> float:
+    """Only a step waits for replies, so with ticks between steps they may come a little late."""
+    in_a_tick_ns = rates.bus_ns * (1.5 if rates.slots_per_step > 1 else 1)
+    return min(calm_plan(rates, exchange_ns).listen_ns, in_a_tick_ns)
+
+
 def freshest_plan(rates: Rates, took: Durations) -> Plan:
     """Poll if a period has room for two exchanges. Otherwise each command is the next request,
     and a policy step starts as soon as its replies are due.

@@ -1,0 +1,108 @@
+"""`reflexarc selftest`."""
+
+import os
+import shlex
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from reflexarc.cli import options
+from reflexarc.cli.output import print_json, print_marked
+from reflexarc.runtime.errors import InputError, require_extra, suggest
+
+if TYPE_CHECKING:
+    from reflexarc.firmware_bridge.scan.survey import Access
+    from reflexarc.runtime.files.robot import Robot
+
+_MARKS = {"proved": "ok", "unproved": "unknown", "failed": "failed"}
+_LONGEST_WATCH_S = 600
+
+
+@click.command()
+@click.argument("robot", type=options.PATH)
+@click.option(
+    "--on",
+    type=click.Choice(["wire", "hardware"]),
+    default="hardware",
+    show_default=True,
+    help="With wire, it rehearses on emulated devices.",
+)
+@click.option("--bus", "buses", multiple=True, metavar="NAME", help="Test only this bus.")
+@click.option(
+    "--duration", type=options.Seconds(), default=3, help="To watch each bus for.  [default: 3]"
+)
+@click.option("--release", is_flag=True, help="Switch off motors that are found holding.")
+@options.faults
+@options.seed
+@options.as_json
+def selftest(
+    robot: Path, buses: tuple[str, ...], duration: float, release: bool, as_json: bool, **world: Any
+) -> None:
+    """Prove on ROBOT's own devices what the drivers assume of them, before any torque.
+
+    It reads each model and firmware, and measures each bus and IMU. Then it switches the motors on
+    limp, to see their timeouts trip. Support the robot, and keep it still.
+    """
+    os.environ.setdefault("MUJOCO_GL", "disable")
+    from reflexarc.cli.progress import Progress
+    from reflexarc.hil.selftest.selftest import selftest as test
+    from reflexarc.runtime.files.robot import load_robot
+
+    machine = load_robot(robot)
+    for name in set(buses) - machine.buses.keys():
+        raise InputError(f"--bus: no bus is named '{name}'. {suggest(name, machine.buses)}")
+    if not 1 <= duration <= _LONGEST_WATCH_S:
+        raise InputError(f"--duration: give 1 to {_LONGEST_WATCH_S} seconds, not {duration:g}.")
+    machine, access = _reach(machine, **world)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the motors are switched off
+    with Progress() as progress:
+        access = replace(access, tell=lambda bus, stage: progress.begin(f"{bus}: {stage}"))
+        result = test(machine, access, buses, duration, release)
+    if as_json:
+        print_json(result)
+    else:
+        _print(result, shlex.quote(str(robot)))
+    sys.exit(0 if result["ok"] else 1)
+
+
+def _reach(robot: "Robot", on: str, faults: tuple[str, ...], seed: int) -> tuple["Robot", "Access"]:
+    from reflexarc.firmware_bridge.scan.survey import Access
+    from reflexarc.hil.selftest.selftest import before_calibration
+    from reflexarc.runtime.files.calibration_place import calibrated
+
+    if on == "wire":
+        require_extra("sim", "mujoco")
+        from reflexarc.hil.selftest.rehearsal import access_to, hung_up
+
+        return robot, access_to(hung_up(robot, faults, seed))
+    if faults:
+        raise InputError("--fault cannot be injected into hardware. Add --on wire.")
+    return before_calibration(calibrated(robot)), Access()
+
+
+def _print(result: dict[str, Any], robot: str) -> None:
+    from reflexarc.cli.calibrate_terminal import echo_wrapped
+
+    for name, bus in result["buses"].items():
+        devices = bus["devices"]
+        emulated = " (emulated)" if bus["emulated"] else ""
+        listed = ", ".join(devices) if len(devices) <= 3 else f"{len(devices)} devices"
+        click.echo(f"\n{name}: {listed}{emulated}")
+        for finding in bus["findings"]:
+            subjects = list(finding["subjects"])
+            who = f"{', '.join(subjects)}: " if subjects and subjects != devices else ""
+            print_marked(
+                _MARKS[finding["status"]], f"{finding['topic']:<13}", who + finding["text"]
+            )
+    untested = "".join(f"bus '{name}', " for name in result["untested_buses"])
+    click.echo()
+    echo_wrapped(
+        "{proved} proved, {unproved} unknown, {failed} failed. ".format_map(result)
+        + f"Not judged: {untested}{result['not_judged']}."
+    )
+    if not result["ok"]:
+        click.echo(f"For a bug report: reflexarc selftest {robot} --capture selftest.log")

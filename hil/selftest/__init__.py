@@ -1,0 +1,1 @@
+"""`reflexarc selftest`: proving on the devices themselves what the drivers assume of them."""

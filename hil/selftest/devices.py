@@ -1,0 +1,97 @@
+"""Whether each device answers, what it is, and whether it is fit to be armed."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from reflexarc.hil.calibration.listener import refuse_torque
+from reflexarc.hil.selftest.finding import Finding
+from reflexarc.hil.selftest.limp_bus import LimpBus
+from reflexarc.runtime.hal import Problem
+from reflexarc.runtime.safety.wear import Supply, Temperature
+
+_SET_UP_S = 8.0
+_PASSING = {"setting_up", "no_answer", "stale_sensor"}  # a driver may yet get beyond these
+_SCAN = "`reflexarc scan` shows what is on the bus."
+_FIXES = {
+    "setting_up": f"That has not ended in {_SET_UP_S:g} s. See whether its bus is slow or lossy.",
+    "drive_fault": "Mend the cause, and cycle its power.",
+    "drive_rebooted": "Check its power cable, and that the supply is strong enough.",
+    "drive_off": "Check its cables, and that no other program uses the bus.",
+}
+
+
+def wait_for_set_up(bus: LimpBus, release: bool) -> None:
+    """Until every driver has a verdict on its device, with every motor off."""
+
+    def is_settled(name: str) -> bool:
+        if problem := bus.problem(name):
+            return problem.code not in _PASSING
+        return math.isfinite(bus.sample_ns(name))
+
+    def is_done() -> bool:
+        is_holding = any(map(bus.is_on, bus.motors))
+        if not release:
+            refuse_torque(bus.robot, bus.state, "add --release")
+        elif is_holding or any(_may_hold(bus.problem(name)) for name in bus.motors):
+            bus.switch_off()
+            return False
+        return all(map(is_settled, [*bus.motors, *bus.sensors]))
+
+    bus.tick_until(is_done, _SET_UP_S)
+
+
+def _may_hold(problem: Problem | None) -> bool:
+    return problem is not None and problem.code in ("unknown_hold", "other_mode")
+
+
+def troubles(bus: LimpBus, is_patient: bool = False) -> dict[str, Finding]:
+    """For each device that could not be used as it is now. Patience excuses one being set up."""
+    found = {}
+    for name in (*bus.motors, *bus.sensors):
+        problem = bus.problem(name)
+        if is_patient and problem and problem.code == "setting_up":
+            continue
+        if problem and problem.code != "no_answer":
+            found[name] = Finding((name,), "set-up", "failed", _with_fix(problem, name))
+        elif problem or not math.isfinite(bus.sample_ns(name)):
+            why = (
+                _sentence(problem, name) if problem else "sends nothing. Check its power and cable."
+            )
+            found[name] = Finding((name,), "answer", "failed", f"{why} {_SCAN}")
+    return found
+
+
+def _sentence(problem: Problem, name: str) -> str:
+    return problem.message.removeprefix(f"{name} ").rstrip(".") + "."
+
+
+def _with_fix(problem: Problem, name: str) -> str:
+    if _may_hold(problem):
+        return "may be holding a load, so it was left alone. Support it, then add --release."
+    return f"{_sentence(problem, name)} {_FIXES.get(problem.code, '')}".rstrip()
+
+
+def facts(bus: LimpBus) -> Iterator[Finding]:
+    for name in (*bus.motors, *bus.sensors):
+        for topic, fact in bus.facts.of[name].items():
+            yield Finding((name,), topic, "proved" if fact.is_proved else "unproved", fact.text)
+
+
+def supply_and_heat(bus: LimpBus, names: list[str]) -> Iterator[Finding]:
+    """By the guards that would refuse arming."""
+    places, state = [bus.motors[name] for name in names], bus.state
+    for topic, guard, values, form, fix in (
+        ("supply", Supply, state.voltage, "{:.1f} V", "Charge the battery, or check the supply."),
+        ("heat", Temperature, state.temperature, "{:.0f} C", "Let it cool."),
+    ):
+        known = values[places][np.isfinite(values[places])]
+        if worst := guard(bus.robot, state).check(bus.clock.now_ns(), 0):
+            yield Finding((), topic, "failed", f"{worst.problem.message}. {fix}")
+        elif known.size:
+            ends = dict.fromkeys(map(form.format, (known.min(), known.max())))
+            yield Finding(tuple(names), topic, "proved", " to ".join(ends))
+        elif names:
+            text = "not reported by the drive, so the runtime cannot watch it. Watch it yourself."
+            yield Finding(tuple(names), topic, "unproved", text)
