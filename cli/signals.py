@@ -10,9 +10,11 @@ _SAME_SIGNAL_S = 0.15
 def count_signals(*numbers: signal.Signals) -> Callable[[], int]:
     received_s: list[float] = []
 
-    def note(*_: object) -> None:
+    def note(number: int, _: object) -> None:
         # A wrapper such as `timeout` delivers one signal twice, which must still count as one.
-        if not received_s or time.monotonic() - received_s[-1] > _SAME_SIGNAL_S:
+        # A second one means "at once", which a terminal that closes has not asked for.
+        is_new = not received_s or time.monotonic() - received_s[-1] > _SAME_SIGNAL_S
+        if is_new and not (received_s and number == signal.SIGHUP):
             received_s.append(time.monotonic())
 
     for number in numbers:

@@ -22,11 +22,13 @@ _AFTERMATH_NS = NS_PER_S  # a body goes on falling after its motors are off
 _STOP_S = 2.0
 _GENTLE_M_S = 0.5  # as from a drop of 13 mm
 _ALIKE = 1.2  # two ways down whose speeds are within this ratio count as equally hard
+_HURRIED_RAD_S = 2.0  # the most that a park which races a drive's cut-out may hurry to
 
 
-def brisk_speeds(robot: Robot) -> Floats:
+def brisk_speeds(robot: Robot, may_hurry: bool = False) -> Floats:
     """Of each joint: more than its ramp explains, with the overshoot of a spring that follows."""
-    return 1.5 * each_joints(robot, "ramp_rad_s") + 0.5 * each_joints(robot, "scale")
+    ramp, scale = each_joints(robot, "ramp_rad_s"), each_joints(robot, "scale")
+    return 1.5 * (np.maximum(ramp, _HURRIED_RAD_S * scale) if may_hurry else ramp) + 0.5 * scale
 
 
 class Park(TypedDict):
@@ -75,7 +77,7 @@ class Landing:
         heights_m = twin.data.contact.pos[:, 2].tolist() if self._is_free else []
         self._floor_m = min(heights_m, default=-math.inf)
         self._peaks = _Peaks(twin.model, twin.data, twin, self._floor_m)
-        self._sampled_ns = twin.time_ns
+        self._sampled_ns, self.may_hurry = twin.time_ns, False
         self._was_upright, self._has_toppled = not self._is_tilted(), False
 
     def _is_tilted(self) -> bool:
@@ -100,7 +102,8 @@ class Landing:
                 return None
             return f"came down at {ours.sinking_m_s:.1f} m/s in a park; a stop gives {stop_m_s:.1f}"
         is_ranged = [not joint.continuous for joint in self._robot.joints.values()]
-        is_brisk = (ours.joint_speeds > brisk_speeds(self._robot)) & is_ranged
+        brisk = brisk_speeds(self._robot, self.may_hurry)
+        is_brisk = (ours.joint_speeds > brisk) & is_ranged
         if self._robot.needs_support or not is_brisk.any():  # then its policy may be moving them
             return None
         if not (
@@ -147,7 +150,7 @@ class Landings:
 
     def __init__(self, robot: Robot, twin: Twin, clock: VirtualClock) -> None:
         self._robot, self._twin, self._clock = robot, twin, clock
-        self._mode, self._parks = "idle", 0
+        self._mode, self._parks, self._is_worn = "idle", 0, False
         self._policy_gains = StopGains(*np.zeros((2, len(robot.joints))))
         self.undamped: set[str] = set()  # servos, which have no damping to command
         self.all: list[Landing] = []
@@ -158,6 +161,8 @@ class Landings:
     def hear(self, event: Mapping[str, Any]) -> None:
         safety, now_ns = self._robot.safety, self._clock.now_ns()
         mode, order = event.get("mode"), event.get("order")
+        self._is_worn |= event.get("code") in ("temperature", "supply")
+        self._is_worn &= mode != "arming"
         if mode == "parking":
             self._parks = parks = self._parks + 1
             settles = self._mode == "running" or (self._mode, safety.hold) == ("holding", "policy")
@@ -187,6 +192,7 @@ class Landings:
 
         def sample() -> None:
             if self._clock.now_ns() < landing.end_ns:
+                landing.may_hurry |= self._is_worn
                 landing.sample()
                 self._clock.call_at(self._clock.now_ns() + _SAMPLE_NS, sample)
 

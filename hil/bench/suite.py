@@ -191,7 +191,8 @@ def test_a_failing_supply_parks_before_the_drives_give_up(running: Bench) -> Non
     volts = max(joint["voltage"] or 0 for joint in running.joints.values())
     if not volts:
         pytest.skip("its drives do not report their supply")
-    assert _noticed(running, f"sag,volts=0,per_s={volts / 25:.3f}", 25) == "supply"
+    named = _noticed(running, f"sag,volts=0,per_s={volts / 25:.3f}", 25)
+    assert named == "supply", "the drives gave up before the robot parked: narrow safety.supply_v"
     assert running.faults[0].response == "park"
 
 

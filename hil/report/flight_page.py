@@ -102,12 +102,20 @@ def _outcome(survey: Survey) -> tuple[str, str, list[str]]:
     remarks, end_s, fell_s = [], survey.envelope.end_s, survey.fell_s
     if not survey.reader.is_whole:
         remarks.append(f"The file is cut short at {end_s:.2f} s, as by a power cut or a full disk.")
+    if survey.counts.get(("needs_support_warning", "operator")):
+        remarks.append("It cannot lie down, so its park waited for somebody to support it.")
+    if sink := next((fault for fault in survey.faults if fault.get("response") == "sink"), None):
+        when = f"At {sink['time_s']:.2f} s it could wait no longer, and came down by itself"
+        remarks.append(sentence(f"{when}: {sink['message']}"))
     if survey.faults:
         first, *later = survey.faults
         said = f"Fault at {first['time_s']:.2f} s: {first['message']}"
         response = f"The response was to {first.get('response', 'stop')}."
         if later:
-            response += f" {counted(len(later), 'more fault')} followed."
+            last = f"at {later[-1]['time_s']:.2f} s: {later[-1]['message']}"
+            response += " " + sentence(
+                f"{counted(len(later), 'more fault')} followed, the last {last}"
+            )
         if fell_s is not None and fell_s < first["time_s"] - AFTER_S:
             return "bad", f"It fell at {fell_s:.2f} s", [sentence(said), *remarks]
         return "bad", said, [response, *remarks]

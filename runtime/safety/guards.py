@@ -128,7 +128,8 @@ def tilt(name: str, state: RobotState, max_tilt_rad: Callable[[], float]) -> Gua
                 "bad_orientation", name, f"{name} gave a quaternion of length {length:.2f}"
             )
         if (angle := rotations.tilt(quaternion)) > max_tilt_rad():
-            tilted, limit = math.degrees(angle), math.degrees(max_tilt_rad())
+            limit = round(math.degrees(max_tilt_rad()))
+            tilted = max(round(math.degrees(angle)), limit + 1)  # or both could be shown alike
             return Problem(
                 "tilt", name, f"{name} is tilted {tilted:.0f} degrees; the limit is {limit:.0f}"
             )

@@ -2,7 +2,6 @@
 gate's `requested`, and yields.
 """
 
-import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -19,6 +18,9 @@ _ENABLE_NS = to_ns(0.35)  # an ODrive may tell its state only ten times a second
 _STILL_RAD_S = 0.2
 _MAX_SINKING_NS = to_ns(3)
 _LOWERED_RAD, _LOWERED_NS = 0.02, to_ns(0.5)  # a load that moves less in this time is down
+_NUDGE_SHARE = 0.05  # of the torque limit
+_MOST_HURRY, _HURRIED_RAD_S = 2.0, 2.0  # a hurried ramp is so many times as fast, up to this speed
+_CATCHING_UP_NS = to_ns(2)
 
 
 class Motions:
@@ -36,6 +38,11 @@ class Motions:
         self._state, self._settings = repertoire.state, robot.safety
         self._names, self._play = list(robot.joints), play
         self.has_hold = False  # of every joint, since the robot was last idle
+        self.is_hurried = False  # a drive may soon drop its load
+        room = (_HURRIED_RAD_S * postures.scale / postures.ramp_speed).min()
+        self._hurry = min(max(float(room), 1.0), _MOST_HURRY)
+        self._has_a_gait = bool(robot.sensors_of("imu"))
+        self._nudge_nm = _NUDGE_SHARE * np.array([j.max_torque_nm for j in robot.joints.values()])
         self._unlisted = {
             pipeline: np.array([name not in pipeline.policy.joints for name in robot.joints])
             for pipeline in repertoire.pipelines.values()
@@ -81,9 +88,15 @@ class Motions:
         message = f"{name} is {error:.2f} rad from the default pose; the policy allows {limit:.3g}"
         return Problem("pose", name, message) if error > limit else None
 
-    def follow_policy(self, duration_s: float = math.inf) -> Iterator[None]:
-        end_ns = self._clock.now_ns() + duration_s * NS_PER_S
-        while self._clock.now_ns() < end_ns:
+    def follow_policy(self) -> Iterator[None]:
+        while True:
+            self._play(self._gate.requested)
+            yield
+
+    def settle(self) -> Iterator[None]:
+        """At the command's rest value, so that it comes to a standstill."""
+        end_ns = self._clock.now_ns() + to_ns(self._settings.settle_s)
+        while self._clock.now_ns() < end_ns and (self._has_a_gait or not self.is_hurried):
             self._play(self._gate.requested)
             yield
 
@@ -93,6 +106,9 @@ class Motions:
         for i, grip in self._postures.grips(requested).items():
             requested.values[:, i] = grip
         yield from self._ramp_to(self._postures.rest(self._goal, requested))
+        give_up_ns = self._clock.now_ns() + _CATCHING_UP_NS
+        while self._gate.governor.governed and self._clock.now_ns() < give_up_ns:
+            yield
         yield from self._ramp_to(
             self._postures.damped(self._goal, requested.position), self._settings.fade_s
         )
@@ -108,17 +124,24 @@ class Motions:
 
     def give_way(self) -> Iterator[None]:
         """Lower what a stopped robot holds. Each target follows its joint at the ramp's speed or
-        less, so only the load's own weight moves it, and nothing is pushed aside.
+        less, so the load's own weight moves it, and nothing is pushed aside. A nudge towards the
+        rest pose tips over what is balanced.
+
+        It never ends: a joint that is still may not be down, and one that is down makes no heat.
         """
         gate, position, postures = self._gate, self._state.position, self._postures
         gate.take_over_stopped()
-        target, marked, marked_ns = gate.requested.position, position.copy(), self._clock.now_ns()
-        while self._clock.now_ns() < marked_ns + _LOWERED_NS:
-            most = postures.ramp_speed * max(self._clock.now_ns() - gate.sent_ns, 0) / NS_PER_S
-            yields = (gate.requested.kp > 0) & np.isfinite(position) & ~postures.is_gripper
-            np.add(target, np.clip(position - target, -most, most), out=target, where=yields)
+        target, kp = gate.requested.position, gate.requested.kp
+        marked, marked_ns, grips = position.copy(), self._clock.now_ns(), postures.is_gripper
+        while True:
             if (np.abs(position - marked) > _LOWERED_RAD * postures.scale).any():
                 marked, marked_ns = position.copy(), self._clock.now_ns()
+            grips = grips & (self._clock.now_ns() < marked_ns + _LOWERED_NS)
+            nudge = self._nudge_nm / np.where(kp > 0, kp, np.inf)
+            goal = position + np.clip(np.nan_to_num(postures.rest_rad - position), -nudge, nudge)
+            most = postures.ramp_speed * max(self._clock.now_ns() - gate.sent_ns, 0) / NS_PER_S
+            yields = (kp > 0) & np.isfinite(position) & ~grips
+            np.add(target, np.clip(goal - target, -most, most), out=target, where=yields)
             yield
 
     def _until_still(self) -> Iterator[None]:
@@ -130,7 +153,13 @@ class Motions:
     def _ramp_to(self, goal: JointCommand, duration_s: float | None = None) -> Iterator[None]:
         requested = self._gate.requested
         np.copyto(requested.position, self._state.position, where=requested.kp == 0)
+        may_hurry = not duration_s
         duration_s = duration_s or ramp_time_s(requested, goal, self._postures.ramp_speed)
-        self._ramp.begin(requested, goal, self._gate.sent_ns, duration_s)
-        while not self._ramp.write(self._clock.now_ns(), requested):
+        self._ramp.begin(requested, goal, duration_s)
+        last_ns = self._gate.sent_ns
+        while True:
+            elapsed_ns, last_ns = self._clock.now_ns() - last_ns, self._clock.now_ns()
+            pace = self._hurry if may_hurry and self.is_hurried else 1.0
+            if self._ramp.advance(round(pace * elapsed_ns), requested):
+                return
             yield

@@ -29,7 +29,7 @@ class Postures:
         self._state, self._stop = state, robot.safety.stop
         first = {name: joint for policy in policies[::-1] for name, joint in policy.joints.items()}
         rows = [_settings(name, robot, first.get(name)) for name in robot.joints]
-        self.kp, self.kd, self.stop_kd, self._rest = np.array(rows).T
+        self.kp, self.kd, self.stop_kd, self.rest_rad = np.array(rows).T
         self.scale, self.ramp_speed = each_joints(robot, "scale"), each_joints(robot, "ramp_rad_s")
         self.is_gripper = np.array([joint.gripper for joint in robot.joints.values()])
         self._grippers = [
@@ -61,7 +61,7 @@ class Postures:
     def rest(self, out: JointCommand, last: JointCommand) -> JointCommand:
         """The rest pose. A joint without one keeps its last target, and so its holding force."""
         np.copyto(self.in_place(out).position, last.position, where=last.kp > 0)
-        np.copyto(out.position, self._rest, where=~np.isnan(self._rest))
+        np.copyto(out.position, self.rest_rad, where=~np.isnan(self.rest_rad))
         np.copyto(out.values, last.values, where=self.is_gripper)  # it must not open on the way
         return out
 
@@ -131,16 +131,17 @@ class Ramp:
     def __init__(self, joint_count: int) -> None:
         self._start = np.zeros((len(JointCommand.FIELDS), joint_count))
         self._change = self._start.copy()
-        self._start_ns, self._duration_ns = 0, 1
+        self._elapsed_ns, self._duration_ns = 0, 1
 
-    def begin(self, start: JointCommand, end: JointCommand, now_ns: int, duration_s: float) -> None:
+    def begin(self, start: JointCommand, end: JointCommand, duration_s: float) -> None:
         np.copyto(self._start, start.values)
         np.subtract(end.values, start.values, out=self._change)
-        self._start_ns, self._duration_ns = now_ns, max(to_ns(duration_s), 1)
+        self._elapsed_ns, self._duration_ns = 0, max(to_ns(duration_s), 1)
 
-    def write(self, now_ns: int, out: JointCommand) -> bool:
+    def advance(self, by_ns: int, out: JointCommand) -> bool:
         """Returns whether the end has been reached."""
-        x = min((now_ns - self._start_ns) / self._duration_ns, 1.0)
+        self._elapsed_ns += by_ns
+        x = min(self._elapsed_ns / self._duration_ns, 1.0)
         np.multiply(self._change, x * x * (3 - 2 * x), out=out.values)
         out.values += self._start
         return x == 1.0

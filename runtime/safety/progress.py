@@ -15,12 +15,14 @@ from reflexarc.runtime.safety.speed import OVERSPEED
 from reflexarc.runtime.timing.schedule import Schedule
 
 _MOVING = 0.05  # of the speed limit
+_STEPPING = 4  # times that, judged by position, which is coarser
 # The least torque that a drive must be seen to make: a share of its limit or, for a joint that is
 # too soft ever to ask for that, what its spring makes. Less can be lost in a frame's resolution.
 _FIRM_SHARE, _FIRM_STRETCH_RAD, _RESOLVED_SHARE = 0.03, 0.03, 0.001
 _ENCODER_RAD, _ENCODER_RAD_S = 0.003, 0.05  # by which a drive may know better than it reports
 _CATCHES_UP_S = 0.25  # a joint that would reach its target within this time is following it
-_LIMP_SHARE = 0.2  # of the torque asked
+# Of the torque asked. A limp servo that its load drags along still brakes a little.
+_LIMP_SHARE, _DRAGGED_SHARE = 0.2, 0.4
 # How long each may last, as a share of `tracking_s`.
 _LIMP_TIME, _OVERSPEED_TIME, _OVERTRAVEL_TIME = 0.24, 0.5, 0.3
 
@@ -33,12 +35,17 @@ def tracking(robot: Robot, state: RobotState, requested: JointCommand) -> Guard:
     allowed = np.where(may_stall, np.inf, each_joints(robot, "max_tracking_error_rad"))
     moving = _MOVING * np.array([joint.max_velocity_rad_s for joint in joints])
     patience = Patience(len(names), robot.safety.tracking_s)
+    last = np.zeros((2, len(names)))
 
     def check(now_ns: int) -> Problem | None:
         # Aiming beyond the travel is no error of the joint's.
         error = np.minimum(np.maximum(requested.position, low), high) - state.position
         is_far = (np.abs(error) > allowed) & (requested.kp * state.enabled > 0)
+        # A stiff joint that is led in steps can be at rest whenever it is sampled.
+        moved, elapsed_s = state.position - last[0], (state.time_ns - last[1]) / NS_PER_S
+        last[...] = state.position, np.fmax(state.time_ns, 0)
         is_on_its_way = np.sign(error) * state.velocity > moving
+        is_on_its_way |= np.sign(error) * moved > _STEPPING * moving * elapsed_s
         if (i := patience.exhausted_by(is_far & ~is_on_its_way, now_ns)) is None:
             return None
         message = f"{names[i]} stays {abs(error[i]):.2f} rad from its target"
@@ -59,6 +66,7 @@ def limp_drives(robot: Robot, state: RobotState, standing: JointCommand, kp: Flo
     firm = np.clip(stretched, _RESOLVED_SHARE * limit, _FIRM_SHARE * limit)
     speed_limit = np.array([joint.max_velocity_rad_s for joint in joints])
     patience = Patience(len(names), _LIMP_TIME * robot.safety.tracking_s, forgiving=0.02)
+    is_gripper = np.array([joint.gripper for joint in joints])
     at_rest, last_torque = np.zeros((2, len(names)))
 
     def check(now_ns: int) -> Problem | None:
@@ -68,17 +76,19 @@ def limp_drives(robot: Robot, state: RobotState, standing: JointCommand, kp: Flo
         direction, least = np.sign(asked), np.minimum(np.abs(asked), np.abs(undamped))
         is_asked = least > np.maximum(firm, (standing.gains * unresolved).sum(axis=0))
         is_asked &= asked * undamped > 0
-        made = direction * state.torque
-        patience.acquit(is_asked & (made >= _LIMP_SHARE * np.abs(asked)))
+        made, speed = direction * state.torque, direction * state.velocity
+        share = np.where(speed < -_MOVING * speed_limit, _DRAGGED_SHARE, _LIMP_SHARE)
+        patience.acquit(is_asked & (made >= share * np.abs(asked)))
         # Back-EMF takes the torque of a fast motor, and of a light servo that follows well.
-        speed = direction * state.velocity
         follows = (speed > speed_limit / 2) | (standing.kp * speed * _CATCHES_UP_S > least)
-        is_frozen = (state.torque == last_torque) & (np.abs(made) > firm)  # another guard's to name
+        # That is another guard's to name, but for a gripper.
+        is_frozen = (state.torque == last_torque) & (np.abs(made) > firm) & ~is_gripper
         last_torque[...] = state.torque
-        is_limp = is_asked & (made < _LIMP_SHARE * least) & ~(follows | is_frozen)
+        is_limp = is_asked & (made < share * least) & ~(follows | is_frozen)
         if (i := patience.exhausted_by(is_limp, now_ns)) is None:
             return None
-        message = f"{names[i]} makes {max(made[i], 0):.2g} of the {abs(asked[i]):.2g} N m asked"
+        wanted, unit = min(abs(asked[i]), limit[i]), "N" if joints[i].sliding else "N m"
+        message = f"{names[i]} makes {max(made[i], 0):.3g} of the {wanted:.3g} {unit} asked"
         return Problem("limp", names[i], message)
 
     return check
@@ -95,7 +105,8 @@ def overspeed(robot: Robot, state: RobotState) -> Guard:
         if (i := patience.exhausted_by(speed > OVERSPEED * limit, now_ns)) is None:
             return None
         message = f"{names[i]} keeps moving at {speed[i]:.3g} rad/s; its limit is {limit[i]:g}"
-        return Problem("overspeed", names[i], message)
+        fix = "If nothing pushed it, give it a higher `stop_kd`"
+        return Problem("overspeed", names[i], f"{message}. {fix}")
 
     return check
 

@@ -1,8 +1,8 @@
 """The speed limit. It paces a joint's torque, and leaves it the stiffness that holds its load.
 
-A drive obeys one linear law between two ticks, and the joint's inertia is not known. But a joint
-with a damper cannot gain more speed than the added torque divided by the damping. So the torque
-may change only as much as the speed that is left allows, and must fall while the joint is too fast.
+A drive obeys one linear law between two ticks, and the joint's inertia is not known. So the target
+is led at a speed that changes smoothly, which does not set a heavy joint swinging, and the torque
+falls while the joint goes faster than it is led.
 """
 
 import math
@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from reflexarc.runtime.clock import NS_PER_S
+from reflexarc.runtime.files.margins import each_joints
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats, JointCommand, RobotState
 from reflexarc.runtime.safety.fence import Fence
@@ -21,8 +22,11 @@ _PACE = 0.95  # of the limit: the speed at which a governed joint goes
 _BRISK = 0.5  # of the limit: a slower joint is left alone, unless it is asked for a bold step
 # A PI controller on speed, with gains made of the joint's own. They suit loads from none to
 # nearly the motor's whole torque.
-_I_OF_SPRING, _I_OF_DAMPER, _P_OF_DAMPER = 0.3, 0.15, 0.5
+_I_OF_SPRING, _I_OF_DAMPER, _P_OF_DAMPER = 0.7, 0.15, 0.5
 _SETTLING_S = 0.02  # in this time the damper's share acts once, at any bus rate
+# The time constant of gathering speed: that of this distance at the limit, and no more than this.
+_RUN_UP_RAD, _LONGEST_RUN_UP_S = 0.75, 0.25
+_SLOWING = 3  # times as fast as it gathers speed
 
 
 class SpeedGovernor:
@@ -42,7 +46,9 @@ class SpeedGovernor:
         self._probe = np.zeros_like(most)
         self._fence = Fence(self._probe, -most, most)
         self._last, self._last_velocity = JointCommand(len(joints)), np.zeros(len(joints))
-        self.governed: set[int] = set()
+        run_up_s = np.minimum(_RUN_UP_RAD * each_joints(robot, "scale") / speed, _LONGEST_RUN_UP_S)
+        self._run_up_s = run_up_s.tolist()
+        self.governed: dict[int, float] = {}  # the speed at which each is being led
 
     def remember(self, sent: JointCommand) -> None:
         self._last.values[...], self._last_velocity[...] = sent.values, self._state.velocity
@@ -61,7 +67,7 @@ class SpeedGovernor:
         np.subtract(request.torque, self._last.torque, torque_step)
         if self._fence.holds():
             return set(self.governed)
-        return self.governed | {joint for _, joint in self._fence.outside()}
+        return self.governed.keys() | {joint for _, joint in self._fence.outside()}
 
     def govern(self, joint: int, command: list[float], max_torque: float) -> float | None:
         """Returns the torque that one joint's command now makes, if it had to be changed."""
@@ -75,26 +81,42 @@ class SpeedGovernor:
         speed_left = max(max_velocity - math.copysign(1, step) * velocity, 0)
         safe_step = kp * self._step_s * max_velocity + (kd if kp else damping) * speed_left
         is_bold = abs(step) > safe_step
-        stays_fast = joint in self.governed or max(abs(velocity), abs(velocity + gained)) > pace
-        self.governed.discard(joint)
-        if not (is_bold or (stays_fast and abs(velocity) > _BRISK * max_velocity)):
+        led = self.governed.pop(joint, None)
+        is_brisk = abs(velocity) > _BRISK * max_velocity
+        if led is None:
+            if not (is_bold or (is_brisk and max(abs(velocity), abs(velocity + gained)) > pace)):
+                return None
+            led = min(max(velocity, -pace), pace)
+        elif not (is_bold or is_brisk or kp):
             return None
 
+        asked, standing = (asked_torque(each, position, velocity) for each in (command, last))
+        gap = asked - standing
         spring = kp * self._tick_s  # the torque that it loses in a tick, for each unit of speed
+        led = self._lead(joint, led, gap / kp if kp else math.copysign(math.inf, gap))
         gain = _I_OF_SPRING * spring + _I_OF_DAMPER * damping * min(self._tick_s / _SETTLING_S, 1.0)
-        steady = asked_torque(last, position, velocity) + spring * velocity
-        steady -= gain * velocity + _P_OF_DAMPER * damping * gained
-        room = gain * pace
-        asked = asked_torque(command, position, velocity)
-        paced = min(max(asked, steady - room), steady + room)
-        if abs(velocity) >= OVERSPEED * max_velocity and paced * velocity > 0:
-            paced = 0.0
+        steady = standing + (spring - gain) * velocity - _P_OF_DAMPER * damping * gained
+        low, high = -pace, pace
+        if abs(gap) > spring * pace:  # or it has all but arrived
+            low, high = (low, led) if gap > 0 else (led, high)
+        paced = min(max(asked, steady + gain * low), steady + gain * high)
+        if abs(velocity) >= OVERSPEED * max_velocity:
+            most = standing if kp else 0.0  # a spring may be lifting a load, which must not drop
+            paced = min(paced, most) if velocity > 0 else max(paced, most)
         if not abs(paced - asked) > 0:  # also where the state is not finite
             return None
-        self.governed.add(joint)
+        self.governed[joint] = led
         torque = min(max(paced, -max_torque), max_torque)
         self._make(joint, command, torque, damping)
         return torque
+
+    def _lead(self, joint: int, speed: float, distance: float) -> float:
+        """The next tick's speed: towards the pace, and slowing down in time for the goal."""
+        pace, run_up_s = _PACE * self._joints[joint][0], self._run_up_s[joint]
+        wanted = min(pace, math.sqrt(pace / run_up_s * abs(distance)))
+        change = math.copysign(wanted, distance) - speed
+        share = self._tick_s / run_up_s * (_SLOWING if change * speed < 0 else 1)
+        return speed + change * min(share, 1)
 
     def _make(self, joint: int, command: list[float], torque: float, damping: float) -> None:
         """Move the targets until the command makes this torque. A servo has nothing but its

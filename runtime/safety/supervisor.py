@@ -5,7 +5,6 @@ any state -> fault, until cleared
 """
 
 import enum
-import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -150,6 +149,9 @@ class Supervisor:
             self.trip(watch.trend)
         elif reason := watch.wear.at(Level.PARK) or unguarded:
             self.park_because(reason)
+            self._motions.is_hurried |= self.mode is Mode.PARKING and bool(
+                watch.wear.at(Level.URGENT)
+            )
         if reason := watch.wear.at(Level.CRITICAL if self._needs_support else Level.PARK):
             self.sink_because(reason)
         if not self.is_armed:
@@ -275,10 +277,11 @@ class Supervisor:
         is_holding = not self.is_armed and self._settings.stop == "hold" and self._holds_a_load()
         if self._is_sinking or not (self.awaits_support or is_holding):
             return
-        if is_holding:
+        if self._settings.stop == "hold":
             self.trip(problem)
         self._report("fault", **problem._asdict(), response="sink")
-        self._activity, self._is_sinking = self._sinking(), True
+        self._activity = self._motions.give_way() if self.fault else self._sinking()
+        self._is_sinking = True
         self.uses_policy = self.awaits_support = False
 
     def trip(self, problem: Problem) -> None:
@@ -305,7 +308,7 @@ class Supervisor:
             or (mode is Mode.PARKING and self.uses_policy)
         )
         self.mode, self._activity = mode, activity or iter(())
-        self.awaits_support = self._is_sinking = False
+        self.awaits_support = self._is_sinking = self._motions.is_hurried = False
         if not self.is_armed:
             self._motions.has_hold = False
             self._unusable = self.problem = _NOT_YET  # the drives have just been told something new
@@ -328,8 +331,8 @@ class Supervisor:
         self._enter(Mode.HOLDING, self._motions.follow_policy() if balances else None)
 
     def _parking(self) -> Iterator[None]:
-        if self.uses_policy:  # at the command's rest value, so that it comes to a standstill
-            yield from self._motions.follow_policy(self._settings.settle_s)
+        if self.uses_policy:
+            yield from self._motions.settle()
         if not self._motions.has_hold:
             yield from self._motions.take_hold()
         yield from self._awaiting_support()
@@ -340,7 +343,7 @@ class Supervisor:
 
     def _awaiting_support(self) -> Iterator[None]:
         """It stays up as it was: by its policy, or holding its last pose."""
-        alarm_ns, balancing = 0, self._motions.follow_policy(math.inf if self.uses_policy else 0)
+        alarm_ns, balancing = 0, self._motions.follow_policy() if self.uses_policy else iter(())
         while self.awaits_support:
             if self.acting.ns >= alarm_ns:
                 alarm_ns = self.acting.ns + _ALARM_EVERY_NS
@@ -348,7 +351,6 @@ class Supervisor:
             yield next(balancing, None)
 
     def _sinking(self) -> Iterator[None]:
-        yield from self._motions.give_way() if self.fault else self._motions.sink()
+        yield from self._motions.sink()
         self.gate.switch_off()
-        if not self.fault:
-            self._enter(Mode.IDLE)
+        self._enter(Mode.IDLE)

@@ -21,7 +21,7 @@ _RISE_PATIENCE_S = 0.25  # longer than one wrong reading lasts
 _DEFAULT_SUSTAINED_SHARE = 0.7  # of the torque limit
 _CRITICAL_SHARE_OF_TORQUE = 1.2
 
-_LOW_SHARE, _HIGH_SHARE = 0.75, 1.2  # of the voltage at arming. An empty lithium cell has 0.79
+_LOW_SHARE, _HIGH_SHARE = 0.75, 1.2  # of the voltage when full. An empty lithium cell has 0.79
 _CRITICAL_SHARE_OF_LOW = 0.85
 _LOW_ABOVE_CUTOUT, _CRITICAL_ABOVE_CUTOUT = 1.1, 1.05
 _SUPPLY_PATIENCE_S = 0.5  # a step draws a dip, and braking a peak
@@ -32,7 +32,8 @@ _QUIET_NS = to_ns(5)  # before a warning that went away may be given again
 class Level(enum.IntEnum):
     WARNING = 1
     PARK = 2
-    CRITICAL = 3  # there is no time left to wait for an operator
+    URGENT = 3  # a park at its usual pace could end too late
+    CRITICAL = 4  # there is no time left to wait for an operator
 
 
 class Finding(NamedTuple):
@@ -66,11 +67,11 @@ class Temperature:
         rising = self._too_fast.exhausted_by(will_cut_out, now_ns)
         i = int(excess.argmax()) if rising is None else rising
         name, now = self._names[i], f"{self._names[i]} is at {celsius[i]:.0f} C"
-        if excess[i] >= 0:
-            level, message = Level.PARK, f"{now}; its limit is {limit_c[i]:g}"
-        elif rising is not None:
-            level = Level.PARK
+        if rising is not None:
+            level = Level.URGENT
             message = f"{now} and heating fast; its drive switches off at {cutout_c[i]:g}"
+        elif excess[i] >= 0:
+            level, message = Level.PARK, f"{now}; its limit is {limit_c[i]:g}"
         elif excess[i] >= -WARN_BELOW_LIMIT_C:
             level, message = Level.WARNING, f"{now}; its limit is {limit_c[i]:g}"
         else:
@@ -121,14 +122,15 @@ class Supply:
     def __init__(self, robot: Robot, state: RobotState) -> None:
         self._names, self._state, self._given = list(robot.joints), state, robot.safety.supply_v
         count = len(self._names)
-        # The highest at any arming, or each new arming would excuse a flatter battery.
-        self._armed_v, self._has_been_read = np.full(count, np.nan), np.zeros(count, bool)
+        # The highest before or at any arming, or each arming would excuse a flatter battery.
+        self._full_v, self._earlier_v = np.full((2, count), np.nan)
+        self._has_been_read, self._was_armed = np.zeros((2, count), bool)
         self._outside = Patience(count, _SUPPLY_PATIENCE_S, forgiving=0.5)
         self._critical = Patience(count, _SUPPLY_PATIENCE_S, forgiving=0.5)
 
     def check(self, now_ns: int, elapsed_s: float) -> Finding | None:
         volts = self._state.voltage
-        self._note_arming(now_ns)
+        self._follow(now_ns, elapsed_s)
         low, high, critical = self._band()
         is_outside = (volts < low) | (volts > high)
         lasting = self._outside.exhausted_by(is_outside, now_ns)
@@ -136,28 +138,46 @@ class Supply:
         if failing is not None:
             level, i = Level.CRITICAL, failing
         elif lasting is not None:
-            level, i = Level.PARK, lasting
+            soon_v = volts + (volts - self._earlier_v) / _TREND_S * _PARK_TAKES_S
+            level, i = Level.URGENT if (soon_v < critical).any() else Level.PARK, lasting
         elif is_outside.any():
             level, i = Level.WARNING, int(is_outside.argmax())
         else:
             return None
-        bound = f"under {low[i]:.1f}" if volts[i] < low[i] else f"over {high[i]:.1f}"
-        message = f"the supply at {self._names[i]} is {volts[i]:.1f} V, {bound}"
-        return Finding(level, Problem("supply", "supply", message))
+        return Finding(level, Problem("supply", "supply", self._describe(i, low[i], high[i])))
 
-    def _note_arming(self, now_ns: int) -> None:
-        state = self._state
-        is_on = (state.enabled > 0) & np.isfinite(state.voltage)
-        is_new = is_on & ~self._has_been_read
-        np.fmax(self._armed_v, state.voltage, out=self._armed_v, where=is_new)
+    def _describe(self, i: int, low: float, high: float) -> str:
+        volts, (cutout_low, cutout_high) = self._state.voltage[i], self._state.cutout_v[:, i]
+        is_low = volts < low
+        shown = (math.floor if is_low else math.ceil)(round(10 * volts, 1)) / 10
+        if (low == _LOW_ABOVE_CUTOUT * cutout_low) if is_low else (high == cutout_high):
+            why = f"its drive switches off at {cutout_low if is_low else cutout_high:g} V"
+        elif self._given:
+            why = "see safety.supply_v"
+        else:
+            why = f"it began at {self._full_v[i]:.1f} V, and safety.supply_v can set another band"
+        bound = f"under {low:.1f}" if is_low else f"over {high:.1f}"
+        return f"the supply at {self._names[i]} is {shown:.1f} V, {bound}; {why}"
+
+    def _follow(self, now_ns: int, elapsed_s: float) -> None:
+        """Before an arming the smoothed voltage counts, so that one wrong reading sets no band."""
+        state, volts = self._state, self._state.voltage
+        np.copyto(self._earlier_v, volts, where=np.isnan(self._earlier_v))
+        self._earlier_v += _blend(elapsed_s, _TREND_S) * (volts - self._earlier_v)
+        is_on = (state.enabled > 0) & np.isfinite(volts)
+        np.fmax(self._full_v, volts, out=self._full_v, where=is_on & ~self._has_been_read)
+        np.fmax(self._full_v, self._earlier_v, out=self._full_v, where=~self._was_armed)
         was_off = now_ns - state.time_ns > _POWER_WAS_OFF_NS
-        np.copyto(self._armed_v, np.nan, where=was_off)
+        self._full_v[was_off] = self._earlier_v[was_off] = np.nan
         self._has_been_read = is_on & ~was_off
+        self._was_armed = (self._was_armed | is_on) & ~was_off
 
     def _band(self) -> tuple[Floats, Floats, Floats]:
         """Its two ends, and the voltage under which the supply is failing."""
         cutout_low, cutout_high = self._state.cutout_v
-        low, high = self._given or (_LOW_SHARE * self._armed_v, _HIGH_SHARE * self._armed_v)
+        low, high = self._given or (_LOW_SHARE * self._full_v, _HIGH_SHARE * self._full_v)
+        if not self._given:  # a supply that is still coming up is no overvoltage
+            high = np.where(self._was_armed, high, np.inf)
         return (
             np.fmax(low, _LOW_ABOVE_CUTOUT * cutout_low),
             np.fmin(high, cutout_high),

@@ -5,6 +5,7 @@ import pytest
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.files.names import matching
 
+from families import SERVOS, each, light_arm
 from support import (
     PERIOD_S,
     both_worlds,
@@ -45,6 +46,12 @@ def test_a_load_held_too_long_is_warned_of_then_parked(running, arm):
     assert [(f["code"], f["subject"]) for f in session.loop.faults] == [
         ("sustained_torque", "shoulder")
     ]
+
+
+@each(*SERVOS)
+def test_a_limp_servo_is_named_while_its_load_drags_it_down(running, arm, family):
+    session = running(light_arm(arm, family))
+    assert noticed(session, "limp:shoulder", 0.5) == ("limp", "shoulder")
 
 
 @both_worlds

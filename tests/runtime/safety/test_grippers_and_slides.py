@@ -98,6 +98,14 @@ def test_a_park_keeps_the_grip_until_the_arm_is_down(running, gripper):
     assert true_positions(session)[0] == pytest.approx(-1.57, abs=0.1)
 
 
+def test_a_gripper_whose_reading_freezes_as_it_opens_is_named(running, gripper):
+    session = running(gripper, command=[0, -0.5])
+    session.inject("freeze:elbow")
+    session.set_command([0, -1.5])
+    assert session.run(1.5, lambda: session.loop.faults)
+    assert fault_of(session)[1] == "elbow"
+
+
 def test_a_gripper_squeezes_no_harder_than_it_can_sustain(running, gripper):
     files = gripper.edit({"joints.elbow.sustained_torque_nm": 0.5})
     session = running(files, "sim", command=CLOSED)

@@ -1,5 +1,6 @@
 """With no setting for either, the load is down before a drive's own cut-out drops it."""
 
+import numpy as np
 import pytest
 
 from reflexarc.runtime.errors import RefusedError
@@ -7,7 +8,9 @@ from reflexarc.runtime.errors import RefusedError
 from body import Trace, codes
 from families import FAMILIES, each, light_arm
 from support import (
+    REMOVE,
     both_worlds,
+    change_scene,
     counts,
     motors,
     noticed,
@@ -21,8 +24,9 @@ HANGING = pytest.approx([-1.5708, 0], abs=0.2)
 WITH_A_THERMOMETER = [family for family in FAMILIES if family != "odrive_0.5"]
 
 
-def is_off(session):
-    return not session.pipeline.state.enabled.any()
+def is_down(session):
+    twin = session.rig.twin
+    return true_positions(session) == HANGING and np.abs([*twin.qvel, *twin.torque]).max() < 0.2
 
 
 @each(*WITH_A_THERMOMETER)
@@ -67,7 +71,7 @@ def test_an_arm_that_holds_after_a_stop_lowers_its_load_in_time(running, arm, tr
         session.order("clear")
     trace = Trace(session)
     session.inject(trouble)
-    assert session.run(12, lambda: is_off(session))
+    assert session.run(12, lambda: is_down(session))
     session.run(2)
     assert codes(session)[-1][1] == "sink"
     assert (session.mode, true_positions(session)) == ("fault", HANGING)
@@ -80,7 +84,7 @@ def test_so_does_one_on_drives_that_cut_out_early(running, arm, family):
     session.order("stop")
     trace = Trace(session)
     session.inject("heat:shoulder,per_s=5")
-    assert session.run(12, lambda: is_off(session))
+    assert session.run(12, lambda: is_down(session))
     assert (true_positions(session), trace.top_speed < 2.0) == (HANGING, True)
 
 
@@ -91,8 +95,56 @@ def test_so_does_one_that_an_earlier_runtime_left_holding(running, arm):
     until_ready(session)
     trace = Trace(session)
     session.inject("heat:shoulder")
-    assert session.run(12, lambda: is_off(session))
+    assert session.run(12, lambda: is_down(session))
     assert (true_positions(session), trace.top_speed < 2.0) == (HANGING, True)
+
+
+@pytest.mark.parametrize("upright", [1.55, 1.575, 1.6])
+def test_an_arm_that_is_balanced_upright_is_lowered_and_not_let_go(running, arm, upright):
+    change_scene(arm, 'range="-2 1.5"', 'range="-2 2.5"')
+    arm.edit({"joints.shoulder.range_rad": [-2, 2.5]})
+    session = running(arm, command=[upright + 0.3, -0.5])
+    session.run(1)
+    session.order("stop")
+    trace = Trace(session)
+    session.inject("heat:shoulder,celsius=85")
+    assert session.run(16, lambda: is_down(session))
+    assert trace.top_speed < 2.0
+
+
+def test_a_joint_whose_reading_is_frozen_is_not_taken_to_be_down(running, arm):
+    session = running(arm, command=[0.6, 0])
+    session.inject("freeze:shoulder")
+    session.set_command([0.3, 0])
+    assert session.run(2, lambda: session.mode == "fault")
+    session.run(1)
+    trace = Trace(session)
+    session.inject("heat:elbow,celsius=85")
+    session.run(10)
+    assert (codes(session)[-1], trace.top_speed < 2.0) == (("temperature", "sink"), True)
+
+
+@pytest.mark.parametrize(
+    ("family", "trouble", "limit_rad_s"),
+    [
+        ("robstride", "sag,volts=10,per_s=9", 1.5),
+        ("robstride", "sag,volts=10,per_s=9", 10),
+        ("moteus", "heat:shoulder,per_s=10", 1.5),
+    ],
+)
+def test_a_raised_arm_hurries_down_when_time_is_short(running, arm, family, trouble, limit_rad_s):
+    light_arm(arm, family).edit(
+        {"defaults.*.max_velocity_rad_s": limit_rad_s, "safety.ramp_rad_s": 1},
+        {"action.rate_limit": REMOVE},
+    )
+    session = running(arm, command=[1.3, -0.5])
+    session.run(1.5)
+    trace = Trace(session)
+    session.inject(trouble)
+    assert session.run(6, lambda: not all(motor.running for motor in motors(session)))
+    assert true_positions(session) == HANGING
+    session.run(1)
+    assert trace.top_speed < min(1.25 * limit_rad_s, 2.5)
 
 
 def test_lowering_pushes_nothing_aside(running, arm):
@@ -103,8 +155,9 @@ def test_lowering_pushes_nothing_aside(running, arm):
     session.rig.twin.qvel[:] = 0
     session.inject("heat:shoulder")
     torques = []
-    assert session.run(8, lambda: torques.append(session.rig.twin.torque[0]) or is_off(session))
-    assert min(torques) > -0.1
+    session.run(8, lambda: torques.append(session.rig.twin.torque[0]))
+    assert codes(session)[-1] == ("temperature", "sink")
+    assert -0.06 * 15 < min(torques) < 0
 
 
 @both_worlds
@@ -132,6 +185,24 @@ def test_an_ordinary_discharge_raises_nothing(running, arm):
     session.inject("sag,volts=38.5,per_s=10")
     session.run(3)
     assert (session.mode, counts(session)) == ("running", {})
+
+
+def test_a_supply_that_sags_before_the_first_arming_refuses_it(arm):
+    with arm.session() as session:
+        until_ready(session)
+        session.inject("sag,volts=20")
+        session.run(1)
+        with pytest.raises(RefusedError, match=r"20\.0 V, under 36\.0; it began at 48\.0 V"):
+            session.order("arm")
+
+
+def test_a_supply_that_comes_up_slowly_sets_the_band_by_where_it_ends(arm):
+    with arm.session() as session:
+        session.inject("sag+1,volts=20")
+        session.run(1.2)
+        until_holding(session)
+        session.run(2)
+        assert not session.loop.faults
 
 
 def test_a_supply_near_the_drives_cut_out_refuses_arming(arm):

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.hal import JointCommand, RobotState
+from reflexarc.runtime.safety.law import asked_torque
 from reflexarc.runtime.safety.limits import Limiter
 from reflexarc.runtime.safety.speed import SpeedGovernor
 from reflexarc.runtime.statistics import Tally
@@ -62,7 +63,8 @@ def test_nor_does_one_that_the_speed_limit_has_changed(position, velocity, comma
     assert result[2] <= command[2]
     assert result[3] <= max(command[3], STOP_KD)
     if abs(velocity) >= 12.5 and abs(position) < 1.95:
-        assert torque * np.sign(velocity) <= 1e-6
+        standing = asked_torque(last, position, velocity) if command[2] else 0
+        assert torque * np.sign(velocity) <= max(standing * np.sign(velocity), 0) + 1e-6
 
 
 @given(st.floats(2, 2.1), st.sampled_from([-1, 1]), commands)

@@ -1,9 +1,13 @@
 """A robot that cannot lie down stays up in a park, until it is supported or cannot wait."""
 
+import itertools
 import json
+import signal
+from types import SimpleNamespace
 
 import pytest
 
+from reflexarc.cli import signals
 from reflexarc.hil.options import Options
 from reflexarc.hil.preflight.checks import preflight
 from reflexarc.hil.run import run
@@ -71,15 +75,17 @@ def test_a_hard_limit_brings_a_biped_down_no_harder_than_a_stop(running, g1):
     assert session.rig.outcome()["park"]["outcome"] == "sank"
 
 
-def test_an_arm_that_cannot_wait_for_support_sinks_and_switches_off(running, arm):
-    session = running(arm.edit({"safety.park": "supported"}))
+@pytest.mark.parametrize(("stop", "mode", "fastest"), [("hold", "fault", 1.6), ("damp", "idle", 5)])
+def test_an_arm_that_cannot_wait_for_support_comes_down_as_gently_as_its_stop_allows(
+    running, arm, stop, mode, fastest
+):
+    session = running(arm.edit({"safety.park": "supported", "safety.stop": stop}))
     trace = Trace(session)
-    session.inject("heat:elbow,per_s=10")
-    assert session.run(20, lambda: session.mode == "idle")
-    session.run(0.1)
-    assert codes(session) == [("temperature", "park"), ("temperature", "sink")]
-    assert not any(motor.running for motor in motors(session))
-    assert trace.top_speed < 5
+    session.inject("heat:elbow,celsius=100")
+    session.run(14)
+    assert (codes(session)[-1], session.mode) == (("temperature", "sink"), mode)
+    assert true_positions(session) == pytest.approx([-1.57, 0], abs=0.25)
+    assert trace.top_speed < fastest
 
 
 def test_a_robot_that_holds_a_pose_goes_on_holding_it(arm):
@@ -131,6 +137,18 @@ def test_after_sigterm_it_waits_for_support_and_says_so(arm, socket_path):
         client.release()
         summary = json.loads(process.communicate(timeout=60)[0])
         assert summary["park"]["outcome"] == "waited_for_support"
+
+
+def test_a_terminal_that_closes_is_no_second_request(monkeypatch):
+    handlers, now_s = {}, itertools.count()
+    monkeypatch.setattr(signal, "signal", handlers.__setitem__)
+    monkeypatch.setattr(signal, "getsignal", handlers.get)
+    monkeypatch.setattr(signals, "time", SimpleNamespace(monotonic=lambda: next(now_s)))
+    count, counted = signals.count_interruptions(), []
+    for number in signal.SIGHUP, signal.SIGHUP, signal.SIGINT, signal.SIGHUP:
+        handlers[number](number, None)
+        counted.append(count())
+    assert counted == [1, 1, 2, 2]
 
 
 def test_only_a_robot_that_can_fall_and_has_no_rest_pose_needs_support(g1, go2, arm, balancer):

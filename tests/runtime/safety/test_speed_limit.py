@@ -60,6 +60,31 @@ def test_the_limit_holds_for_other_loads_gains_and_rates(
     assert 0.85 * rad_s < step_about(session, 0.5 + 3 / rad_s) < 1.25 * rad_s
 
 
+@pytest.mark.parametrize(
+    ("rad_s", "kp", "bus_hz"), [(0.3, 400, 50), (0.5, 200, 50), (1, 200, 200), (3, 200, 50)]
+)
+def test_a_heavy_arm_with_little_damping_lifts_with_both_joints(running, arm, rad_s, kp, bus_hz):
+    change_scene(arm, 'mass="1"', 'mass="4"')
+    change_scene(arm, 'mass="0.5"', 'mass="2"')
+    strong = {"device": "robstride/RS03", "max_torque_nm": 55, "hold_kp": 300, "hold_kd": 5}
+    robot = {f"defaults.*.{key}": value for key, value in strong.items()}
+    limited(arm, rad_s, robot | {"timing.bus_rate_hz": bus_hz}, {"gains.kp": kp, "gains.kd": 5})
+    session, reach = running(arm, "sim"), min(rad_s, 1)
+    trace = Trace(session)
+    for command in reach * np.array([[1.6, 1], [-0.2, -0.5], [1, -1.5]]):
+        session.set_command(command.tolist())
+        session.run(3)
+        goal = command + np.array([-0.3, 0.5])
+        assert true_positions(session) == pytest.approx(goal, abs=0.15)
+    assert (list(session.loop.faults), trace.top_speed < 1.25 * rad_s) == ([], True)
+
+
+def test_a_stiff_joint_that_is_led_in_steps_is_no_tracking_fault(running, arm):
+    change_scene(arm, 'mass="1"', 'mass="0.01"')
+    session = running(limited(arm, 1, policy={"gains.kp": 300, "gains.kd": 1}), "sim")
+    assert step_about(session, 4) < 1.35
+
+
 @each()
 def test_the_limit_holds_on_every_family_of_motors(running, arm, family):
     session = running(limited(light_arm(arm, family), 2))
