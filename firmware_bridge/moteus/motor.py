@@ -9,30 +9,27 @@ from collections.abc import Collection, Generator, Iterator
 
 from reflexarc.firmware_bridge.cutouts import Cutouts, factory_cutouts
 from reflexarc.firmware_bridge.driver import Wiring
-from reflexarc.firmware_bridge.moteus import protocol
+from reflexarc.firmware_bridge.moteus import config, protocol
+from reflexarc.firmware_bridge.moteus.config import KD, KP, TIMEOUT_MODE
 from reflexarc.firmware_bridge.moteus.console import Console
 from reflexarc.firmware_bridge.moteus.protocol import QUERY, STOP, Kind, Mode, Register, Type, write
 from reflexarc.firmware_bridge.moteus.settings import settings_of
 from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
 from reflexarc.firmware_bridge.motors.motor import OURS, Hold, Values
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, packed, split
+from reflexarc.runtime.hal import Gains
 
-KP, KD = "servo.pid_position.kp", "servo.pid_position.kd"
-BOUNDS = "servopos.position_min", "servopos.position_max"
-TIMEOUT_MODE, RATIO = "servo.timeout_mode", "motor_position.rotor_to_output_ratio"
-CUTOUTS = "servo.fault_temperature", "servo.max_voltage"
-_RELATIVE, _ROTOR = 0, 1  # what its position is referenced to
+_IDENTITY = Register.FIRMWARE, Register.MAP_VERSION, Register.UUID, Register.REFERENCE
+_IGNORED_FRAMES = 60  # on its text channel, for one setting
+_ON_TIMEOUT: Values = {0: "coasts", 10: "holds", 12: "damps", 15: "brakes"}
 _STATE = Register.MODE, Register.POSITION, Register.VELOCITY, Register.TORQUE
 _HEALTH = Register.TEMPERATURE, Register.VOLTAGE, Register.FAULT
 _POSITION_MODE = write(Type.INT8, Register.MODE, Mode.POSITION)
-# Without these it would follow a trajectory, and integrate.
+# Without these it would follow a trajectory, and integrate. Old firmware runs away on them, so they
+# go only to one whose gains have been read, which comes after its firmware is checked.
 _PLAIN = write(Type.INT8, Register.VELOCITY_LIMIT, -1, -1) + write(
     Type.INT8, Register.INTEGRATOR_SCALE, 0
 )
-
-
-def _flagged(can_id: int) -> int:
-    return can_id | EXTENDED * (can_id > 0x7FF)
 
 
 class MoteusMotor(CanMotor):
@@ -50,16 +47,35 @@ class MoteusMotor(CanMotor):
         self.poll_ns = self._wire_ns(len(QUERY), True)
         self._watchdog = write(Type.INT16, Register.WATCHDOG, (spec.timeout_s or math.nan) + 1e-4)
         self._stop_is_hold = wiring.robot.safety.stop == "hold"
+        self._is_calibrated = bool(
+            wiring.robot.calibration or not wiring.robot.safety.needs_calibration
+        )
+        self._largest_errors = 0.0, 0.0  # of position and velocity, before its torque is capped
         self._console, self._mode = Console(), 0.0
         self._config: Values = {}  # read again only when it has been away
 
+    def prepare(self, gains: Gains) -> None:
+        i, spec, (low, high) = self.joint, self.spec, self.spec.joint.travel
+        kp = min(filter(None, (gains.policy_kp[i], gains.hold_kp[i])), default=math.inf)
+        kds = gains.policy_kd[i], gains.hold_kd[i], gains.stop_kd[i]
+        kd = min(filter(None, kds), default=math.inf)
+        self._largest_errors = (
+            min(spec.torque_cap_nm / kp, (high - low) * spec.joint.gear),
+            min(spec.torque_cap_nm / kd, spec.max_speed_rad_s),
+        )
+
     def identifiers(self) -> Collection[int]:
-        ends = (self.id, 0, False), (self.id, 0, True), (0, self.id, False)
-        return [_flagged(protocol.can_id(d, p, s, r)) for p in self._prefixes for d, s, r in ends]
+        asked = [
+            protocol.can_id(self.id, p, reply=r) for p in self._prefixes for r in (False, True)
+        ]
+        replies = [protocol.can_id(0, prefix, self.id) for prefix in self._prefixes]
+        return [EXTENDED | i for i in asked] + [i | EXTENDED if i > 0x7FF else i for i in replies]
 
     def is_addressed_by(self, can_id: int) -> bool:
+        """It takes a standard frame whatever its prefix."""
         prefix, _, _, destination = protocol.split_id(can_id)
-        return prefix in self._prefixes and destination in (self.id, protocol.BROADCAST)
+        passes = prefix in self._prefixes or not can_id & EXTENDED
+        return passes and destination in (self.id, protocol.BROADCAST)
 
     def listens_to(self, can_id: int) -> bool:
         prefix, _, source, destination = protocol.split_id(can_id)
@@ -118,8 +134,9 @@ class MoteusMotor(CanMotor):
         return self._frame(protocol.text(f"conf set can.prefix {new}\n".encode()), old)
 
     def _frame(self, data: bytes, prefix: int | None = None, reply: bool = False) -> bytes:
+        """Always extended, so that it counts on this prefix alone."""
         can_id = protocol.can_id(self.id, self._prefix if prefix is None else prefix, reply=reply)
-        return packed(_flagged(can_id), protocol.padded(data), fd=True)
+        return packed(EXTENDED | can_id, protocol.padded(data), fd=True)
 
     def _ask(self, key: Register) -> bytes:
         return self._frame(protocol.read(Type.INT32, key), reply=True)
@@ -152,7 +169,7 @@ class MoteusMotor(CanMotor):
         self._date_sample(lag_ns)
         is_armed, was_armed = prefix != self._home, self._prefix != self._home
         self._prefix, self._mode = prefix, mode
-        if self._was_away and not is_armed:
+        if self._was_away and not is_armed and mode != Mode.POSITION:
             self._config = {}
         if was_armed and not is_armed and self.hold is OURS:
             self.rebooted()
@@ -177,44 +194,79 @@ class MoteusMotor(CanMotor):
     # Setting up
 
     def _look(self) -> Generator[bytes | None, None, Values]:
-        found = yield from self._read(Register.UUID, Register.REFERENCE)
+        found = yield from self._read(*_IDENTITY)
         self.origin = "emulated" if found[Register.UUID] == protocol.EMULATOR_MARK else "real"
-        for name in (KP, KD, TIMEOUT_MODE, RATIO, *BOUNDS, *CUTOUTS):
-            if name not in self._config:
-                self._wait_for("setting_up", "is being set up")
-                self._config[name] = yield from self._say(self._console.get(name))
-        if why := self._against_config(found[Register.REFERENCE]):
+        objections = self._against_firmware(found)
+        if not objections:
+            yield from self._read_config()
+            on_rotor = found[Register.REFERENCE] == config.ROTOR and self._config[config.RATIO]
+            self._lost_turn_rad = self._options.lost_turn_rad or math.tau * (on_rotor or 1)
+            objections = self._against_config(found[Register.REFERENCE], self._lost_turn_rad)
+        if objections:
             self._config = {}
-            yield from self._refuse(why)
+            yield from self._refuse(" It also ".join(objections))
         factory = factory_cutouts(self.spec.joint)
-        celsius, volts = (self._config[name] for name in CUTOUTS)
+        celsius, volts = (self._config[name] for name in config.CUTOUTS)
         cutouts = Cutouts(celsius or factory.celsius, factory.low_v, volts or factory.high_v)
         self._state.cutouts[:, self.joint] = cutouts
-        on_rotor = found[Register.REFERENCE] == _ROTOR and self._config[RATIO]
-        self._lost_turn_rad = self._options.lost_turn_rad or math.tau * (on_rotor or 1)
+        self._note_config()
         return found
 
-    def _say(self, talk: Generator[bytes, None, float | None]) -> Generator[bytes, None, object]:
+    def _against_firmware(self, found: Values) -> list[str]:
+        told, facts = found[Register.FIRMWARE], self._state.facts
+        version = told if isinstance(told, int) else 0
+        name = config.firmware_name(version)
+        facts.proved(self.name, "model", "moteus")
+        facts.proved(self.name, "firmware", name)
+        if version > config.NEWEST_FIRMWARE:
+            why = "is newer than any that this driver was read against. See its release notes."
+            facts.assumed(self.name, "firmware", f"{name} {why}")
+        if why_not := config.against_firmware(version, self.id):
+            return [why_not]
+        if found[Register.MAP_VERSION] != config.REGISTER_MAP:
+            newest = config.firmware_name(config.NEWEST_FIRMWARE)
+            return [f"has firmware {name}, whose registers are unknown. Give it firmware {newest}."]
+        return []
+
+    def _read_config(self) -> Iterator[bytes]:
+        for name in (*config.SETTINGS, config.BEMF_OVERRIDE):
+            is_moot = name == config.BEMF_OVERRIDE and not self._config.get(config.BEMF)
+            if name not in self._config and not is_moot:
+                self._wait_for("setting_up", "is being set up")
+                self._config[name] = yield from self._say(self._console.get(name), name)
+
+    def _say(
+        self, talk: Generator[bytes, None, object], topic: str
+    ) -> Generator[bytes, None, object]:
+        ignored = 0
         try:
             while True:
-                data = next(talk)
+                data, statuses = next(talk), self._statuses
                 yield self._frame(data, reply=data[0] == Kind.POLL_TEXT)
+                ignored += self._statuses > statuses
+                if ignored == _IGNORED_FRAMES:
+                    why = f"answers, but does not tell its {topic}. End tview, and cycle its power."
+                    self._wait_for("drive_settings", why)
         except StopIteration as end:
             return end.value
 
-    def _against_config(self, reference: float | None) -> str | None:
-        config, joint = self._config, self.spec.joint
-        if not all(1e-9 < (config[gain] or 0) < math.inf for gain in (KP, KD)):
-            return f"needs {KP} and kd above zero: the gains that it is sent are multiples of them"
-        if reference == _RELATIVE and not joint.continuous:
-            return "has no absolute position. Configure its `motor_position`."
-        low, high = (math.nan if config[bound] is None else config[bound] for bound in BOUNDS)
-        if (high - low) * math.tau < (joint.travel[1] - joint.travel[0]) * joint.gear - 0.01:
-            return (
-                f"has position limits of {low:g} to {high:g} turns, which is less than its travel. "
-                f"Set {BOUNDS[0]} and _max to that, or to nan."
-            )
-        return None
+    def _against_config(self, reference: float | None, lost_turn_rad: float) -> list[str]:
+        position = self._state.position[self.joint] if self._is_calibrated else math.nan
+        return [
+            *config.against_config(self._config, self.spec, reference),
+            *config.against_bounds(self._config, self.spec, position, lost_turn_rad),
+            *config.against_slips(self._config, self._largest_errors),
+        ]
+
+    def _note_config(self) -> None:
+        stored, (low, high) = self._config, config.bounds_turns(self._config)
+        limits = "none" if high - low == math.inf and low == -high else f"{low:g} to {high:g} turns"
+        action = _ON_TIMEOUT.get(stored[TIMEOUT_MODE], "does as its servo.timeout_mode says")
+        settings = (
+            f"calibrated, with kp {stored[KP]:g} and kd {stored[KD]:g}; on a timeout it {action}"
+        )
+        self._state.facts.proved(self.name, "ranges", f"position limits: {limits}")
+        self._state.facts.proved(self.name, "settings", settings)
 
     def _obeys_us(self, found: Values) -> bool:
         return self._mode != Mode.TIMEOUT and self._prefix == self._armed
@@ -222,5 +274,4 @@ class MoteusMotor(CanMotor):
     def _configure(self, found: Values) -> Iterator[bytes | None]:
         while self.hold is Hold.OFF and (self._prefix != self._home or self._mode):
             yield None
-        for data in self._console.drain():
-            yield self._frame(data, reply=True)
+        yield from self._say(self._console.drain(), "text")

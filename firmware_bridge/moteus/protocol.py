@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 MAX_MOTOR_ID = 126
 BROADCAST = 0x7F
+SAMPLE_POINT = 0.666  # in both phases of a frame
 ID_SETTING = "id.id"
+STOP_TELEMETRY = "\ntel stop"  # tview leaves it streaming, and may leave half a line
 EMULATOR_MARK = int.from_bytes(b"RFXE", "little")  # the first word of an emulated UUID
 _FORMATS, _SIZES = "bhif", (1, 2, 4, 4)
 _MOST = 0x7F, 0x7FFF, 0x7FFFFFFF
@@ -88,10 +90,10 @@ FAULTS: dict[float, str] = {  # a code may come as a float
     33: "a gate driver fault, often from a dip in the supply",
     34: "overvoltage",
     35: "an encoder fault",
-    36: "that it is not calibrated",
+    36: "that it is not calibrated. Run `moteus_tool --calibrate`",
     37: "a PWM overrun",
     38: "overtemperature",
-    39: "a start outside its position limits",
+    39: "a start outside its position limits, servopos.position_min and _max",
     40: "undervoltage",
     41: "a setting changed while it ran",
     42: "no commutation angle",
@@ -116,7 +118,7 @@ class Subframe(NamedTuple):
 
 
 def can_id(destination: int, prefix: int = 0, source: int = 0, reply: bool = False) -> int:
-    """Above 0x7FF it goes out extended."""
+    """A controller sends it extended only above 0x7FF, and takes it in either form."""
     return prefix << 16 | reply << 15 | source << 8 | destination
 
 

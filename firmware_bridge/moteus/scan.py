@@ -7,6 +7,7 @@ extended one, out of the way of the families that use standard ones.
 from collections.abc import Iterable
 
 from reflexarc.firmware_bridge.moteus import protocol
+from reflexarc.firmware_bridge.moteus.config import against_firmware, firmware_name
 from reflexarc.firmware_bridge.moteus.protocol import Kind, Mode, Register, Type
 from reflexarc.firmware_bridge.scan.can_line import CanLine, Frame
 from reflexarc.firmware_bridge.scan.found import Found
@@ -61,14 +62,14 @@ def find(line: CanLine, addresses: Iterable[Address]) -> list[Found]:
 def _describe(line: CanLine, address: Address, version: int) -> Found:
     modes = _read(line, address, Type.INT8, Register.MODE)
     volts = _read(line, address, Type.INT16, Register.VOLTAGE)
-    firmware = ".".join(map(str, (version & 0xFFFFFF).to_bytes(3)))
     return Found(
         "moteus",
         address[0],
         data_bitrate=_DATA_BITRATE,
         is_on=any(mode not in (Mode.STOPPED, Mode.FAULT) for mode in modes) if modes else None,
         is_shared=len(modes) > 1 and len(volts) > 1,
-        facts={"firmware": firmware, "prefix": address[1]}
+        problem=against_firmware(version, address[0]),
+        facts={"firmware": firmware_name(version), "prefix": address[1]}
         | ({"supply_v": round(volts[0], 1)} if volts else {}),
     )
 
@@ -95,9 +96,10 @@ def _say(line: CanLine, address: Address, words: str) -> None:
 
 def set_id(line: CanLine, found: Found, new_id: int) -> str:
     assert found.id is not None
-    if found.problem:  # saving would keep the prefix too
+    if found.problem:  # a wrong prefix would be saved too
         raise RefusedError(f"the {found} {found.problem}")
     old, new = (found.id, found.facts["prefix"]), (new_id, found.facts["prefix"])
+    _say(line, old, protocol.STOP_TELEMETRY)
     _fetch(line, old)
     _say(line, old, f"conf set {protocol.ID_SETTING} {new_id}")
     if not _read(line, new, Type.INT8, Register.MODE):

@@ -1,13 +1,32 @@
-"""A moteus controller, after its open firmware. It has no integrator, and no stay-within mode."""
+"""A moteus controller, after its open firmware.
+
+It has no integrator, and neither the stay-within nor the fixed voltage mode.
+"""
 
 import math
+from typing import ClassVar
 
 from reflexarc.firmware_bridge.moteus import protocol
-from reflexarc.firmware_bridge.moteus.motor import BOUNDS, KD, KP, RATIO, TIMEOUT_MODE
+from reflexarc.firmware_bridge.moteus.config import (
+    BEMF,
+    BEMF_OVERRIDE,
+    BOUNDS,
+    CUTOUTS,
+    FIXED_VOLTAGE,
+    KD,
+    KP,
+    POLES,
+    RATIO,
+    RELATIVE,
+    SLIPS,
+    TIMEOUT_MODE,
+    bounds_turns,
+)
 from reflexarc.firmware_bridge.moteus.protocol import Kind, Mode, Register, Subframe, Type
 from reflexarc.firmware_bridge.moteus.settings import settings_of
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, REMOTE
 from reflexarc.hil.emulators.moteus_console import EmulatedConsole
+from reflexarc.hil.emulators.moteus_trajectory import NO_LIMITS, Aim, Limits, advanced
 from reflexarc.hil.emulators.motor import EmulatedCanMotor
 from reflexarc.hil.emulators.shaft import LIMP, Shaft
 from reflexarc.hil.monitor.drive import Law
@@ -15,36 +34,67 @@ from reflexarc.hil.wire.can_wire import CanFrame
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, to_ns
 
-PREFIX, ACCELERATION, TIMEOUT = "can.prefix", "servo.default_accel_limit", "servo.default_timeout_s"
+PREFIX, TIMEOUT = "can.prefix", "servo.default_timeout_s"
+_LIMITS = {
+    Register.VELOCITY_LIMIT: "servo.default_velocity_limit",
+    Register.ACCELERATION_LIMIT: "servo.default_accel_limit",
+}
+_TIMEOUT_TORQUE = "servo.timeout_max_torque_Nm"
+_FAULT_CELSIUS, _MAX_VOLTS = CUTOUTS
+_VERSIONS = {"1.1.0": 0x010100, "0.1-20250327": 0x010A, "0.1-20241114": 0x0109}
+_NEGATIVE_IS_NO_LIMIT_FROM, _LIMITS_ACCELERATION_FROM = 0x010A, 0x010E
+_AS_SOLD = {
+    protocol.ID_SETTING: 1,
+    PREFIX: 0,
+    POLES: 0,
+    RATIO: 1,
+    KP: 4,
+    KD: 0.05,
+    BOUNDS[0]: -0.01,
+    BOUNDS[1]: 0.01,
+    TIMEOUT: 0.1,
+    TIMEOUT_MODE: 12,
+    _TIMEOUT_TORQUE: 5,
+    _FAULT_CELSIUS: 75,  # some boards have 105
+    _MAX_VOLTS: 56,
+    **dict.fromkeys((BEMF, BEMF_OVERRIDE, FIXED_VOLTAGE), 0),
+    **dict.fromkeys((*SLIPS, *_LIMITS.values()), math.nan),
+}
+_STREAMING = "telemetry"  # no setting: it lasts until its power is cut
+_STORED = {name.rpartition(".")[2].lower(): name for name in (*_AS_SOLD, _STREAMING)}
 _STEP = Law(1e-5, 1e-5, 1e-4, 1e-6, 1e-5)
 _STARTING_NS, _GLIDE_NS = 2 * NS_PER_MS, 2 * NS_PER_MS  # the first is assumed
 _DRIVER_FAULT, _HOT, _OUTSIDE_LIMITS, _UNDERVOLTAGE, _CHANGED = 33, 38, 39, 40, 41
-_OVERVOLTAGE, _AT_MAX_TORQUE = 34, 102
-_MIN_VOLTS, _TIMEOUT_NM = 4, 5.0
-_FAULT_CELSIUS, _MAX_VOLTS = "servo.fault_temperature", "servo.max_voltage"
+_OVERVOLTAGE, _NOT_CALIBRATED, _BEMF_WITHOUT_LIMIT, _AT_MAX_TORQUE = 34, 36, 47, 102
+_MIN_VOLTS = 4
 _COMMAND = range(Register.TARGET, Register.INTEGRATOR_SCALE + 1)
 _NAN_HAS_A_MEANING = Register.TARGET, Register.WATCHDOG
 _UNKNOWN, _READ_ONLY = 1, 2
 
 
 class MoteusEmulator(EmulatedCanMotor):
+    FIRMWARES: ClassVar[tuple[str, ...]] = tuple(_VERSIONS)
+
     def __init__(self, seat: Seat) -> None:
         spec, options = settings_of(seat.robot, seat.name)
+        self.version = _VERSIONS[seat.firmware(self.FIRMWARES)]
         self._serial, self._peak_nm = spec.index, 2 * spec.torque_cap_nm
-        lost_turn_rad = options.lost_turn_rad or math.tau
+        stored = dict(_AS_SOLD)
+        if self.version >= _LIMITS_ACCELERATION_FROM:
+            stored[_LIMITS[Register.ACCELERATION_LIMIT]] = 50
+        if not seat.settings.factory_id:
+            stored[protocol.ID_SETTING] = spec.id
+        if not seat.is_from_factory:
+            stored |= {PREFIX: options.prefix, POLES: 14, **dict.fromkeys(BOUNDS, math.nan)}
+            stored[RATIO] = (options.lost_turn_rad or math.tau) / math.tau
+        stored |= seat.stored(_STORED)
+        is_streaming = bool(stored.pop(_STREAMING, 0))
+        lost_turn_rad = math.tau * (abs(stored[RATIO]) or 1)
         self.reference = 2 if lost_turn_rad == math.tau else 1
-        stored = {PREFIX: options.prefix, KP: 4, KD: 0.05, TIMEOUT: 0.1, TIMEOUT_MODE: 12}
-        stored |= {
-            protocol.ID_SETTING: spec.id,
-            ACCELERATION: 50,
-            _FAULT_CELSIUS: 75,  # some boards have 105
-            _MAX_VOLTS: 56,
-            RATIO: lost_turn_rad / math.tau,
-            **dict.fromkeys(BOUNDS, math.nan),
-        }
         self.console = EmulatedConsole(stored, self._on_setting)
         self._commands = 0
         super().__init__(seat, Shaft(seat, _STEP, lost_turn_rad, -lost_turn_rad / 2))
+        self.console.is_streaming = is_streaming
 
     @property
     def id(self) -> int:
@@ -52,7 +102,7 @@ class MoteusEmulator(EmulatedCanMotor):
 
     def _boot(self) -> None:
         self.mode, self.fault, self._ready_ns, self._cap_nm = int(Mode.STOPPED), 0, 0, self._peak_nm
-        self._aim = 0.0, 0.0  # the position and velocity that it steers to, in turns
+        self._aim, self._kd_scale = Aim(0, 0), 1.0
         self.console.restart()
         self.shaft.forget_turns(keeps_zero=False)
 
@@ -77,16 +127,28 @@ class MoteusEmulator(EmulatedCanMotor):
     def _time_out(self) -> None:
         config, position = self.console.values, self.shaft.measure()[0]
         self.mode, self._commands, action = Mode.TIMEOUT, self._commands + 1, config[TIMEOUT_MODE]
-        kp, kd = config[KP] / math.tau * (action == Mode.POSITION), config[KD] / math.tau
-        self.shaft.set_limits(min(self._cap_nm, _TIMEOUT_NM), self._timeout_ns)
-        self.shaft.obey(Law(position, 0, kp, kd, 0) if action else LIMP, None)
+        if action == Mode.POSITION:
+            self.shaft.set_limits(self._peak_nm, self._timeout_ns)
+            law = Law(position, 0, config[KP] / math.tau, config[KD] / math.tau, 0)
+            self.shaft.obey(law, None)
+        elif action:
+            self._damp(None)
+        else:
+            self.shaft.obey(LIMP, None)
+
+    def _damp(self, sent_ns: int | None) -> None:
+        """With the newest command's scale, but with a cap of its own."""
+        config = self.console.values
+        self.shaft.set_limits(min(self._peak_nm, config[_TIMEOUT_TORQUE]), self._timeout_ns)
+        self.shaft.obey(Law(0, 0, 0, config[KD] * self._kd_scale / math.tau, 0), sent_ns)
 
     # Frames
 
     def is_for(self, frame: CanFrame) -> bool:
         prefix, _, _, destination = protocol.split_id(frame.can_id)
         is_mine = destination in (self.id, protocol.BROADCAST) and not frame.can_id & REMOTE
-        return is_mine and prefix == self.console.values[PREFIX]
+        # Its filter for standard frames has no room for the prefix.
+        return is_mine and (prefix == self.console.values[PREFIX] or frame.can_id < EXTENDED)
 
     def foreign_command(self) -> CanFrame:
         can_id = protocol.can_id(self.id, int(self.console.values[PREFIX]))
@@ -140,11 +202,11 @@ class MoteusEmulator(EmulatedCanMotor):
             Register.POSITION: position / math.tau,
             Register.VELOCITY: velocity / math.tau,
             Register.TORQUE: torque * self.running,
-            Register.REFERENCE: self.reference,
+            Register.REFERENCE: self.reference if self.console.values[POLES] else RELATIVE,
             Register.VOLTAGE: volts,
             Register.TEMPERATURE: celsius,
             Register.FAULT: self.fault or _AT_MAX_TORQUE * is_limited,
-            Register.FIRMWARE: 0x010100,
+            Register.FIRMWARE: self.version,
             Register.MAP_VERSION: 5,
             **dict(enumerate(uuid, Register.UUID)),
         }
@@ -173,67 +235,82 @@ class MoteusEmulator(EmulatedCanMotor):
         if mode == Mode.STOPPED:
             self._switch_off()
             self.fault = 0
-        if self.mode in (Mode.FAULT, Mode.TIMEOUT):  # they latch until a stop
-            return
-        if (
-            not self.running
-            and mode
-            and (position < config[BOUNDS[0]] or position > config[BOUNDS[1]])
-        ):
+        self._kd_scale = command.get(Register.KD_SCALE, 1)
+        if self.mode == Mode.TIMEOUT and config[TIMEOUT_MODE] == Mode.ZERO_VELOCITY:
+            self._damp(None)
+        if self.mode in (Mode.STOPPED, Mode.POSITION, Mode.ZERO_VELOCITY, Mode.BRAKE) and mode:
+            self._enter(command, Aim(position, velocity), sent_ns)
+
+    def _enter(self, command: dict[int, float], measured: Aim, sent_ns: int | None) -> None:
+        """Not after a fault or a timeout, which latch until a stop."""
+        mode, config = command[Register.MODE], self.console.values
+        low, high = bounds_turns(config)
+        has_bemf = config[BEMF] and not config[BEMF_OVERRIDE]
+        if has_bemf and math.isinf(self._limits(command).acceleration):
+            self._trip(_BEMF_WITHOUT_LIMIT)
+        elif mode == Mode.POSITION != self.mode and not low <= measured.position <= high:
             self._trip(_OUTSIDE_LIMITS)
+        elif not config[POLES]:
+            self._trip(_NOT_CALIBRATED)
         elif mode in (Mode.POSITION, Mode.ZERO_VELOCITY, Mode.BRAKE):
             if self.mode != Mode.POSITION:
-                self._aim, self._ready_ns = (
-                    (position, velocity),
-                    self._clock.now_ns() + _STARTING_NS,
-                )
+                self._aim, self._ready_ns = measured, self._clock.now_ns() + _STARTING_NS
             self.mode, self.running, self._commands = int(mode), True, self._commands + 1
             timeout_s = command.get(Register.WATCHDOG) or config[TIMEOUT]
             self._timeout_ns = to_ns(timeout_s) if 0 < timeout_s < 1e6 else 0
             self._cap_nm = min(self._peak_nm, abs(command.get(Register.MAX_TORQUE, math.inf)))
-            self.shaft.set_limits(self._cap_nm, self._timeout_ns)
             self._feed()
-            self._control(command, sent_ns)
+            if mode == Mode.POSITION:
+                self._control(command, sent_ns)
+            else:
+                self._damp(sent_ns)
+
+    def _limits(self, command: dict[int, float]) -> Limits:
+        def limit(register: Register) -> float:
+            value = command.get(register, self.console.values[_LIMITS[register]])
+            is_off = value < 0 and self.version >= _NEGATIVE_IS_NO_LIMIT_FROM
+            return math.inf if is_off or math.isnan(value) else value
+
+        return Limits(*map(limit, _LIMITS))
 
     def _control(self, command: dict[int, float], sent_ns: int | None) -> None:
-        config = self.console.values
-        kd = config[KD] * command.get(Register.KD_SCALE, 1) / math.tau
-        if self.mode != Mode.POSITION:
-            self.shaft.obey(Law(0, 0, 0, kd, 0), sent_ns)
-            return
+        config, limits, commands = self.console.values, self._limits(command), self._commands
         kp = config[KP] * command.get(Register.KP_SCALE, 1) / math.tau
-        target = command.get(Register.TARGET, 0.0)  # left out it means zero, and not "stay"
-        speed, torque = (
-            command.get(Register.TARGET_VELOCITY, 0.0),
-            command.get(Register.FEED_FORWARD, 0.0),
-        )
-        limit = command.get(Register.ACCELERATION_LIMIT, config[ACCELERATION])
-        is_smooth, commands = limit > 0, self._commands
-        if not is_smooth:
-            self._aim = self._aim[0] if math.isnan(target) else target, speed
+        kd, torque = config[KD] * self._kd_scale / math.tau, command.get(Register.FEED_FORWARD, 0.0)
+        # Left out, the position means zero, and not "stay".
+        target = Aim(command.get(Register.TARGET, 0.0), command.get(Register.TARGET_VELOCITY, 0.0))
+        if limits == NO_LIMITS:
+            stays = math.isnan(target.position)
+            self._aim = target._replace(position=self._aim.position) if stays else target
 
         def law() -> Law:
-            return Law(self._aim[0] * math.tau, self._aim[1] * math.tau, kp, kd, torque)
+            position, velocity = self._aim = self._confined(self._aim)
+            return Law(position * math.tau, velocity * math.tau, kp, kd, torque)
 
         def glide() -> None:
             """Its aim moves on between frames, and with a limit it follows a trajectory."""
             if commands == self._commands:
-                self._aim = _advanced(*self._aim, target, speed, limit if is_smooth else math.inf)
+                self._aim = advanced(self._aim, target, limits, _GLIDE_NS / NS_PER_S)
                 self.shaft.steer(law())
                 self._clock.call_at(self._clock.now_ns() + _GLIDE_NS, glide)
 
+        self.shaft.set_limits(self._cap_nm, self._timeout_ns)
         self.shaft.obey(law(), sent_ns)
-        if is_smooth or (kp and speed):
+        if limits != NO_LIMITS or (kp and target.velocity) or self._slips():
             self._clock.call_at(self._clock.now_ns() + _GLIDE_NS, glide)
 
+    def _slips(self) -> bool:
+        return any(math.isfinite(self.console.values[name]) for name in SLIPS)
 
-def _advanced(
-    position: float, velocity: float, target: float, speed: float, limit: float
-) -> tuple[float, float]:
-    step_s, left = _GLIDE_NS / NS_PER_S, target - position
-    wanted = speed
-    if math.isfinite(left) and math.isfinite(limit):  # as fast as still lets it arrive at `speed`
-        braking = math.sqrt(speed**2 + 2 * limit * abs(left)) - limit * step_s / 2
-        wanted = math.copysign(min(max(braking, 0), abs(left) / step_s), left)
-    velocity += min(max(wanted - velocity, -limit * step_s), limit * step_s)
-    return position + velocity * step_s, velocity
+    def _confined(self, aim: Aim) -> Aim:
+        """To within its slips of what it measures, and to within its position limits."""
+        config = self.console.values
+        if self._slips():
+            measured = (value / math.tau for value in self.shaft.measure()[:2])
+            aim = Aim(*map(_near, aim, measured, (config[name] for name in SLIPS)))
+        low, high = bounds_turns(config)
+        return aim if low <= aim.position <= high else Aim(min(max(aim.position, low), high), 0)
+
+
+def _near(value: float, centre: float, reach: float) -> float:
+    return value if math.isnan(reach) else min(max(value, centre - reach), centre + reach)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 _MOST_INPUT = 128
+_TELEMETRY = b"emit servo_stats\r\n" + bytes(range(64))
 
 
 class EmulatedConsole:
@@ -15,6 +16,7 @@ class EmulatedConsole:
     def restart(self) -> None:
         self.values = dict(self.stored)
         self._input = self._output = b""
+        self.is_streaming = False  # telemetry, as tview leaves it
 
     def hear(self, text: bytes) -> None:
         self._input = (self._input + text.replace(b"\r", b"\n"))[:_MOST_INPUT]
@@ -24,6 +26,8 @@ class EmulatedConsole:
                 self._output = f"{self._answer(words)}\r\n".encode()
 
     def fetch(self, most: int) -> bytes:
+        if self.is_streaming and not self._output:
+            return _TELEMETRY[:most]
         text, self._output = self._output[:most], self._output[most:]
         self.hear(b"")
         return text
@@ -41,7 +45,7 @@ class EmulatedConsole:
             case ["conf", "write"]:
                 self.stored = dict(self.values)
             case ["tel", "stop"]:
-                pass
+                self.is_streaming = False
             case _:
                 return "ERR unknown command"
         return "OK"

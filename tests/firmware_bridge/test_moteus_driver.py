@@ -1,6 +1,6 @@
 import pytest
 
-from reflexarc.firmware_bridge.moteus.motor import BOUNDS, KD, KP, TIMEOUT_MODE
+from reflexarc.firmware_bridge.moteus.config import BOUNDS, KD, KP, TIMEOUT_MODE
 from reflexarc.hil.emulators.moteus import PREFIX
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.files.robot import load_robot

@@ -129,12 +129,12 @@ def test_a_timeout_damps_and_latches_until_a_stop_and_queries_do_not_put_it_off(
     desk.wait(0.09)
     assert client.status() == (Mode.POSITION, 0)
     desk.wait(0.02)
-    client.set_position(position=0.1, **PLAIN)
+    client.set_position(position=0.1, **PLAIN | {"kd_scale": 3})  # only that scale counts
     desk.load(0.05)
     desk.wait(0.3)
     _, speed, torque = desk.truth()
     assert client.status() == (Mode.TIMEOUT, 0)
-    assert torque == pytest.approx(-speed * KD_NM_S_TURN / math.tau, rel=0.05) and torque < 0
+    assert torque == pytest.approx(-speed * 3 * KD_NM_S_TURN / math.tau, rel=0.05) and torque < 0
     client.set_stop()
     client.set_position(position=0.1, **PLAIN)
     desk.wait(1.5)
@@ -180,3 +180,54 @@ def test_it_will_not_start_outside_its_position_limits(client):
     client.set_output_exact(position=0.25)
     client.set_position(position=0)
     assert client.status() == (Mode.FAULT, 39)
+
+
+def built(arm, **emulator):
+    return CanDesk(arm, "moteus", {"joints.elbow.emulator": emulator})
+
+
+@pytest.mark.parametrize(("firmware", "turns_s"), [("0.1-20241114", -0.5), ("0.1-20250327", 0)])
+def test_old_firmware_runs_away_from_a_damper_with_negative_limits(arm, firmware, turns_s):
+    desk = built(arm, firmware=firmware)
+    with asyncio.Runner() as runner:
+        Client(desk, runner).set_position(position=math.nan, **PLAIN | {"kp_scale": 0})
+    desk.wait(0.5)
+    assert desk.truth()[1] == pytest.approx(turns_s * math.tau, rel=0.15, abs=0.01)
+
+
+@pytest.mark.parametrize(("firmware", "turns"), [("0.1-20241114", 0), ("0.1-20250327", 0.1)])
+def test_old_firmware_never_reaches_a_target_with_negative_limits(arm, firmware, turns):
+    desk = built(arm, firmware=firmware)
+    with asyncio.Runner() as runner:
+        Client(desk, runner).set_position(position=0.1, **PLAIN)
+    desk.wait(1.5)
+    assert desk.angle == pytest.approx(turns * math.tau, abs=0.02)
+
+
+@pytest.mark.parametrize("is_extended", [False, True])
+def test_a_standard_frame_is_obeyed_whatever_the_prefix(arm, is_extended):
+    desk = built(arm, stored={"prefix": 5})
+    data = moteus.Controller(ELBOW).make_position(feedforward_torque=1).data
+    desk.send(ELBOW, data, is_fd=True, is_extended_id=is_extended)
+    assert desk.elbow.running != is_extended
+
+
+@pytest.mark.parametrize(
+    ("emulator", "fault"), [({"factory": True}, 36), ({"stored": {"bemf_feedforward": 1}}, 47)]
+)
+def test_one_that_is_not_set_up_faults_at_its_first_command(arm, emulator, fault):
+    with asyncio.Runner() as runner:
+        client = Client(built(arm, **emulator), runner)
+        client.set_position(position=0, **PLAIN)
+        assert client.status() == (Mode.FAULT, fault)
+
+
+@pytest.mark.parametrize(
+    ("stored", "torque_nm"), [({"max_position_slip": 0.01}, 0.63), ({"position_max": 0.02}, 1.26)]
+)
+def test_a_slip_or_a_position_limit_weakens_its_spring(arm, stored, torque_nm):
+    desk = built(arm, stored=stored)
+    with asyncio.Runner() as runner:
+        Client(desk, runner).set_position(position=0.08, **PLAIN | {"kd_scale": 0})
+    desk.wait(0.002)
+    assert desk.truth()[2] == pytest.approx(torque_nm, abs=0.05)
