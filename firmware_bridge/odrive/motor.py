@@ -1,238 +1,45 @@
-"""One ODrive axis as the host knows it.
-
-Its cascade is a spring and a damper if the velocity gain is kd, the position gain is kp / kd and
-there is no integrator. Nothing is acknowledged and gains cannot be read, so every command carries
-them.
-"""
+"""Setting up one ODrive axis: what it is, and whether it is configured as the robot file says."""
 
 import math
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Generator, Iterator
 
 from reflexarc.firmware_bridge.driver import Wiring
-from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
-from reflexarc.firmware_bridge.motors.motor import OURS, TRIES, Hold, Values
+from reflexarc.firmware_bridge.motors.motor import TRIES, Hold, Values
 from reflexarc.firmware_bridge.odrive import protocol
+from reflexarc.firmware_bridge.odrive.axis import OdriveAxis
 from reflexarc.firmware_bridge.odrive.protocol import Command
 from reflexarc.firmware_bridge.odrive.settings import (
-    TORQUE_CONSTANT,
     WATCHDOG_ON,
     WATCHDOG_TIMEOUT,
-    settings_of,
+    against_parameters,
 )
-from reflexarc.firmware_bridge.transports.can_frame import REMOTE, packed
-from reflexarc.runtime.clock import NS_PER_S
-from reflexarc.runtime.hal import Gains
+from reflexarc.runtime.clock import NS_PER_S, to_ns
 
-_SPRING_ROOM = 4  # the velocity limit caps the spring: leave it this many times the torque cap
-_AGREEMENT_RAD = 0.3  # between the encoder's count and the drive's estimate, a moment apart
-_COULD_REBOOT_NS = NS_PER_S // 4  # far less than it takes to start
-_MAY_HAVE_RESTARTED = "was silent, and may have restarted. Support the robot, then order `release`."
-_ORDERS = {Command.ESTOP, Command.SET_STATE, *range(Command.SET_MODE, Command.SET_LIMITS + 1)}
+_NO_ANSWER = (
+    "has not answered. Check its power, cable, node id and bit rate. A new one needs `reflexarc "
+    "scan --assign`, or before firmware 0.6.11 its `can.config.baud_rate` set with odrivetool."
+)
+_NO_HEARTBEAT = "sends no heartbeat. Save `axisN.config.can.heartbeat_rate_ms = 100` in odrivetool."
+_NO_WATCHDOG = (
+    "did not time out when it was sent nothing. Save `axisN.config.enable_watchdog = True` and "
+    "`axisN.config.watchdog_timeout = {:g}` in odrivetool."
+)
+_DROPS_A_HOLD = (
+    'has its watchdog on, so with `stop = "hold"` its load would drop when the runtime ends. Save '
+    "`axisN.config.enable_watchdog = False` in odrivetool."
+)
 
 
-class OdriveMotor(CanMotor):
-    answers_commands = False
-    timeout_advice = "Give it `options.endpoints` (firmware 0.6) or `options.watchdog_s`."
-
+class OdriveMotor(OdriveAxis):
     def __init__(self, wiring: Wiring, name: str) -> None:
-        spec, options, self._torque_constant, self._endpoints = settings_of(wiring.robot, name)
-        super().__init__(wiring, spec, options.lost_turn_rad)
-        self.has_timeout = bool(options.watchdog_s or self._endpoints)
-        self._is_old, self._rad_per_count = spec.model == "0.5", math.tau / options.encoder_cpr
-        self.command_ns = 2 * self._wire_ns(8) + self._wire_ns(4)
-        self.poll_ns, self.reply_ns = 3 * self._wire_ns(0), 3 * self._wire_ns(8)
-        # The torque comes last, and counts as the answer: estimates are also sent unasked.
-        status = (
-            (Command.ERROR, Command.IQ) if self._is_old else (Command.HEARTBEAT, Command.TORQUES)
-        )
-        self._polls = tuple(map(self._ask, (Command.ESTIMATES, *status)))
-        self._velocity_limit = 2 * spec.max_speed_rad_s
-        self._beat = protocol.Heartbeat(0, 0)
-        self._estimates: tuple[float, float] | None = None  # these two, since the last poll
-        self._counted_rad: float | None = None
-        self._may_have_restarted = False  # while under torque
-        self._last_rad, self._last_ns = 0.0, -math.inf
-        self._agreements = 0  # in a row; negative for disagreements
+        super().__init__(wiring, name)
+        self._clock, self._stop_is_hold = wiring.clock, wiring.robot.safety.stop == "hold"
 
-    def prepare(self, gains: Gains) -> None:
-        i, spec = self.joint, self.spec
-        pairs = (gains.policy_kp[i], gains.policy_kd[i]), (gains.hold_kp[i], gains.hold_kd[i])
-        for kd in (kd for kp, kd in pairs if kp > 0):
-            if kd == 0:
-                raise spec.refusal("", "an ODrive has no stiffness without damping. Give it a kd.")
-            needed = _SPRING_ROOM * spec.torque_cap_nm / kd + spec.max_speed_rad_s
-            self._velocity_limit = max(self._velocity_limit, needed)
-        spec.check_ratings(
-            protocol.MAX_TORQUE_FF_NM if gains.actions[i] == "torque" else math.inf,
-            protocol.MAX_VELOCITY_FF_RAD_S if gains.actions[i] == "velocity" else math.inf,
-        )
-
-    def identifiers(self) -> Collection[int]:
-        return [protocol.can_id(self.id, command) for command in Command]
-
-    def is_addressed_by(self, can_id: int) -> bool:
-        return can_id >> 5 in (self.id, protocol.BROADCAST)
-
-    def listens_to(self, can_id: int) -> bool:
-        return can_id >> 5 == self.id
-
-    # Frames to send
-
-    def encode(
-        self, position: float, velocity: float, kp: float, kd: float, torque: float
-    ) -> Frames:
-        if kp and self._may_have_restarted:  # in closed loop by itself, and with its turns lost
-            return ()
-        # Without a spring the target is where it is, in case the frame with that gain is lost.
-        target = protocol.set_position(position if kp else self._last_rad, velocity, torque)
-        return (
-            self._frame(Command.SET_POSITION_GAIN, protocol.set_position_gain(kd and kp / kd)),
-            self._frame(Command.SET_VELOCITY_GAINS, protocol.set_velocity_gains(kd)),
-            self._frame(Command.SET_POSITION, target),
-        )
-
-    def poll(self, is_retry: bool) -> Frames:
-        self._estimates = self._counted_rad = None
-        if self.hold is OURS:
-            if self.asked_ns - self._last_ns > _COULD_REBOOT_NS and not self._may_have_restarted:
-                self._may_have_restarted = True
-                self._wait_for("unknown_hold", _MAY_HAVE_RESTARTED)
-            return self._polls
-        counts = (self._ask(Command.ENCODER_COUNT),) if self._is_old else ()
-        if self.hold is not Hold.OFF or is_retry:
-            return *counts, *self._polls
-        # An order to idle would also end a calibration. The target feeds a watchdog.
-        order = self.disabling() if self._running else self.encode(0, 0, 0, 0, 0)[1:]
-        return *order, *(self.clearing() if self._timed_out else ()), *counts, *self._polls
-
-    def enabling(self) -> Frames:
-        """Whichever part of this a queue keeps over a power cut, it has the gains of zero."""
-        limp = self.encode(0, 0, 0, 0, 0)
-        start = self._frame(Command.SET_STATE, protocol.set_state(protocol.CLOSED_LOOP))
-        return limp[1:] if self._running else (*self._basics(), *limp[1:], start, limp[1])
-
-    def disabling(self) -> Frames:
-        return (self._frame(Command.SET_STATE, protocol.set_state(protocol.IDLE)),)
-
-    def clearing(self) -> Frames:
-        return (self._frame(Command.CLEAR_ERRORS, b"\0"),)
-
-    def untiming(self) -> Frames:
-        return (self._tell(WATCHDOG_ON, False),) if self._endpoints else ()
-
-    def slow_read(self) -> Frames:
-        heat = () if self._is_old else (self._ask(Command.TEMPERATURE),)
-        return *heat, *(self._basics() if self.hold is OURS else ())
-
-    def timed_read(self) -> Frames:
-        return (self._ask(Command.SUPPLY),)
-
-    def switched_off(self, by_itself: bool = False) -> None:
-        if self._may_have_restarted and not self._timed_out:
-            self._doubt_turns()
-        self._may_have_restarted = False
-        super().switched_off(by_itself)
-
-    def _basics(self) -> Frames:
-        current_a = self.spec.torque_cap_nm / self._torque_constant
-        return (
-            self._frame(Command.SET_LIMITS, protocol.set_limits(self._velocity_limit, current_a)),
-            self._frame(Command.SET_MODE, protocol.set_mode()),
-        )
-
-    def _frame(self, command: Command, data: bytes) -> bytes:
-        return packed(protocol.can_id(self.id, command), data)
-
-    def _ask(self, key: Command | str) -> bytes:
-        if isinstance(key, Command):
-            return packed(REMOTE | protocol.can_id(self.id, key), b"")
-        return self._tell(key, None)
-
-    def _tell(self, key: str, value: float | None) -> bytes:
-        assert self._endpoints
-        return self._frame(
-            Command.PARAMETER, protocol.parameter(*self._endpoints.places[key], value)
-        )
-
-    # Frames received
-
-    @property
-    def _timed_out(self) -> bool:
-        return bool(self._beat.error & protocol.WATCHDOG[self.spec.model])
-
-    def receive(self, can_id: int, data: bytes, lag_ns: float) -> bool:
-        command = can_id & 0x1F
-        if command in _ORDERS:
-            self._on_foreign_command()
-        elif len(data) != 8:
-            return False
-        elif command == Command.ESTIMATES:
-            self._estimates = protocol.parse_estimates(data)
-        elif command == Command.ENCODER_COUNT:
-            self._counted_rad = protocol.COUNTS.unpack(data)[0] * self._rad_per_count
-        elif command == (Command.IQ if self._is_old else Command.TORQUES):
-            scale = self._torque_constant if self._is_old else 1
-            self._on_torque(protocol.FLOATS.unpack(data)[1] * scale, lag_ns)
-        elif command == Command.HEARTBEAT:
-            self._on_heartbeat(protocol.parse_heartbeat(data))
-        elif command == Command.SUPPLY:
-            self._state.voltage[self.joint] = protocol.FLOATS.unpack(data)[0]
-        else:
-            self._on_other(command, data)
-        return command == Command.SUPPLY
-
-    def _on_torque(self, torque: float, lag_ns: float) -> None:
-        motion = self._estimates
-        if self._is_old and not self._state.enabled[self.joint]:
-            motion = self._motion_from_counts()
-        if motion is None:
-            return
-        self._store_floats(*motion, torque)
-        if math.isfinite(self._state.position[self.joint]):
-            self._last_rad, self._last_ns = motion[0], self.asked_ns
-        self._estimates = self._counted_rad = None
-        self._date_sample(lag_ns + self.poll_ns)
-        if self._running and not self._was_away:
-            self._on_heartbeat(self._beat)
-
-    def _motion_from_counts(self) -> tuple[float, float] | None:
-        """Firmware 0.5.6 estimates zero until it has been in closed loop."""
-        if (counted := self._counted_rad) is None or self.asked_ns <= self._last_ns:
-            return None
-        if self._estimates and self._running and self.hold is not Hold.OFF:
-            position, velocity = self._estimates
-            agrees = abs(position - counted) < _AGREEMENT_RAD + abs(velocity) / 100
-            self._agreements = max(self._agreements, 0) + 1 if agrees else self._agreements - 1
-            if self._agreements < -TRIES:
-                self.latch("drive_settings", "counts otherwise than options.encoder_cpr says")
-        return counted, (counted - self._last_rad) * NS_PER_S / (self.asked_ns - self._last_ns)
-
-    def _on_heartbeat(self, beat: protocol.Heartbeat) -> None:
-        self._beat, running = beat, beat.state == protocol.CLOSED_LOOP
-        self._agreements *= running
-        if self._is_old and not running and self._state.enabled[self.joint]:
-            self._state.position[self.joint] = math.nan  # if it has restarted, that was a zero
-        self.on_status(running, kept_its_power=self._timed_out)
-        if self._is_old and self.hold is Hold.ENABLING and self._agreements <= 0:
-            self._state.enabled[self.joint] = False
-        if self.origin:  # the two lines have different errors
-            self.on_fault(protocol.error_names(beat.error, self.spec.model))
-
-    def _on_other(self, command: int, data: bytes) -> None:
-        if command == Command.ERROR and self._is_old:
-            if self.origin and (error := int.from_bytes(data, "little")):
-                self.on_fault([f"motor error {error:#x}"])
-        elif command == Command.TEMPERATURE and not self._is_old:
-            known = filter(math.isfinite, protocol.FLOATS.unpack(data))
-            self._state.temperature[self.joint] = max(known, default=math.nan)
-        elif command == Command.PARAMETER_REPLY and self._endpoints:
-            for name, (endpoint, kind) in self._endpoints.places.items():
-                if endpoint == protocol.parse_endpoint(data):
-                    self.on_setting(name, protocol.parse_parameter(data, kind))
-        else:
-            self.on_setting(command, data)
-
-    # Setting up
+    def begin(self, code: str = "setting_up", what: str = "is being set up") -> None:
+        self._keeps_silent = False
+        super().begin(code, what)
+        if self.origin is None:
+            self._wait_for("no_answer", _NO_ANSWER)
 
     def _look(self) -> Generator[bytes | None, None, Values]:
         version = yield from self._find_version()
@@ -241,12 +48,22 @@ class OdriveMotor(CanMotor):
             yield from self._refuse(f'has firmware {other}. Set its `device` to "odrive/{other}".')
         mark = version or (yield from self._read(Command.PARAMETER_REPLY))[Command.PARAMETER_REPLY]
         self.origin = "emulated" if mark[-1] == protocol.EMULATOR_MARK else "real"
+        yield from self._note_identity(version)
+        yield from self._await_heartbeat()
         if not (self._endpoints and version):
             return {}
         if (versions := protocol.parse_version(version)) != self._endpoints.versions:
-            why = "is hardware {} with firmware {}, and options.endpoints is for {} with {}"
-            yield from self._refuse(why.format(*versions, *self._endpoints.versions))
+            why = "is hardware {} with firmware {}, and options.endpoints is for {} with {}."
+            fix = "Get the flat_endpoints.json of its own firmware from ODrive."
+            yield from self._refuse(f"{why.format(*versions, *self._endpoints.versions)} {fix}")
         return (yield from self._read(*self._endpoints.places))
+
+    def _await_heartbeat(self) -> Iterator[None]:
+        overdue_ns = self._clock.now_ns() + NS_PER_S
+        while not self._statuses:
+            if self._clock.now_ns() > overdue_ns:
+                self._wait_for("drive_settings", _NO_HEARTBEAT)
+            yield None
 
     def _find_version(self) -> Generator[bytes | None, None, bytes | None]:
         """0.5 ignores the question, so a try counts only if another one is answered."""
@@ -262,15 +79,69 @@ class OdriveMotor(CanMotor):
 
     def _configure(self, found: Values) -> Iterator[bytes | None]:
         if self._endpoints:
-            if not math.isclose(
-                stored := found[TORQUE_CONSTANT], self._torque_constant, rel_tol=0.02
-            ):
-                yield from self._refuse(f"has the torque constant {stored:g}, unlike its `options`")
-            timeout_s = self.spec.timeout_s
-            wanted = {WATCHDOG_TIMEOUT: timeout_s, WATCHDOG_ON: timeout_s > 0}
-            yield from self._keep(wanted, found)
-        for _ in range(TRIES):  # they cannot be read back
+            yield from self._configure_parameters(found)
+        for _ in range(TRIES if self.hold is Hold.OFF else 0):  # they cannot be read back
             yield from map(bytes, self._basics())
-        while self.hold is Hold.OFF and (self._beat.state != protocol.IDLE or self._timed_out):
-            self._wait_for("setting_up", "is not idle yet. Is it calibrating?")
+        yield from self._await_idle()
+        is_unproved = self._is_old and self.has_timeout and not self._watchdog_is_proved
+        if is_unproved and self.hold is Hold.OFF:
+            yield from self._prove_watchdog()
+            yield from self._await_idle()
+
+    def _configure_parameters(self, found: Values) -> Iterator[bytes | None]:
+        spec, facts = self.spec, self._state.facts
+        if objections := [*against_parameters(found, spec.torque_cap_nm, self._torque_constant)]:
+            yield from self._refuse(" It also ".join(objections))
+        wanted = {WATCHDOG_TIMEOUT: spec.timeout_s, WATCHDOG_ON: spec.timeout_s > 0}
+        yield from self._keep(wanted, found)
+        facts.proved(self.name, "ranges", f"torque constant {self._torque_constant:g} N m/A")
+        watchdog = f"{spec.timeout_s:g} s" if spec.timeout_s else "off"
+        facts.proved(self.name, "settings", f"watchdog {watchdog}")
+
+    def _await_idle(self) -> Iterator[bytes | None]:
+        while self.hold is Hold.OFF:
+            if self._has_timed_out and self._stop_is_hold and not self.has_timeout:
+                yield from self._refuse(_DROPS_A_HOLD)
+            if self._beat.state == protocol.IDLE and not self._timed_out:
+                return
+            why = "is not idle yet. Is it calibrating, or is its watchdog's timeout very short?"
+            self._wait_for("setting_up", why)
             yield None
+
+    def _prove_watchdog(self) -> Iterator[bytes | None]:
+        """On 0.5 it cannot be read, but it runs while the axis is idle, and any frame feeds it."""
+        self._wait_for("setting_up", "is being set up")
+        self._keeps_silent, began_ns, late_beats = True, self._clock.now_ns(), 0
+        while not self._timed_out and late_beats <= 2:
+            statuses, expiry_ns = self._statuses, max(began_ns, self.asked_ns)
+            yield None
+            if self._clock.now_ns() > expiry_ns + to_ns(self.spec.timeout_s):
+                late_beats += self._statuses > statuses
+        self._keeps_silent, self._watchdog_is_proved = False, self._timed_out
+        if not self._timed_out:
+            yield from self._refuse(_NO_WATCHDOG.format(self.spec.timeout_s))
+        self._state.facts.proved(
+            self.name, "settings", "its watchdog trips when it is sent nothing"
+        )
+
+    def _note_identity(self, version: bytes | None) -> Iterator[bytes]:
+        facts, name = self._state.facts, self.name
+        if "model" in facts.of[name] and not version:  # what its tests have shown since still holds
+            return
+        why = "its torque constant has not been read. Compare it in odrivetool."
+        facts.assumed(name, "ranges", why)
+        why = "its watchdog cannot be read. Check `axisN.config.enable_watchdog` in odrivetool."
+        facts.assumed(name, "settings", why)
+        if version:
+            hardware, firmware = protocol.parse_version(version)
+            facts.proved(name, "model", f"ODrive hardware {hardware}")
+            facts.proved(name, "firmware", firmware)
+            return
+        facts.proved(name, "model", "ODrive of firmware line 0.5")
+        why = "0.5.5 or older, which shows only once it is enabled. odrivetool tells it."
+        facts.assumed(name, "firmware", why)
+        for _ in range(TRIES):
+            yield self._ask(Command.CONTROLLER_ERROR)
+            if Command.CONTROLLER_ERROR in self._values:
+                facts.proved(name, "firmware", "0.5.6")
+                return

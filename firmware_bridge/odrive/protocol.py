@@ -3,6 +3,7 @@
 import enum
 import math
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
 MAX_NODE = 62
@@ -10,6 +11,9 @@ BROADCAST = 63
 IDLE, CLOSED_LOOP = 1, 8
 TORQUE_MODE, POSITION_MODE, PASSTHROUGH = 1, 3, 1
 MAX_VELOCITY_FF_RAD_S, MAX_TORQUE_FF_NM = 32.767 * math.tau, 32.767
+INPUT_SCALE = 1000  # of those two. On 0.6 it is a setting
+NOT_CALIBRATED = 14  # 0.6: a procedure result, which is the first of a heartbeat's details
+INVALID_STATE = 0x1  # 0.5: the error for the same
 SAVE = b"\x01"  # for Command.REBOOT, from 0.6.9
 EMULATOR_MARK = 0xEE  # 0.6: the version's last byte. 0.5: the sensorless error's
 
@@ -39,13 +43,18 @@ class Command(enum.IntEnum):
     SET_POSITION_GAIN = 0x1A
     SET_VELOCITY_GAINS = 0x1B
     TORQUES = 0x1C  # 0.6
+    CONTROLLER_ERROR = 0x1D  # 0.5.6. On 0.6, its powers
     UPDATE_FIRMWARE = 0x1F  # 0.6
 
 
+UNCALIBRATED = (
+    "that it is not calibrated. Let it turn freely, run AXIS_STATE_FULL_CALIBRATION_SEQUENCE in "
+    "odrivetool, and save the result"
+)
 WATCHDOG = {"0.5": 0x800, "0.6": 0x1000000}
 ERRORS = {
     "0.5": {
-        0x1: "an invalid state (is it calibrated?)",
+        INVALID_STATE: UNCALIBRATED,
         0x40: "a motor fault",
         0x80: "a sensorless estimator fault",
         0x100: "an encoder fault",
@@ -81,6 +90,17 @@ ERRORS = {
         0x40000000: "a calibration fault",
     },
 }
+_MOTOR_ERRORS = {  # 0.5
+    0x8: "a gate driver fault",
+    0x400: "more current than it can measure",
+    0x1000: "overcurrent",
+    0x20000: "overtemperature",
+    0x40000: "overtemperature of the inverter",
+    0x400000: "too much current on its supply",
+    0x800000: "a disarmed brake resistor",
+    0x1000000: "a fault of its board, such as regenerated current that has nowhere to go",
+    0x4000000: "that its encoder has not been calibrated, or found its index, since power-up",
+}
 _NO_FAULT = {"0.5": WATCHDOG["0.5"], "0.6": WATCHDOG["0.6"] | 0x1}  # that one is "initialising"
 FLOATS, COUNTS = struct.Struct("<ff"), struct.Struct("<ii")
 _POSITION = struct.Struct("<fhh")
@@ -101,6 +121,11 @@ def error_names(error: int, firmware: str) -> list[str]:
     bits = (1 << place for place in range(32))
     faults = (bit for bit in bits if bit & error & ~_NO_FAULT[firmware])
     return [ERRORS[firmware].get(bit, f"error {bit:#x}") for bit in faults]
+
+
+def motor_error_names(error: int) -> list[str]:
+    bits = (1 << place for place in range(error.bit_length()))
+    return [_MOTOR_ERRORS.get(bit, f"motor error {bit:#x}") for bit in bits if bit & error]
 
 
 def heartbeat(beat: Heartbeat) -> bytes:
@@ -138,6 +163,11 @@ def parse_set_position(data: bytes) -> tuple[float, float, float]:
     return position * math.tau, velocity * math.tau / 1000, torque / 1000
 
 
+def set_velocity(velocity: float, torque: float) -> bytes:
+    """In position mode these are the feed-forward terms, and the target stays."""
+    return FLOATS.pack(velocity / math.tau, torque)
+
+
 def set_limits(velocity: float, current_a: float) -> bytes:
     return FLOATS.pack(velocity / math.tau, current_a)
 
@@ -148,6 +178,13 @@ def set_position_gain(per_s: float) -> bytes:
 
 def set_velocity_gains(kd: float, integrator: float = 0) -> bytes:
     return FLOATS.pack(kd * math.tau, integrator * math.tau)
+
+
+def cascade_torque(command: Sequence[bytes], position: float, velocity: float) -> float:
+    """What a position gain, velocity gains and a target, in that order, ask for in this state."""
+    (per_s,), (per_turn_s, _) = struct.unpack("<f", command[0]), FLOATS.unpack(command[1])
+    target, speed, torque = parse_set_position(command[2])
+    return float(per_turn_s / math.tau * (per_s * (target - position) + speed - velocity) + torque)
 
 
 def parameter(endpoint: int, kind: str, value: float | None = None) -> bytes:

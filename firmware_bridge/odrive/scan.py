@@ -69,6 +69,8 @@ def _describe(line: CanLine, node: int, serials: list[int]) -> Found:
         state, problem = state or protocol.IDLE, "has no node id yet. Give it one with --set-id."
     elif version := _read(line, node, Command.VERSION):
         facts["hardware"], facts["firmware"] = protocol.parse_version(version)
+    elif _read(line, node, Command.CONTROLLER_ERROR):  # of its line, only the last answers this
+        facts["firmware"] = "0.5.6"
     return Found(
         "odrive/0.6" if version or serials else "odrive/0.5",
         node,
@@ -82,8 +84,9 @@ def _describe(line: CanLine, node: int, serials: list[int]) -> Found:
 def set_id(line: CanLine, found: Found, new_id: int) -> str:
     if "serial" not in found.facts:
         raise RefusedError(
-            f"the {found} cannot save an id over CAN, which takes firmware 0.6.9. Set its "
-            "`can.node_id` with odrivetool over USB, and call `save_configuration()`."
+            f"the {found} cannot save an id over CAN, which takes firmware 0.6.9. Set "
+            f"`axisN.config.can.node_id = {new_id}` with odrivetool over USB, and call "
+            "`save_configuration()`."
         )
     address = new_id, int(found.facts["serial"], 16)
     line.send((can_id(BROADCAST, Command.ADDRESS), protocol.address(*address)))

@@ -3,10 +3,13 @@
 import math
 import struct
 from functools import partial
+from typing import ClassVar
 
 from reflexarc.firmware_bridge.odrive import protocol
 from reflexarc.firmware_bridge.odrive.protocol import FLOATS, Command
 from reflexarc.firmware_bridge.odrive.settings import (
+    HARD_MAX,
+    INPUT_SCALES,
     TORQUE_CONSTANT,
     WATCHDOG_ON,
     WATCHDOG_TIMEOUT,
@@ -14,6 +17,7 @@ from reflexarc.firmware_bridge.odrive.settings import (
     settings_of,
 )
 from reflexarc.firmware_bridge.transports.can_frame import REMOTE
+from reflexarc.hil.emulators import odrive_config as config
 from reflexarc.hil.emulators.motor import EmulatedCanMotor
 from reflexarc.hil.emulators.shaft import Shaft
 from reflexarc.hil.monitor.drive import Law
@@ -34,47 +38,61 @@ _ERRORS = {  # on 0.5 and on 0.6
     "watchdog": (0x800, 0x1000000),
 }
 _STEER_EVERY_NS = NS_PER_MS  # while its velocity limit acts
-_ENCODER_ERROR, _CONTROLLER_ERROR, _POWERS = 0x04, 0x1D, 0x1D  # readings that no driver asks for
+_ENCODER_ERROR, _POWERS = 0x04, 0x1D  # readings that no driver asks for
 _FIRST_SERIAL = int.from_bytes(b"RFXE\0\0")
 _DISARMED = 3  # a procedure result
-_CONFIRMS_WRITES_FROM = [0, 6, 11]
+_DISCOVERY_NS = 500 * NS_PER_MS  # assumed: the longest delay of an unaddressed drive's answer
+_TAKES_GAINS_FROM = 0, 5, 4
+_MODE_MOVES_TARGET_FROM = _MEASURES_IQ_FROM = _TAKES_EMPTY_REQUESTS_FROM = 0, 5, 5
+_LAST_OF_0_5 = 0, 5, 6
+_CONFIRMS_WRITES_FROM = 0, 6, 11
 _SETPOINTS = Command.SET_POSITION, Command.SET_VELOCITY, Command.SET_TORQUE
 
 
 class OdriveEmulator(EmulatedCanMotor):
     """`stored` is its saved configuration, and `parameters` its RAM."""
 
+    FIRMWARES: ClassVar[tuple[str, ...]] = (
+        *("0.6.11", "0.6.10", "0.6.8"),
+        *("0.5.6", "0.5.5", "0.5.4", "0.5.3"),
+    )
     boot_ns = 500 * NS_PER_MS  # assumed
 
     def __init__(self, seat: Seat) -> None:
-        spec, options, torque_constant, self._endpoints = settings_of(seat.robot, seat.name)
-        self.is_old, self.counts_per_turn = spec.model == "0.5", options.encoder_cpr
-        self.stored_id, self.serial = spec.id, _FIRST_SERIAL + spec.index
-        self.stored = {
-            WATCHDOG_ON: float(options.watchdog_s is not None),
-            WATCHDOG_TIMEOUT: options.watchdog_s or 0.0,
-            TORQUE_CONSTANT: torque_constant,
-        }
+        spec, options, _, self._endpoints = settings = settings_of(seat.robot, seat.name)
+        self.version = config.version_of(seat, settings, self.FIRMWARES)
+        self.is_old, self._bitrate = self.version <= _LAST_OF_0_5, spec.bus.bitrate
+        self.stored = config.stored_settings(seat, settings, self.version)
+        self.stored_id, self.serial = int(self.stored[config.NODE_ID]), _FIRST_SERIAL + spec.index
+        self.counts_per_turn = max(1, int(self.stored[config.ENCODER_CPR]))
         super().__init__(seat, Shaft(seat, _STEP, options.lost_turn_rad))
         self.shaft.watched.takes_pieces = True
         self.shaft.watched.can_time_out = bool(options.watchdog_s or options.endpoints)
-        for period_ms, command in (100, Command.HEARTBEAT), (10, Command.ESTIMATES):
+        heartbeat_ms = int(self.stored[config.HEARTBEAT_MS])
+        for period_ms, command in (heartbeat_ms, Command.HEARTBEAT), (10, Command.ESTIMATES):
             every = partial(
                 self._clock.call_every, period_ms * NS_PER_MS, partial(self._say, command)
             )
-            self._clock.call_at(
-                self._clock.now_ns() + self._random.randrange(10 * NS_PER_MS), every
-            )
+            if period_ms > 0:
+                self._clock.call_at(
+                    self._clock.now_ns() + self._random.randrange(10 * NS_PER_MS), every
+                )
 
     def _boot(self) -> None:
         self.id, self.parameters, self.error = self.stored_id, dict(self.stored), 0
-        self._is_starting = self._has_run = self._will_steer = False
+        # At another bit rate it neither hears nor acknowledges, as if it were off.
+        self.powered = self.stored[config.BITRATE] in (config.ANY_BITRATE, self._bitrate)
+        self._is_starting = self._has_run = self._will_steer = self._would_not_start = False
         self.mode, self._input = protocol.POSITION_MODE, (0.0, 0.0, 0.0)
         self._position_gain, self._kd = 20.0, 1 / 6 / math.tau
         self._velocity_limit, self._current_a = math.tau * (2 if self.is_old else 10), 10.0
         self._fed_ns = self._clock.now_ns()
         self._use_parameters()
         self.shaft.forget_turns(keeps_zero=False)
+
+    @property
+    def _has_address(self) -> bool:
+        return self.version >= config.HAS_ADDRESS_FROM
 
     def _trip_on_overcurrent(self) -> None:
         self._trip("overcurrent")
@@ -97,7 +115,7 @@ class OdriveEmulator(EmulatedCanMotor):
 
     def is_for(self, frame: CanFrame) -> bool:
         node = (frame.can_id & ~REMOTE) >> 5
-        return node == self.id or (node == protocol.BROADCAST and not self.is_old)
+        return node == self.id or (node == protocol.BROADCAST and self._has_address)
 
     def foreign_command(self) -> CanFrame:
         return CanFrame(protocol.can_id(self.id, Command.SET_VELOCITY), bytes(8))
@@ -108,8 +126,12 @@ class OdriveEmulator(EmulatedCanMotor):
         command, data = frame.can_id & 0x1F, frame.data.ljust(8, b"\0")
         if self.is_old or command in _SETPOINTS:  # on 0.5 even a request feeds the watchdog
             self._feed()
-        if frame.can_id & REMOTE or (not frame.data and self._reading(command)):
-            if not (self.is_old and command == Command.HEARTBEAT):
+        is_empty = not frame.data and self.version >= _TAKES_EMPTY_REQUESTS_FROM
+        if frame.can_id & REMOTE or (is_empty and self._reading(command)):
+            if command == Command.ADDRESS and self.id == protocol.BROADCAST:
+                due_ns = self._clock.now_ns() + self._random.randrange(_DISCOVERY_NS)
+                self._clock.call_at(due_ns, partial(self._say, command))
+            elif not (self.is_old and command == Command.HEARTBEAT):
                 self._say(command)
         elif command in _SETPOINTS:
             self._take_setpoint(command, data)
@@ -122,7 +144,9 @@ class OdriveEmulator(EmulatedCanMotor):
     def _take_setpoint(self, command: int, data: bytes) -> None:
         (position, velocity, _), (first, second) = self._input, FLOATS.unpack(data)
         if command == Command.SET_POSITION:
-            self._input = protocol.parse_set_position(data)
+            position, velocity, torque = protocol.parse_set_position(data)
+            scales = [protocol.INPUT_SCALE / (self.parameters[name] or 1) for name in INPUT_SCALES]
+            self._input = position, velocity * scales[0], torque * scales[1]
         elif command == Command.SET_VELOCITY:
             self._input = position, first * math.tau, second
         else:
@@ -131,17 +155,16 @@ class OdriveEmulator(EmulatedCanMotor):
     def _carry_out(self, command: int, data: bytes) -> None:
         first, second = FLOATS.unpack(data)
         if command == Command.SET_STATE and data[0] == protocol.CLOSED_LOOP:
-            self._is_starting = not (self.running or self.error)
-            self._clock.call_at(self._clock.now_ns() + _STARTING_NS, self._start)
+            self._begin_closed_loop()
         elif command == Command.SET_STATE:
             self._switch_off()
         elif command == Command.ESTOP:
             self._trip("estop")
         elif command == Command.CLEAR_ERRORS:
-            self.error = 0
+            self.error, self._would_not_start = 0, False
             self._watch_timeout()
         elif command == Command.REBOOT:
-            if data[:1] == protocol.SAVE and not self.is_old:
+            if data[:1] == protocol.SAVE and self._has_address:
                 self.stored, self.stored_id = dict(self.parameters), self.id
             self._restart()
         elif command == Command.UPDATE_FIRMWARE and not self.is_old:
@@ -149,33 +172,45 @@ class OdriveEmulator(EmulatedCanMotor):
         elif command == Command.ADDRESS:
             self._take_address(*protocol.parse_address(data))
         elif command == Command.SET_MODE:
-            if data[0] == protocol.POSITION_MODE != self.mode:
-                self._input = self.shaft.measure()[0], 0.0, 0.0
+            # Also if that was its mode already. 0.6 is taken to do the same.
+            if data[0] == protocol.POSITION_MODE and self.version >= _MODE_MOVES_TARGET_FROM:
+                self._aim_where_it_is()
             self.mode = data[0]
         elif command == Command.SET_LIMITS:
             self._velocity_limit, self._current_a = first * math.tau, second
             self._use_parameters()
-        elif command == Command.SET_POSITION_GAIN:
+        elif command == Command.SET_POSITION_GAIN and self.version >= _TAKES_GAINS_FROM:
             self._position_gain = first
-        elif command == Command.SET_VELOCITY_GAINS:
+        elif command == Command.SET_VELOCITY_GAINS and self.version >= _TAKES_GAINS_FROM:
             self._kd = first / math.tau
         elif command == Command.SET_ABSOLUTE:
             counted = protocol.COUNTS.unpack(data)[0] / self.counts_per_turn
             self.shaft.set_zero(math.tau * (counted if self.is_old else first))
-        elif command == Command.PARAMETER and self._endpoints:
+        elif command == Command.PARAMETER and self._endpoints and not self.is_old:
             self._on_parameter(data, self._endpoints)
 
     def _take_address(self, node: int, serial: int) -> None:
-        if self.is_old or serial in (0, self.serial):
+        if not self._has_address or serial in (0, self.serial):
             self.id = node
         elif node == self.id:  # it gives way to the drive that is meant
             self.id = protocol.BROADCAST
 
+    def _begin_closed_loop(self) -> None:
+        self._would_not_start = not self.stored[config.CALIBRATED]
+        if self.is_old and self._would_not_start:
+            self.error |= protocol.INVALID_STATE
+        self._is_starting = not (self.running or self.error or self._would_not_start)
+        self._clock.call_at(self._clock.now_ns() + _STARTING_NS, self._start)
+
     def _start(self) -> None:
         if self._is_starting:
             self._is_starting, self.running, self._has_run = False, True, True
-            self._input = self.shaft.measure()[0], 0.0, 0.0
+            self._aim_where_it_is()
             self.shaft.obey(self._law(), self._clock.now_ns())
+
+    def _aim_where_it_is(self) -> None:
+        """Its feed-forward terms stay."""
+        self._input = self.shaft.measure()[0], *self._input[1:]
 
     def _law(self) -> Law:
         (target, velocity, torque), kd = self._input, self._kd
@@ -188,28 +223,31 @@ class OdriveEmulator(EmulatedCanMotor):
         """The spring acts through a velocity, so that limit caps it, until the target is near."""
         if not self.running:
             return
+        law = self._limited_law()
+        if law != self._law() and not self._will_steer:
+            self._will_steer = True
+            self._clock.call_at(self._clock.now_ns() + _STEER_EVERY_NS, self._steer_again)
+        self.shaft.steer(law)
+
+    def _limited_law(self) -> Law:
         law, limit = self._law(), self._velocity_limit
         spring = law.kp * (law.position - self.shaft.measure()[0])
         if abs(wanted := law.velocity + (law.kd and spring / law.kd)) > limit:
-            law = Law(0, math.copysign(limit, wanted), 0, law.kd, law.torque)
-            if not self._will_steer:
-                self._will_steer = True
-                self._clock.call_at(self._clock.now_ns() + _STEER_EVERY_NS, self._steer_again)
-        self.shaft.steer(law)
+            return Law(0, math.copysign(limit, wanted), 0, law.kd, law.torque)
+        return law
 
     def _steer_again(self) -> None:
         self._will_steer = False
         self._steer()
 
     def _on_parameter(self, data: bytes, endpoints: Endpoints) -> None:
-        firmware = [int(part) for part in endpoints.versions[1].split(".")]
         for name, (endpoint, kind) in endpoints.places.items():
             if endpoint != protocol.parse_endpoint(data):
                 continue
             if data[0] and 0 <= (value := protocol.parse_parameter(data, kind)) < 1e6:
                 self.parameters[name] = value
                 self._use_parameters()
-            if not data[0] or firmware >= _CONFIRMS_WRITES_FROM:
+            if not data[0] or self.version >= _CONFIRMS_WRITES_FROM:
                 reply = b"\0" + protocol.parameter(endpoint, kind, self.parameters[name])[1:]
                 self._send(protocol.can_id(self.id, Command.PARAMETER_REPLY), reply)
 
@@ -225,22 +263,41 @@ class OdriveEmulator(EmulatedCanMotor):
         is_mute = self.id == protocol.BROADCAST and command != Command.ADDRESS  # unaddressed
         if self.powered and not is_mute and (data := self._reading(command)):
             has_motion = command == Command.ENCODER_COUNT or (
-                command == Command.ESTIMATES and (self._has_run or not self.is_old)
+                command == Command.ESTIMATES and not self._is_blind
             )
             self._send(
                 self.id << 5 | command, data, self.shaft.measure()[:2] if has_motion else None
             )
 
+    @property
+    def _is_blind(self) -> bool:
+        return self.is_old and self.version >= _LAST_OF_0_5 and not self._has_run
+
     def _details(self) -> bytes:
-        """Of a heartbeat. On 0.5, whether the motor, the encoder or the controller has failed."""
-        if self.is_old:
-            return bytes(bool(self.error & failed) for failed in (0x40, 0x100, 0x200))
-        return bytes([_DISARMED * bool(self.error), 0, 0])
+        """Of a heartbeat. On 0.5.6, whether the motor, the encoder or the controller has failed."""
+        if not self.is_old:
+            result = protocol.NOT_CALIBRATED if self._would_not_start else 0
+            return bytes([_DISARMED if self.error else result, 0, 0])
+        failures = self.error if self.version >= _LAST_OF_0_5 else 0
+        return bytes(bool(failures & failed) for failed in (0x40, 0x100, 0x200))
+
+    def _currents(self, position: float, velocity: float, torque: float) -> tuple[float, float]:
+        """On 0.5 they have the sign of the motor's wiring, and not that of its encoder."""
+        law, direction = self._limited_law(), self.stored[config.DIRECTION] if self.is_old else 1
+        wanted = law.kp * (law.position - position) + law.kd * (law.velocity - velocity)
+        wanted += law.torque + self.stored[config.ANTICOGGING_NM]  # which the cogging takes up
+        amps_per_nm = direction / (self.parameters[TORQUE_CONSTANT] or 1) if self.running else 0
+        setpoint = min(max(wanted * amps_per_nm, -self._current_a), self._current_a)
+        if self.version < _MEASURES_IQ_FROM:
+            return 0, setpoint  # the first is the d axis's
+        return setpoint, torque * amps_per_nm
 
     def _reading(self, command: int) -> bytes | None:
         position, velocity, torque = self.shaft.measure()
         volts, celsius = self._senses.supply_v(self.name), self._senses.temperature_c(self.name)
+        hard_max_nm = self.parameters[HARD_MAX] * self.parameters[TORQUE_CONSTANT]
         for cause, is_so in (
+            ("overcurrent", self.running and not self.is_old and abs(torque) > hard_max_nm),
             ("undervoltage", volts < _MIN_VOLTS),
             ("hot", celsius >= _MAX_CELSIUS),
             ("overspeed", self.running and abs(velocity) > _OVERSPEED * self._velocity_limit),
@@ -252,19 +309,20 @@ class OdriveEmulator(EmulatedCanMotor):
             case Command.HEARTBEAT, _:
                 state = protocol.CLOSED_LOOP if self.running else protocol.IDLE
                 return protocol.heartbeat(protocol.Heartbeat(self.error, state, self._details()))
-            case Command.ESTIMATES, is_old:
-                blind = is_old and not self._has_run
-                return bytes(8) if blind else protocol.estimates(position, velocity)
+            case Command.ESTIMATES, _:
+                return bytes(8) if self._is_blind else protocol.estimates(position, velocity)
             case Command.IQ, _:
-                return FLOATS.pack(*[torque / (self.parameters[TORQUE_CONSTANT] or 1)] * 2)
+                return FLOATS.pack(*self._currents(position, velocity, torque))
             case Command.SUPPLY, _:
                 return FLOATS.pack(volts, torque * velocity / max(volts, 1))
             case Command.ERROR, True:
                 return struct.pack("<Q", 0x1000 * bool(self.error & 0x40))
             case Command.ERROR, False:
                 return struct.pack("<II", 0, self.error)
-            case other, True if other in (_ENCODER_ERROR, _CONTROLLER_ERROR):
-                return struct.pack("<Q", other == _CONTROLLER_ERROR and bool(self.error & 0x200))
+            case other, True if other == _ENCODER_ERROR:
+                return bytes(8)
+            case Command.CONTROLLER_ERROR, True if self.version >= _LAST_OF_0_5:
+                return struct.pack("<Q", bool(self.error & 0x200))
             case other, False if other == _POWERS:
                 return FLOATS.pack(*[torque * velocity] * 2)
             case Command.ENCODER_COUNT, True:
@@ -274,12 +332,11 @@ class OdriveEmulator(EmulatedCanMotor):
                 return bytes(7) + bytes([protocol.EMULATOR_MARK])
             case Command.TEMPERATURE, is_old:
                 return bytes(8) if is_old else FLOATS.pack(30, celsius)
-            case Command.ADDRESS, False:
+            case Command.ADDRESS, False if self._has_address:
                 return protocol.address(self.id, self.serial) + bytes(1)
             case Command.TORQUES, False:
                 return FLOATS.pack(torque, torque)
             case Command.VERSION, False:
-                versions = self._endpoints.versions if self._endpoints else ("5.2.0", "0.6.10")
-                parts = (int(part) for version in versions for part in version.split("."))
-                return bytes([2, *parts, protocol.EMULATOR_MARK])
+                hardware = self._endpoints.versions[0] if self._endpoints else "5.2.0"
+                return bytes([2, *config.numbers(hardware), *self.version, protocol.EMULATOR_MARK])
         return None

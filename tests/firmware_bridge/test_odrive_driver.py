@@ -15,8 +15,8 @@ from support import (
 
 @pytest.mark.parametrize(("family", "other"), [("odrive_0.5", "0.6"), ("odrive_0.6", "0.5")])
 def test_an_odrive_of_the_other_firmware_line_is_named(arm, family, other):
-    with light_arm(arm, family).session() as session:
-        motors(session)[1].is_old = other == "0.5"
+    firmware = {"joints.elbow.emulator.firmware": "0.5.6" if other == "0.5" else "0.6.11"}
+    with light_arm(arm, family).edit(firmware).session() as session:
         assert f'Set its `device` to "odrive/{other}"' in refusal(session)
 
 
@@ -24,7 +24,8 @@ def test_an_odrives_watchdog_is_set_and_its_torque_constant_checked_through_its_
     with light_arm(arm, "odrive_0.6").session() as session:
         until_ready(session)
         expected = {WATCHDOG_ON: 1, WATCHDOG_TIMEOUT: 0.2, TORQUE_CONSTANT: 0.3}
-        assert motors(session)[0].parameters == pytest.approx(expected)
+        parameters = motors(session)[0].parameters
+        assert {name: parameters[name] for name in expected} == pytest.approx(expected)
     with arm.session() as session:
         motors(session)[1].parameters[TORQUE_CONSTANT] = 0.6
         assert "elbow has the torque constant 0.6" in refusal(session)
@@ -55,7 +56,7 @@ def test_an_odrive_whose_encoder_has_other_counts_is_given_no_torque(arm):
         motors(session)[0].counts_per_turn = 9000
         until_ready(session)
         session.order("arm")
-        assert not session.run(0.5, lambda: session.rig.twin.torque.any())
+        assert not session.run(0.5, lambda: abs(session.rig.twin.torque).max() > 0.001)
         assert "options.encoder_cpr" in session.loop.safety.fault.message
 
 

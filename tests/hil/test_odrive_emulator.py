@@ -91,8 +91,9 @@ def test_the_client_enables_moves_and_reads_the_drive(arm):
 class Axis(CanDesk):
     """Speaks to the elbow's drive in the words of its firmware's DBC file."""
 
-    def __init__(self, arm, line, **options):
+    def __init__(self, arm, line, emulator=(), **options):
         changes = {f"defaults.*.options.{key}": value for key, value in options.items()}
+        changes["joints.elbow.emulator"] = dict(emulator)
         changes["safety.motor_timeout_s"] = options.get("watchdog_s", 0.2)
         super().__init__(arm, f"odrive_{line}", changes | {"safety.stop": "damp"})
         self._dbc = dbc_of(line)
@@ -258,3 +259,35 @@ def test_a_parameter_write_is_confirmed_and_lasts_only_if_saved(arm):
         axis.tell("Reboot", action)
         axis.wait(1)
         assert timeout_s() == kept
+
+
+def loaded(arm, **emulator):
+    """An axis of line 0.5 whose spring of 10 N m/rad carries 1 N m."""
+    axis = Axis(arm, "0.5", emulator).start()
+    axis.load(1)
+    axis.wait(1.5)
+    return axis
+
+
+@pytest.mark.parametrize(("firmware", "sag_rad"), [("0.5.6", 0.2), ("0.5.5", 0.2), ("0.5.4", 0.1)])
+def test_an_unchanged_mode_moves_the_target_to_where_the_motor_is(arm, firmware, sag_rad):
+    axis = loaded(arm, firmware=firmware)
+    axis.tell("Set_Controller_Mode", "POSITION_CONTROL", "PASSTHROUGH")
+    axis.wait(1.5)
+    assert axis.angle == pytest.approx(sag_rad, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("firmware", "direction", "torques_nm"),
+    [("0.5.6", 1, [-1, -1]), ("0.5.6", -1, [1, 1]), ("0.5.4", -1, [0, 1])],
+)
+def test_currents_have_the_sign_of_the_wiring(arm, firmware, direction, torques_nm):
+    axis = loaded(arm, firmware=firmware, stored={"direction": direction})
+    assert [0.3 * amps for amps in axis.ask("Get_Iq")] == pytest.approx(torques_nm, abs=0.05)
+
+
+@both_lines
+def test_an_axis_from_the_factory_does_not_enter_closed_loop(arm, line):
+    beat = Axis(arm, line, {"factory": True}).start().heartbeat()
+    assert beat[1] == "IDLE"
+    assert beat[0] == "INVALID_STATE" if line == "0.5" else beat[2] == "NOT_CALIBRATED"
