@@ -12,6 +12,7 @@ from typing import Any
 import tomlkit
 
 from reflexarc.deploy.agent.manifest import Manifest, digest_of
+from reflexarc.deploy.can_settings import can_settings
 from reflexarc.deploy.target import Target
 from reflexarc.firmware_bridge.transports.slcan import is_slcan, split_channel
 from reflexarc.models.check.probe import plausible_observations
@@ -62,7 +63,7 @@ def assemble(
         ports, notices = _stable_ports(robot, target)
         contents = {"robot.toml": _robot_file(robot, ports), **_system_files(pipelines, ports)}
         can = {
-            expand(bus.channel, f"buses.{name}.channel"): (bus.bitrate, bus.data_bitrate)
+            expand(bus.channel, f"buses.{name}.channel"): can_settings(robot, name)
             for name, bus in robot.buses.items()
             if bus.channel and bus.interface == "socketcan"
         }

@@ -10,6 +10,8 @@ from reflexarc.runtime.errors import InputError
 
 FORMAT = 1
 FILE = "manifest.json"
+# The bit rate and the data bit rate, then a sample point if the devices need their own.
+CanSettings = tuple[int, int | None] | tuple[int, int | None, float]
 
 
 def digest_of(data: bytes) -> str:
@@ -28,7 +30,7 @@ class Manifest:
     files: dict[str, str]  # likewise, by their paths in the release
     robot: str
     policies: list[str]  # the first is chosen at the start
-    can: dict[str, tuple[int, int | None]]  # each interface's bit rates
+    can: dict[str, CanSettings]  # by interface
     ports: dict[str, tuple[str, str]]  # by bus: what the robot file says, and the stable name
     recording_budget_bytes: int
 

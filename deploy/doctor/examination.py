@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from reflexarc.deploy.agent.machine import Machine
+from reflexarc.deploy.can_settings import can_settings
 from reflexarc.deploy.doctor import can, computer, ports, timing
 from reflexarc.deploy.doctor.finding import Finding
 from reflexarc.firmware_bridge.transports.slcan import is_slcan, split_channel
@@ -75,8 +76,13 @@ def _can_interfaces(machine: Machine, robot: Robot | None) -> Iterator[Finding]:
         )
         return
     links = {link["ifname"]: link for link in listed if link.get("link_type") == "can"}
-    for name in wanted or links:
-        yield from can.socketcan(name, wanted.get(name), links)
+    if robot is None:
+        for channel in links:
+            yield from can.socketcan(channel, None, links)
+        return
+    for channel, bus in wanted.items():
+        name = next(name for name, other in robot.buses.items() if other is bus)
+        yield from can.socketcan(channel, can_settings(robot, name), links)
 
 
 def _places(robot: Robot, key: str) -> dict[str, Bus]:
