@@ -205,22 +205,23 @@ class OdriveAxis(CanMotor):
 
     def _torque_from(self, currents: tuple[float, ...]) -> float:
         scale, commanded_nm = self._scale, 0.0
+        is_known = scale.direction and scale.has_shown_setpoint
         if self.hold is Hold.ENABLING and self._running and not scale.has_passed:
             scale.hear_test(currents)
-            if scale.objection:
-                self.latch("drive_settings", scale.objection)
-            elif scale.has_passed:
+            if scale.has_passed:
                 self._note_test()
-        elif not scale.direction and self.hold is OURS and self.command and self._estimates:
+        elif self.hold is OURS and not is_known and self.command and self._estimates:
             command = [split(frame)[1] for frame in self.command[-3:]]
             commanded_nm = protocol.cascade_torque(command, *self._estimates)
             scale.hear_load(currents, commanded_nm)
+        if scale.objection and self.hold in (Hold.ENABLING, OURS):
+            self.latch("drive_settings", scale.objection)
         return scale.torque(currents, commanded_nm)
 
     def _note_test(self) -> None:
         facts, scale = self._state.facts, self._scale
         if Command.CONTROLLER_ERROR not in self._values:
-            facts.proved(self.name, "firmware", "0.5.5" if scale.measures_current else "0.5.4")
+            facts.proved(self.name, "firmware", "0.5.5")
         if scale.has_proved_constant:
             constant = f"torque constant {self._torque_constant:g} N m/A"
             facts.proved(self.name, "ranges", f"{constant}, encoder direction {scale.direction:g}")

@@ -2,7 +2,8 @@
 
 That firmware tells neither its version, nor its torque constant, nor which way its motor is wired.
 But it reports its current setpoint, which has no noise. So while its gains are zero it is asked for
-a torque far too small to move it, and the setpoint shows all three.
+a torque far too small to move it, and the setpoint shows all three. Up to 0.5.4 the d axis's
+current, which is zero, stands in its place.
 """
 
 import math
@@ -11,12 +12,11 @@ from collections.abc import Sequence
 from reflexarc.firmware_bridge.odrive import protocol
 
 _TEST_NM = 1e-4
-_TEST_RAD_S = 0.001 * math.tau  # which adds torque only where the gains are not zero
 _SAMPLES = 3  # of each test, since the first may be from before it
 _TOLERANCE, _TOLERANCE_UNDER_LOAD = 0.02, 0.25
-_IGNORES_GAINS = (
-    "makes torque with its gains at zero, as firmware older than 0.5.4 does. Update it to 0.5.6 "
-    "with `odrivetool dfu`."
+_TOO_OLD = (
+    "has firmware older than 0.5.5, which does not report the current that flows, and before 0.5.4 "
+    "ignores the gains. Update it to 0.5.6 with odrivetool."
 )
 
 
@@ -35,7 +35,7 @@ class CurrentScale:
     def __init__(self, torque_constant: float, direction: int | None) -> None:
         self._torque_constant, self._given_direction = torque_constant, direction
         self.direction: float = direction or 0  # zero until it is known
-        self.measures_current = False  # from 0.5.5. Before, it reports the setpoint alone
+        self.has_shown_setpoint = False
         self._votes = 0.0
         self.begin_test()
 
@@ -43,10 +43,11 @@ class CurrentScale:
         self.has_passed = self.has_proved_constant = False
         self.objection: str | None = None
         self._amps: list[float] = []
+        self._without_setpoint = 0
 
     def test_command(self) -> bytes:
         """If the torque does not show as it should, it is left out to see what remains."""
-        return protocol.set_velocity(_TEST_RAD_S, _TEST_NM if len(self._amps) < _SAMPLES else 0)
+        return protocol.set_velocity(0, _TEST_NM if len(self._amps) < _SAMPLES else 0)
 
     def hear_test(self, currents: Sequence[float]) -> None:
         amps = self._setpoint(currents)
@@ -62,10 +63,8 @@ class CurrentScale:
             self._judge(self._amps[_SAMPLES - 2], self._amps[_SAMPLES - 1], rest=amps)
 
     def _judge(self, earlier: float, amps: float, rest: float) -> None:
-        if rest and self.measures_current:  # it takes gains, so this is its anticogging
+        if rest:  # its anticogging, which drowns the test
             self.has_passed = True
-        elif rest:
-            self.objection = _IGNORES_GAINS
         elif amps == earlier:
             self.objection = other_constant(_TEST_NM / abs(amps), self._torque_constant)
         else:
@@ -73,7 +72,9 @@ class CurrentScale:
 
     def hear_load(self, currents: Sequence[float], commanded_nm: float) -> None:
         """For an axis that was taken over, or whose test did not show its direction."""
-        ratio = self._setpoint(currents) * self._torque_constant / (commanded_nm or math.inf)
+        if not commanded_nm:
+            return
+        ratio = self._setpoint(currents) * self._torque_constant / commanded_nm
         if math.isclose(abs(ratio), 1, rel_tol=_TOLERANCE_UNDER_LOAD):
             self._votes += math.copysign(1, ratio)
         if abs(self._votes) >= _SAMPLES:
@@ -87,6 +88,10 @@ class CurrentScale:
         return math.copysign(torque, commanded_nm) if commanded_nm else 0.0
 
     def _setpoint(self, currents: Sequence[float]) -> float:
-        """Up to 0.5.4 the first is the d axis's, which is zero, and the setpoint comes second."""
-        self.measures_current |= currents[0] != 0
-        return currents[0] if self.measures_current else currents[1]
+        """Of an axis that is asked for a torque."""
+        setpoint, other = currents
+        self.has_shown_setpoint |= setpoint != 0
+        self._without_setpoint += other != 0 and not self.has_shown_setpoint
+        if self._without_setpoint >= 2 * _SAMPLES:
+            self.objection = _TOO_OLD
+        return setpoint

@@ -60,14 +60,14 @@ def failed_arming(session):
     return session.loop.faults[0]["message"]
 
 
-@pytest.mark.parametrize("firmware", ["0.5.6", "0.5.5", "0.5.4", "0.6.11"])
+@pytest.mark.parametrize("firmware", ["0.5.6", "0.5.5", "0.6.11"])
 def test_the_spring_carries_its_load_between_ticks_too(arm, firmware):
     with built(arm, {"firmware": firmware}, f"odrive_{firmware[:3]}").session() as session:
         assert sag(session) == USUAL_SAG
         assert watched(session, 0.5, true_torques)[:, 0] == pytest.approx(1.06, abs=0.05)
 
 
-@pytest.mark.parametrize("firmware", ["0.5.6", "0.5.4"])
+@pytest.mark.parametrize("firmware", ["0.5.6", "0.5.5"])
 @pytest.mark.parametrize("direction", [1, -1])
 def test_torque_has_its_true_sign_whichever_way_the_motor_is_wired(arm, firmware, direction):
     emulator = {"firmware": firmware, "stored": {"direction": direction}}
@@ -111,6 +111,16 @@ def test_an_axis_that_is_found_running_in_another_mode_gets_its_spring(arm):
         assert sag(session) == USUAL_SAG
 
 
+def test_old_firmware_that_is_found_holding_is_named_as_it_is_taken_over(arm):
+    with built(arm, {"firmware": "0.5.4"}).session() as session:
+        start = CanFrame(protocol.can_id(1, Command.SET_STATE), protocol.set_state(8))
+        motors(session)[0].receive(start)
+        until_ready(session)
+        session.order("arm")
+        assert session.run(0.5, lambda: session.mode == "fault")
+        assert "older than 0.5.5" in session.loop.faults[0]["message"]
+
+
 def test_an_axis_with_anticogging_is_armed_and_its_torque_has_the_true_sign(arm):
     with built(arm, {"stored": {"direction": -1, "anticogging_nm": -0.02}}).session() as session:
         assert sag(session) == USUAL_SAG
@@ -121,9 +131,10 @@ def test_an_axis_with_anticogging_is_armed_and_its_torque_has_the_true_sign(arm)
 @pytest.mark.parametrize(
     ("emulator", "words"),
     [
-        ({"firmware": "0.5.3"}, "older than 0.5.4"),
+        ({"firmware": "0.5.3"}, "older than 0.5.5"),
+        ({"firmware": "0.5.4"}, "older than 0.5.5"),
         ({"stored": {"torque_constant": 0.6}}, "has the torque constant 0.6"),
-        ({"firmware": "0.5.4", "stored": {"torque_constant": 0.04}}, "torque constant 0.04"),
+        ({"firmware": "0.5.5", "stored": {"torque_constant": 0.04}}, "torque constant 0.04"),
     ],
 )
 def test_old_firmware_or_another_torque_constant_is_named_before_any_torque(arm, emulator, words):
