@@ -46,16 +46,21 @@ def test_old_firmware_is_refused_before_a_damped_stop_could_drive_it(arm, ending
     assert "--target 2 --flash" in message
 
 
-@pytest.mark.parametrize("stop", ["damp", "hold"])
-def test_old_firmware_that_is_found_holding_is_not_driven_by_a_stop(arm, stop):
-    changes = {"safety.stop": stop, "defaults.*.options.armed_prefix": 0}
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_old_firmware_that_is_found_holding_is_not_driven_by_a_park_or_its_stop(arm, ending):
+    changes = {"safety.stop": "damp", "defaults.*.options.armed_prefix": 0}
     with built(arm, OLD).edit(changes).session() as session:
         hold = write(Type.INT8, Register.MODE, Mode.POSITION)
         hold += write(Type.FLOAT, Register.TARGET, math.nan, 0, 0, 30, 120)
         hold += write(Type.FLOAT, Register.WATCHDOG, math.nan)
         motors(session)[1].receive(CanFrame(2, hold, fd=True))
+        session.loop.clock.sleep_until(10**7)  # by when it has started
         session.run(2)
-        session.order("stop")
+        assert motors(session)[1].running
+        with contextlib.suppress(RefusedError):
+            session.order("park")
+        session.run(0.1)
+        session.inject("kill") if ending == "kill" else session.order("stop")
         assert stays_put(session, 1)
         assert "0.1-20250327" in session.pipeline.state.problems[1].message
 

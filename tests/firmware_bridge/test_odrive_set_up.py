@@ -31,7 +31,9 @@ WATCHDOG = {
 
 
 def built(arm, emulator, family="odrive_0.5"):
-    return light_arm(arm, family).edit({"joints.shoulder.emulator": emulator})
+    """On 0.5, with only the option that is required."""
+    options = {"defaults.*.options": ODRIVE} if family == "odrive_0.5" else {}
+    return light_arm(arm, family).edit({"joints.shoulder.emulator": emulator} | options)
 
 
 def facts_of(session):
@@ -103,19 +105,25 @@ def test_a_wrong_direction_in_the_robot_file_is_named(arm):
         assert "shoulder needs options.encoder_direction = -1" in failed_arming(session)
 
 
+def find_running(session, control_mode):
+    """Another program has left the shoulder in closed loop."""
+    frames = {Command.SET_MODE: protocol.set_mode(control_mode), Command.SET_STATE: b"\x08"}
+    for command, data in frames.items():
+        motors(session)[0].receive(CanFrame(protocol.can_id(1, command), data))
+    session.loop.clock.sleep_until(10**7)
+    until_ready(session)
+    assert motors(session)[0].running
+
+
 def test_an_axis_that_is_found_running_in_another_mode_gets_its_spring(arm):
     with light_arm(arm, "odrive_0.5").session() as session:
-        frames = {Command.SET_MODE: protocol.set_mode(2), Command.SET_STATE: protocol.set_state(8)}
-        for command, data in frames.items():
-            motors(session)[0].receive(CanFrame(protocol.can_id(1, command), data))
+        find_running(session, protocol.TORQUE_MODE)
         assert sag(session) == USUAL_SAG
 
 
 def test_old_firmware_that_is_found_holding_is_named_as_it_is_taken_over(arm):
     with built(arm, {"firmware": "0.5.4"}).session() as session:
-        start = CanFrame(protocol.can_id(1, Command.SET_STATE), protocol.set_state(8))
-        motors(session)[0].receive(start)
-        until_ready(session)
+        find_running(session, protocol.POSITION_MODE)
         session.order("arm")
         assert session.run(0.5, lambda: session.mode == "fault")
         assert "older than 0.5.5" in session.loop.faults[0]["message"]
