@@ -40,6 +40,12 @@ realtime = click.option(
     "--realtime", is_flag=True, help="Use the real clock, with the emulator in a second process."
 )
 record = click.option("--record", type=PATH, metavar="FILE", help="Write an MCAP flight recording.")
+capture = click.option(
+    "--capture",
+    type=PATH,
+    metavar="FILE",
+    help="Keep the raw traffic of all buses, up to 64 MB, as a candump log for a bug report.",
+)
 view = click.option("--view", is_flag=True, help="Watch the run in a window.")
 faults = click.option(
     "--fault",

@@ -1,8 +1,12 @@
 """`reflexarc scan`."""
 
+import json
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +18,7 @@ from reflexarc.runtime.errors import InputError, suggest
 
 if TYPE_CHECKING:
     from reflexarc.firmware_bridge.scan.survey import Access
+    from reflexarc.firmware_bridge.transports.capture import Capture
 
 _BAUD = options.Count(1200, 12_000_000)
 
@@ -25,8 +30,9 @@ _BAUD = options.Count(1200, 12_000_000)
     "places",
     multiple=True,
     metavar="PLACE",
-    help="Scan this serial port or CAN channel: /dev/ttyUSB0, can0, slcan:/dev/ttyACM0. With "
-    "ROBOT, one of its buses: NAME, or NAME=PLACE if it is elsewhere.",
+    help="Scan this serial port or CAN channel: /dev/ttyUSB0, can0, slcan:/dev/ttyACM0. A CAN "
+    "adapter on a serial port is recognised. With ROBOT, one of its buses: NAME, or NAME=PLACE "
+    "if it is elsewhere.",
 )
 @click.option(
     "--family",
@@ -54,6 +60,7 @@ _BAUD = options.Count(1200, 12_000_000)
 @click.option(
     "--assign", is_flag=True, help="Give ROBOT's motors their ids as you plug them in one by one."
 )
+@options.capture
 @options.as_json
 def scan(
     robot: Path | None,
@@ -62,6 +69,7 @@ def scan(
     change: str | None,
     set_baud: int | None,
     assign: bool,
+    capture: Path | None,
     as_json: bool,
     **wishes: Any,
 ) -> None:
@@ -72,6 +80,7 @@ def scan(
     from reflexarc.cli import scan_ids, scan_places, scan_report
     from reflexarc.firmware_bridge.scan.compare import compare
     from reflexarc.firmware_bridge.scan.survey import FAMILIES, survey
+    from reflexarc.firmware_bridge.transports.capture import Capture
     from reflexarc.runtime.files.robot import load_robot
 
     for family in set(wishes["families"]) - set(FAMILIES):
@@ -82,21 +91,33 @@ def scan(
         raise InputError("--assign takes the ids from a robot file. Give one, and no --set-id.")
     loaded = load_robot(robot) if robot else None
     searches = scan_places.searches(loaded, places, bitrate, wishes)
-    if assign or change is not None:
-        if change is None:
-            changes = scan_ids.assign(searches, _showing_progress)
+    with Capture(capture, [shlex.join(sys.argv), *([loaded.text] if loaded else [])]) as captured:
+        reach = partial(_reach, captured)
+        if assign or change is not None:
+            if change is None:
+                changes = scan_ids.assign(searches, reach)
+            else:
+                changes = [scan_ids.set_one(searches, change, set_baud, reach)]
+            result: dict[str, Any] = {"ok": True, "changes": [one._asdict() for one in changes]}
+            if change is not None and not as_json:
+                click.echo(scan_ids.describe(changes[0]))
         else:
-            changes = [scan_ids.set_one(searches, change, set_baud, _showing_progress)]
-        if as_json:
-            print_json({"ok": True, "changes": [one._asdict() for one in changes]})
-        elif change is not None:
-            click.echo(scan_ids.describe(changes[0]))
-        return
-    with _showing_progress() as access:
-        surveyed = survey(searches, access)
-    result = scan_report.result(surveyed, compare(surveyed, loaded), drafts=not loaded)
-    (print_json if as_json else scan_report.show)(result)
+            with reach() as access:
+                surveyed = survey(searches, access)
+            result = scan_report.result(surveyed, compare(surveyed, loaded), drafts=not loaded)
+            if not as_json:
+                scan_report.show(result)
+        captured.note(json.dumps(result, default=str))
+    if as_json:
+        print_json(result)
     sys.exit(0 if result["ok"] else 1)
+
+
+@contextmanager
+def _reach(capture: "Capture") -> Iterator["Access"]:
+    with _showing_progress() as access:
+        open_bus, open_port = capture.wrap(access.clock, access.open_bus, access.open_port)
+        yield replace(access, open_bus=open_bus, open_port=open_port)
 
 
 @contextmanager

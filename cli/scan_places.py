@@ -19,7 +19,7 @@ from reflexarc.firmware_bridge.scan.found import Search
 from reflexarc.firmware_bridge.scan.survey import searches_of
 from reflexarc.firmware_bridge.transports.channels import parse_channel
 from reflexarc.runtime.errors import DeviceError, InputError, suggest
-from reflexarc.runtime.files.robot import Bus, Robot
+from reflexarc.runtime.files.robot import MAKERS_ADAPTERS, Bus, Robot
 
 _FIRST_BAUD = 115_200
 _ARPHRD_CAN = "280"
@@ -40,8 +40,8 @@ def searches(
         buses = _named(places or _offer_adapters(machine), machine)
         chosen = {name: Search(bus, **wishes) for name, bus in buses.items()}
     for name, search in chosen.items():
-        if bitrate and search.bus.kind == "can":
-            if search.bus.interface == "socketcan":
+        if bitrate:  # a serial port may turn out to be an adapter
+            if search.bus.kind == "can" and search.bus.interface == "socketcan":
                 channel = shlex.quote(search.bus.channel or "")
                 raise InputError(
                     f"--bitrate: SocketCAN's is set outside. Run: sudo ip link set {channel} down "
@@ -64,10 +64,11 @@ def _of_robot(every: dict[str, Search], places: Sequence[str], robot: Robot) -> 
         search = every[name]
         if has_place:
             changes = _keys_of(place, spec)
-            if ("port" in changes) != (search.bus.kind == "serial"):
+            is_plain_port = "interface" not in changes
+            if not (search.bus.port if is_plain_port else search.bus.kind == "can"):
                 kind = "a serial port" if search.bus.kind == "serial" else "a CAN channel"
                 raise InputError(f"--bus '{spec}': in the robot file this is {kind}. Give one.")
-            search = replace(search, bus=search.bus.model_copy(update=changes))
+            search = replace(search, bus=search.bus.moved_to(changes, f"--bus '{spec}'"))
         chosen[name] = search
     return chosen or every
 
@@ -76,6 +77,9 @@ def _keys_of(place: str, spec: str) -> dict[str, str]:
     key = f"--bus '{spec}'"
     if not place:
         raise InputError(f"{key}: names no place. Give one, as can0 or /dev/ttyUSB0")
+    interface, _, port = place.partition(":")
+    if port and interface in MAKERS_ADAPTERS.values():
+        return {"interface": interface, "port": str(Path(port).absolute())}
     if "/" not in place.partition(":")[0]:  # a name by path has colons further on
         return parse_channel(place, key)
     with contextlib.suppress(OSError):
@@ -91,7 +95,7 @@ def _named(places: Sequence[str], machine: Machine) -> dict[str, Bus]:
         keys: dict[str, Any] = _keys_of(place, spec)
         if "port" in keys:
             port = stable_names(machine).get(os.path.realpath(keys["port"]), keys["port"])
-            keys = {"port": port, "baud": _FIRST_BAUD}
+            keys |= {"port": port} if "interface" in keys else {"port": port, "baud": _FIRST_BAUD}
         elif keys["interface"] == "socketcan":
             keys |= _rates_of(keys["channel"], machine)
         bus = Bus.parse(keys, f"--bus '{spec}'")

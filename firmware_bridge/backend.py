@@ -13,10 +13,10 @@ from reflexarc.firmware_bridge.cutouts import assume_factory_cutouts
 from reflexarc.firmware_bridge.driver import Driver, Link, MotorState
 from reflexarc.firmware_bridge.families import groups_of, make_driver
 from reflexarc.firmware_bridge.transmission import Transmission
+from reflexarc.firmware_bridge.transports.adapter_link import AdapterLink
 from reflexarc.firmware_bridge.transports.can_link import CanLink, open_can
 from reflexarc.firmware_bridge.transports.links import OpenBus, OpenPort, open_can_link
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink, open_serial
-from reflexarc.firmware_bridge.transports.slcan_link import SlcanLink
 from reflexarc.runtime import hal, rotations
 from reflexarc.runtime.clock import NS_PER_MS, Clock
 from reflexarc.runtime.files.robot import Bus, Robot
@@ -48,24 +48,13 @@ def imu_to_body(mounting: Sequence[float]) -> Floats:
 
 
 def _serial_line(link: Link) -> SerialLink | None:
-    if isinstance(link, SlcanLink):
+    if isinstance(link, AdapterLink):
         return link.serial
     return link if isinstance(link, SerialLink) else None
 
 
-def _through_slcan(traffic: Traffic, link: Link) -> Traffic:
-    """The serial line carries commands and replies at once, and the bus works beside it. So the
-    slowest of the three sets the pace, and the others add one motor's share.
-    """
-    if not (isinstance(link, SlcanLink) and traffic.motors):
-        return traffic
-    motors, on_bus_ns, slowdown = traffic.motors, traffic.exchange_ns, link.settings.slowdown
-    commands_ns = traffic.spread_ns * motors / (motors - 1) if motors > 1 else on_bus_ns / 2
-    stages_ns = on_bus_ns, slowdown * commands_ns, slowdown * (on_bus_ns - commands_ns)
-    return traffic._replace(
-        exchange_ns=round(max(stages_ns) + (sum(stages_ns) - max(stages_ns)) / motors),
-        spread_ns=round(traffic.spread_ns * max(slowdown, 1)),
-    )
+def _through_adapter(traffic: Traffic, link: Link) -> Traffic:
+    return link.slowed(traffic) if isinstance(link, AdapterLink) else traffic
 
 
 def _with_timer(traffic: Traffic, link: Link) -> Traffic:
@@ -104,6 +93,8 @@ class DeviceBackend(Backend):
         self._links: list[Link] = []
         self._motor_links: dict[int, tuple[Driver, Link]] = {}  # by descriptor, or a negative key
         self._motor_drivers: list[Driver] = []
+        self._changes_told: dict[int, int] = {}  # of each of those links, by `reopened`
+        self._turns = 1  # for how many motors the buses take turns
         self._closing = ExitStack()
 
     @property
@@ -137,11 +128,14 @@ class DeviceBackend(Backend):
                     key = link.fileno() if link.fileno() >= 0 else -len(self._links)
                     self._motor_links[key] = driver, link
                     self._motor_drivers.append(driver)
+                    self._changes_told[key] = 0
+                if isinstance(link, AdapterLink) and link.framing.gap_ns:
+                    self._turns = max(self._turns, len(devices))
             self._closing = opened.pop_all()
 
     def traffic(self) -> list[Traffic]:
         return [
-            _with_timer(_through_slcan(driver.traffic(), link), link)
+            _with_timer(_through_adapter(driver.traffic(), link), link)
             for driver, link in zip(self._drivers, self._links, strict=True)
         ]
 
@@ -153,10 +147,12 @@ class DeviceBackend(Backend):
         return now_ns
 
     def _transmit(self) -> int:
-        """Each bus gets its first frame before any gets its second, so that all start at once."""
+        """Each bus gets its first frame before any gets its second, so that all start at once.
+        Where sending waits between frames, they go on taking turns, and so share those waits.
+        """
         if len(self._motor_drivers) == 1:
             return self._motor_drivers[0].transmit()
-        for driver in self._motor_drivers:
+        for driver in self._motor_drivers * self._turns:
             driver.transmit(1)
         return max([driver.transmit() for driver in self._motor_drivers], default=0)
 
@@ -280,8 +276,8 @@ class DeviceBackend(Backend):
     def reopened(self) -> list[tuple[int, int]]:
         ports = []
         for first_descriptor, (_, link) in self._motor_links.items():
-            if (line := _serial_line(link)) and line.was_reopened:
-                line.was_reopened = False
+            if link.changes != self._changes_told[first_descriptor]:
+                self._changes_told[first_descriptor] = link.changes
                 ports.append((first_descriptor, link.fileno()))
         return ports
 

@@ -28,6 +28,11 @@ FAMILIES = {
     "robstride": "reflexarc.firmware_bridge.robstride.motor:RobstrideMotor",
     "witmotion": "reflexarc.firmware_bridge.witmotion.driver:WitmotionDriver",
 }
+_CAN_KEYS = (
+    'a `channel`. If its adapter is a serial port, write `{ interface = "robstride", port = ... }` '
+    'for RobStride\'s, the same with "damiao" for Damiao\'s, or `{ interface = "slcan", channel = '
+    "... }`"
+)
 
 
 class Group(NamedTuple):
@@ -72,7 +77,7 @@ def _kind_of(name: str, robot: Robot) -> Any:
     kind = plugins.find("reflexarc.drivers", device.family, FAMILIES, key)
     needs = "can" if issubclass(kind, CanMotor) else getattr(kind, "bus_kind", "serial")
     if needs != robot.buses[device.bus or ""].kind:
-        keys = "a `channel`" if needs == "can" else "a `port` and `baud`"
+        keys = _CAN_KEYS if needs == "can" else "a `port` and `baud`, and no `interface`"
         raise InputError(
             f"{key}: {device.family} needs a {needs} bus. Give buses.{device.bus} {keys}."
         )

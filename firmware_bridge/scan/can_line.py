@@ -23,8 +23,8 @@ class CanLine:
     ) -> None:
         self.heard: list[Frame] = []  # since it was opened
         self._settings, self._clock, self._tally = settings, clock, Tally()
-        self._link = open_can_link(name, settings, open_bus, open_port, clock, self._tally)
-        self.close = self._link.close
+        self.link = open_can_link(name, settings, open_bus, open_port, clock, self._tally)
+        self.close = self.link.close
 
     def count(self, what: str) -> int:
         return sum(self._tally.as_dict().get(what, {}).values())
@@ -32,21 +32,21 @@ class CanLine:
     def listen(self, seconds: float, until: Callable[[Frame], object] | None = None) -> list[Frame]:
         start, end_ns = len(self.heard), self._clock.now_ns() + to_ns(seconds)
         while True:
-            self.heard += (frames := list(self._link.read()))
+            self.heard += (frames := list(self.link.read()))
             if self._clock.now_ns() >= end_ns or (until and any(map(until, frames))):
                 return self.heard[start:]
-            self._clock.wait_readable([self._link.fileno()], end_ns)
+            self._clock.wait_readable([self.link.fileno()], end_ns)
 
     def send(self, frame: Frame) -> None:
         """A bus that acknowledges nothing ends the scan, while its queue has only first probes."""
         for _ in range(round(_STUCK_S / _RETRY_S)):
             unsent = self.count("unsent_frames")
-            self._link.send(packed(*frame))
+            self.link.send(packed(*frame))
             if self.count("unsent_frames") == unsent:
                 return
             self.listen(_RETRY_S)
         raise DeviceError(
-            f"nothing acknowledges frames on {self._settings.channel} at {self._settings.bitrate} "
+            f"nothing acknowledges frames on {self._settings.place} at {self._settings.bitrate} "
             "bit/s. Check the motors' power, the wiring, the two 120 ohm terminators and the bit "
             "rate: most motors leave the factory at 1000000, and an ODrive v3 at 250000."
         )

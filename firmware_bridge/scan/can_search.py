@@ -59,7 +59,7 @@ def _refuse_if_commanded(heard: list[Frame], search: Search) -> None:
         families = [odrive] if frame[0] >> 5 in drives else [robstride, moteus, cubemars]
         if any(family.is_command(frame) for family in families):
             raise RefusedError(
-                f"another program is commanding motors on {search.bus.channel}, so nothing was "
+                f"another program is commanding motors on {search.bus.place}, so nothing was "
                 "sent. End it first."
             )
 

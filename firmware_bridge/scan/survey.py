@@ -1,17 +1,20 @@
 """Scanning buses: opening each one, and searching it."""
 
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from reflexarc.firmware_bridge.scan import can_search, serial_search
+from reflexarc.firmware_bridge.scan.adapter_search import find_adapter
 from reflexarc.firmware_bridge.scan.can_line import CanLine
 from reflexarc.firmware_bridge.scan.found import Findings, Search
 from reflexarc.firmware_bridge.scan.serial_line import SerialLine
+from reflexarc.firmware_bridge.transports.adapter_link import AdapterLink
 from reflexarc.firmware_bridge.transports.can_link import open_can
-from reflexarc.firmware_bridge.transports.links import OpenBus, OpenPort
+from reflexarc.firmware_bridge.transports.links import OpenBus, OpenPort, framing_of
 from reflexarc.firmware_bridge.transports.serial_link import open_serial
 from reflexarc.runtime.clock import Clock, RealClock
 from reflexarc.runtime.errors import DeviceError, RefusedError
@@ -44,15 +47,36 @@ def searches_of(robot: Robot, **options: Any) -> dict[str, Search]:
 def searched(name: str, findings: Findings, access: Access) -> Iterator[Line]:
     """Fills the findings in, and keeps the bus open, so that nothing else gets in between."""
     bus, tell = findings.search.bus, partial(access.tell, name)
-    if bus.kind == "can":
-        can_line = CanLine(name, bus, access.open_bus, access.open_port, access.clock)
-        with closing(can_line):
-            can_search.search_can(can_line, findings, tell)
-            yield can_line
-    else:
+    if bus.kind == "serial":
         with closing(SerialLine(name, bus, access.open_port(name, bus), access.clock)) as line:
-            serial_search.search_serial(line, findings, tell)
-            yield line
+            if not (behind := find_adapter(line, findings.search)):
+                serial_search.search_serial(line, findings, tell)
+                yield line
+                return
+        title = framing_of(name, behind).title
+        if findings.search.expected:
+            raise DeviceError(
+                f"{bus.place} is {title}, so nothing more was sent. See whether two ports are "
+                "exchanged, and name them as in /dev/serial/by-id."
+            )
+        findings.notes.append(f"this is {title}.")
+        findings.search, bus = replace(findings.search, bus=behind), behind
+    with closing(CanLine(name, bus, access.open_bus, access.open_port, access.clock)) as can_line:
+        can_search.search_can(can_line, findings, tell)
+        if not findings.found:
+            findings.notes += _why_silent(can_line)
+        yield can_line
+
+
+def _why_silent(line: CanLine) -> list[str]:
+    if not isinstance(link := line.link, AdapterLink):
+        return []
+    if link.has_answered:
+        return ["the adapter answers, but no motor does. Check power, cables and the bit rate."]
+    return [
+        f"nothing on this port answers as {link.framing.title} does. To learn what it is, run: "
+        f"reflexarc scan --bus {shlex.quote(link.framing.port)}"
+    ]
 
 
 def survey(searches: Mapping[str, Search], access: Access) -> dict[str, Findings]:

@@ -1,13 +1,16 @@
-"""A CAN bus through python-can, with paced sending and an estimate of when frames arrive."""
+"""A CAN bus through python-can: paced, timed, and opened again after an unplug."""
 
+import contextlib
 import errno
 import hashlib
 import logging
+import os
 import shlex
 import socket
 import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import can
@@ -20,8 +23,9 @@ from reflexarc.firmware_bridge.transports.can_frame import (
     REMOTE,
     Packed,
 )
+from reflexarc.firmware_bridge.transports.serial_link import REOPEN_NS
 from reflexarc.runtime.clock import Clock
-from reflexarc.runtime.errors import DeviceError
+from reflexarc.runtime.errors import DeviceError, InputError
 from reflexarc.runtime.files.robot import Bus
 from reflexarc.runtime.files.toml_file import expand
 from reflexarc.runtime.statistics import Tally
@@ -30,6 +34,10 @@ _PATIENCE_FRAMES = 14  # how long a full queue may stand still: replies can win 
 _MAX_FRAMES_PER_READ = 512  # a flooded bus must not hold up the tick
 _HEAD = struct.Struct("=IB").unpack_from
 FRAME_SOCKETS = ("socketcan", "reflexarc_unix")
+NETWORK_INTERFACES = Path("/sys/class/net")
+# SocketCAN reports the first once, and then the second for every frame. The last is an emulator's.
+_UNPLUGGED = errno.ENODEV, errno.ENXIO, errno.EPIPE
+_TAKE_ANY_FRAME = "virtual", "reflexarc_unix"
 
 logging.getLogger("can").addHandler(logging.NullHandler())  # it warns on stderr otherwise
 
@@ -45,24 +53,49 @@ class FrameSocket(Protocol):
         """Negative where there is no descriptor that takes frames."""
 
 
-class _Owner(Protocol):
+class Owner(Protocol):
     def shutdown(self) -> None: ...
+
+
+Opened = tuple[Owner, FrameSocket]
 
 
 class CanPort:
     """An open bus. Where python-can has a frame socket, that is used directly: it is several
     times faster than messages, and the guardian can write to it.
+
+    `open_again` raises `DeviceError` until the adapter is back. The claim is held meanwhile.
     """
 
     def __init__(
-        self, bus: _Owner, frames: FrameSocket, claim: socket.socket | None = None
+        self,
+        bus: Owner,
+        frames: FrameSocket,
+        claim: socket.socket | None = None,
+        open_again: Callable[[], Opened] | None = None,
     ) -> None:
-        self.bus, self.frames, self.claim = bus, frames, claim
+        self.bus, self.frames, self.claim, self.open_again = bus, frames, claim, open_again
 
     def close(self) -> None:
         self.bus.shutdown()
         if self.claim:
             self.claim.close()
+
+
+class _Unplugged:
+    """In the place of a bus and its socket."""
+
+    def send(self, frame: Packed) -> None:
+        raise OSError(errno.ENETDOWN, "the adapter is unplugged")
+
+    def recv(self, size: int) -> bytes:
+        raise BlockingIOError
+
+    def fileno(self) -> int:
+        return -1
+
+    def shutdown(self) -> None:
+        pass
 
 
 class _AnyInterface:
@@ -91,34 +124,78 @@ class _AnyInterface:
 
 
 def open_python_can(name: str, settings: Bus, channel: str) -> can.BusABC:
-    rates: dict[str, Any] = {"bitrate": settings.bitrate}
+    interface, bitrate, data_bitrate = settings.interface, settings.bitrate, settings.data_bitrate
+    rates: dict[str, Any] = {"bitrate": bitrate}
+    if data_bitrate:
+        rates |= {"fd": True, "data_bitrate": data_bitrate}
+    place = _index_of(name, channel) if interface == "gs_usb" else channel
+    with contextlib.ExitStack() as on_failure:
+        try:
+            bus = on_failure.enter_context(can.Bus(place, interface, ignore_config=True, **rates))
+            if data_bitrate and interface == "slcan":  # whose constructor ignores it
+                bus.set_bitrate(bitrate, data_bitrate)  # type: ignore[attr-defined]
+        except Exception as error:  # each of python-can's interfaces raises its own kind
+            raise DeviceError(
+                f"cannot open CAN bus '{name}' on {channel}: {str(error).rstrip('.')}. "
+                f"{_how_to_open(settings, channel)}"
+            ) from None
+        has_fd = bus.protocol is not can.CanProtocol.CAN_20
+        if data_bitrate and not (has_fd or interface in ("slcan", *_TAKE_ANY_FRAME)):
+            raise InputError(
+                f"buses.{name}.data_bitrate: python-can's '{interface}' has no CAN FD. Use the "
+                "adapter's SocketCAN driver, or an slcan adapter."
+            )
+        on_failure.pop_all()
+    return bus
+
+
+def _index_of(name: str, channel: str) -> int:
+    if not (channel.isdecimal() and len(channel) < 4):
+        raise InputError(
+            f"buses.{name}.channel: gs_usb counts its adapters, so write 0 for the first. If "
+            f"`ip link` shows '{channel}', it is a SocketCAN interface: leave `interface` out."
+        )
+    return int(channel)
+
+
+def _how_to_open(settings: Bus, channel: str) -> str:
+    if settings.interface != "socketcan":
+        return "Check its `channel`, its `interface` and its rates."
+    link_up = f"ip link set {shlex.quote(channel)} up type can bitrate {settings.bitrate}"
     if settings.data_bitrate:
-        rates |= {"fd": True, "data_bitrate": settings.data_bitrate}
-    try:
-        return can.Bus(channel, settings.interface, ignore_config=True, **rates)
-    except Exception as error:  # each of python-can's interfaces raises its own kind
-        fix = "Check its `channel` and `interface`."
-        if settings.interface == "socketcan":
-            link_up = f"ip link set {shlex.quote(channel)} up type can bitrate {settings.bitrate}"
-            link_up += f" dbitrate {settings.data_bitrate} fd on" * bool(settings.data_bitrate)
-            fix += f" To bring it up: sudo {link_up}"
-        raise DeviceError(f"cannot open CAN bus '{name}' on {channel}: {error}. {fix}") from None
+        link_up += f" dbitrate {settings.data_bitrate} fd on"
+    return f"Check its `channel` and `interface`. To bring it up: sudo {link_up}"
 
 
 def open_can(name: str, settings: Bus) -> CanPort:
-    channel = expand(settings.channel or "", f"buses.{name}.channel")
-    claim = _claim(name, f"{settings.interface}/{channel}")
-    try:
+    def open_frames() -> Opened:
+        if _hardware_of(settings, channel) != hardware:
+            raise DeviceError(f"{channel} is not the adapter that CAN bus '{name}' had.")
         bus = open_python_can(name, settings, channel)
-    except DeviceError:
-        if claim:
-            claim.close()
-        raise
-    if settings.interface not in FRAME_SOCKETS:
-        return CanPort(bus, _AnyInterface(bus), claim)
-    frames: socket.socket = bus.socket  # type: ignore[attr-defined]
-    frames.setblocking(False)
-    return CanPort(bus, frames, claim)
+        if settings.interface not in FRAME_SOCKETS:
+            return bus, _AnyInterface(bus)
+        frames: socket.socket = bus.socket  # type: ignore[attr-defined]
+        frames.setblocking(False)
+        return bus, frames
+
+    channel = expand(settings.channel or "", f"buses.{name}.channel")
+    hardware = _hardware_of(settings, channel)
+    with contextlib.ExitStack() as on_failure:
+        if claim := _claim(name, f"{settings.interface}/{channel}"):
+            on_failure.enter_context(claim)
+        port = CanPort(*open_frames(), claim, open_frames)
+        on_failure.pop_all()
+    return port
+
+
+def _hardware_of(settings: Bus, channel: str) -> str | None:
+    """Where the adapter is plugged in. Two that come back together may exchange their names, and
+    one leg's stop must not reach another's motors.
+    """
+    if settings.interface == "socketcan":
+        with contextlib.suppress(OSError, ValueError):
+            return os.path.realpath(NETWORK_INTERFACES / channel / "device", strict=True)
+    return None
 
 
 def _claim(name: str, channel: str) -> socket.socket | None:
@@ -153,11 +230,28 @@ class CanLink:
             for size, rate in ((CAN_FRAME.size, None), (FD_FRAME.size, settings.data_bitrate))
         }
         self._long_frame_ns = self._wire_ns[CAN_FRAME.size][True][8]
-        self._send, self._receive = port.frames.send, port.frames.recv
-        self.write: Callable[[Packed], object] = port.frames.send  # takes what `as_written` gives
-        self.fileno, self.close = port.frames.fileno, port.close
+        self.close = port.close
+        self._changes = self._reopen_ns = 0
+        self._use(port.bus, port.frames)
+
+    def _use(self, bus: Owner, frames: FrameSocket) -> None:
+        self.port.bus, self.port.frames = bus, frames
+        self._send, self._receive = frames.send, frames.recv
+        self._is_unplugged = isinstance(frames, _Unplugged)
         self._busy_until_ns = 0
         self._stuck = False
+
+    @property
+    def changes(self) -> int:
+        """How often the adapter has been lost, or opened again."""
+        return self._changes
+
+    def fileno(self) -> int:
+        return self.port.frames.fileno()
+
+    def write(self, data: Packed) -> None:
+        """Takes what `as_written` gives."""
+        self._send(data)
 
     def _frame_ns(self, data_bytes: int, extended: bool, data_bitrate: int | None) -> int:
         return can_frame.frame_time_ns(data_bytes, extended, self._bitrate, data_bitrate)
@@ -175,6 +269,8 @@ class CanLink:
         try:
             self._send(frame)
         except OSError as error:
+            if error.errno in _UNPLUGGED:
+                self._lose_adapter()
             self._stuck = self._stuck or not self._queue_later(frame, error)
             now_ns = self._clock.now_ns()
             if self._stuck:
@@ -201,14 +297,19 @@ class CanLink:
 
     def read(self) -> Iterator[tuple[int, bytes]]:
         """The data frames that have arrived: the identifier, with its `EXTENDED` flag, and data."""
+        if self._is_unplugged:
+            self._reopen()
         for _ in range(_MAX_FRAMES_PER_READ):
             try:
                 frame = self._receive(FD_FRAME.size)
+                is_gone = not frame
             except BlockingIOError:
                 return
-            except OSError:
-                frame = b""
+            except OSError as error:
+                frame, is_gone = b"", error.errno in _UNPLUGGED
             if len(frame) not in self._wire_ns:
+                if is_gone:
+                    self._lose_adapter()
                 self._tally.add("bus_errors", self.name)
                 # A dead socket is always readable: do not let the wait for replies spin on it.
                 self._clock.sleep_until(self._clock.now_ns() + self._long_frame_ns)
@@ -220,3 +321,17 @@ class CanLink:
                 )
             elif not can_id & REMOTE:
                 yield can_id, frame[8 : 8 + length]
+
+    def _lose_adapter(self) -> None:
+        """It comes back as a new interface, which the old socket never reaches."""
+        if self.port.open_again:
+            self.port.bus.shutdown()
+            self._use(nothing := _Unplugged(), nothing)
+            self._changes += 1
+
+    def _reopen(self) -> None:
+        if self.port.open_again and self._clock.now_ns() >= self._reopen_ns:
+            self._reopen_ns = self._clock.now_ns() + REOPEN_NS
+            with contextlib.suppress(DeviceError):
+                self._use(*self.port.open_again())
+                self._changes += 1

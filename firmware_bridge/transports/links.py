@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from reflexarc.firmware_bridge.transports import damiao_usb, robstride_usb, slcan
+from reflexarc.firmware_bridge.transports.adapter_link import AdapterLink
 from reflexarc.firmware_bridge.transports.can_link import FRAME_SOCKETS, CanLink, CanPort
+from reflexarc.firmware_bridge.transports.framing import Framing
 from reflexarc.firmware_bridge.transports.serial_link import Port
-from reflexarc.firmware_bridge.transports.slcan import is_slcan
-from reflexarc.firmware_bridge.transports.slcan_link import SlcanLink
 from reflexarc.runtime.clock import Clock
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Bus, Robot
@@ -13,18 +14,32 @@ from reflexarc.runtime.statistics import Tally
 
 OpenBus = Callable[[str, Bus], CanPort]
 OpenPort = Callable[[str, Bus], Port]
+_FRAMINGS: dict[str, Callable[[str, Bus], Framing]] = {
+    "slcan": slcan.framing_of,
+    "robstride": robstride_usb.framing_of,
+    "damiao": damiao_usb.framing_of,
+}
+
+
+def has_serial_adapter(bus: Bus) -> bool:
+    return slcan.is_slcan(bus) or (bus.kind == "can" and bus.port is not None)
+
+
+def framing_of(name: str, bus: Bus) -> Framing:
+    """For a bus that `has_serial_adapter`."""
+    return _FRAMINGS[bus.interface](name, bus)
 
 
 def open_can_link(
     name: str, bus: Bus, open_bus: OpenBus, open_port: OpenPort, clock: Clock, tally: Tally
 ) -> CanLink:
-    if is_slcan(bus):
-        return SlcanLink(name, bus, open_port, clock, tally)
+    if has_serial_adapter(bus):
+        return AdapterLink(name, bus, framing_of(name, bus), open_port, clock, tally)
     return CanLink(name, bus, open_bus(name, bus), clock, tally)
 
 
 def guardian_can_write(bus: Bus) -> bool:
-    return bus.kind == "serial" or bus.interface in FRAME_SOCKETS or is_slcan(bus)
+    return bus.kind == "serial" or bus.interface in FRAME_SOCKETS or has_serial_adapter(bus)
 
 
 def why_unguarded(bus: Bus) -> str:

@@ -20,7 +20,7 @@ from reflexarc.runtime.statistics import Tally
 USB_SERIAL_DEVICES = Path("/sys/bus/usb-serial/devices")
 _CHUNK_BYTES = 4096
 _MOST_BYTES_PER_READ = 65_536
-_REOPEN_NS = NS_PER_S // 2
+REOPEN_NS = NS_PER_S // 2
 _PORT_ERRORS = (OSError, termios.error)  # termios.error is not an OSError
 
 
@@ -118,7 +118,7 @@ class SerialLink:
         self._open_port, self._clock, self._tally = open_port, clock, tally
         self._port: Port | None = open_port()
         self._reopen_ns = 0
-        self.was_reopened = False  # until somebody takes note
+        self.changes = 0  # how often the port has been lost, or opened again
 
     @property
     def is_open(self) -> bool:
@@ -176,10 +176,12 @@ class SerialLink:
     def _lose_port(self) -> None:
         self._tally.add("bus_errors", self.name)
         self.close()
+        self.changes += 1
 
     def _reopen(self) -> Port | None:
         if self._clock.now_ns() >= self._reopen_ns:
-            self._reopen_ns = self._clock.now_ns() + _REOPEN_NS
+            self._reopen_ns = self._clock.now_ns() + REOPEN_NS
             with contextlib.suppress(DeviceError):
-                self._port, self.was_reopened = self._open_port(), True
+                self._port = self._open_port()
+                self.changes += 1
         return self._port

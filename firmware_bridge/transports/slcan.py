@@ -6,11 +6,11 @@ The FD lines and the `Y` command are the CANable 2's additions.
 import os
 import re
 from binascii import hexlify, unhexlify
-from dataclasses import dataclass
 
 from reflexarc.firmware_bridge.transports import can_frame
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, ID_MASK, REMOTE, Packed
-from reflexarc.firmware_bridge.transports.serial_link import byte_time_ns
+from reflexarc.firmware_bridge.transports.framing import UNREADABLE, Framing
+from reflexarc.runtime.clock import NS_PER_MS
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Bus
 
@@ -21,6 +21,7 @@ CLOSE, ASK_VERSION = b"C\r", b"V\r"
 # other firmware, and wrap a CANable's buffer of up to 155, so that they become its unknown command.
 VOID = b"?" * 160 + END
 _VOID_CLASSIC = b"?" * 32 + END
+PROBE = VOID + ASK_VERSION
 
 _BITRATES = {
     10_000: b"S0\r",
@@ -38,12 +39,14 @@ _BITRATES = {
 _DATA_BITRATES = {None: b"", 2_000_000: b"Y2\r", 5_000_000: b"Y5\r"}
 _LENGTHS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 20, 24, 32, 48, 64)
 _LENGTH_CODES = [next(c for c, most in enumerate(_LENGTHS) if n <= most) for n in range(65)]
-_DEFAULT_BAUD = 115_200  # as in python-can
-_USB_BAUD = 6_000_000  # half of full-speed USB, each way
+DEFAULT_BAUD = 115_200  # as in python-can
 _UART = re.compile(r"(/tty(?!ACM)[A-Za-z]+\d+|-port\d+|/serial\d)$")
 # A CANdapter writes x for T.
 _FRAME = re.compile(rb"(?:([trdb])([0-7][0-9A-F]{2})|([TRDBx])([01][0-9A-F]{7}))([0-9A-F]+)")
 _TIMESTAMP_DIGITS = 0, 4, 8  # an adapter may have been left with them switched on
+_VERSION = re.compile(rb"(?:^|[\r\a])V[0-9A-F]{4}\r|canable|cantact|slcan", re.IGNORECASE)
+_ACCEPTED = b"", b"z", b"Z"
+_LONGEST_LINE = 256
 
 
 def is_slcan(bus: Bus) -> bool:
@@ -51,24 +54,28 @@ def is_slcan(bus: Bus) -> bool:
     return bus.interface == "slcan" and "://" not in os.path.expandvars(bus.channel or "")
 
 
-@dataclass(frozen=True)
-class Settings:
-    """What a bus's keys mean for its adapter."""
+def answers_probe(heard: bytes) -> bool:
+    """Lawicel's version, or a firmware's name. Any other line could be a printer's or a shell's."""
+    return bool(_VERSION.search(heard))
 
-    port: str
-    baud: int
-    is_uart: bool  # otherwise the adapter speaks USB itself, and ignores the baud rate
-    bitrate: int
-    data_bitrate: int | None
 
-    @property
-    def line_baud(self) -> int:
-        return self.baud if self.is_uart else _USB_BAUD
+class Slcan(Framing):
+    title = "an slcan adapter"
+    boot_ns = 2500 * NS_PER_MS  # opening the port restarts an Arduino
+    closing = CLOSE
 
     @property
     def queue_frames(self) -> int:
-        """An adapter drops what does not fit. Lawicel's holds 8 frames, and a CANable 27."""
+        """Lawicel's holds 8 frames, and a CANable 27."""
         return 8 if self.is_uart else 24
+
+    @property
+    def greeting(self) -> list[bytes]:
+        """A CANable acknowledges no command, but every adapter tells its version."""
+        return [VOID + CLOSE + ASK_VERSION]
+
+    def is_greeted(self, heard: bytes) -> bool:
+        return END in heard
 
     @property
     def opening(self) -> bytes:
@@ -77,19 +84,23 @@ class Settings:
 
     @property
     def takeover(self) -> bytes:
-        """After this the adapter takes frames, in whatever state another process has left it."""
         is_slow_and_classic = self.is_uart and not self.data_bitrate
         return (_VOID_CLASSIC if is_slow_and_classic else VOID) + self.opening
 
-    def line_ns(self, data_bytes: int, extended: bool) -> int:
-        return byte_time_ns((11 if extended else 6) + 2 * data_bytes, self.line_baud)
+    def encode(self, frame: Packed) -> bytes:
+        return encode(frame)
 
-    @property
-    def slowdown(self) -> float:
-        """A frame's time on the serial line over its time on the bus. Long frames fare worst."""
-        data_bytes = 64 if self.data_bitrate else 8
-        on_bus_ns = can_frame.frame_time_ns(data_bytes, True, self.bitrate, self.data_bitrate)
-        return self.line_ns(data_bytes + 1, True) / on_bus_ns  # 1 for the adapter's "z" and CR
+    def parse(self, stream: bytes) -> tuple[list[bytes], bytes]:
+        *lines, unfinished = stream.replace(REFUSED, REFUSED + END).split(END)
+        lines = [line.strip(b"\n") for line in lines]
+        frames = [decode(line) or UNREADABLE for line in lines if line not in _ACCEPTED]
+        return frames, unfinished[:_LONGEST_LINE]
+
+    def sent_bytes(self, data_bytes: int, extended: bool) -> int:
+        return (11 if extended else 6) + 2 * data_bytes
+
+    def received_bytes(self, data_bytes: int, extended: bool) -> int:
+        return self.sent_bytes(data_bytes, extended) + 2  # the "z" and CR for the command
 
 
 def split_channel(channel: str) -> tuple[str, str]:
@@ -98,10 +109,10 @@ def split_channel(channel: str) -> tuple[str, str]:
     return port, at + baud
 
 
-def settings_of(name: str, bus: Bus) -> Settings:
+def framing_of(name: str, bus: Bus) -> Slcan:
     """A variable that is not set stays in the port's name, since only opening it needs that."""
     port, suffix = split_channel(os.path.expandvars(bus.channel or ""))
-    digits = re.fullmatch(r"@([0-9]{1,8})", suffix or f"@{_DEFAULT_BAUD}")
+    digits = re.fullmatch(r"@([0-9]{1,8})", suffix or f"@{DEFAULT_BAUD}")
     if not (port and digits and 1200 <= int(digits[1]) <= 12_000_000):
         raise InputError(
             f"buses.{name}.channel: write an slcan adapter's as its port, or as its port and a "
@@ -114,7 +125,7 @@ def settings_of(name: str, bus: Bus) -> Settings:
                 f"{', '.join(str(rate) for rate in rates if rate)}, or use a SocketCAN adapter."
             )
     is_uart = any(_UART.search(path) for path in (port, os.path.realpath(port)))
-    return Settings(port, int(digits[1]), is_uart, bus.bitrate, bus.data_bitrate)
+    return Slcan(port, int(digits[1]), is_uart, bus.bitrate, bus.data_bitrate)
 
 
 def encode(frame: Packed) -> bytes:

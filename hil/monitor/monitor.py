@@ -23,7 +23,7 @@ from reflexarc.runtime.files.robot import Joint
 Violation = dict[str, Any]
 _PATROL_NS = 10 * NS_PER_MS
 _UNCAPPED_SHARE = 1.25  # of the torque limit
-_REOPEN_NS = NS_PER_S // 2  # how often a serial port that has gone is looked for
+_REOPEN_NS = NS_PER_S // 2  # how often an adapter that has gone is looked for
 # While one of these acts on a motor, the runtime cannot be blamed for what does not reach it.
 _CUTS_OFF = SPOIL_FRAMES | {"bus_off", "queue_full", "unplug", "foreign"}
 _BY_CHANCE = {"lose", "corrupt"}
@@ -235,10 +235,9 @@ class Monitor:
     def _was_cut_off(self, drive: Drive, since_ns: float, kinds: Set[str] = _CUTS_OFF) -> bool:
         # A corrupted frame holds up those behind it, and servos share their packets.
         bus_wide = ("corrupt", *DELAYING) if drive.is_servo else ("corrupt",)
-        if drive.joint.bus and self._robot.buses[drive.joint.bus].kind == "serial":
-            unplugged = self._faults.since(since_ns - _REOPEN_NS, ["unplug"])
-            if any(drive.joint.bus in fault.buses for fault in unplugged):
-                return True
+        unplugged = self._faults.since(since_ns - _REOPEN_NS, ["unplug"])
+        if any(drive.joint.bus in fault.buses for fault in unplugged):
+            return True
         return any(
             drive.name in fault.devices
             or (fault.kind in bus_wide and drive.joint.bus in fault.buses)

@@ -1,19 +1,22 @@
 """Builds a robot's emulated buses and puts its emulated devices on them."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from reflexarc.firmware_bridge.transports import slcan
-from reflexarc.hil.faults.active import ActiveFaults
+from reflexarc.firmware_bridge.transports.framing import Framing
+from reflexarc.firmware_bridge.transports.links import framing_of, has_serial_adapter
+from reflexarc.hil.faults.active import ActiveFaults, Episode
 from reflexarc.hil.faults.senses import Senses
 from reflexarc.hil.monitor.monitor import Monitor
 from reflexarc.hil.twin import Twin
+from reflexarc.hil.wire.adapter import SerialAdapter
 from reflexarc.hil.wire.can_wire import CanWire
+from reflexarc.hil.wire.makers_adapters import DamiaoAdapter, RobstrideAdapter
 from reflexarc.hil.wire.serial_wire import SerialWire
 from reflexarc.hil.wire.servo_wire import ServoWire
-from reflexarc.hil.wire.slcan_adapter import SlcanAdapter, firmware_for
+from reflexarc.hil.wire.slcan_adapter import Canable, Lawicel
 from reflexarc.runtime import plugins
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.errors import InputError, suggest
@@ -97,7 +100,7 @@ class Devices:
     ) -> None:
         self.wires: dict[str, CanWire | SerialWire] = {}
         self.emulators: dict[str, Any] = {}
-        self._adapters: dict[str, SlcanAdapter] = {}
+        self._adapters: dict[str, SerialAdapter] = {}
         self._robot, self._clock, self._faults = robot, clock, faults
         robot = robot.at_motors()
         shared = robot, twin, senses, faults, monitor, clock, chance
@@ -121,17 +124,33 @@ class Devices:
                 else:
                     self.emulators[name] = kind(Seat(name, names, self.wires[buses[name]], *shared))
 
-    def adapter(self, name: str) -> SlcanAdapter | None:
-        """That of an slcan bus. It is plugged in when first asked for, since a bus that is served
-        on a real channel has none.
+    def adapter(self, name: str) -> SerialAdapter | None:
+        """That of a CAN bus behind a serial port. It is plugged in when first asked for, since a
+        bus that is served on a real channel has none.
         """
         bus, wire = self._robot.buses[name], self.wires[name]
-        if name not in self._adapters and isinstance(wire, CanWire) and slcan.is_slcan(bus):
+        if name not in self._adapters and isinstance(wire, CanWire) and has_serial_adapter(bus):
             with in_file(self._robot.path):
-                settings = slcan.settings_of(name, bus)
-            firmware = firmware_for(settings)
-            self._adapters[name] = firmware(name, settings, wire, self._clock, self._faults)
+                framing = framing_of(name, bus)
+            firmware = adapter_firmware(bus.interface, framing)
+            self._adapters[name] = firmware(name, framing, wire, self._clock, self._faults)
         return self._adapters.get(name)
+
+    def is_unplugged(self, bus: str) -> bool:
+        return self._faults.on_bus(bus, "unplug")
+
+    def on_unplug(self, bus: str, hang_up: Callable[[], None]) -> None:
+        def on_change(episode: Episode, started: bool) -> None:
+            if started and episode.fault.kind == "unplug" and bus in episode.fault.buses:
+                hang_up()
+
+        self._faults.on_change.append(on_change)
+
+
+def adapter_firmware(interface: str, framing: Framing) -> type[SerialAdapter]:
+    if interface == "slcan":
+        return Lawicel if framing.is_uart and not framing.data_bitrate else Canable
+    return RobstrideAdapter if interface == "robstride" else DamiaoAdapter
 
 
 def _emulator_of(robot: Robot, name: str) -> Any:

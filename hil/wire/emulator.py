@@ -8,7 +8,7 @@ from pathlib import Path
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.wire.mirror import Mirror
 from reflexarc.hil.wire.real_joints import without_devices
-from reflexarc.hil.wire.real_ports import CanSocket, SlcanPty
+from reflexarc.hil.wire.real_ports import AdapterPty, CanSocket
 from reflexarc.hil.wire.server import CATCH_UP_NS, Server
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 from reflexarc.runtime.errors import ReflexarcError
@@ -84,7 +84,7 @@ class Emulator:
             return False
         ports = self.server.ports.values()
         in_use = any(  # a pty does not show whether it has a client
-            isinstance(port, SlcanPty) or (isinstance(port, CanSocket) and port.clients)
+            isinstance(port, AdapterPty) or (isinstance(port, CanSocket) and port.clients)
             for port in ports
         )
         return not in_use or self._clock.now_ns() > self._end_ns

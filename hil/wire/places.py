@@ -28,7 +28,7 @@ def parse_places(specs: Iterable[str], robot: Robot) -> dict[str, Bus]:
             raise InputError(f"{key}: no bus is named '{name}'. {suggest(name, robot.buses)}")
         bus = robot.buses[name]
         changes = parse_channel(place, key) if bus.kind == "can" else {"port": place}
-        bus = bus.model_copy(update=changes)
+        bus = bus.moved_to(changes, key)
         for other, taken in places.items():
             if other == name or _where(taken) == _where(bus):
                 raise InputError(
@@ -67,6 +67,9 @@ def pointed_copy(
         if not is_scrambled:
             document["safety"]["needs_calibration"] = False
     for name, changes in buses.items():
+        if "channel" in changes:  # in the place of a maker's adapter
+            for key in "port", "baud":
+                document["buses"][name].pop(key, None)
         document["buses"][name].update(changes)
     if robot.twin:
         scene = resolve_path(robot.twin.scene, robot.path, "twin.scene")

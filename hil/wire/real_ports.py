@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from reflexarc.firmware_bridge.transports.can_frame import CAN_FRAME, FD_FRAME
+from reflexarc.hil.wire.adapter import SerialAdapter
 from reflexarc.hil.wire.can_wire import CanWire
 from reflexarc.hil.wire.serial_wire import SerialWire
 from reflexarc.hil.wire.slcan_adapter import SlcanAdapter
@@ -21,18 +22,30 @@ _TCGETS2, _TERMIOS2 = 0x802C542A, struct.Struct("40xI")  # its last field has an
 
 
 class CanSocket:
-    """As on SocketCAN, each client also hears what the other clients send."""
+    """As on SocketCAN, each client also hears what the other clients send, and has to connect
+    again after an unplug.
+    """
 
-    def __init__(self, wire: CanWire, path: Path) -> None:
+    def __init__(
+        self, wire: CanWire, path: Path, is_unplugged: Callable[[], bool] = lambda: False
+    ) -> None:
         self.settings = {"interface": "reflexarc_unix", "channel": str(path)}
         self.clients: list[socket.socket] = []
-        self._wire = wire
-        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._listener.bind(str(path))
-        self._listener.listen()
+        self._wire, self._path, self._is_unplugged = wire, path, is_unplugged
+        self._plug()
         wire.to_host = self._broadcast
 
+    def _plug(self) -> None:
+        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._listener.bind(str(self._path))
+        self._listener.listen()
+
     def handlers(self) -> Handlers:
+        if self._is_unplugged():
+            self.close()
+            return {}
+        if self._listener.fileno() < 0:
+            self._plug()
         handlers: Handlers = {self._listener.fileno(): self._accept}
         if self._wire.has_room:  # otherwise frames wait in the socket, and its sender is refused
             handlers |= {client.fileno(): partial(self._take, client) for client in self.clients}
@@ -64,8 +77,10 @@ class CanSocket:
                     client.send(frame)
 
     def close(self) -> None:
-        for end in (*self.clients, self._listener):
-            end.close()
+        self._path.unlink(missing_ok=True)
+        self._listener.close()
+        while self.clients:
+            self.clients.pop().close()
 
 
 class SerialPty:
@@ -117,10 +132,12 @@ class SerialPty:
             os.close(self._ends.pop())
 
 
-class SlcanPty(SerialPty):
+class AdapterPty(SerialPty):
     """Its name tells the runtime whether the baud rate counts, as a real port's does."""
 
-    def __init__(self, adapter: SlcanAdapter, folder: Path, number: int) -> None:
-        path = folder / f"tty{'USB' if adapter.settings.is_uart else 'ACM'}{number}"
+    def __init__(self, adapter: SerialAdapter, folder: Path, number: int) -> None:
+        path = folder / f"tty{'USB' if adapter.framing.is_uart else 'ACM'}{number}"
         super().__init__(adapter.line, path)
-        self.settings = {"interface": "slcan", "channel": f"{path}@{adapter.settings.baud}"}
+        adapter.knows_write_times = False
+        if isinstance(adapter, SlcanAdapter):
+            self.settings = {"interface": "slcan", "channel": f"{path}@{adapter.framing.baud}"}

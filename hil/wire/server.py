@@ -5,6 +5,7 @@ import select
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -13,7 +14,7 @@ from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.can_wire import CanWire
 from reflexarc.hil.wire.outside_ports import CanChannel, SerialPort
 from reflexarc.hil.wire.real_joints import Followers
-from reflexarc.hil.wire.real_ports import CanSocket, Handlers, SerialPty, SlcanPty
+from reflexarc.hil.wire.real_ports import AdapterPty, CanSocket, Handlers, SerialPty
 from reflexarc.hil.wire.serial_wire import SerialWire
 from reflexarc.runtime import realtime
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, RealClock, VirtualClock
@@ -55,9 +56,11 @@ class Server:
         if isinstance(wire, CanWire):
             if outside:
                 return CanChannel(name, wire, outside, self.clock)
-            if self.rig.devices and (adapter := self.rig.devices.adapter(name)):
-                return SlcanPty(adapter, self.folder, len(self.ports))
-            return CanSocket(wire, self.folder / f"can{len(self.ports)}")
+            assert self.rig.devices
+            if adapter := self.rig.devices.adapter(name):
+                return AdapterPty(adapter, self.folder, len(self.ports))
+            is_unplugged = partial(self.rig.devices.is_unplugged, name)
+            return CanSocket(wire, self.folder / f"can{len(self.ports)}", is_unplugged)
         if outside:
             return SerialPort(name, wire, outside, self.clock)
         return SerialPty(wire, self.folder / f"tty{len(self.ports)}")

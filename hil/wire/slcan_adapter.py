@@ -1,78 +1,35 @@
-"""An slcan adapter: a serial line on one side, and an emulated CAN bus on the other.
+"""The firmware of two slcan adapters."""
 
-It shares no parsing with the runtime's transport.
-"""
-
-import contextlib
-import random
 import re
 
-from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, ID_MASK, REMOTE, packed
-from reflexarc.firmware_bridge.transports.slcan import Settings
-from reflexarc.hil.faults.active import ActiveFaults, Episode
-from reflexarc.hil.wire.can_wire import CanFrame, CanWire
-from reflexarc.hil.wire.serial_wire import SerialWire
-from reflexarc.runtime.clock import VirtualClock
+from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, ID_MASK, REMOTE
+from reflexarc.hil.wire.adapter import SerialAdapter
+from reflexarc.hil.wire.can_wire import CanFrame
 
 _CR, _BELL = b"\r", b"\a"
 _FD_LENGTHS = [*range(9), 12, 16, 20, 24, 32, 48, 64]
 _KBITS = [{10}, {20}, {50}, {100}, {125}, {250}, {500}, {750, 800}, {1000}, {83}]  # S0 to S9
 
 
-class SlcanAdapter:
+class SlcanAdapter(SerialAdapter):
     """What the firmwares share. Frames pass only while the channel is open at the bus's rate."""
-
-    queue_frames: int
-
-    def __init__(
-        self,
-        name: str,
-        settings: Settings,
-        wire: CanWire,
-        clock: VirtualClock,
-        faults: ActiveFaults,
-    ) -> None:
-        self.settings, self._wire = settings, wire
-        # Faults strike on the CAN side. Only an unplug reaches this line.
-        self.line = SerialWire(name, settings.line_baud, clock, faults, random.Random(0))
-        self.line.suits_any_baud, self.line.to_device = not settings.is_uart, self.hear
-        wire.queue_frames, wire.to_adapter = self.queue_frames, self._tell_host
-        faults.on_change.append(self._on_fault)
-        self._boot()
 
     def _boot(self) -> None:
         self.is_open, self._rate_code, self._data_bitrate = False, 4, 2_000_000
-
-    def _on_fault(self, episode: Episode, started: bool) -> None:
-        if self.line.is_unplugged:  # USB is its power too
-            self._boot()
-
-    def hear(self, data: bytes) -> None:
-        raise NotImplementedError
 
     def _close(self) -> None:
         self.is_open = False
         self._wire.drop_host_queue()
 
     def _is_on_bus(self, fd: bool) -> bool:
-        rates_agree = self.settings.bitrate // 1000 in _KBITS[self._rate_code]
+        rates_agree = self.framing.bitrate // 1000 in _KBITS[self._rate_code]
         return (
             self.is_open
             and rates_agree
             and (not fd or self._data_bitrate == self._wire.data_bitrate)
         )
 
-    def _transmit(self, can_id: int, data: bytes, fd: bool = False) -> bool:
-        """Whether there was room in the queue."""
-        with contextlib.suppress(OSError):
-            if self._is_on_bus(fd):
-                self._wire.host_send(packed(can_id, data, fd), self.line.sent_ns)
-            return True
-        return False
-
-    def _tell_host(self, frame: CanFrame) -> None:
-        if not self._is_on_bus(frame.fd):
-            return
+    def _wrap(self, frame: CanFrame) -> bytes:
         is_remote, number = frame.can_id & REMOTE, frame.can_id & ID_MASK
         letter = "r" if is_remote else "b" if frame.fd else "t"
         head = (
@@ -80,8 +37,7 @@ class SlcanAdapter:
         )
         code = next(code for code, length in enumerate(_FD_LENGTHS) if length >= len(frame.data))
         data = b"" if is_remote else frame.data.ljust(_FD_LENGTHS[code], b"\0")
-        text = f"{head}{code:X}{data.hex().upper()}\r"
-        self.line.device_send("", text.encode(), frame.on_arrival)
+        return f"{head}{code:X}{data.hex().upper()}\r".encode()
 
 
 class Canable(SlcanAdapter):
@@ -178,7 +134,3 @@ class Lawicel(SlcanAdapter):
         if not self._transmit(can_id | REMOTE if is_remote else can_id, data):
             return _BELL
         return b"z\r" if match[1] else b"Z\r"
-
-
-def firmware_for(settings: Settings) -> type[SlcanAdapter]:
-    return Lawicel if settings.is_uart and not settings.data_bitrate else Canable

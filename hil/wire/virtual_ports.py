@@ -6,7 +6,7 @@ from collections import deque
 import can
 
 from reflexarc.firmware_bridge.transports import can_frame
-from reflexarc.firmware_bridge.transports.can_link import CanPort
+from reflexarc.firmware_bridge.transports.can_link import CanPort, Opened
 from reflexarc.hil.wire.can_wire import CanWire
 from reflexarc.hil.wire.devices import Devices
 from reflexarc.hil.wire.serial_wire import SerialWire
@@ -20,17 +20,30 @@ _TTY_BYTES = 65_536
 
 class VirtualCanSocket:
     def __init__(self, wire: CanWire, clock: VirtualClock) -> None:
-        self.send = wire.host_send
         self.arrived: deque[bytes] = deque()
-        self._clock = clock
+        self._wire, self._clock = wire, clock
+        self._is_gone = self._has_error = False
         wire.to_host = self._arrive
 
+    def hang_up(self) -> None:
+        """As when Linux removes a CAN interface: the socket is of no use ever after."""
+        self._is_gone = self._has_error = True
+        self._clock.wake()
+
     def _arrive(self, frame: bytes) -> None:
-        if len(self.arrived) < _SOCKET_FRAMES:
+        if len(self.arrived) < _SOCKET_FRAMES and not self._is_gone:
             self.arrived.append(frame)
         self._clock.wake()
 
+    def send(self, frame: can_frame.Packed) -> None:
+        if self._is_gone:
+            raise OSError(errno.ENXIO, "No such device or address")
+        self._wire.host_send(frame)
+
     def recv(self, size: int) -> bytes:
+        if self._has_error:
+            self._has_error = False
+            raise OSError(errno.ENODEV, "No such device")
         if not self.arrived:
             raise BlockingIOError
         return self.arrived.popleft()
@@ -63,7 +76,12 @@ class VirtualSerialPort:
     def __init__(self, wire: SerialWire, clock: VirtualClock, baud: int | None = None) -> None:
         self._wire, self._clock = wire, clock
         self._arrived, self.baudrate = bytearray(), baud or wire.baud
+        self._is_gone = False
         wire.to_host, wire.host_baud = self._arrive, lambda: self.baudrate
+
+    def hang_up(self) -> None:
+        """However soon the adapter is back, it has to be opened again."""
+        self._is_gone = True
 
     def _arrive(self, data: bytes) -> None:
         self._arrived += data[: _TTY_BYTES - len(self._arrived)]
@@ -81,7 +99,7 @@ class VirtualSerialPort:
         return len(data)
 
     def _check_plug(self) -> None:
-        if self._wire.is_unplugged:
+        if self._is_gone:
             raise OSError(errno.EIO, "Input/output error")
 
     def fileno(self) -> int:
@@ -98,10 +116,16 @@ class VirtualPorts:
         self._devices, self._wires, self._clock = devices, devices.wires, clock
 
     def open_bus(self, name: str, settings: Bus) -> CanPort:
-        wire = self._wires[name]
-        assert isinstance(wire, CanWire)
-        bus = VirtualCanBus(wire, self._clock)
-        return CanPort(bus, bus.socket)
+        def open_frames() -> Opened:
+            wire = self._wires[name]
+            assert isinstance(wire, CanWire)
+            if self._devices.is_unplugged(name):
+                raise DeviceError(f"CAN bus '{name}' is unplugged")
+            bus = VirtualCanBus(wire, self._clock)
+            self._devices.on_unplug(name, bus.socket.hang_up)
+            return bus, bus.socket
+
+        return CanPort(*open_frames(), open_again=open_frames)
 
     def open_port(self, name: str, settings: Bus) -> VirtualSerialPort:
         adapter = self._devices.adapter(name)
@@ -109,4 +133,6 @@ class VirtualPorts:
         assert isinstance(wire, SerialWire)
         if wire.is_unplugged:
             raise DeviceError(f"serial bus '{name}' is unplugged")
-        return VirtualSerialPort(wire, self._clock, settings.baud)
+        port = VirtualSerialPort(wire, self._clock, settings.baud)
+        self._devices.on_unplug(name, port.hang_up)
+        return port

@@ -1,6 +1,7 @@
 """robot.toml: the hardware, its limits, how it stops, and its twin. See docs/robot-file.md."""
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -25,12 +26,17 @@ from reflexarc.runtime.files.toml_file import (
 
 FORMAT = 1
 MAX_JOINTS = 256
+# The `interface` of the USB adapter that is sold with each of these families.
+MAKERS_ADAPTERS = {"robstride": "robstride", "cybergear": "robstride", "damiao": "damiao"}
+MAKERS_ADAPTER_BAUD = 921_600
 Seconds = Annotated[float, Field(gt=0, le=3600)]
 Tilt = Annotated[float, Field(gt=0, le=3.15)]
 
 
 class Bus(Table):
-    """A CAN bus if it has a `channel`, a serial line if it has a `port`."""
+    """A CAN bus has a `channel`, or the `port` of a motor maker's adapter. A serial line has a
+    `port` and a `baud`.
+    """
 
     channel: str | None = None
     interface: str = "socketcan"
@@ -41,11 +47,40 @@ class Bus(Table):
 
     @property
     def kind(self) -> Literal["can", "serial"]:
-        return "serial" if self.channel is None else "can"
+        return "can" if self.baud is None else "serial"
+
+    @property
+    def place(self) -> str:
+        return self.channel or self.port or ""
+
+    def moved_to(self, place: Mapping[str, str], key: str) -> "Bus":
+        """With the same rates. `place` has a `channel` or a `port`, and perhaps an `interface`."""
+        keys = self.model_dump(exclude_unset=True, exclude={"channel", "port"})
+        return Bus.parse(keys | dict(place), key)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_an_adapters_baud(cls, table: Any) -> Any:
+        """The makers' manuals name it, and there is no other."""
+        if isinstance(table, dict) and table.get("interface") in MAKERS_ADAPTERS.values():
+            if table.get("baud", MAKERS_ADAPTER_BAUD) != MAKERS_ADAPTER_BAUD:
+                raise ValueError(f"this adapter runs at {MAKERS_ADAPTER_BAUD}. Leave `baud` out.")
+            return {key: value for key, value in table.items() if key != "baud"}
+        return table
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
         keys = self.model_fields_set
+        if self.interface in MAKERS_ADAPTERS.values():
+            if "port" not in keys or "channel" in keys:
+                raise ValueError(
+                    "this adapter is a serial port. Give its `port`, and no `channel`."
+                )
+            if self.data_bitrate:
+                raise ValueError(
+                    "this adapter has no CAN FD. For a `data_bitrate`, use SocketCAN or slcan."
+                )
+            return self
         is_can = "channel" in keys and not keys & {"port", "baud"}
         if not is_can and keys != {"port", "baud"}:
             raise ValueError("give `channel` for a CAN bus, or `port` and `baud` for a serial line")
@@ -306,11 +341,21 @@ def parse_robot(text: str, path: Path) -> Robot:
             raise InputError("this is a policy file. The robot file comes first.")
         file = RobotFile.parse(tables)
         joints = _with_defaults(file)
-        parts = file.safety, file.twin, file.buses, joints, file.sensors, file.timing
+        devices = [*joints.values(), *file.sensors.values()]
+        buses = {name: _with_adapter(name, bus, devices) for name, bus in file.buses.items()}
+        parts = file.safety, file.twin, buses, joints, file.sensors, file.timing
         notices = _dropped_options(file, joints)
         robot = Robot(path, text, file.name, *parts, file.couplings, notices, file.guide)
         check_robot(robot)
         return robot
+
+
+def _with_adapter(name: str, bus: Bus, devices: Iterable[Device]) -> Bus:
+    """A serial line with one maker's CAN motors on it is that maker's adapter."""
+    adapters = {MAKERS_ADAPTERS.get(device.family) for device in devices if device.bus == name}
+    if bus.baud == MAKERS_ADAPTER_BAUD and len(adapters) == 1 and (interface := adapters.pop()):
+        return Bus(interface=interface, port=bus.port)
+    return bus
 
 
 def _dropped_options(file: RobotFile, joints: dict[str, Joint]) -> tuple[str, ...]:

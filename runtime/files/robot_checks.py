@@ -47,7 +47,7 @@ def _check_names(robot: Robot) -> None:
             )
     places: dict[object, str] = {}
     for name, bus in robot.buses.items():
-        if (other := places.setdefault((bus.interface, bus.channel, bus.port), name)) != name:
+        if (other := places.setdefault(bus.port or (bus.interface, bus.channel), name)) != name:
             raise InputError(f"buses.{name}: is the same as buses.{other}. Merge the two.")
 
 

@@ -75,6 +75,9 @@ class _Writer:
                 raise BlockingIOError
         self._rests[descriptor] = frame[os.write(descriptor, frame) :]
 
+    def forget(self, descriptor: int) -> None:
+        self._rests.pop(descriptor, None)
+
 
 def _reaches_all(words: Words) -> bool:
     """Not a port that has been unplugged, until the loop has opened it again."""
@@ -127,12 +130,24 @@ class Pulse:
         return bool(select.select([LIFELINE], [], [], 0 if self._works else wait_ns / 1e9)[0])
 
 
-def _take_ports(ports: socket.socket) -> None:
-    """One that the loop has opened again takes the place of the one that was unplugged."""
+def _take_ports(ports: socket.socket, write: _Writer) -> None:
+    """One that the loop has opened again takes the place of the one that was unplugged.
+
+    One that is gone is let go at once: while it is held, a serial adapter comes back under another
+    name, and a CAN socket looks sound.
+    """
     while select.select([ports], [], [], 0)[0]:
-        number, (descriptor,), _, _ = socket.recv_fds(ports, 16, 1)
+        number, descriptors, _, _ = socket.recv_fds(ports, 16, 1)
+        descriptor = descriptors[0] if descriptors else _dead_end()
         os.dup2(descriptor, int(number))
         os.close(descriptor)
+        write.forget(int(number))
+
+
+def _dead_end() -> int:
+    reading, writing = os.pipe()
+    os.close(reading)
+    return writing
 
 
 def _watch(
@@ -145,7 +160,7 @@ def _watch(
 ) -> str:
     header = memory[:24].cast("Q")
     while True:
-        _take_ports(ports)
+        _take_ports(ports, write)
         header[ALIVE_NS] = now_ns = time.monotonic_ns()
         fed_ns, slot = header[FED_NS], header[SLOT]
         left_ns = fed_ns + timeout_ns - now_ns if slot else _LOOK_EVERY_NS
@@ -177,7 +192,7 @@ def main(descriptor: int, ports_descriptor: int, loop_pid: int, timeout_ns: int)
     os.write(1, b"{}\n")
     with socket.socket(fileno=ports_descriptor) as ports:
         what = _watch(memory, pulse, ports, write, loop_pid, timeout_ns)
-        _take_ports(ports)
+        _take_ports(ports, write)
     if header[SLOT]:
         words = marshal.loads(memory[header[SLOT] * SLOT_BYTES :])
         outcome = "The motors were sent their stop."

@@ -26,7 +26,7 @@ class Guardian(Protocol):
         """What to send if the feeding ends. None while no motor is on."""
 
     def hand_over(self, first_descriptor: int, descriptor: int) -> None:
-        """A port has been unplugged, and opened again."""
+        """A port has been opened again. Or, with a negative descriptor, it is gone."""
 
     def is_alive(self, now_ns: int) -> bool: ...
 
@@ -67,7 +67,8 @@ class GuardianProcess:
 
     def hand_over(self, first_descriptor: int, descriptor: int) -> None:
         with contextlib.suppress(OSError):  # then it is gone, which `is_alive` tells
-            socket.send_fds(self._ports, [str(first_descriptor).encode()], [descriptor])
+            descriptors = [descriptor] if descriptor >= 0 else []
+            socket.send_fds(self._ports, [str(first_descriptor).encode()], descriptors)
 
     def is_alive(self, now_ns: int) -> bool:
         return self._helper.process.poll() is None and now_ns - self._header[ALIVE_NS] < _SILENT_NS

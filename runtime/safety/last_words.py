@@ -27,9 +27,6 @@ class LastWords:
         """The first frames are limited for the present state. A hold that is to last is limited
         as if at rest, or it would stay as weak as one moment of braking made it.
         """
-        if self.guardian:
-            for first_descriptor, descriptor in self._backend.reopened():
-                self.guardian.hand_over(first_descriptor, descriptor)
         np.copyto(self._assumed.joints, self._state.joints)
         self._limiter.widen_travel(stop)
         self._limiter.apply(stop, self._moving)
@@ -51,6 +48,8 @@ class LastWords:
     def feed(self) -> None:
         if self.guardian:
             self.guardian.feed(self._clock.now_ns())
+            for first_descriptor, descriptor in self._backend.reopened():
+                self.guardian.hand_over(first_descriptor, descriptor)
 
     def say(self) -> None:
         for wait_s in speak(self.words, self._backend.write) if self.words else ():

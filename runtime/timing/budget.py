@@ -162,6 +162,8 @@ class Budget:
             fixes.append("raise the bit rate, or the baud rate after an @ in `channel`")
         elif settings.bitrate < _FASTEST_CAN_BITRATE:
             fixes.append("raise the bit rate")
+        elif settings.port:
+            fixes.append("use a SocketCAN adapter, which is faster")
         if (most_hz := USABLE * NS_PER_S / bus.exchange_ns) >= LEAST_BUS_HZ:
             fixes.append(self._slow_down(most_hz))
         return f"{', or '.join(fixes).capitalize()}. {_timer_advice(bus)}".rstrip()

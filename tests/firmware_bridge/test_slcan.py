@@ -1,30 +1,27 @@
 """The slcan transport and the emulated adapters, against each other and python-can's client."""
 
-import contextlib
 import os
 import select
 import termios
 import threading
 import time
-import tty
 
 import can
 import pytest
 
 from reflexarc.firmware_bridge.transports import can_frame, slcan
+from reflexarc.firmware_bridge.transports.adapter_link import AdapterLink
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, REMOTE, packed
 from reflexarc.firmware_bridge.transports.serial_link import open_serial
-from reflexarc.firmware_bridge.transports.slcan_link import SlcanLink
-from reflexarc.hil.faults.active import ActiveFaults
-from reflexarc.hil.wire.can_wire import CanFrame, CanWire
-from reflexarc.hil.wire.slcan_adapter import Canable, Lawicel, firmware_for
-from reflexarc.hil.wire.virtual_ports import VirtualSerialPort
-from reflexarc.runtime.clock import RealClock, VirtualClock, to_ns
+from reflexarc.hil.wire.can_wire import CanFrame
+from reflexarc.hil.wire.slcan_adapter import Canable, Lawicel
+from reflexarc.runtime.clock import RealClock, to_ns
 from reflexarc.runtime.errors import DeviceError, InputError
 from reflexarc.runtime.files.robot import Bus
-from reflexarc.runtime.safety.guardian import speak
 from reflexarc.runtime.safety.guardian_link import GuardianProcess
 from reflexarc.runtime.statistics import Tally
+
+from adapter_desk import AdapterDesk, open_pty, read_all
 
 USB, UART, FAST_UART = "/dev/ttyACM0", "/dev/ttyUSB0", "/dev/ttyUSB0@3000000"
 CLASSIC = [packed(0x7FF, bytes(range(248, 256))), packed(EXTENDED | 0x1ABCDEF0, b"\x0a")]
@@ -37,60 +34,15 @@ class FirstCanable(Canable):
     buffer_bytes = 30
 
 
-class Desk:
-    """An adapter with one node on its bus, which notes all that it hears."""
-
-    name, powered = "node", True
-
+class Desk(AdapterDesk):
     def __init__(self, channel=USB, firmware=None, **keys):
-        self.bus, self.clock = Bus(interface="slcan", channel=channel, **keys), VirtualClock()
-        self.settings, faults = slcan.settings_of("legs", self.bus), ActiveFaults(self.clock, None)
-        self.wire = CanWire("legs", self.bus.bitrate, self.clock, faults, self.bus.data_bitrate)
-        self.wire.nodes.append(self)
-        firmware = firmware or firmware_for(self.settings)
-        self.adapter = firmware("legs", self.settings, self.wire, self.clock, faults)
-        self.heard, self.tally, self.replies = [], Tally(), False
-
-    def is_for(self, frame):
-        return True
-
-    def receive(self, frame):
-        self.heard.append(frame.packed())
-        if self.replies:
-            self.wire.node_send(CanFrame(0, bytes(8)))
-
-    def open_port(self, name, line):
-        return VirtualSerialPort(self.adapter.line, self.clock, line.baud)
-
-    def link(self):
-        return SlcanLink("legs", self.bus, self.open_port, self.clock, self.tally)
-
-    def wait(self, seconds=1):
-        self.clock.sleep_until(self.clock.now_ns() + to_ns(seconds))
-
-    def as_guardian(self, link, frames):
-        words = 0, [], [(0, written) for written in link.as_written(frames)]
-        for wait_s in speak(words, lambda _, data: link.write(data)):
-            self.wait(wait_s)
-        self.wait()
+        super().__init__(firmware, interface="slcan", channel=channel, **keys)
 
 
 @pytest.fixture
 def pty():
-    master, slave = os.openpty()
-    tty.setraw(slave)
-    path = os.ttyname(slave)
-    os.close(slave)
-    yield master, path
-    os.close(master)
-
-
-def read_all(descriptor):
-    data = b""
-    with contextlib.suppress(OSError):  # the other end has closed
-        while select.select([descriptor], [], [], 0.2)[0]:
-            data += os.read(descriptor, 65536)
-    return data
+    with open_pty() as ends:
+        yield ends
 
 
 def python_can(path, **keys):
@@ -173,7 +125,7 @@ def test_an_fd_frame_is_padded_to_a_length_that_exists():
 )
 def test_a_channel_is_a_port_and_perhaps_a_baud_rate(monkeypatch, channel, port, baud, is_uart):
     monkeypatch.setenv("ADAPTER", "/dev/ttyUSB3@2000000")
-    settings = slcan.settings_of("legs", Bus(interface="slcan", channel=channel))
+    settings = slcan.framing_of("legs", Bus(interface="slcan", channel=channel))
     assert (settings.port, settings.baud, settings.is_uart) == (port, baud, is_uart)
 
 
@@ -189,7 +141,7 @@ def test_a_channel_is_a_port_and_perhaps_a_baud_rate(monkeypatch, channel, port,
 )
 def test_what_slcan_cannot_do_is_refused_by_its_key(keys, key):
     with pytest.raises(InputError, match=f"buses.legs.{key}:"):
-        slcan.settings_of("legs", Bus(**{"interface": "slcan", "channel": USB} | keys))
+        slcan.framing_of("legs", Bus(**{"interface": "slcan", "channel": USB} | keys))
 
 
 @pytest.mark.parametrize("channel", [USB, UART, FAST_UART])
@@ -293,7 +245,9 @@ def test_the_port_stays_up_and_locked_until_the_guardian_has_spoken(pty):
             os.write(master, b"V1013\r")
 
     (adapter := threading.Thread(target=tell_the_version)).start()
-    link = SlcanLink("legs", bus, open_serial, RealClock(), Tally())
+    link = AdapterLink(
+        "legs", bus, slcan.framing_of("legs", bus), open_serial, RealClock(), Tally()
+    )
     ready.set()
     adapter.join()
     assert termios.tcgetattr(link.fileno())[3] & termios.ECHO == 0
@@ -305,7 +259,7 @@ def test_the_port_stays_up_and_locked_until_the_guardian_has_spoken(pty):
         os.dup2(nothing.fileno(), link.fileno())  # as the loop's death would close it
     assert watch.poll(0) == []
     with pytest.raises(DeviceError, match="another program is using it"):
-        SlcanLink("legs", bus, open_serial, RealClock(), Tally())
+        AdapterLink("legs", bus, slcan.framing_of("legs", bus), open_serial, RealClock(), Tally())
     guardian.close()
     link.serial.close()
     desk = Desk()
