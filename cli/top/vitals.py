@@ -13,6 +13,7 @@ _BUS_MISHAPS = (
     "bus_errors",
     "bus_off",
     "unsent_frames",
+    "stale_frames",
     "lost_sessions",
     "refused_commands",
 )

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, runtime_checkable
 
 from reflexarc.firmware_bridge.transports import can_frame
+from reflexarc.firmware_bridge.transports.backlog import Backlog
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, REMOTE, Packed
 from reflexarc.firmware_bridge.transports.can_link import CanLink, CanPort
 from reflexarc.firmware_bridge.transports.framing import BUS_IS_OFF, Framing
@@ -51,7 +52,8 @@ class _Adapter:
             self._keep_frame = port.keep_frame if isinstance(port, _KeepsFrames) else None
             return port
 
-        self._framing, self._clock = framing, clock
+        self._name, self._framing, self._clock, self._tally = name, framing, clock, tally
+        self._backlog = Backlog(framing.line_baud, clock)
         self._frames: deque[bytes] = deque()
         self._free_ns = 0  # when the adapter will have sent all that it was given
         self._written_ns = 0
@@ -98,6 +100,7 @@ class _Adapter:
         if self._free_ns - now_ns > (self._framing.queue_frames - 1) * takes_ns:
             raise OSError(errno.ENOBUFS, "the adapter's queue is full")
         self._free_ns = max(self._free_ns, now_ns) + takes_ns
+        self._backlog.expect_reply()
         if self._keep_frame:
             self._keep_frame(frame, False)
         self.serial.write(self._framing.encode(frame))
@@ -123,7 +126,11 @@ class _Adapter:
 
     def _parse(self, heard: bytes) -> None:
         frames, self._unfinished = self._framing.parse(self._unfinished + heard)
-        self._frames.extend(frames)
+        self._backlog.add(len(heard), len(frames))
+        if frames and self._backlog.is_long:  # they would pass for fresh
+            self._tally.add("stale_frames", self._name, len(frames))
+        else:
+            self._frames.extend(frames)
         if self._keep_frame:
             for frame in frames:
                 self._keep_frame(frame, True)

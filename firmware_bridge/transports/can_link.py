@@ -232,10 +232,10 @@ class CanLink:
         self._long_frame_ns = self._wire_ns[CAN_FRAME.size][True][8]
         self.close = port.close
         self._changes = self._reopen_ns = 0
-        self._use(port.bus, port.frames)
+        self._use(port.frames)
 
-    def _use(self, bus: Owner, frames: FrameSocket) -> None:
-        self.port.bus, self.port.frames = bus, frames
+    def _use(self, frames: FrameSocket) -> None:
+        self.port.frames = frames
         self._send, self._receive = frames.send, frames.recv
         self._is_unplugged = isinstance(frames, _Unplugged)
         self._busy_until_ns = 0
@@ -326,12 +326,14 @@ class CanLink:
         """It comes back as a new interface, which the old socket never reaches."""
         if self.port.open_again:
             self.port.bus.shutdown()
-            self._use(nothing := _Unplugged(), nothing)
+            self.port.bus = nothing = _Unplugged()
+            self._use(nothing)
             self._changes += 1
 
     def _reopen(self) -> None:
         if self.port.open_again and self._clock.now_ns() >= self._reopen_ns:
             self._reopen_ns = self._clock.now_ns() + REOPEN_NS
             with contextlib.suppress(DeviceError):
-                self._use(*self.port.open_again())
+                self.port.bus, frames = self.port.open_again()
+                self._use(frames)
                 self._changes += 1

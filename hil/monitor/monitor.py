@@ -274,6 +274,7 @@ class Monitor:
         own_timeout_ns = self._safety.motor_timeout_s * NS_PER_S
         for drive in self._drives.values():
             if not drive.law:
+                drive.within_limit_ns = now_ns
                 continue
             silent_ns = now_ns - drive.heard_ns
             self._check_actual_torque(drive, now_ns)

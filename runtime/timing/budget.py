@@ -21,6 +21,7 @@ from reflexarc.runtime.timing.rates import LEAST_BUS_HZ, least_slots, rates_for
 
 DELAY_TOLERANCE_NS = NS_PER_MS
 _FASTEST_CAN_BITRATE = 1_000_000
+_LEAST_STOP_NS = 10 * NS_PER_MS  # a stop reaches all motors in this, or in half a policy period
 
 
 class Budget:
@@ -150,6 +151,21 @@ class Budget:
                     f"{_ms(bus.exchange_ns)} for a command and a reply each, and {self._bus_hz:g} "
                     f"Hz leaves {_ms(usable_ns)}. {self._wire_advice(bus, usable_ns)}"
                 )
+            self._check_stop(bus)
+
+    def _check_stop(self, bus: Traffic) -> None:
+        """An adapter's serial line carries replies beside commands, so these could fill a tick."""
+        allowed_ns = max(self.rates.policy_ns / 2, _LEAST_STOP_NS)
+        each_ns = bus.spread_ns / max(bus.motors - 1, 1)
+        if self._robot.buses[bus.bus].kind == "can" and bus.motors * each_ns > allowed_ns:
+            fix = f"Split the bus, with at most {max(allowed_ns // each_ns, 1):.0f} on each"
+            if self._robot.buses[bus.bus].interface == "slcan":
+                fix += ", or raise the baud rate after an @ in `channel`"
+            raise InputError(
+                f"{self._robot.path}: buses.{bus.bus}: a stop would take "
+                f"{_ms(bus.motors * each_ns)} to reach its {bus.motors} motors, and it must within "
+                f"{_ms(allowed_ns)}. {fix}."
+            )
 
     def _wire_advice(self, bus: Traffic, usable_ns: float) -> str:
         settings, fixes = self._robot.buses[bus.bus], []
