@@ -69,7 +69,7 @@ def _is_answered(line: SerialLine, question: _Question) -> bool:
 
 def _overhear(line: SerialLine, search: Search) -> Iterator[_Question]:
     """A line that talks by itself is sent nothing. An adapter does so if its motors do."""
-    questions = _questions(search)
+    questions = [one for one in _questions(search) if one in _LIKELY or search.bauds]
     for baud in dict.fromkeys(question.baud for question in questions):
         if not line.set_baud(baud):
             continue

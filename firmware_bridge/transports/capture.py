@@ -9,6 +9,7 @@ import errno
 import io
 import platform
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from importlib import metadata
@@ -29,7 +30,7 @@ from reflexarc.runtime.files.robot import Bus
 MAX_BYTES = 64_000_000
 NOTES = "reflexarc"  # the channel of our notes, with which every capture begins
 SERIAL_SUFFIX = ".tty"
-_OURS = re.compile(rb"\(0\.000000\) reflexarc 000#")
+_OURS = re.compile(rb"\(\d+\.\d{6}\) reflexarc 000#")
 _LONGEST_NAME = 15 - len(SERIAL_SUFFIX)  # can-utils takes no more than Linux does
 _CHUNK_BYTES = 64, 48, 32, 24, 20, 16, 12, 8, 7, 6, 5, 4, 3, 2, 1  # the lengths that a frame has
 _T = TypeVar("_T")
@@ -58,7 +59,8 @@ class Capture:
         self._path, self._file = path, _create(path) if path else None
         self._line = io.StringIO()
         self._writer = can.CanutilsLogWriter(self._line)
-        self._time_s: Callable[[], float] = lambda: 0.0
+        self._start_s = time.time()  # as candump's, since can-utils takes second 0 for no time
+        self._elapsed_s: Callable[[], float] = lambda: 0.0
         self._channels: dict[str, str] = {}
         self._is_timed = self._is_full = False
         self._size = 0
@@ -71,7 +73,7 @@ class Capture:
     def wrap(
         self, clock: Clock, open_bus: OpenBus, open_port: OpenPort
     ) -> tuple[OpenBus, OpenPort]:
-        """Times count from the first call."""
+        """From the first call on, the file's time passes as this clock's does."""
 
         def open_captured_bus(name: str, settings: Bus) -> CanPort:
             def tapped_again(open_again: Callable[[], Opened]) -> Opened:
@@ -92,7 +94,7 @@ class Capture:
             return open_bus, open_port
         if not self._is_timed:
             start_ns, self._is_timed = clock.now_ns(), True
-            self._time_s = lambda: (clock.now_ns() - start_ns) / NS_PER_S
+            self._elapsed_s = lambda: (clock.now_ns() - start_ns) / NS_PER_S
         return open_captured_bus, open_captured_port
 
     def _opened(self, name: str, settings: Bus, open_it: Callable[[], _T]) -> _T:
@@ -135,7 +137,8 @@ class Capture:
     def _keep(self, message: can.Message, channel: str, is_received: bool) -> None:
         if not self._file or self._failure or self._is_full:
             return
-        message.timestamp, message.channel, message.is_rx = self._time_s(), channel, is_received
+        message.timestamp = self._start_s + self._elapsed_s()
+        message.channel, message.is_rx = channel, is_received
         self._line.seek(0)
         self._line.truncate()
         self._writer.on_message_received(message)

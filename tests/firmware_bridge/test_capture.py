@@ -68,7 +68,7 @@ def test_one_file_has_a_scans_frames_its_serial_bytes_and_its_result(balancer, s
     assert shop.robot.text in notes
     assert json.loads(notes.splitlines()[-1]) == json.loads(result.stdout)
     times = [message.timestamp for message in can.CanutilsLogReader(log)]
-    assert times[-1] == pytest.approx(shop.rig.clock.now_ns() / 1e9, abs=1e-5)
+    assert times[-1] - times[0] == pytest.approx(shop.rig.clock.now_ns() / 1e9, abs=1e-5)
 
 
 def test_behind_an_adapter_it_has_both_the_frames_and_their_bytes(arm, scan, log):
