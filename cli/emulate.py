@@ -48,7 +48,11 @@ _STDIN = 0
 @click.option(
     "--scramble",
     is_flag=True,
-    help="Hide other signs, offsets and IMU mountings in it, to rehearse `reflexarc calibrate`.",
+    help="Give it the factory's ids, and hide other signs, offsets and IMU mountings in it, to "
+    "rehearse `reflexarc scan --assign` and `reflexarc calibrate`.",
+)
+@click.option(
+    "--keep-ids", is_flag=True, help="With --scramble: the motors have their ids already."
 )
 @options.faults
 @options.seed
@@ -66,7 +70,7 @@ def emulate(
     from reflexarc.hil.wire.emulation import Emulation
 
     interruptions, signals = count_interruptions(), count_signals(signal.SIGUSR1)
-    truth = _as_built(robot, scramble, given)
+    truth = _as_built(robot, scramble, given.pop("keep_ids"), given)
     with Emulation(
         truth, duration_s=duration, is_scrambled=scramble, notify=_say, **given
     ) as emulation:
@@ -79,16 +83,19 @@ def emulate(
         _say(f"ended after {emulation.time_s:.1f} s")
 
 
-def _as_built(path: Path, scramble: bool, given: dict[str, Any]) -> "Robot":
+def _as_built(path: Path, scramble: bool, keep_ids: bool, given: dict[str, Any]) -> "Robot":
     from reflexarc.hil.calibration.hand import scrambled
+    from reflexarc.hil.wire.new_motors import with_factory_ids
     from reflexarc.runtime.files.calibration_place import calibrated
     from reflexarc.runtime.files.robot import load_robot
 
     robot = load_robot(path)
     if scramble and given["without"]:
         raise InputError("--scramble is for rehearsals, and --without means real motors. Drop one.")
+    if keep_ids and not scramble:
+        raise InputError("--keep-ids goes with --scramble. Without that, all ids are kept.")
     if scramble:
-        return scrambled(robot, given["seed"])
+        return scrambled(robot if keep_ids else with_factory_ids(robot), given["seed"])
     return calibrated(robot)
 
 
@@ -174,11 +181,14 @@ def _describe(emulation: "Emulation", robot: Path, operator: _GantryOperator) ->
     server, policy = emulation.server, robot.with_name("policy.toml")
     devices = server.rig.robot.devices()
     files = [emulation.robot_file.absolute(), policy.absolute() if policy.is_file() else "POLICY"]
+    joints = server.rig.robot.joints
+    assign = shlex.join(["reflexarc", "scan", str(files[0]), "--assign"])
     return {
         "ok": True,
         "robot": server.rig.robot.name,
         "robot_file": str(files[0]),
         "run": shlex.join(["reflexarc", "run", *map(str, files), "--on", "hardware"]),
+        "assign": assign if any(joint.emulator.factory_id for joint in joints.values()) else None,
         "buses": {
             name: {
                 **port.settings,
@@ -203,7 +213,9 @@ def _print_ready(ready: dict[str, Any]) -> None:
         click.echo(f"  {name:{width}}  {place}  ({devices})")
     if ready["without"]:
         click.echo(f"\nLeft to real motors: {', '.join(ready['without'])}.")
-    click.echo(f"\nTry, in another terminal:\n\n  {ready['run']}\n")
+    if ready["assign"]:
+        click.echo("\nThe motors are new. Each is plugged in when the one before it has its id.")
+    click.echo(f"\nTry, in another terminal:\n\n  {ready['assign'] or ready['run']}\n")
     for name, bus in ready["buses"].items():
         if bus["real"] and "port" in bus:
             click.echo(f"That file keeps its own port for '{name}': the cable's other end.")

@@ -8,7 +8,7 @@ import click
 from reflexarc.cli.new_file import wrapped
 from reflexarc.firmware_bridge.scan.compare import names_of
 from reflexarc.firmware_bridge.scan.found import Findings, Search
-from reflexarc.firmware_bridge.scan.renumber import FACTORY_IDS, Change, set_id
+from reflexarc.firmware_bridge.scan.renumber import FACTORY_IDS, Change, assigning_order, set_id
 from reflexarc.firmware_bridge.scan.survey import Access, survey
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError, suggest
 from reflexarc.runtime.files.robot import Joint
@@ -51,9 +51,8 @@ def describe(change: Change) -> str:
 
 
 def assign(searches: Mapping[str, Search], reach: Reach) -> list[Change]:
-    """A joint whose id is the factory's comes last, or every new motor would collide with it."""
     joints = _joints(searches)
-    if not (able := {name: j for name, j in joints.items() if j.family in FACTORY_IDS}):
+    if not (able := {name: joints[name] for name in assigning_order(joints)}):
         raise RefusedError(
             "none of these motors can be given an id from here. Use the maker's tool."
         )
@@ -62,7 +61,7 @@ def assign(searches: Mapping[str, Search], reach: Reach) -> list[Change]:
     for error in filter(None, (findings.error for findings in surveyed.values())):
         _say(wrapped(error, "note: ", "  "))
     settled = {name for findings in surveyed.values() for name in _settled(findings)}
-    waiting = sorted((n for n in able if n not in settled), key=lambda n: _has_factory_id(able[n]))
+    waiting = [name for name in able if name not in settled]
     _say(f"{len(able) - len(waiting)} of {len(able)} motors have their ids.")
     if waiting:
         _say("Cut the power whenever you plug one in. Those that are done can stay connected.")

@@ -1,5 +1,6 @@
 """`reflexarc selftest`."""
 
+import json
 import os
 import shlex
 import signal
@@ -38,9 +39,16 @@ _LONGEST_WATCH_S = 600
 @click.option("--release", is_flag=True, help="Switch off motors that are found holding.")
 @options.faults
 @options.seed
+@options.capture
 @options.as_json
 def selftest(
-    robot: Path, buses: tuple[str, ...], duration: float, release: bool, as_json: bool, **world: Any
+    robot: Path,
+    buses: tuple[str, ...],
+    duration: float,
+    release: bool,
+    capture: Path | None,
+    as_json: bool,
+    **world: Any,
 ) -> None:
     """Prove on ROBOT's own devices what the drivers assume of them, before any torque.
 
@@ -49,6 +57,7 @@ def selftest(
     """
     os.environ.setdefault("MUJOCO_GL", "disable")
     from reflexarc.cli.progress import Progress
+    from reflexarc.firmware_bridge.transports.capture import Capture
     from reflexarc.hil.selftest.selftest import selftest as test
     from reflexarc.runtime.files.robot import load_robot
 
@@ -59,13 +68,23 @@ def selftest(
         raise InputError(f"--duration: give 1 to {_LONGEST_WATCH_S} seconds, not {duration:g}.")
     machine, access = _reach(machine, **world)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the motors are switched off
-    with Progress() as progress:
-        access = replace(access, tell=lambda bus, stage: progress.begin(f"{bus}: {stage}"))
-        result = test(machine, access, buses, duration, release)
+    with Capture(capture, [shlex.join(sys.argv), machine.text]) as captured:
+        open_bus, open_port = captured.wrap(access.clock, access.open_bus, access.open_port)
+        with Progress() as progress:
+            access = replace(
+                access,
+                open_bus=open_bus,
+                open_port=open_port,
+                tell=lambda bus, stage: progress.begin(f"{bus}: {stage}"),
+            )
+            result = test(machine, access, buses, duration, release)
+        captured.note(json.dumps(result))
+        if not as_json:
+            _print(result)
     if as_json:
         print_json(result)
-    else:
-        _print(result, shlex.quote(str(robot)))
+    elif not (result["ok"] or capture):
+        click.echo("For a bug report, add --capture selftest.log")
     sys.exit(0 if result["ok"] else 1)
 
 
@@ -84,7 +103,7 @@ def _reach(robot: "Robot", on: str, faults: tuple[str, ...], seed: int) -> tuple
     return before_calibration(calibrated(robot)), Access()
 
 
-def _print(result: dict[str, Any], robot: str) -> None:
+def _print(result: dict[str, Any]) -> None:
     from reflexarc.cli.calibrate_terminal import echo_wrapped
 
     for name, bus in result["buses"].items():
@@ -104,5 +123,3 @@ def _print(result: dict[str, Any], robot: str) -> None:
         "{proved} proved, {unproved} unknown, {failed} failed. ".format_map(result)
         + f"Not judged: {untested}{result['not_judged']}."
     )
-    if not result["ok"]:
-        click.echo(f"For a bug report: reflexarc selftest {robot} --capture selftest.log")

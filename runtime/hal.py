@@ -196,8 +196,8 @@ class Backend:
         return []
 
     def reopened(self) -> list[tuple[int, int]]:
-        """Ports opened again since the last call: the descriptor that each had at first, by which
-        the last words know it, and its new one.
+        """Ports lost or opened again since the last call: the descriptor that each had at first,
+        by which the last words know it, and its present one, which is negative while it is gone.
         """
         return []
 

@@ -19,7 +19,7 @@ FAMILIES = {
     "damiao": (CLASSIC, "damiao/DM4310", {}),
     "damiao_fd": (FD, "damiao/DM4310", {}),
     "cubemars": (CLASSIC, "cubemars/AK80-6", AK80_6 | {"lost_turn_rad": 6.283185}),
-    "odrive_0.5": (CLASSIC, "odrive/0.5", ODRIVE),
+    "odrive_0.5": (CLASSIC, "odrive/0.5", ODRIVE | {"encoder_direction": 1}),
     "odrive_0.6": (CLASSIC, "odrive/0.6", ODRIVE | {"endpoints": "flat_endpoints.json"}),
     "moteus": (FD, "moteus", {}),
     "feetech": (SERIAL, "feetech/STS3250", {}),

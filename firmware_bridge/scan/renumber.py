@@ -1,6 +1,6 @@
 """Giving one motor another id, and a servo another baud rate."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -41,6 +41,14 @@ class Change(NamedTuple):
     old_baud: int | None
     new_baud: int | None
     remark: str
+
+
+def assigning_order(joints: Mapping[str, Joint]) -> list[str]:
+    """Those that can be given an id. One that is to keep the factory's comes last, or every new
+    motor would collide with it.
+    """
+    able = [name for name, joint in joints.items() if joint.family in FACTORY_IDS]
+    return sorted(able, key=lambda name: joints[name].id == FACTORY_IDS[joints[name].family])
 
 
 def set_id(

@@ -161,9 +161,9 @@ def _index_of(name: str, channel: str) -> int:
 def _how_to_open(settings: Bus, channel: str) -> str:
     if settings.interface != "socketcan":
         return "Check its `channel`, its `interface` and its rates."
+    if settings.data_bitrate:  # which may need sample points too
+        return "Check its `channel` and `interface`. `reflexarc doctor ROBOT` says how to set it."
     link_up = f"ip link set {shlex.quote(channel)} up type can bitrate {settings.bitrate}"
-    if settings.data_bitrate:
-        link_up += f" dbitrate {settings.data_bitrate} fd on"
     return f"Check its `channel` and `interface`. To bring it up: sudo {link_up}"
 
 

@@ -20,9 +20,9 @@ import can
 
 from reflexarc.firmware_bridge.transports import can_frame
 from reflexarc.firmware_bridge.transports.can_frame import CAN_FRAME, FD_FRAME, Packed
-from reflexarc.firmware_bridge.transports.can_link import CanPort, FrameSocket, Opened, open_can
+from reflexarc.firmware_bridge.transports.can_link import CanPort, FrameSocket, Opened
 from reflexarc.firmware_bridge.transports.links import OpenBus, OpenPort
-from reflexarc.firmware_bridge.transports.serial_link import Port, open_serial
+from reflexarc.firmware_bridge.transports.serial_link import Port
 from reflexarc.runtime.clock import NS_PER_S, Clock
 from reflexarc.runtime.errors import DeviceError, InputError, ReflexarcError
 from reflexarc.runtime.files.robot import Bus
@@ -34,19 +34,6 @@ _OURS = re.compile(rb"\(\d+\.\d{6}\) reflexarc 000#")
 _LONGEST_NAME = 15 - len(SERIAL_SUFFIX)  # can-utils takes no more than Linux does
 _CHUNK_BYTES = 64, 48, 32, 24, 20, 16, 12, 8, 7, 6, 5, 4, 3, 2, 1  # the lengths that a frame has
 _T = TypeVar("_T")
-
-
-@contextlib.contextmanager
-def capturing(
-    path: Path | None,
-    clock: Clock,
-    open_bus: OpenBus = open_can,
-    open_port: OpenPort = open_serial,
-    notes: Iterable[str] = (),
-) -> Iterator[tuple[OpenBus, OpenPort]]:
-    """The same pair, with all traffic through it kept in `path`. Without a path, nothing is."""
-    with Capture(path, notes) as capture:
-        yield capture.wrap(clock, open_bus, open_port)
 
 
 class Capture:

@@ -23,16 +23,17 @@ class ActiveFaults:
         self.on_change: list[Callable[[Episode, bool], None]] = []  # True at its start
         self._clock, self._random = clock, chance
 
-    def begin(self, fault: Fault) -> None:
+    def begin(self, fault: Fault) -> Episode:
         start_ns = self._clock.now_ns()
         end_ns = start_ns + to_ns(fault.span_s) if math.isfinite(fault.span_s) else math.inf
         self.now.append(episode := Episode(fault, start_ns, end_ns))
         self.history.append(episode)
         self._announce(episode, True)
         if math.isfinite(end_ns):
-            self._clock.call_at(int(end_ns), lambda: self._end(episode))
+            self._clock.call_at(int(end_ns), lambda: self.end(episode))
+        return episode
 
-    def _end(self, episode: Episode) -> None:
+    def end(self, episode: Episode) -> None:
         self.now.remove(episode)
         self._announce(episode, False)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 Status = Literal["proved", "unproved", "failed"]
+_FIRST = "bus", "answer", "set-up", "model", "firmware", "ranges", "settings"
 
 
 class Finding(NamedTuple):
@@ -14,8 +15,8 @@ class Finding(NamedTuple):
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:
-    """Devices of which the same was found share one finding. Topics keep their first order."""
-    topics: dict[str, dict[tuple[Status, str], list[str]]] = {}
+    """Devices of which the same was found share one finding. What they are comes first."""
+    topics: dict[str, dict[tuple[Status, str], list[str]]] = {topic: {} for topic in _FIRST}
     for subjects, topic, status, text in findings:
         topics.setdefault(topic, {}).setdefault((status, text), []).extend(subjects)
     return [

@@ -86,7 +86,6 @@ def _examine(bus: LimpBus, access: Access, watch_s: float) -> Iterator[Finding]:
     seen = traffic.watch(bus, motors, watch_s)
     troubles = seen.troubles
     yield from troubles.values()
-    yield from devices.facts(bus)
     yield from traffic.round_trip(bus, seen)
     if motors or seen.samples:
         yield traffic.loss(bus, motors, seen)
@@ -101,3 +100,4 @@ def _examine(bus: LimpBus, access: Access, watch_s: float) -> Iterator[Finding]:
     elif motors:
         access.tell(bus.name, "timing the motors' timeouts")
         yield from timeout_findings(bus, motors)
+    yield from devices.facts(bus)  # last, since some drives tell theirs only when they are on

@@ -65,7 +65,7 @@ class Seat:
 
     @property
     def is_from_factory(self) -> bool:
-        return self.settings.factory or self.settings.factory_id
+        return self.settings.factory
 
     def firmware(self, generations: Sequence[str]) -> str:
         """The one to play, of `generations` that behave differently. The first is the newest."""

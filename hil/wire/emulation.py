@@ -10,6 +10,7 @@ import numpy as np
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.faults.spec import Fault, parse_device_faults
 from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.wire.new_motors import NewMotors
 from reflexarc.hil.wire.places import check_output, parse_places, pointed_copy
 from reflexarc.hil.wire.real_joints import choose_joints, without_devices
 from reflexarc.hil.wire.server import Server
@@ -63,6 +64,7 @@ class Emulation:
             write_atomically(self.robot_file, copy.encode())
             self._closing = stack.pop_all()
         server.clock.call_every(_WATCH_GAINS_NS, self._watch_gains)
+        NewMotors(server.rig, notify)
         for fault in injected:
             server.rig.inject(fault)
         for name, sensor in robot.sensors.items():

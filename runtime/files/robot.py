@@ -92,7 +92,7 @@ class EmulatorSettings(Table):
 
     firmware: str | None = None  # without it, the newest
     factory: bool = False  # every stored setting as it is sold, but for the id and the baud rate
-    factory_id: bool = False  # those two as well
+    factory_id: bool = False  # those two as they are sold
     stored: dict[str, Number] = {}  # settings that another tool has left in it
 
 

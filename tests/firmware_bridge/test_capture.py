@@ -13,7 +13,7 @@ from reflexarc.cli import scan as command
 from reflexarc.firmware_bridge.transports import can_frame, capture
 from reflexarc.firmware_bridge.transports.can_frame import BUS_OFF, ERROR, EXTENDED, packed
 from reflexarc.firmware_bridge.transports.can_link import CanLink
-from reflexarc.firmware_bridge.transports.capture import Capture, capturing
+from reflexarc.firmware_bridge.transports.capture import Capture
 from reflexarc.runtime.errors import InputError, ReflexarcError
 from reflexarc.runtime.statistics import Tally
 
@@ -99,7 +99,8 @@ def test_a_command_that_fails_or_is_interrupted_leaves_its_traffic(arm, scan, lo
 def test_it_goes_on_after_an_unplug(arm, log):
     shop = Workshop(arm, "robstride")
     access, bus = shop.access, shop.robot.buses["can"]
-    with capturing(log, access.clock, access.open_bus, access.open_port) as (open_bus, _):
+    with Capture(log) as capture:
+        open_bus, _ = capture.wrap(access.clock, access.open_bus, access.open_port)
         link = CanLink("can", bus, open_bus("can", bus), access.clock, Tally())
         shop.inject("unplug+0.01", then_wait_s=0.1)
         assert [*link.read(), *link.read()] == []

@@ -72,7 +72,7 @@ def test_a_moteus_that_holds_by_its_own_timeout_is_left_holding(arm, restarts):
         for motor in motors(session):
             motor.console.values |= {TIMEOUT_MODE: 10, KP: 600, KD: 6}
         until_running(session)
-        assert noticed(session, "unplug+0.5", SILENCE_S)[0] == "stale_joint"
+        assert noticed(session, "bus_off+0.5", SILENCE_S)[0] == "stale_joint"
         session.run(0.3)
         if restarts:
             session.was_killed = True

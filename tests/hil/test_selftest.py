@@ -3,6 +3,7 @@
 import json
 import re
 
+import can
 import numpy as np
 import pytest
 
@@ -220,6 +221,16 @@ def test_the_command_reports_for_people_and_for_programs(balancer):
     for words, why in (["--fault", "limp"], "--on wire"), (["--bus", "wheel"], "wheels"):
         done = reflexarc("selftest", balancer.robot, *words, "--json")
         assert (done.returncode, why in json.loads(done.stdout)["error"]) == (2, True)
+
+
+def test_a_capture_holds_the_traffic_the_robot_file_and_the_result(balancer, tmp_path):
+    done = reflexarc("selftest", balancer.robot, "--on", "wire", "--capture", tmp_path / "bug.log")
+    messages = list(can.LogReader(tmp_path / "bug.log"))
+    notes = b"".join(m.data for m in messages if m.channel == "reflexarc").decode()
+    assert {m.channel for m in messages} == {"reflexarc", "wheels", "imu.tty"}
+    assert {m.is_rx for m in messages if m.channel == "wheels"} == {True, False}
+    assert (done.returncode, balancer.robot.read_text() in notes) == (0, True)
+    assert json.loads(notes.splitlines()[-1])["ok"]
 
 
 def test_a_bus_that_cannot_be_opened_is_named_and_the_others_are_tested(balancer, tmp_path):
