@@ -100,7 +100,8 @@ class OdriveAxis(CanMotor):
         )
 
     def poll(self, is_retry: bool) -> Frames:
-        self._estimates = self._counted_rad = None
+        if not is_retry:  # else the first poll's torque may be just behind them
+            self._estimates = self._counted_rad = None
         if self.hold is OURS:
             self._takeover_polls = max(self._takeover_polls - 1, 0)
             if self.asked_ns - self._last_ns > _COULD_REBOOT_NS and not self._may_have_restarted:
