@@ -99,6 +99,9 @@ def _rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     if summary["world"] == "wire" and not summary["violations"]:
         watched = ", where the motors are emulated" * bool(summary["real_joints"])
         rows.append(("safety monitor", f"no violations{watched}"))
+    if collisions := summary.get("collisions"):
+        counted = ", ".join(f"{count} on bus '{bus}'" for bus, count in collisions.items())
+        rows.append(("CAN collisions", f"{counted}: two senders used one identifier at once"))
     rows.append(("missed deadlines", str(summary["missed_deadlines"])))
     rows += describe_counts(summary["counts"]) or [("interventions", "none")]
     if not summary["realtime"] and summary["realtime_factor"]:

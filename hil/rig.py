@@ -12,6 +12,7 @@ from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.odometer import Odometer
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.twin_check import fit_twin
+from reflexarc.hil.wire.can_wire import CanWire
 from reflexarc.hil.wire.devices import Devices
 from reflexarc.runtime.clock import VirtualClock, to_ns
 from reflexarc.runtime.files.robot import Robot
@@ -47,7 +48,9 @@ class RigControl(Protocol):
         """Tell the monitor what the operator did or saw."""
 
     def outcome(self) -> dict[str, Any]:
-        """`fell`, `distance_m`, `tracking_error_mps`, `park`, `actuators` and `violations`."""
+        """`fell`, `distance_m`, `tracking_error_mps`, `park`, `actuators`, `violations` and
+        `collisions`.
+        """
 
     def read_sensor(self, name: str, out: Floats) -> float:
         """Returns the time of the sample."""
@@ -150,7 +153,14 @@ class Rig:
             "park": park,
             "actuators": self._actuators(),
             "violations": self.monitor.violations if self.monitor else [],
+            "collisions": self._collisions(),
         }
+
+    def _collisions(self) -> dict[str, int]:
+        """For each CAN bus that has had any."""
+        wires = self.devices.wires if self.devices else {}
+        counts = {name: w.collisions for name, w in wires.items() if isinstance(w, CanWire)}
+        return {name: count for name, count in counts.items() if count}
 
     def _actuators(self) -> dict[str, dict[str, Any]]:
         outside = self.twin.modelled.outside_data() if self.twin.modelled else {}

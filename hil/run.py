@@ -224,6 +224,7 @@ def summarize(session: Session, measured: Summary) -> Summary:
         "estimator_error_mps": session.estimate_error.rms_mps,
         "faults": list(loop.faults),
         "violations": [],
+        "collisions": {},
         "actuators": {},
         "missed_deadlines": loop.schedule.missed,
         "latency_ms": loop.latency.summary_ms(),

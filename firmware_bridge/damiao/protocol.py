@@ -12,6 +12,9 @@ PARAMETERS_ID = 0x7FF
 CLEAR_FAULT = b"\xff" * 7 + b"\xfb"  # which also disables
 TIMEOUT_UNIT_S = 50e-6
 MIT_MODE = 1
+FACTORY_ID, FACTORY_MASTER_ID = 1, 0
+MASTER_ID_OFFSET = 0x10  # the maker advises this much above the motor's own id
+CLASSIC_1M = 4  # the highest code of Register.BIT_RATE that is not CAN FD, and the factory's
 EMULATOR_MARK = int.from_bytes(b"RFXE", "little")  # an emulated motor's serial number
 
 
@@ -65,12 +68,9 @@ RANGES = {
     "DM10010": Ranges(12.5, 20, 200),
     "DM10010L": Ranges(12.5, 25, 200),
 }
-# What Register.FIRMWARE reads, in ASCII. The first four are measured, the rest a third party's.
-MODELS_BY_FIRMWARE = {
-    "5015": "DM4310",
-    "5017": "DM4310",
-    "5117": "DM4340",
-    "6417": "DM8009",
+# What Register.FIRMWARE reads: as measured on real motors, and as a third party has it.
+MEASURED_FIRMWARES = {"5015": "DM4310", "5017": "DM4310", "5117": "DM4340", "6417": "DM8009"}
+MODELS_BY_FIRMWARE = MEASURED_FIRMWARES | {
     "6017": "DM4310_48V",
     "6117": "DM4340_48V",
     "6317": "DM8006",
@@ -99,6 +99,12 @@ def parameter(motor: int, operation: Operation, register: int = 0, value: float 
 def parse_parameter(data: bytes) -> tuple[int, int, int, float]:
     """Motor, operation, register and value. Feedback can look like this too."""
     return struct.unpack("<HBBI" if data[3] in _INTEGERS else "<HBBf", data)
+
+
+def parse_firmware(value: float) -> str | None:
+    """Register.FIRMWARE holds four ASCII digits."""
+    digits = int(value).to_bytes(4, "little")
+    return digits.decode() if digits.isdigit() else None
 
 
 def save_reply(motor: int) -> bytes:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 Frame = tuple[int, bytes]
 
 HOST_ID = 0xFD
-MAX_MOTOR_ID = 127
+MAX_MOTOR_ID = FACTORY_ID = 127
 TIMEOUT_UNIT_S = 50e-6
 WRAP_RAD = 8 * math.pi  # feedback leaves at +4 pi and comes back at -4 pi
 EMULATOR_MARK = b"RFXEMU"  # how an emulated motor's unique id begins
@@ -100,6 +100,8 @@ RANGES = {
     "EL05": Ranges(12.57, 50, 6, 500, 5),
     "CyberGear": Ranges(12.5, 30, 12, 500, 5),
 }
+# A firmware version begins with its model's two numbers.
+MODELS_BY_SERIES = {(0, number): f"RS0{number}" for number in range(7)} | {(10, 5): "EL05"}
 
 
 class Impedance(NamedTuple):

@@ -1,37 +1,64 @@
 """A CubeMars motor. Its firmware is closed, so this takes the less kind of the two open ones."""
 
 import math
+from typing import ClassVar, NamedTuple
 
 from reflexarc.firmware_bridge.cubemars import protocol
 from reflexarc.firmware_bridge.cubemars.settings import settings_of
 from reflexarc.firmware_bridge.motors import mit
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED
-from reflexarc.hil.emulators.motor import EmulatedCanMotor
+from reflexarc.hil.emulators.motor import EmulatedCanMotor, stored_in
 from reflexarc.hil.emulators.shaft import LIMP, Shaft, mit_step
 from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.can_wire import CanFrame
 from reflexarc.hil.wire.devices import Seat
-from reflexarc.runtime.clock import NS_PER_MS
+from reflexarc.runtime.clock import NS_PER_MS, to_ns
 
 _HOT, _OVERCURRENT, _UNDERVOLTAGE = 1, 2, 4
 _MIN_VOLTS, _MAX_CELSIUS = 12, 100  # assumed
 _MARK_EVERY_NS = 50 * NS_PER_MS
+_STATUS_EVERY_NS = 20 * NS_PER_MS  # a setting of the other protocols
+_RANGES = "position_range_rad", "velocity_range_rad_s", "torque_range_nm"
+_STORED = {name: name for name in ("id", "servo_mode", "timeout_s", *_RANGES)}
+
+
+class _Firmware(NamedTuple):
+    reply_bytes: int = 8
+    replies_on_own_id: bool = True
+    stores_while_off: bool = False
+    factory_timeout_s: float = 0
+
+
+_FIRMWARES = {
+    "current": _Firmware(),  # as in the AK manual 1.0.15
+    "v3": _Firmware(),
+    "motorcontrol": _Firmware(7, False, True, 0.025),  # Ben Katz's second
+    "mbed": _Firmware(6, False),  # his first, which older CubeMars motors follow
+}
 
 
 class CubemarsEmulator(EmulatedCanMotor):
-    """It has no timeout. An error lasts until it is disabled, which is assumed."""
+    """An error lasts until it is disabled, which is assumed."""
 
+    FIRMWARES: ClassVar[tuple[str, ...]] = tuple(_FIRMWARES)
     reply_delay_ns = 30_000, 100_000
 
     def __init__(self, seat: Seat) -> None:
-        spec, self._ranges, lost_turn_rad, self._options = settings_of(seat.robot, seat.name)
-        self.id = spec.id
-        # Where firmware differs:
-        self.reply_bytes, self.replies_on_own_id, self.stores_while_off = 8, True, False
+        spec, ranges, lost_turn_rad, self._options = settings_of(seat.robot, seat.name)
+        name, stored = seat.firmware(self.FIRMWARES), stored_in(seat, _STORED, positive=_RANGES)
+        firmware = _FIRMWARES[name]
+        self.reply_bytes, self.replies_on_own_id, self.stores_while_off, _ = firmware
+        self.id = int(stored.get("id", 1 if seat.settings.factory_id else spec.id)) & 0xFF
+        self._ranges = mit.Ranges(*map(stored.get, _RANGES, ranges))
+        self._speaks_mit = name != "v3" and not stored.get("servo_mode")
         self._marked_ns = -math.inf
         super().__init__(seat, Shaft(seat, mit_step(self._ranges), lost_turn_rad))
+        timeout_s = firmware.factory_timeout_s if seat.is_from_factory else 0
+        self._timeout_ns = to_ns(stored.get("timeout_s", timeout_s))
         self.shaft.watched.has_cap = self.shaft.watched.can_time_out = False
-        self.shaft.set_limits(self._ranges.torque_nm, 0)
+        self.shaft.set_limits(self._ranges.torque_nm, self._timeout_ns)
+        if not self._speaks_mit:
+            self._clock.call_every(_STATUS_EVERY_NS, self._stream_status)
 
     def _boot(self) -> None:
         self.error = 0
@@ -41,12 +68,21 @@ class CubemarsEmulator(EmulatedCanMotor):
     def _trip_on_overcurrent(self) -> None:
         self._trip(_OVERCURRENT)
 
+    def _time_out(self) -> None:
+        """It stays on, says nothing of it, and obeys the next command."""
+        self._target = LIMP, None
+        self.shaft.obey(LIMP, None)
+
+    def _stream_status(self) -> None:
+        if self.powered:
+            self._send(EXTENDED | protocol.v3_status_id(self.id), bytes(8))
+
     def _trip(self, error: int) -> None:
         self.error, self._target = error, (LIMP, None)
         self._switch_off()
 
     def is_for(self, frame: CanFrame) -> bool:
-        return frame.can_id == self.id and len(frame.data) == 8
+        return frame.can_id == self.id and len(frame.data) == 8 and self._speaks_mit
 
     def foreign_command(self) -> CanFrame:
         return CanFrame(self.id, mit.command(self._ranges, 0, 0, 0, 0, 0))
@@ -62,6 +98,7 @@ class CubemarsEmulator(EmulatedCanMotor):
             self.shaft.set_zero()
         elif self.running or self.stores_while_off:
             self._target = Law(*mit.parse_command(frame.data, self._ranges)), frame.sent_ns
+            self._feed()
         if self.running:  # so enabling replays the last command
             self.shaft.obey(*self._target)
         self._reply()
@@ -80,7 +117,7 @@ class CubemarsEmulator(EmulatedCanMotor):
         code = round(celsius + self._options.temperature_offset_c)
         state = protocol.Reply(position, velocity, torque * self.running, code, self.error)
         data = protocol.reply(self.id, self._ranges, state)[: self.reply_bytes]
-        self._send(self.id * self.replies_on_own_id, data, (position, velocity))
+        self._send(self.id if self.replies_on_own_id else 0, data, (position, velocity))
 
     def _make_itself_known(self) -> None:
         if self._clock.now_ns() - self._marked_ns >= _MARK_EVERY_NS:

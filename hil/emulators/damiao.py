@@ -1,12 +1,13 @@
 """A Damiao motor, after Enactic's measurements and a reconstruction of the V3 firmware."""
 
 import math
+from typing import ClassVar
 
 from reflexarc.firmware_bridge.damiao import protocol
 from reflexarc.firmware_bridge.damiao.protocol import PARAMETERS_ID, Operation, Register
 from reflexarc.firmware_bridge.damiao.settings import settings_of
 from reflexarc.firmware_bridge.motors import mit
-from reflexarc.hil.emulators.motor import EmulatedCanMotor
+from reflexarc.hil.emulators.motor import EmulatedCanMotor, stored_in
 from reflexarc.hil.emulators.shaft import LIMP, Shaft, mit_step
 from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.can_wire import CanFrame
@@ -14,7 +15,7 @@ from reflexarc.hil.wire.devices import Seat
 from reflexarc.runtime.clock import NS_PER_MS, to_ns
 
 _RANGES = Register.POSITION_RANGE, Register.VELOCITY_RANGE, Register.TORQUE_RANGE
-_CLASSIC_1M, _FD_5M = 4, 9  # codes of Register.BIT_RATE
+_FD_5M = 9  # a code of Register.BIT_RATE
 _FD_CODES = {rate: code for code, rate in protocol.DATA_BITRATES.items()}
 _UNDERVOLTAGE, _OVERCURRENT, _WINDING_HOT = 9, 0xA, 0xC
 _MIN_VOLTS = 15
@@ -28,29 +29,59 @@ _ALLOWED: dict[int, tuple[float, float]] = {
     Register.BIT_RATE: (0, 9),
     **dict.fromkeys(_RANGES, (1e-3, 1e6)),
 }
+_STORED = {
+    "id": Register.MOTOR_ID,
+    "master_id": Register.MASTER_ID,
+    "mode": Register.MODE,
+    "timeout_steps": Register.TIMEOUT,
+    "bit_rate_code": Register.BIT_RATE,
+    "max_temperature_c": Register.MAX_TEMPERATURE,
+    "position_range_rad": Register.POSITION_RANGE,
+    "velocity_range_rad_s": Register.VELOCITY_RANGE,
+    "torque_range_nm": Register.TORQUE_RANGE,
+    "firmware_number": Register.FIRMWARE,
+}
+
+
+def _flash(seat: Seat) -> dict[int, float]:
+    spec, ranges, _ = settings_of(seat.robot, seat.name)
+    ranges = protocol.RANGES[spec.model] if seat.is_from_factory else ranges
+    numbers = [int(n) for n, model in protocol.MODELS_BY_FIRMWARE.items() if model == spec.model]
+    flash: dict[int, float] = {
+        Register.MAX_TEMPERATURE: 100,
+        Register.MASTER_ID: protocol.FACTORY_MASTER_ID,
+        Register.MOTOR_ID: protocol.FACTORY_ID,
+        Register.TIMEOUT: 0,
+        Register.MODE: protocol.MIT_MODE,
+        Register.FIRMWARE: max(numbers, default=0),
+        Register.SERIAL: protocol.EMULATOR_MARK,
+        Register.BIT_RATE: protocol.CLASSIC_1M,
+        **dict(zip(_RANGES, ranges, strict=False)),
+    }
+    if not seat.settings.factory_id:
+        flash[Register.MOTOR_ID] = spec.id
+        flash[Register.MASTER_ID] = protocol.MASTER_ID_OFFSET + spec.id
+        if spec.bus.data_bitrate:
+            flash[Register.BIT_RATE] = _FD_CODES.get(spec.bus.data_bitrate, _FD_5M)
+    for register, value in stored_in(seat, _STORED, positive=_RANGES).items():
+        flash[register] = value
+    if number := int(flash[Register.FIRMWARE]):
+        flash[Register.FIRMWARE] = int.from_bytes(str(number).encode()[:4], "little")
+    return flash
 
 
 class DamiaoEmulator(EmulatedCanMotor):
     """`stored` is its flash, and `registers` its RAM."""
 
+    FIRMWARES: ClassVar[tuple[str, ...]] = ("current", "no_parameters")
     reply_delay_ns = 100_000, 300_000
 
     def __init__(self, seat: Seat) -> None:
-        spec, ranges, lost_turn_rad = settings_of(seat.robot, seat.name)
-        self._peak_nm, fd_rate = ranges.torque_nm, spec.bus.data_bitrate
-        self.stored: dict[int, float] = {
-            Register.MAX_TEMPERATURE: 100,
-            Register.MASTER_ID: 0x10 + spec.id,
-            Register.MOTOR_ID: spec.id,
-            Register.TIMEOUT: 0,
-            Register.MODE: protocol.MIT_MODE,
-            Register.SERIAL: protocol.EMULATOR_MARK,
-            Register.BIT_RATE: _FD_CODES.get(fd_rate, _FD_5M) if fd_rate else _CLASSIC_1M,
-            **dict(zip(_RANGES, ranges, strict=False)),
-        }
-        for firmware, model in protocol.MODELS_BY_FIRMWARE.items():
-            if model == spec.model:
-                self.stored[Register.FIRMWARE] = int.from_bytes(firmware.encode(), "little")
+        lost_turn_rad = settings_of(seat.robot, seat.name).lost_turn_rad
+        self._has_parameters = seat.firmware(self.FIRMWARES) != "no_parameters"
+        self.stored = _flash(seat)
+        ranges = mit.Ranges(*(self.stored[register] for register in _RANGES))
+        self._peak_nm = ranges.torque_nm
         super().__init__(seat, Shaft(seat, mit_step(ranges), lost_turn_rad, -lost_turn_rad / 2))
         self.shaft.watched.has_cap = False
 
@@ -81,8 +112,10 @@ class DamiaoEmulator(EmulatedCanMotor):
     def is_for(self, frame: CanFrame) -> bool:
         if len(frame.data) != 8 or frame.can_id > PARAMETERS_ID:
             return False
+        if frame.fd and not self._fd:  # assumed: one that is set to classic CAN hears only that
+            return False
         if frame.can_id == PARAMETERS_ID:
-            return int.from_bytes(frame.data[:2], "little") == self.id
+            return self._has_parameters and int.from_bytes(frame.data[:2], "little") == self.id
         return frame.can_id & 0xFF == self.id  # it looks at no more of the identifier
 
     def foreign_command(self) -> CanFrame:
@@ -156,7 +189,9 @@ class DamiaoEmulator(EmulatedCanMotor):
         self._send(int(self.registers[Register.MASTER_ID]), data, motion, self._fd)
 
     def _use_registers(self) -> None:
-        self._fd = self.registers[Register.BIT_RATE] > _CLASSIC_1M  # whatever it is asked with
+        self._fd = (
+            self.registers[Register.BIT_RATE] > protocol.CLASSIC_1M
+        )  # whatever it is asked with
         self._timeout_ns = to_ns(self.registers[Register.TIMEOUT] * protocol.TIMEOUT_UNIT_S)
         self.shaft.set_limits(self._peak_nm, self._timeout_ns)
         self._watch_timeout()

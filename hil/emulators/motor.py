@@ -1,13 +1,33 @@
 """What emulated motors share, whatever their protocol: power, injected faults, and a timeout."""
 
 import math
+from collections.abc import Collection, Mapping
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from reflexarc.hil.emulators.shaft import Shaft
 from reflexarc.hil.faults.active import Episode
 from reflexarc.hil.wire.can_wire import CanFrame, CanWire
 from reflexarc.hil.wire.devices import Seat
+from reflexarc.runtime.errors import InputError
+
+Key = TypeVar("Key")
+_MOST_STORED = 1e6
+
+
+def stored_in(
+    seat: Seat, keys: Mapping[str, Key], positive: Collection[Key] = ()
+) -> dict[Key, float]:
+    """`Seat.stored`, for a device none of whose settings can be negative, or huge."""
+    stored = seat.stored(keys)
+    for name, value in seat.settings.stored.items():
+        least = 1e-3 if keys[name] in positive else 0
+        if not least <= value <= _MOST_STORED:
+            raise InputError(
+                f"{seat.robot.key_of(seat.name)}.emulator.stored.{name}: the device cannot hold "
+                f"{value:g}. Use {least:g} to {_MOST_STORED:.0f}."
+            )
+    return stored
 
 
 class EmulatedMotor:

@@ -26,7 +26,7 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.statistics import Tally
 
 Result = dict[str, Any]
-_NOT_JUDGED = "actuators", "violations", "park"
+_NOT_JUDGED = "actuators", "violations", "collisions", "park"
 
 
 class Player:
