@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 import click
 
 from reflexarc.cli.new_file import wrapped
-from reflexarc.firmware_bridge.scan.compare import names_of
+from reflexarc.firmware_bridge.scan.compare import FACTORY_IDS, names_of
 from reflexarc.firmware_bridge.scan.found import Findings, Search
-from reflexarc.firmware_bridge.scan.renumber import FACTORY_IDS, Change, set_id
+from reflexarc.firmware_bridge.scan.renumber import Change, is_unfinished, set_id
 from reflexarc.firmware_bridge.scan.survey import Access, survey
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError, suggest
 from reflexarc.runtime.files.robot import Joint
@@ -45,8 +45,10 @@ def set_one(
 
 
 def describe(change: Change) -> str:
-    text = f"The {change.device} with id {change.old_id} now has id {change.new_id}"
-    text += f", at {change.new_baud} baud" * (change.new_baud != change.old_baud)
+    has = "keeps" if change.new_id == change.old_id else "now has"
+    text = f"The {change.device} with id {change.old_id} {has} id {change.new_id}"
+    if change.new_baud != change.old_baud:
+        text += f", at {change.new_baud} baud"
     return wrapped(f"{text}. {change.remark}")
 
 
@@ -64,9 +66,14 @@ def assign(searches: Mapping[str, Search], reach: Reach) -> list[Change]:
     settled = {name for findings in surveyed.values() for name in _settled(findings)}
     waiting = sorted((n for n in able if n not in settled), key=lambda n: _has_factory_id(able[n]))
     _say(f"{len(able) - len(waiting)} of {len(able)} motors have their ids.")
+    changes = []
+    for bus, findings in surveyed.items():
+        for name, found_id in _unfinished(findings, settled):
+            with reach() as access:
+                changes.append(set_id(bus, searches[bus], access, name, found_id))
+            _say(describe(changes[-1]))
     if waiting:
         _say("Cut the power whenever you plug one in. Those that are done can stay connected.")
-    changes = []
     for name in waiting:
         bus = able[name].bus or ""
         while _is_connected(name, bus):
@@ -99,6 +106,12 @@ def _settled(findings: Findings) -> list[str]:
             if is_right and not (is_alone and isinstance(joint, Joint) and _has_factory_id(joint)):
                 settled.append(name)
     return settled
+
+
+def _unfinished(findings: Findings, settled: set[str]) -> list[tuple[str, int | None]]:
+    """Motors that have their joints' ids, but not all that goes with one."""
+    motors = filter(is_unfinished, findings.found)
+    return [(name, one.id) for one in motors for name in names_of(one, findings) if name in settled]
 
 
 def _is_connected(name: str, bus: str) -> bool:

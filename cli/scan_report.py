@@ -10,10 +10,11 @@ from reflexarc.firmware_bridge.scan.compare import Difference, names_of
 from reflexarc.firmware_bridge.scan.draft import draft
 from reflexarc.firmware_bridge.scan.found import Findings
 
-_KEYS = "id", "device", "could_be", "baud", "data_bitrate", "is_on", "is_shared", "problem", "facts"
+_KEYS = "id", "device", "could_be", "baud", "data_bitrate", "is_on", "is_shared", "facts"
 _FACTS = {
     "supply_v": "{} V",
     "firmware": "firmware {}",
+    "master_id": "master id {:#x}",
     "joints": "joints: {}",
     "imus": "IMUs: {}",
     "inputs": "inputs: {}",
@@ -42,7 +43,9 @@ def _bus(findings: Findings, drafts: bool) -> dict[str, Any]:
         "place": bus.port or f"{prefix}{bus.channel}",
         "error": findings.error,
         "devices": [
-            {"names": names_of(one, findings)} | {key: getattr(one, key) for key in _KEYS}
+            {"names": names_of(one, findings)}
+            | {key: getattr(one, key) for key in _KEYS}
+            | {"kind": one.kind, "problem": one.problem or one.lacks}
             for one in findings.found
         ],
         "notes": notes,
@@ -86,7 +89,7 @@ def _row(device: dict[str, Any], has_names: bool) -> list[str]:
     return [
         "" if device["id"] is None else f"id {device['id']}" + " (several)" * device["is_shared"],
         (name or "?") * has_names,
-        device["device"],
+        device["kind"],
         f"{device['baud']} baud" if device["baud"] else "CAN FD" * bool(device["data_bitrate"]),
         {True: "ON", False: "off", None: ""}[device["is_on"]],
         ", ".join(text.format(facts[key]) for key, text in _FACTS.items() if key in facts),

@@ -1,11 +1,13 @@
 """One CubeMars motor as the host knows it.
 
 Every frame is a command, and no reply says whether the motor is on. So that is inferred from which
-frames have been answered, and nothing can be asked of a motor without taking it over.
+frames have been answered, and nothing can be asked of a motor without taking it over. It
+replies on the identifier that it is commanded on, so it is never sent two frames in a row.
 """
 
 import math
 from collections.abc import Collection, Generator, Iterator
+from functools import partial
 
 from reflexarc.firmware_bridge.cubemars import protocol
 from reflexarc.firmware_bridge.cubemars.settings import settings_of
@@ -21,6 +23,9 @@ _MUST_RELEASE = "Support the robot, then order `release`."
 
 
 class CubemarsMotor(CanMotor):
+    replies_on_own_id = True
+    silence_advice = "A new one has id 1, which only CubeMars's tool can change."
+
     def __init__(self, wiring: Wiring, name: str) -> None:
         spec, self._ranges, lost_turn_rad, self._options = settings_of(wiring.robot, name)
         super().__init__(wiring, spec, lost_turn_rad)
@@ -31,7 +36,8 @@ class CubemarsMotor(CanMotor):
         self._v3_id = EXTENDED | protocol.v3_status_id(self.id)
         self._polled: bytes | None = None  # until it is answered
         self._off_replies = 0  # first to limp commands, then to disables
-        self._may_have_restarted = False
+        self._took_enable = self._may_replay = self._may_have_restarted = False
+        self._reply_bytes = 0
         if wiring.robot.safety.stop == "hold" and not self._options.release_at_start:
             why = f"may be holding a load, and cannot be asked without letting go. {_MUST_RELEASE}"
             self._wait_for("unknown_hold", why)
@@ -63,26 +69,30 @@ class CubemarsMotor(CanMotor):
         if self.hold is Hold.UNKNOWN:
             return ()
         # Enabling replays the last command, which some firmware replaces only while it is on.
-        is_limp = self._off_replies >= _SURE_REPLIES
-        off = self._disable if is_limp else self._limp
-        self._polled = self._enable if self.hold is Hold.ENABLING else off
+        if self.hold is Hold.ENABLING:
+            self._polled = self._limp if self._took_enable else self._enable
+        else:
+            self._polled = self._disable if self._off_replies >= _SURE_REPLIES else self._limp
         return (self._polled,)
 
     def enabling(self) -> Frames:
-        self._polled = None
-        return self._limp, self._enable, self._limp
+        return ()  # the next poll does it, since the reply to that is read at once
+
+    def follow_up(self) -> Frames:
+        """Another program may have left a command in it, which it is obeying now."""
+        may_replay, self._may_replay = self._may_replay, False
+        return self.poll(is_retry=False) if may_replay else ()
 
     def disabling(self) -> Frames:
-        self._polled = None
-        return (self._limp,)  # the polls do the rest, once that is known to have arrived
-
-    def last_words(self, stop: Frames, keep_holding: bool) -> tuple[Frames, Frames]:
-        first, final = super().last_words(stop, keep_holding)
-        return first, (*final, self._disable) if final == (self._limp,) else final
+        """The polls do the rest, once this is known to have arrived. The guardian hears no
+        reply, so it leaves the motor limp and on.
+        """
+        return (self._limp,)
 
     def switched_off(self, by_itself: bool = False) -> None:
         if self.hold is not Hold.OFF:
             self._off_replies, self._running = 0, self._running or self.hold is Hold.ENABLING
+            self._polled, self._took_enable = None, False
         super().switched_off(by_itself)
 
     # Frames received
@@ -91,9 +101,9 @@ class CubemarsMotor(CanMotor):
         if can_id == self._mark_id:
             self.origin = "emulated"
         elif can_id == self._v3_id:
-            why = "is in servo mode or has a V3 driver, whose protocols are not supported"
-            self._wait_for("drive_settings", why)
+            self._wait_for("drive_settings", protocol.OTHER_PROTOCOL)
         elif len(data) >= 6 and data[0] == self.id and self.hold is not Hold.UNKNOWN:
+            self._reply_bytes = len(data)
             self._on_reply(protocol.parse_reply(data, self._ranges), lag_ns)
         elif can_id == self.id:
             self._on_foreign_command()
@@ -110,7 +120,9 @@ class CubemarsMotor(CanMotor):
         polled, self._polled = self._polled, None
         self._off_replies += polled in (self._limp, self._disable)
         is_off = self.hold is Hold.OFF and self._off_replies >= 2 * _SURE_REPLIES
-        running = polled == self._enable or (self._running and not is_off)
+        running = (self._took_enable and polled == self._limp) or (self._running and not is_off)
+        if polled == self._enable:
+            self._took_enable = self._may_replay = True
         self.on_status(running)
         self._state.enabled[self.joint] = running  # until it is known to be off
         if error and (is_off or self.hold is not Hold.OFF):  # a disable may yet clear it
@@ -122,6 +134,7 @@ class CubemarsMotor(CanMotor):
             self._wait_for("unknown_hold", f"was silent, and may have restarted. {_MUST_RELEASE}")
         else:
             self.hold, self._off_replies = Hold.OFF, 0
+            self._polled, self._took_enable = None, False
             self.begin()
 
     # Setting up
@@ -135,4 +148,22 @@ class CubemarsMotor(CanMotor):
         if self._may_have_restarted:
             self._may_have_restarted = False
             self._doubt_turns()
+        self._record_facts()
         yield None
+
+    def _record_facts(self) -> None:
+        ranges = "{:g} rad, {:g} rad/s and {:g} N m".format(*self._ranges)
+        errors = "" if self._reply_bytes == 8 else ", with no temperature and no error code"
+        assume = partial(self._state.facts.assumed, self.name)
+        assume("model", f"No frame confirms {self.spec.device}. Check its label.")
+        assume("ranges", f"No frame tells them. Compare with its revision's manual: {ranges}.")
+        assume(
+            "firmware",
+            f"No frame tells it. Its replies have {self._reply_bytes} bytes{errors}. "
+            "Its serial port shows the version.",
+        )
+        assume(
+            "settings",
+            "None can be read over CAN, so it is taken to have no timeout. Its serial port shows "
+            "them: a timeout that is shorter than a tick would drop its torque between commands.",
+        )

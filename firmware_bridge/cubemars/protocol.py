@@ -10,6 +10,10 @@ TEMPERATURE_OFFSET_C = 40  # the manual's; two libraries subtract nothing
 # No frame can be asked for, so an emulated motor says this unasked, with its id in the low byte.
 EMULATOR_MARK_ID = 0x1FE4_5200
 _V3_STATUS = 0x29
+OTHER_PROTOCOL = (
+    "is in servo mode or has a V3 driver, which are not supported. If it has MIT mode, switch to "
+    "that with CubeMars's tool."
+)
 ERRORS = {
     1: "overtemperature",
     2: "overcurrent",

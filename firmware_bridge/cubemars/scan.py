@@ -5,15 +5,12 @@ from collections.abc import Collection, Iterable
 from reflexarc.firmware_bridge.cubemars import protocol
 from reflexarc.firmware_bridge.motors import mit
 from reflexarc.firmware_bridge.scan.can_line import CanLine, Frame
+from reflexarc.firmware_bridge.scan.crowding import is_crowded
 from reflexarc.firmware_bridge.scan.found import Found
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED
 
 IDS = range(1, protocol.MAX_MOTOR_ID + 1)
 _LIMP = mit.command(mit.Ranges(1, 1, 1), 0, 0, 0, 0, 0)  # the same bytes for any ranges
-_OTHER_PROTOCOL = (
-    "is in servo mode or has a V3 driver, which are not supported. If it has MIT mode, switch to "
-    "that with CubeMars's tool."
-)
 
 
 def is_command(frame: Frame) -> bool:
@@ -24,7 +21,9 @@ def is_command(frame: Frame) -> bool:
 def overhear(heard: Iterable[Frame]) -> list[Found]:
     identifiers = {can_id for can_id, data in heard if len(data) == 8}
     motors = (motor for motor in IDS if EXTENDED | protocol.v3_status_id(motor) in identifiers)
-    return [Found("cubemars", motor, ("cubemars",), problem=_OTHER_PROTOCOL) for motor in motors]
+    return [
+        Found("cubemars", motor, ("cubemars",), problem=protocol.OTHER_PROTOCOL) for motor in motors
+    ]
 
 
 def release_and_find(line: CanLine, taken: Collection[int | None]) -> list[Found]:
@@ -43,4 +42,4 @@ def _is_shared(line: CanLine, motor: int) -> bool:
     def is_reply(frame: Frame) -> bool:
         return frame[0] in (0, motor) and frame[1][:1] == bytes([motor])
 
-    return all(len(line.ask((motor, mit.DISABLE), is_reply)) > 1 for _ in range(3))
+    return is_crowded(line, (motor, mit.DISABLE), is_reply)

@@ -16,6 +16,7 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.hal import Gains
 
 _RANGES = Register.POSITION_RANGE, Register.VELOCITY_RANGE, Register.TORQUE_RANGE
+_SETTINGS = Register.FIRMWARE, Register.MAX_TEMPERATURE, Register.MODE, Register.TIMEOUT
 _DRIVER_CUTOUT_C = 120  # the register is for the winding
 _REGISTERS = frozenset(Register)
 
@@ -23,12 +24,17 @@ _REGISTERS = frozenset(Register)
 class DamiaoMotor(CanMotor):
     has_timeout = True
     tolerates_fd = True
+    silence_advice = (
+        "`reflexarc scan` sets the id and the bit rate of a new one. Firmware before 5013 does "
+        "not answer, and must be updated with Damiao's tool."
+    )
 
     def __init__(self, wiring: Wiring, name: str) -> None:
         spec, self._ranges, lost_turn_rad = settings_of(wiring.robot, name)
         super().__init__(wiring, spec, lost_turn_rad)
         self.command_ns = self.poll_ns = self.reply_ns = self._wire_ns(8)
         self._master_id: int | None = None  # feedback is read only once this and the ranges are
+        self._claimed_id: int | None = None  # its master id, even if that is refused
         self._timed_out = False
 
     def prepare(self, gains: Gains) -> None:
@@ -116,15 +122,43 @@ class DamiaoMotor(CanMotor):
 
     def _look(self) -> Generator[bytes | None, None, Values]:
         found = yield from self._read(Register.SERIAL, Register.MASTER_ID, *_RANGES)
+        self._claimed_id = found[Register.MASTER_ID]
         self.origin = "emulated" if found[Register.SERIAL] == protocol.EMULATOR_MARK else "real"
         master_id, ranges = found[Register.MASTER_ID], mit.Ranges(*(found[r] for r in _RANGES))
         if why := self._against_ranges(ranges) or self._against_master_id(master_id):
             yield from self._refuse(why)
         self._master_id, self._ranges = master_id, ranges
-        found |= yield from self._read(Register.MAX_TEMPERATURE, Register.MODE, Register.TIMEOUT)
-        celsius = min(found[Register.MAX_TEMPERATURE], _DRIVER_CUTOUT_C)
-        self._state.cutouts[:, self.joint] = Cutouts(celsius)  # it tells no voltage
+        found |= yield from self._read(*_SETTINGS)
+        firmware = protocol.parse_firmware(found[Register.FIRMWARE])
+        if why := self._against_model(firmware):
+            yield from self._refuse(why)
+        if (celsius := found[Register.MAX_TEMPERATURE]) > 0:  # a register that it lacks reads 0
+            # It tells no voltage.
+            self._state.cutouts[:, self.joint] = Cutouts(min(celsius, _DRIVER_CUTOUT_C))
+        self._record_facts(firmware)
         return found
+
+    def _against_model(self, firmware: str | None) -> str | None:
+        model = protocol.MEASURED_FIRMWARES.get(firmware or "")
+        if model in (None, self.spec.model.removesuffix("_48V")):
+            return None
+        return (
+            f"has firmware {firmware}, which is a {model}'s, and the robot file says "
+            f'{self.spec.device}. Set `device = "damiao/{model}"`, or see whether two ids are '
+            "exchanged."
+        )
+
+    def _record_facts(self, firmware: str | None) -> None:
+        facts, name = self._state.facts, self.name
+        facts.proved(name, "ranges", "{:g} rad, {:g} rad/s and {:g} N m".format(*self._ranges))
+        if firmware:
+            facts.proved(name, "firmware", firmware)
+        else:
+            facts.assumed(name, "firmware", "It does not tell its version. Damiao's tool shows it.")
+        if protocol.model_of(firmware, self._ranges) == self.spec.model:
+            facts.proved(name, "model", f"{self.spec.model}, by its firmware number")
+        else:
+            facts.assumed(name, "model", f"No frame confirms {self.spec.device}. Check its label.")
 
     def _against_ranges(self, ranges: mit.Ranges) -> str | None:
         stored = "has PMAX, VMAX and TMAX set to {:g}, {:g} and {:g}".format(*ranges)
@@ -138,11 +172,15 @@ class DamiaoMotor(CanMotor):
 
     def _against_master_id(self, master_id: int) -> str | None:
         for other in (self, *self.neighbours):
-            shared = not isinstance(other, DamiaoMotor) and master_id in other.identifiers()
-            if shared or other.is_addressed_by(master_id):
+            if isinstance(other, DamiaoMotor):
+                is_shared = other is not self and other._claimed_id == master_id
+            else:
+                is_shared = master_id in other.identifiers()
+            if is_shared or other.is_addressed_by(master_id):
                 return (
-                    f"answers on the identifier {master_id:#x}, which {other.name} uses. "
-                    "Change its master id with the maker's tool."
+                    f"answers on the identifier {master_id:#x}, which {other.name} uses too. Give "
+                    "each motor a master id of its own: run `reflexarc scan` on the robot file, "
+                    "with --assign."
                 )
         return None
 
@@ -152,5 +190,7 @@ class DamiaoMotor(CanMotor):
     def _configure(self, found: Values) -> Iterator[bytes | None]:
         timeout = round(self.spec.timeout_s / protocol.TIMEOUT_UNIT_S)
         yield from self._keep({Register.MODE: protocol.MIT_MODE, Register.TIMEOUT: timeout}, found)
+        settings = f"MIT mode, master id {self._master_id:#x}, timeout {self.spec.timeout_s:g} s"
+        self._state.facts.proved(self.name, "settings", settings)
         while self._timed_out or (self._running and self.hold is Hold.OFF):
             yield None

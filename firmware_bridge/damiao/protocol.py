@@ -107,6 +107,13 @@ def parse_firmware(value: float) -> str | None:
     return digits.decode() if digits.isdigit() else None
 
 
+def model_of(firmware: str | None, ranges: Ranges) -> str | None:
+    """Ranges are settings, so they name no model. They only confirm a third party's word."""
+    model = MODELS_BY_FIRMWARE.get(firmware or "")
+    is_sure = firmware in MEASURED_FIRMWARES or (model and RANGES[model][1:3] == ranges[1:3])
+    return model if is_sure else None
+
+
 def save_reply(motor: int) -> bytes:
     return struct.pack("<HBB", motor, Operation.SAVE, 1)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from reflexarc.firmware_bridge.driver import Driver, Link, Wiring
 from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
-from reflexarc.firmware_bridge.motors.motor import OURS
+from reflexarc.firmware_bridge.motors.motor import OURS, Hold
 from reflexarc.firmware_bridge.reply_timer import ReplyTimer
 from reflexarc.firmware_bridge.transports.can_frame import ID_MASK
 from reflexarc.firmware_bridge.transports.can_link import CanLink
@@ -34,6 +34,7 @@ class CanDriver(Driver):
             kind.batch(members, wiring.state.joints): members for kind, members in families.items()
         }
         self._routes: dict[int, list[CanMotor]] = {}
+        self._one_at_a_time = [motor for motor in motors if motor.replies_on_own_id]
         self._all_answer = all(motor.answers_commands for motor in motors)
         self._exchange_ns = max(motor.poll_ns + motor.reply_ns for motor in motors)  # of one
         self._probe_turns = itertools.cycle(itertools.product((False, True), motors))
@@ -48,6 +49,7 @@ class CanDriver(Driver):
         self._retries = self._heard_ns = 0
         self._has_polled = self._commanded = False  # the latter since the last request
         self._outbox_asks = self._commands_ask = False  # also those that answer no command
+        self._was_out_of_turn = False  # the last command followed another within one tick
         self._has_stragglers = False  # replies to the last command, which may pass for the poll's
         self._pipelined = False  # whether a command may go out before the last one's replies are in
 
@@ -120,9 +122,10 @@ class CanDriver(Driver):
     def enable(self) -> None:
         for motor in self._motors:
             if motor.start_enabling():
-                motor.asked_ns = self._send(motor.enabling())
+                motor.asked_ns = self._send(motor.enabling()) or motor.asked_ns
 
     def send(self, command: Floats) -> None:
+        self._let_replies_pass()
         if self._pipelined:
             self._count_lost([motor for motor in self._missing if motor.overdue_ns])
         for batch in self._batches:
@@ -171,9 +174,12 @@ class CanDriver(Driver):
             self._probe(*next(self._probe_turns), now_ns)
 
     def disable(self) -> None:
+        self._let_replies_pass()
         for motor in self._motors:
+            was_off = motor.hold is Hold.OFF
             motor.switched_off()
-            motor.asked_ns = self._send(motor.disabling())
+            if not (was_off and self._is_busy(motor)):
+                motor.asked_ns = self._send(motor.disabling())
 
     def clear_faults(self) -> None:
         for motor in self._motors:
@@ -196,7 +202,36 @@ class CanDriver(Driver):
         self._arrival_ns = self._replies_ns = 0
 
     def _poll(self, motors: Sequence[CanMotor], is_retry: bool = False) -> None:
-        self._post([(m, frames) for m in motors if (frames := m.poll(is_retry))], asks=True)
+        """For a motor that is busy, the reply that it owes will do."""
+        busy = [] if is_retry else [m for m in self._one_at_a_time if self._is_busy(m)]
+        free = [motor for motor in motors if motor not in busy] if busy else motors
+        self._post([(m, frames) for m in free if (frames := m.poll(is_retry))], asks=True)
+        for motor in busy:
+            self._await(motor)
+
+    def _is_busy(self, motor: CanMotor) -> bool:
+        """Whether a frame to it might meet its reply to the last one."""
+        lost_ns = self._clock.now_ns() - _SLOWEST_ADAPTER_NS
+        return motor.replies_on_own_id and motor.owes_reply(lost_ns)
+
+    def _let_replies_pass(self) -> None:
+        """A stop comes out of turn, right after a command or right before one. Colliding with
+        the replies to the first of them would hold up the second for longer than this does.
+        """
+        waits, self._was_out_of_turn = self._commanded or self._was_out_of_turn, self._commanded
+        while waits and self._one_at_a_time:
+            self._read()
+            until_ns = self._due_ns + round(self._reply_timer.patience_ns)
+            if self._read_ns >= until_ns or not any(map(self._is_busy, self._one_at_a_time)):
+                return
+            self._clock.wait_readable([self._link.fileno()], until_ns)
+
+    def _await(self, motor: CanMotor) -> None:
+        """A reply to a frame that did not go through the outbox."""
+        motor.answered = False
+        self._due_ns = max(self._due_ns, round(motor.asked_ns)) + motor.reply_ns
+        if motor not in self._missing:
+            self._missing.append(motor)
 
     def _count_lost(self, motors: list[CanMotor]) -> None:
         for motor in motors:
@@ -226,6 +261,10 @@ class CanDriver(Driver):
                     self._took_ns = took_ns
         for batch in self._batches:
             batch.decode()
+        for motor in self._one_at_a_time:
+            if frames := motor.follow_up():
+                motor.asked_ns = self._send(frames)
+                self._await(motor)
         self._read_ns = self._clock.now_ns()
 
     def _route(self, can_id: int) -> list[CanMotor]:

@@ -41,6 +41,8 @@ class CanMotor(Motor[bytes]):
     batch: ClassVar[type[Batch]] = Batch
     tolerates_fd: ClassVar[bool] = False
     answers_commands: ClassVar[bool] = True  # if not, it has a poll that changes nothing
+    # Its reply would collide with a second frame to it, so it is sent one at a time.
+    replies_on_own_id: ClassVar[bool] = False
     # Wire time, for one tick's command, its poll, and the replies.
     command_ns: int
     poll_ns: int
@@ -54,6 +56,7 @@ class CanMotor(Motor[bytes]):
         self.overdue_ns: float | None = None  # the same, for an earlier request that is still open
         self.answered, self.unanswered = False, 0
         self._unanswered_since_ns = math.inf
+        self._replied_to_ns = -math.inf  # `asked_ns`, as it was at the last reply
         self._unwrapped_rad = math.nan
         self._fd = spec.bus.data_bitrate is not None
         if self._fd and not self.tolerates_fd:
@@ -109,7 +112,14 @@ class CanMotor(Motor[bytes]):
         """A request whose reply says what it answers, with which the bus's lag is measured."""
         return ()
 
+    def follow_up(self) -> Frames:
+        """With `replies_on_own_id`: what is to go as soon as the last frame has been answered."""
+        return ()
+
     # Common to all
+
+    def owes_reply(self, since_ns: float) -> bool:
+        return self.asked_ns > max(self._replied_to_ns, since_ns)
 
     def last_words(self, stop: Frames, keep_holding: bool) -> tuple[Frames, Frames]:
         if self.hold is Hold.UNKNOWN:
@@ -132,7 +142,7 @@ class CanMotor(Motor[bytes]):
         if self.asked_ns - self._unanswered_since_ns > _COULD_REBOOT_NS:
             self._was_away = True
         asked_ns, self.answered = self.overdue_ns or self.asked_ns, self.overdue_ns is None
-        self._unanswered_since_ns, self.overdue_ns = math.inf, None
+        self._unanswered_since_ns, self.overdue_ns, self._replied_to_ns = math.inf, None, asked_ns
         self._state.time_ns[self.joint] = asked_ns - lag_ns
         if self.unanswered:
             self.unanswered = self._state.unanswered[self.joint] = 0

@@ -38,6 +38,7 @@ OURS = Hold.OURS  # looking a member up is slow, and this one is needed for ever
 class Motor(Generic[Request]):
     has_timeout = False  # whether it stops by itself when commands do
     timeout_advice = ""  # how to give it one, if there is a way
+    silence_advice = ""  # what else can keep one of its family from answering
 
     def __init__(self, spec: MotorSpec, state: MotorState, lost_turn_rad: float | None) -> None:
         self.spec, self.name, self.id, self.joint = spec, spec.name, spec.id, spec.index
@@ -163,7 +164,8 @@ class Motor(Generic[Request]):
     def begin(self, code: str = "setting_up", what: str = "is being set up") -> None:
         self._steps = self._set_up()
         if self.origin is None:
-            code, what = "no_answer", "has not answered. Check its power, cable and id."
+            what = f"has not answered. Check its power, cable and id. {self.silence_advice}"
+            code, what = "no_answer", what.rstrip()
         self._wait_for(code, what)
 
     def next_request(self) -> Request | None:

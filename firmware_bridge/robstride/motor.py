@@ -1,21 +1,28 @@
 """One RobStride or CyberGear motor as the host knows it."""
 
 import itertools
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Generator, Iterator
 
 from reflexarc.firmware_bridge.driver import Wiring
-from reflexarc.firmware_bridge.motors.can_motor import Batch, CanMotor, Frames
+from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
 from reflexarc.firmware_bridge.motors.motor import OURS, TRIES, Hold, Values
 from reflexarc.firmware_bridge.robstride import protocol
-from reflexarc.firmware_bridge.robstride.codec import CommandEncoder, FeedbackDecoder
+from reflexarc.firmware_bridge.robstride.batch import WholeBus
+from reflexarc.firmware_bridge.robstride.firmware import against_version, record_version
 from reflexarc.firmware_bridge.robstride.protocol import Parameter, Type
-from reflexarc.firmware_bridge.robstride.settings import GAIN_ERROR, GAINS_FIXED_IN, settings_of
+from reflexarc.firmware_bridge.robstride.settings import settings_of
+from reflexarc.firmware_bridge.robstride.timeout_trial import TimeoutTrial
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, packed
-from reflexarc.runtime.hal import Floats, Gains
+from reflexarc.runtime.clock import NS_PER_MS
+from reflexarc.runtime.hal import Gains
 
 _LIMP_REPLIES = 3  # one alone could be a late reply to something else
 _LIMP_ROUNDS = 40  # no document promises a reply while disabled; then repeating has to do
+_VERSION = "version"  # read like a parameter
+_TRIALS, _LONGEST_TRIAL_S = 2, 0.5
+# Not a cap of 0, which firmware might take for none.
+_TRIAL_SETTINGS = {Parameter.TORQUE_CAP: 0.01, Parameter.RUN_MODE: protocol.IMPEDANCE_MODE}
+_OWN_CAP_SHARE = 0.999  # gives a cap that no motor wakes with
 _COMMANDS = (Type.IMPEDANCE, Type.ENABLE, Type.DISABLE, Type.SET_ZERO, Type.SET_ID, Type.WRITE)
 
 
@@ -23,32 +30,13 @@ def _packed(frame: protocol.Frame) -> bytes:
     return packed(EXTENDED | frame[0], frame[1])
 
 
-class _WholeBus(Batch):
-    def __init__(self, motors: Sequence["RobstrideMotor"], state: Floats) -> None:
-        settings = [motor.settings for motor in motors]
-        self._decoder = FeedbackDecoder(settings, state)
-        self._commands, self._aside = (CommandEncoder(settings, state.shape[1]) for _ in range(2))
-        self._aside_frames: list[Frames] = [(frame,) for frame in self._aside.frames]
-        self._encoded = b""
-        for i, motor in enumerate(motors):
-            motor.command, motor.keep = (self._commands.frames[i],), partial(self._decoder.take, i)
-
-    def encode(self, command: Floats) -> None:
-        if (values := command.tobytes()) != self._encoded:  # between steps it seldom changes
-            self._commands.encode(command)
-            self._encoded = values
-
-    def encode_aside(self, command: Floats) -> list[Frames]:
-        self._aside.encode(command)
-        return self._aside_frames
-
-    def decode(self) -> None:
-        self._decoder.decode()
-
-
 class RobstrideMotor(CanMotor):
-    batch = _WholeBus
+    batch = WholeBus
     timeout_advice = "`options.write_timeout` sets one, with an undocumented frame."
+    silence_advice = (
+        "A new one has id 127, which `reflexarc scan` can change. One in its CANopen or MIT "
+        "protocol does not answer."
+    )
     keep: Callable[[bytes], None]  # takes the data of a feedback frame, for the bus's decoder
 
     def __init__(self, wiring: Wiring, name: str) -> None:
@@ -56,11 +44,17 @@ class RobstrideMotor(CanMotor):
         super().__init__(wiring, settings.spec, settings.lost_turn_rad)
         self.has_timeout = settings.has_timeout
         self.command_ns = self.poll_ns = self.reply_ns = self._wire_ns(8, extended=True)
+        self._clock, self._needs_timeout = (
+            wiring.clock,
+            not wiring.robot.safety.accept_no_motor_timeout,
+        )
+        self._enable = _packed(protocol.enable(self.id))
         self._disable = _packed(protocol.disable(self.id))
         self._limp = _packed(protocol.impedance(self.id, settings.ranges, 0, 0, 0, 0, 0))
         self._healthy_id: int | None = None
         self._cap: float | None = None  # as the motor has it now
-        self._version: tuple[int, ...] | None = None
+        self._tells_timeout = not settings.is_cybergear  # until it turns out not to
+        self._has_checked_firmware = self._has_tried_timeout = False  # since it got power
         self._asked_version = self._is_clearing_target = self._polled_limp = False
         self._limp_replies = 0
 
@@ -83,6 +77,8 @@ class RobstrideMotor(CanMotor):
         """The protocol has no plain request for state."""
         if self.hold is OURS:
             return self.command
+        if self._trial and self.hold is Hold.OFF and not self._trial.is_over:
+            return self._trial.poll()
         clears = self._is_clearing_target and not (is_retry or self._running)
         self._polled_limp = self.hold is Hold.OFF and clears
         if self.hold is Hold.ENABLING or self._polled_limp:
@@ -95,7 +91,7 @@ class RobstrideMotor(CanMotor):
     def enabling(self) -> Frames:
         has_timeout = self._kept and self._kept.get(Parameter.TIMEOUT)
         proof = self._ask_for_proof(Parameter.TIMEOUT if has_timeout else Parameter.TORQUE_CAP)
-        return self._limp, _packed(protocol.enable(self.id)), proof
+        return self._limp, self._enable, proof
 
     def disabling(self) -> Frames:
         return (self._disable,)
@@ -112,7 +108,9 @@ class RobstrideMotor(CanMotor):
     def timed_read(self) -> Frames:
         return (self._ask(Parameter.POSITION),)
 
-    def _ask(self, key: Parameter) -> bytes:
+    def _ask(self, key: Parameter | str) -> bytes:
+        if not isinstance(key, Parameter):
+            return _packed(protocol.ask_version(self.id))
         return _packed(protocol.read(self.id, key))
 
     def _tell(self, key: Parameter, value: float) -> bytes:
@@ -156,13 +154,15 @@ class RobstrideMotor(CanMotor):
             and self.hold is Hold.OFF
             and (version := protocol.parse_version(data))
         ):
-            self._version = version
+            self.on_setting(_VERSION, version)
             return
         self.keep(data)
         self._date_sample(lag_ns)
         mode, flags = protocol.parse_status(can_id)
         self._limp_replies += self._polled_limp
         self._polled_limp, running = False, mode == protocol.RUNNING
+        if self._trial:
+            self._trial.on_status(running)
         self.on_status(running, kept_its_power=True)  # its settings will show if it has not
         self._healthy_id = can_id if running and not flags else None
         if flags:
@@ -188,50 +188,124 @@ class RobstrideMotor(CanMotor):
 
     # Setting up
 
+    def begin(self, code: str = "setting_up", what: str = "is being set up") -> None:
+        self._trial: TimeoutTrial | None = None
+        super().begin(code, what)
+
+    def switched_off(self, by_itself: bool = False) -> None:
+        if self._trial and not by_itself:  # the disable would pass for its timeout
+            self.begin()
+        super().switched_off(by_itself)
+
     def _look(self) -> Generator[bytes | None, None, Values]:
         self._is_clearing_target = False
         while self.origin is None:
             yield _packed(protocol.ping(self.id))
-        found = yield from self._read(Parameter.TORQUE_CAP, Parameter.TIMEOUT, Parameter.RUN_MODE)
-        if None in (found[Parameter.TORQUE_CAP], found[Parameter.RUN_MODE]):
+        found = yield from self._read(Parameter.TORQUE_CAP, Parameter.RUN_MODE)
+        if None in found.values():
             yield from self._refuse("does not report its torque cap. Is it a RobStride motor?")
+        if self._tells_timeout:
+            self._tells_timeout = yield from self._try_to_read(Parameter.TIMEOUT)
+        found[Parameter.TIMEOUT] = self._values[Parameter.TIMEOUT] if self._tells_timeout else None
+        if found != self._kept:
+            self._has_checked_firmware = self._has_tried_timeout = False
+            why = "A motor that is on cannot be asked"
+            record_version(self._state.facts, self.settings, None, why)
         return found
 
     def _obeys_us(self, found: Values) -> bool:
         return bool(found[Parameter.RUN_MODE] == protocol.IMPEDANCE_MODE)
 
     def _configure(self, found: Values) -> Iterator[bytes | None]:
-        if self.hold is Hold.OFF:
+        if self.hold is Hold.OFF and not self._has_checked_firmware:
             yield from self._check_firmware()
-        wanted = {
-            Parameter.TORQUE_CAP: self.spec.torque_cap_nm,
-            Parameter.RUN_MODE: protocol.IMPEDANCE_MODE,
-        }
-        timeout = round(self.spec.timeout_s / protocol.TIMEOUT_UNIT_S)
-        if self.has_timeout and found[Parameter.TIMEOUT] is not None:
-            wanted[Parameter.TIMEOUT] = timeout
-        elif self.has_timeout:  # this firmware cannot read it back
-            yield from itertools.repeat(self._tell(Parameter.TIMEOUT, timeout), TRIES)
+        cap_nm, timeout_s = self.spec.torque_cap_nm, self.spec.timeout_s
+        wanted = {Parameter.TORQUE_CAP: cap_nm, Parameter.RUN_MODE: protocol.IMPEDANCE_MODE}
+        if found[Parameter.TIMEOUT] is None:
+            wanted[Parameter.TORQUE_CAP] *= _OWN_CAP_SHARE  # so the cap shows a restart instead
+            if not self._has_tried_timeout:
+                yield from self._set_timeout_unread(found)
+        else:
+            wanted[Parameter.TIMEOUT] = protocol.timeout_steps(timeout_s)
         yield from self._keep(wanted, found)
+        if Parameter.TIMEOUT in wanted:
+            self._record_settings(True, f"timeout {timeout_s:g} s")
         if self.hold is Hold.OFF:
             yield from self._clear_target()
 
     def _check_firmware(self) -> Iterator[bytes | None]:
-        fixed_in = GAINS_FIXED_IN.get(self.spec.model)
-        if fixed_in is None or self.settings.gain_factor:
-            return
         self._asked_version = True
-        for attempt in itertools.count(1):
-            if self._version is not None and self._version >= fixed_in:
-                return
-            if attempt == TRIES:
-                version = ".".join(map(str, self._version or ["of an unknown version"]))
-                self._wait_for(
-                    "drive_settings",
-                    f"has firmware {version}, and older ones apply gains {GAIN_ERROR} times too "
-                    f"strongly. Update it, or set options.gain_factor to {GAIN_ERROR} or 1.",
-                )
-            yield _packed(protocol.ask_version(self.id))
+        version = self._values[_VERSION] if (yield from self._try_to_read(_VERSION)) else None
+        record_version(self._state.facts, self.settings, version, "It does not tell its version")
+        if why := against_version(self.settings, version):
+            yield from self._refuse(why)
+        self._has_checked_firmware = True
+
+    def _record_settings(self, is_proved: bool, timeout: str) -> None:
+        record = self._state.facts.proved if is_proved else self._state.facts.assumed
+        record(self.name, "settings", f"torque cap {self.spec.torque_cap_nm:g} N m, {timeout}")
+
+    def _set_timeout_unread(self, found: Values) -> Iterator[bytes | None]:
+        timeout_s = self.spec.timeout_s
+        if not self.has_timeout:
+            self._record_settings(False, f"and a timeout that is not known. {self.timeout_advice}")
+        elif not timeout_s:
+            yield from self._write_timeout(0)
+            self._record_settings(False, "and no timeout, which cannot be read back.")
+        elif self.hold is not Hold.OFF:
+            yield from self._write_timeout(timeout_s)
+            self._record_settings(False, "and a timeout that can be tried only once it is parked.")
+        else:
+            yield from self._prove_timeout(found)
+
+    def _write_timeout(self, timeout_s: float) -> Iterator[bytes]:
+        frame = self._tell(Parameter.TIMEOUT, protocol.timeout_steps(timeout_s))
+        return itertools.repeat(frame, TRIES)
+
+    def _prove_timeout(self, found: Values) -> Iterator[bytes | None]:
+        """A long one is tried at a shorter value. If that should stay, it errs on the safe side."""
+        tried_s = min(self.spec.timeout_s, _LONGEST_TRIAL_S)
+        for _ in range(_TRIALS):
+            trial = yield from self._try_timeout(tried_s, found)
+            if trial.has_tripped:
+                break
+        silence = f"{trial.silence_ns / NS_PER_MS:.0f} ms of silence"
+        failure = f"was still on after {silence}" if trial.was_on else "did not switch on"
+        if not trial.has_tripped and self._needs_timeout:
+            yield from self._keep({Parameter.TORQUE_CAP: self.spec.torque_cap_nm}, found)
+            yield from self._refuse(
+                f"{failure} when its timeout of {tried_s:g} s was tried, so it might keep its "
+                "last command for ever. Update its firmware, or set "
+                "safety.accept_no_motor_timeout to true."
+            )
+        if tried_s < self.spec.timeout_s:
+            yield from self._write_timeout(self.spec.timeout_s)
+        self._has_tried_timeout = True
+        if trial.has_tripped:
+            self._record_settings(True, f"timeout tried at {tried_s:g} s: off after {silence}")
+        else:
+            self._record_settings(False, f"and no timeout: it {failure}. Update its firmware.")
+
+    def _try_timeout(
+        self, timeout_s: float, found: Values
+    ) -> Generator[bytes | None, None, TimeoutTrial]:
+        """Nobody has armed it, so both a limp target and a cap keep it from making torque."""
+        while True:
+            while self._latched:  # not even that in a fault
+                yield None
+            yield from self._keep(_TRIAL_SETTINGS, found)
+            yield from self._write_timeout(timeout_s)
+            yield from self._clear_target()
+            trial = TimeoutTrial(self._clock, timeout_s, self._enable, self._limp)
+            self._trial = trial
+            while not trial.is_over or self._running:
+                yield None
+            self._trial, cap_nm = None, found[Parameter.TORQUE_CAP]
+            found |= yield from self._read(Parameter.TORQUE_CAP)
+            # A restart or a fault would have switched it off too.
+            if found[Parameter.TORQUE_CAP] == cap_nm and not self._latched:
+                return trial
+            self._forget_turns()
 
     def _clear_target(self) -> Iterator[None]:
         """A motor keeps its last target, and would jump to it when enabled. While this lasts,

@@ -130,6 +130,10 @@ def flag_names(bits: int, names: dict[int, str]) -> list[str]:
     return [names.get(bit, f"bit {bit}") for bit in range(32) if bits >> bit & 1]
 
 
+def timeout_steps(timeout_s: float) -> int:
+    return round(timeout_s / TIMEOUT_UNIT_S)
+
+
 def _id(kind: Type, extra: int, destination: int) -> int:
     return kind << 24 | extra << 8 | destination
 

@@ -3,12 +3,14 @@
 from reflexarc.firmware_bridge.robstride import protocol
 from reflexarc.firmware_bridge.robstride.protocol import Parameter, Type
 from reflexarc.firmware_bridge.scan.can_line import CanLine, Frame
+from reflexarc.firmware_bridge.scan.crowding import bus_errors, is_crowded
 from reflexarc.firmware_bridge.scan.found import Found
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED
 from reflexarc.runtime.errors import DeviceError, RefusedError
 
 IDS = range(1, protocol.MAX_MOTOR_ID + 1)
 _PING_REPLY_HOST = 0xFE
+_EITHER = "robstride", "cybergear"
 _COMMANDS = Type.IMPEDANCE, Type.ENABLE, Type.DISABLE, Type.WRITE
 
 
@@ -21,28 +23,41 @@ def _is(frame: Frame, kind: Type, motor: int) -> bool:
     return can_id >= EXTENDED and len(data) == 8 and protocol.split_id(can_id)[:2] == (kind, motor)
 
 
+def _ping(motor: int, filler: int) -> Frame:
+    return EXTENDED | protocol.ping(motor)[0], bytes([filler] * 8)
+
+
 def is_command(frame: Frame) -> bool:
     return frame[0] >= EXTENDED and protocol.split_id(frame[0])[0] in _COMMANDS
 
 
 def find(line: CanLine, filler: int = 0) -> list[Found]:
     """`filler` is for a ping's data, which means nothing to these motors."""
-    pings = ((EXTENDED | protocol.ping(motor)[0], bytes([filler] * 8)) for motor in IDS)
     serials: dict[int, set[bytes]] = {}
-    for frame in line.sweep(pings):
+    for frame in line.sweep(_ping(motor, filler) for motor in IDS):
         _, motor, host = protocol.split_id(frame[0])
         if host == _PING_REPLY_HOST and _is(frame, Type.PING, motor):
             serials.setdefault(motor, set()).add(frame[1])
-    return [_describe(line, motor, serials[motor]) for motor in sorted(serials)]
+    found = [_describe(line, motor, serials[motor]) for motor in sorted(serials)]
+    new_id = protocol.FACTORY_ID
+    if new_id not in serials and bus_errors(line) and _is_crowded(line, new_id, filler):
+        found.append(Found("robstride", new_id, _EITHER, is_shared=True))  # no reply got through
+    return found
+
+
+def _is_crowded(line: CanLine, motor: int, filler: int) -> bool:
+    return is_crowded(line, _ping(motor, filler), lambda frame: _is(frame, Type.PING, motor))
 
 
 def _describe(line: CanLine, motor: int, serials: set[bytes]) -> Found:
-    """No frame tells the model. A CyberGear has no timeout to read, nor has some old firmware."""
+    """No harmless frame tells the model. Only a RobStride tells its timeout, but not every one,
+    so nothing shows that a motor is a CyberGear.
+    """
     facts: dict[str, object] = {"serial": min(serials).hex()}
     if volts := _read(line, motor, Parameter.VOLTAGE):
         facts["supply_v"] = round(volts, 1)
-    device = "cybergear" if _read(line, motor, Parameter.TIMEOUT) is None else "robstride"
-    return Found(device, motor, ("robstride",), is_shared=len(serials) > 1, facts=facts)
+    could_be = _EITHER if _read(line, motor, Parameter.TIMEOUT) is None else ("robstride",)
+    return Found("robstride", motor, could_be, is_shared=len(serials) > 1, facts=facts)
 
 
 def _read(line: CanLine, motor: int, index: Parameter) -> float | None:
@@ -65,7 +80,7 @@ def set_id(line: CanLine, found: Found, new_id: int) -> str:
     assert found.id is not None
     if not _is_off(line, found.id):
         raise RefusedError(f"the {found} is on, or does not say. Support it, and cycle its power.")
-    change = protocol.set_id(found.id, new_id, is_cybergear=found.family == "cybergear")
+    change = protocol.set_id(found.id, new_id, is_cybergear="cybergear" in found.could_be)
     line.ask(_extended(change), lambda frame: _is(frame, Type.PING, new_id), tries=1)
     answers = line.ask(_extended(protocol.ping(new_id)), lambda f: _is(f, Type.PING, new_id))
     if found.facts["serial"] not in [data.hex() for _, data in answers]:

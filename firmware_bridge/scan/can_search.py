@@ -11,6 +11,7 @@ from reflexarc.firmware_bridge.moteus.settings import Options
 from reflexarc.firmware_bridge.odrive import scan as odrive
 from reflexarc.firmware_bridge.robstride import scan as robstride
 from reflexarc.firmware_bridge.scan.can_line import CanLine, Frame
+from reflexarc.firmware_bridge.scan.crowding import bus_errors
 from reflexarc.firmware_bridge.scan.found import Findings, Found, Search
 from reflexarc.runtime.errors import RefusedError
 
@@ -45,7 +46,7 @@ def search_can(line: CanLine, findings: Findings, tell: Callable[[str], None]) -
     tell("ODrive")  # after the others, since some stay silent until they have seen traffic
     found += odrive.find(line, search.ids("odrive"))
     _ask_named_families(line, findings, tell)
-    if errors := line.count("bus_errors") + line.count("bus_off"):
+    if errors := bus_errors(line):
         findings.notes.append(
             f"{errors} bus errors were seen. Two motors may share an id, or the bit rate or the "
             "termination may be wrong."
@@ -81,12 +82,12 @@ def _ask_named_families(line: CanLine, findings: Findings, tell: Callable[[str],
     releases = search.release and search.names("cubemars")
     if search.names("damiao") or releases:  # a Damiao would obey a CubeMars's frames
         tell("Damiao")
-        found += damiao.find(line)
+        found += damiao.find(line, search.bus.data_bitrate)
     else:
         unasked["damiao"] = _NAME_DAMIAO
     if releases:
         tell("CubeMars")
         found += cubemars.release_and_find(line, {one.id for one in found})
     else:
-        options = "--family cubemars " * (not search.names("cubemars")) + "--release"
+        options = "--release" if search.names("cubemars") else "--family cubemars --release"
         unasked["cubemars"] = _RELEASE_CUBEMARS.format(options)

@@ -10,12 +10,14 @@ from reflexarc.firmware_bridge.scan.survey import FAMILIES
 from reflexarc.runtime.files.robot import Device, Joint, Robot
 from reflexarc.runtime.files.toml_file import in_file
 
+FACTORY_IDS = {"robstride": 127, "cybergear": 127, "odrive": 63} | dict.fromkeys(
+    ("damiao", "moteus", *DIALECTS), 1
+)  # of the families whose ids can be set from here
 _IF_SILENT = {
     "loopback": "Release the switch, and check its wires.",
     "damiao": "Check power and cables. One that is set above 1 Mbit/s needs a `data_bitrate`.",
     "robstride": "Check power and cables. One in its CANopen or MIT protocol does not answer.",
 }
-_IF_SHARED = "Disconnect all but one of them, and give that its own id with --set-id."
 
 
 class Difference(NamedTuple):
@@ -43,6 +45,20 @@ def _is_in_place(found: Found, device: Device) -> bool:
     return found.id is None and found.fits(device)
 
 
+def crowd_on(found: Found) -> str:
+    is_new = found.id == FACTORY_IDS.get(found.family, 1)
+    return f"several devices answer on id {found.id}" + (", as new motors do" if is_new else "")
+
+
+def _against_crowd(found: Found) -> str:
+    if found.family not in FACTORY_IDS:
+        return "Give each its own id with the maker's tool."
+    return (
+        "Disconnect all but one of them, and give that its own id with --set-id. With a robot "
+        "file, --assign numbers them one after another."
+    )
+
+
 def strays(findings: Findings) -> list[Found]:
     return [one for one in findings.found if not names_of(one, findings)]
 
@@ -67,13 +83,16 @@ def _faults_of(
 ) -> Iterator[tuple[str, str]]:
     who, bus = names[0] if len(names) == 1 else f"the {found}", findings.search.bus
     if found.is_shared:
-        yield "shared_id", f"several devices answer on id {found.id}. {_IF_SHARED}"
+        yield "shared_id", f"{crowd_on(found)}. {_against_crowd(found)}"
     elif found.problem:
         yield "unusable", f"{who} {found.problem}"
+    elif found.lacks:
+        fix = "--assign" if robot and names else f"--set-id {found.id}={found.id}"
+        yield "unusable", f"{who} {found.lacks}. To mend that, add {fix}"
     if not (robot and names):
         return
     if not found.fits(wanted := findings.search.expected[names[0]]) and not found.is_shared:
-        text = f"{who} should be a {wanted.device}, and id {found.id} is a {found.device}."
+        text = f"{who} should be a {wanted.device}, and id {found.id} is a {found.kind}."
         yield "wrong_device", f"{text} Correct its `device`, or see whether two ids are exchanged."
     if found.baud != bus.baud:
         fix = f"Set `baud = {found.baud}`, or change the device's rate."

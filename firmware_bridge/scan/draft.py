@@ -10,8 +10,8 @@ from reflexarc.firmware_bridge.scan.found import Findings, Found
 
 _UNSURE = {
     "robstride": "No frame tells a RobStride's model: put RS00 to RS06 or EL05 for MODEL.",
-    "cybergear": "A RobStride with old firmware answers like a CyberGear: check the label.",
-    "damiao": "Check each Damiao's model on its label: its firmware does not name it.",
+    "cybergear": 'A CyberGear answers like some RobStrides. For one, put "cybergear".',
+    "damiao": "This Damiao firmware does not name its model: put the one on the label for MODEL.",
     "cubemars": "No frame tells a CubeMars's model: put it for MODEL, and its ranges in `options`.",
     "odrive": "Give each ODrive `options = { torque_constant_nm_a = ... }`.",
 }
@@ -34,7 +34,8 @@ def draft(surveyed: Mapping[str, Findings]) -> str:
     entries = [entry for bus, findings in used.items() for entry in _entries(bus, findings)]
     sections = {section: [*head] for section, head in _HEADS.items()}
     found = [one for findings in used.values() for one in findings.found]
-    unsure = {one.family for one in found if one.could_be or one.family == "odrive"}
+    unsure = {name for one in found for name in one.could_be}
+    unsure |= {one.family for one in found if one.family == "odrive"}
     sections["joints"] += [f"# {text}" for family, text in _UNSURE.items() if family in unsure]
     sections["sensors"] += [_MOUNTING] * any("mounting" in keys for _, _, keys in entries)
     counts = Counter[tuple[str, str]]()

@@ -18,6 +18,7 @@ class Found:
     is_on: bool | None = None  # None where no harmless frame tells
     is_shared: bool = False  # several answer on this id
     problem: str | None = None  # why it cannot be used as it is, and the fix
+    lacks: str | None = None  # the same, for what setting its id again would mend
     facts: Mapping[str, Any] = field(default_factory=dict)
     board: Info | None = None
 
@@ -25,13 +26,19 @@ class Found:
     def family(self) -> str:
         return self.device.partition("/")[0]
 
+    @property
+    def kind(self) -> str:
+        """For people: `device`, with any other family that it could be of."""
+        others = [name for name in self.could_be if name.partition("/")[0] != self.family]
+        return " or ".join([self.device, *others])
+
     def fits(self, wanted: Device) -> bool:
         return wanted.device == self.device or bool(
             {wanted.device, wanted.family} & {*self.could_be}
         )
 
     def __str__(self) -> str:
-        return self.device if self.id is None else f"{self.device} with id {self.id}"
+        return self.kind if self.id is None else f"{self.kind} with id {self.id}"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from reflexarc.firmware_bridge.moteus import scan as moteus
 from reflexarc.firmware_bridge.odrive import scan as odrive
 from reflexarc.firmware_bridge.robstride import scan as robstride
 from reflexarc.firmware_bridge.scan.can_line import CanLine
-from reflexarc.firmware_bridge.scan.compare import names_of
+from reflexarc.firmware_bridge.scan.compare import FACTORY_IDS, crowd_on, names_of
 from reflexarc.firmware_bridge.scan.found import Findings, Found, Search
 from reflexarc.firmware_bridge.scan.serial_search import DIALECTS
 from reflexarc.firmware_bridge.scan.survey import Access, searched
@@ -17,16 +17,14 @@ from reflexarc.firmware_bridge.servos import scan as servos
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.robot import Joint
 
-_ON_CAN = {
-    "robstride": (robstride.IDS, robstride.set_id),
-    "cybergear": (robstride.IDS, robstride.set_id),
-    "damiao": (damiao.IDS, damiao.set_id),
-    "odrive": (odrive.IDS, odrive.set_id),
-    "moteus": (moteus.IDS, moteus.set_id),
+_CAN_IDS = {
+    "robstride": robstride.IDS,
+    "cybergear": robstride.IDS,
+    "damiao": damiao.IDS,
+    "odrive": odrive.IDS,
+    "moteus": moteus.IDS,
 }
-FACTORY_IDS = {"robstride": 127, "cybergear": 127, "odrive": 63} | dict.fromkeys(
-    ("damiao", "moteus", *DIALECTS), 1
-)
+_SETTERS = {"robstride": robstride.set_id, "odrive": odrive.set_id, "moteus": moteus.set_id}
 _ELSEWHERE = {
     "cubemars": "a CubeMars's id cannot be set over CAN. Use CubeMars's tool, on its serial port.",
     "bridge": "a bridge's ids are its channels. Change the `id` in the file, or its firmware.",
@@ -75,20 +73,27 @@ def set_id(
             raise RefusedError(f"the {found} is no {joint.device}. Check the motor and the file.")
         _check_motor(found, findings, new)
         access.tell(bus, f"giving the {found} id {new}")
-        if (new, new_baud) == (found.id, found.baud):
+        if (new, new_baud) == (found.id, found.baud) and not is_unfinished(found):
             remark = "It had that already, so nothing was written."
-        elif isinstance(line, CanLine):
-            remark = _ON_CAN[found.family][1](line, found, new)
-        else:
+        elif not isinstance(line, CanLine):
             remark = servos.set_id(line, DIALECTS[found.family], found, new, new_baud or 0)
-    return Change(bus, found.device, found.id, new, found.baud, new_baud, remark)
+        elif found.family == "damiao":
+            remark = damiao.set_id(line, found, new, findings)
+        else:
+            remark = _SETTERS[found.family](line, found, new)
+    return Change(bus, found.kind, found.id, new, found.baud, new_baud, remark)
+
+
+def is_unfinished(found: Found) -> bool:
+    """Whether setting the id that it has already would change something."""
+    return bool(found.lacks) or damiao.is_unfinished(found)
 
 
 def _check_request(family: str, new_id: int, new_baud: int | None) -> None:
     if family not in FACTORY_IDS:
         raise RefusedError(_ELSEWHERE.get(family, f"use its maker's tool for a {family}'s id."))
     dialect = DIALECTS.get(family)
-    if new_id not in (ids := dialect.ids if dialect else _ON_CAN[family][0]):
+    if new_id not in (ids := dialect.ids if dialect else _CAN_IDS[family]):
         raise InputError(f"a {family} cannot have id {new_id}. Use {ids[0]} to {ids[-1]}.")
     if new_baud and not dialect:
         raise InputError("--set-baud is for serial servos. Set a CAN rate with the maker's tool.")
@@ -131,11 +136,12 @@ def _choose(
 
 def _check_motor(found: Found, findings: Findings, new_id: int) -> None:
     if found.is_shared:
-        raise RefusedError(f"several devices answer on id {found.id}. Disconnect all but one.")
+        raise RefusedError(f"{crowd_on(found)}. Disconnect all but one.")
     for other in findings.found:
         if other.id == new_id and other is not found:
             raise RefusedError(f"id {new_id} is taken by a {other.device}. Move that one first.")
-        if found.family == "damiao" and other.facts.get("master_id", 0) & 0xFF == new_id:
+        would_obey = other is not found and other.facts.get("master_id", 0) & 0xFF == new_id
+        if found.family == "damiao" and would_obey and found.id != new_id:
             raise RefusedError(
                 f"the {other} answers on an identifier that id {new_id} would obey. Choose "
                 "another, or change its master id with Damiao's tool."

@@ -158,7 +158,7 @@ class DamiaoEmulator(EmulatedCanMotor):
             )
             self._say(protocol.save_reply(self.id))
         elif operation == Operation.READ:
-            live = self.shaft.measure()[0] * (register in (80, 81))
+            live = self.shaft.measure()[0] if register in (80, 81) else 0
             value = self.registers.get(register, live)
             self._say(protocol.parameter(self.id, Operation.READ, register, value))
         elif operation == Operation.WRITE:

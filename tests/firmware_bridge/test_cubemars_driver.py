@@ -1,8 +1,10 @@
 import math
 
 import pytest
+from motor_facts import facts_of
 
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED
+from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.can_wire import CanFrame
 from reflexarc.runtime.errors import RefusedError
 
@@ -13,6 +15,7 @@ from support import (
     restart,
     true_positions,
     until_holding,
+    until_ready,
     until_running,
 )
 
@@ -63,3 +66,32 @@ def test_a_cubemars_with_the_other_protocol_is_named(arm):
         motors(session)[1].id = 99
         session.rig.devices.wires["can"].node_send(CanFrame(EXTENDED | 0x2902, bytes(8)))
         assert "elbow is in servo mode or has a V3 driver" in refusal(session)
+
+
+def test_a_command_that_another_program_left_is_replaced_within_a_millisecond(arm):
+    with light_arm(arm, "cubemars").session() as session:
+        until_ready(session)
+        motors(session)[1]._target = Law(0, 0, 0, 0, 3), None
+        speeds = []
+        session.rig.clock.call_every(
+            500_000, lambda: speeds.append(motors(session)[1].shaft.measure()[1])
+        )
+        session.order("arm")
+        session.run(0.04)
+        assert motors(session)[1].running
+        assert 0 < max(map(abs, speeds)) < 0.3
+
+
+@pytest.mark.parametrize("emulator", [{"firmware": "v3"}, {"stored": {"servo_mode": 1}}])
+def test_a_cubemars_that_streams_another_protocol_is_refused(arm, emulator):
+    with light_arm(arm, "cubemars").edit({"joints.elbow.emulator": emulator}).session() as session:
+        assert "elbow is in servo mode or has a V3 driver" in refusal(session, 0.3)
+
+
+def test_nothing_about_a_cubemars_counts_as_proved(arm):
+    files = light_arm(arm, "cubemars").edit({"joints.elbow.emulator.firmware": "mbed"})
+    with files.session() as session:
+        until_ready(session)
+        facts = facts_of(session)["elbow"]
+    assert [fact.is_proved for fact in facts.values()] == [False] * 4
+    assert "6 bytes, with no temperature" in facts["firmware"].text

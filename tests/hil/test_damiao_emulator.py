@@ -163,3 +163,21 @@ def test_only_a_disabled_motor_saves_and_it_is_deaf_meanwhile(desk, motor):
     desk.wait(0.002)
     desk.inject("reboot:elbow", 0.5)
     assert read(desk, motor, TIMEOUT) == 8000
+
+
+@pytest.mark.parametrize(
+    ("request_hex", "reply_hex"),
+    [
+        ("5509d2040000", "5509d2040000"),  # a timeout of 1234
+        ("550a09000000", "550a01000000"),  # no such mode: the old one
+        ("550200004842", "55020000c842"),  # 50 C is too low: still 100
+        ("550d78563412", "550d00000000"),  # read-only
+        ("556401000000", "556400000000"),  # no such register
+        ("332500000000", "332500000000"),
+        ("330e00000000", "330e35303137"),  # a DM4310's firmware, "5017"
+    ],
+)
+def test_parameters_are_answered_as_real_motors_answered_them(desk, request_hex, reply_hex):
+    """As in enactic/openarm_can 18e5410, test/cli/damiao_behavior.md."""
+    (reply,) = desk.send(0x7FF, bytes.fromhex(f"0200{request_hex}"))
+    assert reply.data.hex() == f"0200{reply_hex}"
