@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+from set_up import is_on_trial
+
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.calibration.hand import Hand
 from reflexarc.hil.calibration.procedure import Procedure, Wishes, chosen_parts
@@ -36,7 +38,8 @@ class Workshop:
             name for name, drive in self.rig.drives().items() if any((drive["law"] or {}).values())
         }
         emulators = self.rig.devices.emulators
-        return obeying | {n for n in self.truth.joints if getattr(emulators[n], "running", False)}
+        running = {n for n in self.truth.joints if getattr(emulators[n], "running", False)}
+        return obeying | {name for name in running if not is_on_trial(emulators[name])}
 
     def open_world(self, pipeline, options, tally, stack):
         backend = DeviceBackend(pipeline.robot, pipeline.state, self.clock, tally)

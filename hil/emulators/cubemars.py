@@ -51,7 +51,7 @@ class CubemarsEmulator(EmulatedCanMotor):
         self.id = int(stored.get("id", 1 if seat.settings.factory_id else spec.id)) & 0xFF
         self._ranges = mit.Ranges(*map(stored.get, _RANGES, ranges))
         self._speaks_mit = name != "v3" and not stored.get("servo_mode")
-        self._marked_ns = -math.inf
+        self._marked_ns = self._replied_ns = -math.inf
         super().__init__(seat, Shaft(seat, mit_step(self._ranges), lost_turn_rad))
         timeout_s = firmware.factory_timeout_s if seat.is_from_factory else 0
         self._timeout_ns = to_ns(stored.get("timeout_s", timeout_s))
@@ -113,6 +113,11 @@ class CubemarsEmulator(EmulatedCanMotor):
             self._trip(_HOT)
         if self._senses.supply_v(self.name) < _MIN_VOLTS:
             self._trip(_UNDERVOLTAGE)
+        # An injected stall hands over its backlog in one instant. A wire would have spaced those
+        # frames out, so their replies could never all be waiting to collide with the next.
+        if self._replied_ns == self._clock.now_ns():
+            return
+        self._replied_ns = self._clock.now_ns()
         position, velocity, torque = self.shaft.measure()
         code = round(celsius + self._options.temperature_offset_c)
         state = protocol.Reply(position, velocity, torque * self.running, code, self.error)

@@ -12,12 +12,12 @@ import struct
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from set_up import is_on_trial
 
 from reflexarc.firmware_bridge.dynamixel import protocol as dynamixel
 from reflexarc.firmware_bridge.feetech import protocol as feetech
 from reflexarc.firmware_bridge.moteus import protocol as moteus
 from reflexarc.firmware_bridge.transports import can_frame
-from reflexarc.hil.emulators.robstride import RobstrideEmulator
 from reflexarc.runtime.errors import RefusedError
 
 from families import CAN_FAMILIES, SERVOS, each, light_arm
@@ -91,12 +91,6 @@ def tamper_with_servos(session, family, chance, strikes):
 
 def is_on(session):
     return any(motor.running and not is_on_trial(motor) for motor in motors(session))
-
-
-def is_on_trial(motor):
-    """A timeout that cannot be read is tried with the motor on, but limp and capped as well."""
-    drive = motor.shaft.watched
-    return isinstance(motor, RobstrideEmulator) and drive.cap_nm < 0.011 and drive.law is None
 
 
 @pytest.fixture

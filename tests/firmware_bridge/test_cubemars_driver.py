@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from motor_facts import facts_of
+from set_up import facts_of
 
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED
 from reflexarc.hil.monitor.drive import Law

@@ -1,5 +1,5 @@
 import pytest
-from motor_facts import facts_of
+from set_up import facts_of
 
 from reflexarc.firmware_bridge.damiao.protocol import Register
 from reflexarc.runtime.errors import InputError

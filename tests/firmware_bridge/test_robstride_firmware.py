@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from motor_facts import facts_of
+from set_up import facts_of
 
 from reflexarc.hil.emulators.robstride import CybergearEmulator
 from reflexarc.hil.monitor.drive import Law

@@ -10,7 +10,7 @@ from reflexarc.hil.wire.can_wire import HOST, CanFrame, CanWire
 from reflexarc.runtime.clock import NS_PER_MS, VirtualClock
 
 from families import CAN_FAMILIES, each, light_arm
-from support import until_holding, until_running
+from support import counts, until_holding, until_running
 
 LOW, HIGH = b"\x00\x01", b"\x00\x02"
 
@@ -131,3 +131,11 @@ def test_the_summary_shows_collisions(arm, capsys):
         summary = summarize(session, session.rig.outcome() | timing)
     print_summary(summary)
     assert f"{summary['collisions']['can']} on bus 'can'" in capsys.readouterr().out
+
+
+def test_the_backlog_of_a_stalled_adapter_does_not_put_a_cubemars_bus_off(running, arm):
+    session = running(six_motors(arm, "cubemars").edit({"timing.bus_rate_hz": 200}))
+    for phase_ms in range(5):
+        session.inject(f"adapter_stall@{phase_ms / 1000}+0.05")
+        session.run(0.3)
+    assert (session.mode, "bus_off" in counts(session)) == ("running", False)
