@@ -84,10 +84,11 @@ class CubemarsMotor(CanMotor):
         return self.poll(is_retry=False) if may_replay else ()
 
     def disabling(self) -> Frames:
-        """The polls do the rest, once this is known to have arrived. The guardian hears no
-        reply, so it leaves the motor limp and on.
-        """
-        return (self._limp,)
+        return (self._limp,)  # the polls do the rest, once that is known to have arrived
+
+    def last_words(self, stop: Frames, keep_holding: bool) -> tuple[Frames, Frames]:
+        first, final = super().last_words(stop, keep_holding)
+        return first, (*final, self._disable) if final == (self._limp,) else final
 
     def switched_off(self, by_itself: bool = False) -> None:
         if self.hold is not Hold.OFF:

@@ -10,8 +10,9 @@ from reflexarc.firmware_bridge.motors.motor import OURS, Hold
 from reflexarc.firmware_bridge.reply_timer import ReplyTimer
 from reflexarc.firmware_bridge.transports.can_frame import ID_MASK
 from reflexarc.firmware_bridge.transports.can_link import CanLink
-from reflexarc.runtime.clock import NS_PER_MS
+from reflexarc.runtime.clock import NS_PER_MS, to_ns
 from reflexarc.runtime.hal import Floats, Gains, Traffic
+from reflexarc.runtime.safety.guardian import PAUSE, PAUSE_S
 
 _RETRIES = 2
 _PROBE_EVERY_NS = 18 * NS_PER_MS
@@ -187,12 +188,26 @@ class CanDriver(Driver):
                 motor.asked_ns = self._send(motor.clearing()) or motor.asked_ns
 
     def last_words(self, stop: Floats, keep_holding: bool) -> tuple[list[bytes], list[bytes]]:
-        words: tuple[list[bytes], list[bytes]] = [], []
+        first: list[bytes] = []
+        final: list[bytes] = []
+        later: list[bytes] = []
         for batch, motors in self._batches.items():
             for motor, frames in zip(motors, batch.encode_aside(stop), strict=True):
-                for said, more in zip(words, motor.last_words(frames, keep_holding), strict=True):
-                    said += map(bytes, more)
-        return words
+                repeated, ending = motor.last_words(frames, keep_holding)
+                at_once = 1 if motor.replies_on_own_id else len(ending)
+                first += map(bytes, repeated)
+                final += map(bytes, ending[:at_once])
+                later += map(bytes, ending[at_once:])
+        return first, [*final, *self._pause_for_replies(), *later] if later else final
+
+    def _pause_for_replies(self) -> list[bytes]:
+        """The guardian reads nothing, so it goes by the clock. A serial adapter's link takes
+        only frames, and spaces them out itself.
+        """
+        if type(self._link) is not CanLink:
+            return []
+        pause_ns = self._exchange_ns * len(self._motors) + _SLOWEST_ADAPTER_NS / 2
+        return [PAUSE] * math.ceil(pause_ns / to_ns(PAUSE_S))
 
     def _send(self, frames: Frames) -> int:
         return max(map(self._link.send, frames), default=0)

@@ -10,7 +10,7 @@ from reflexarc.hil.wire.can_wire import HOST, CanFrame, CanWire
 from reflexarc.runtime.clock import NS_PER_MS, VirtualClock
 
 from families import CAN_FAMILIES, each, light_arm
-from support import counts, until_holding, until_running
+from support import counts, motors, until_holding, until_running
 
 LOW, HIGH = b"\x00\x01", b"\x00\x02"
 
@@ -112,10 +112,11 @@ def test_a_healthy_robot_and_its_stops_have_no_collisions(arm, family, delay_ms,
         session.order("clear")
         until_holding(session)
         session.inject("kill")
-        session.run(2.4)
+        session.run(2.5)
         assert session.loop.faults[-1]["code"] == "loop_ended"
         outcome = session.rig.outcome()
         assert [drive["law"] for drive in session.rig.drives().values()] == [None] * 6
+        assert not any(motor.running for motor in motors(session))
     assert (outcome["collisions"], outcome["violations"]) == ({}, [])
 
 
