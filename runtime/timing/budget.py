@@ -16,11 +16,13 @@ from reflexarc.runtime.timing.plan import (
     calm_plan,
     freshest_plan,
     held_plan,
+    longest_round_trip_ns,
 )
 from reflexarc.runtime.timing.rates import LEAST_BUS_HZ, least_slots, rates_for
 
 DELAY_TOLERANCE_NS = NS_PER_MS
 _FASTEST_CAN_BITRATE = 1_000_000
+_LEAST_STOP_NS = 10 * NS_PER_MS  # a stop reaches all motors in this, or in half a policy period
 
 
 class Budget:
@@ -64,9 +66,7 @@ class Budget:
     def against_arming(self, round_trip_ns: int, own_ns: int) -> Problem | None:
         """What only measuring shows: an adapter that adds its own time to the wire's."""
         listen_ns = self.calm.listen_ns
-        # Only a step waits for replies, so with ticks between steps they may come a little late.
-        most_ns = self.rates.bus_ns * (1.5 if self.rates.slots_per_step > 1 else 1)
-        if self._asked and (round_trip_ns >= listen_ns or round_trip_ns > most_ns):
+        if self._asked and round_trip_ns >= longest_round_trip_ns(self.rates, self.exchange_ns):
             took = f"over {_ms(listen_ns)}" if round_trip_ns >= listen_ns else _ms(round_trip_ns)
             key = "timing.bus_rate_hz" if self._has_spare_slots else "the policy's rate_hz"
             return Problem(
@@ -150,6 +150,21 @@ class Budget:
                     f"{_ms(bus.exchange_ns)} for a command and a reply each, and {self._bus_hz:g} "
                     f"Hz leaves {_ms(usable_ns)}. {self._wire_advice(bus, usable_ns)}"
                 )
+            self._check_stop(bus)
+
+    def _check_stop(self, bus: Traffic) -> None:
+        """An adapter's serial line carries replies beside commands, so these could fill a tick."""
+        allowed_ns = max(self.rates.policy_ns / 2, _LEAST_STOP_NS)
+        each_ns = bus.spread_ns / max(bus.motors - 1, 1)
+        if self._robot.buses[bus.bus].kind == "can" and bus.motors * each_ns > allowed_ns:
+            fix = f"Split the bus, with at most {max(allowed_ns // each_ns, 1):.0f} on each"
+            if self._robot.buses[bus.bus].interface == "slcan":
+                fix += ", or raise the baud rate after an @ in `channel`"
+            raise InputError(
+                f"{self._robot.path}: buses.{bus.bus}: a stop would take "
+                f"{_ms(bus.motors * each_ns)} to reach its {bus.motors} motors, and it must within "
+                f"{_ms(allowed_ns)}. {fix}."
+            )
 
     def _wire_advice(self, bus: Traffic, usable_ns: float) -> str:
         settings, fixes = self._robot.buses[bus.bus], []
@@ -162,6 +177,8 @@ class Budget:
             fixes.append("raise the bit rate, or the baud rate after an @ in `channel`")
         elif settings.bitrate < _FASTEST_CAN_BITRATE:
             fixes.append("raise the bit rate")
+        elif settings.port:
+            fixes.append("use a SocketCAN adapter, which is faster")
         if (most_hz := USABLE * NS_PER_S / bus.exchange_ns) >= LEAST_BUS_HZ:
             fixes.append(self._slow_down(most_hz))
         return f"{', or '.join(fixes).capitalize()}. {_timer_advice(bus)}".rstrip()
