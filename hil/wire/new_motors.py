@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from reflexarc.firmware_bridge.scan.renumber import FACTORY_IDS, assigning_order
+from reflexarc.firmware_bridge.scan.compare import FACTORY_IDS
+from reflexarc.firmware_bridge.scan.renumber import assigning_order
 from reflexarc.hil.faults.spec import Fault
 from reflexarc.hil.rig import Rig
 from reflexarc.runtime.clock import NS_PER_MS

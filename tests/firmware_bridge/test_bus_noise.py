@@ -12,6 +12,7 @@ import struct
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from set_up import is_on_trial
 
 from reflexarc.firmware_bridge.dynamixel import protocol as dynamixel
 from reflexarc.firmware_bridge.feetech import protocol as feetech
@@ -89,7 +90,7 @@ def tamper_with_servos(session, family, chance, strikes):
 
 
 def is_on(session):
-    return any(motor.running for motor in motors(session))
+    return any(motor.running and not is_on_trial(motor) for motor in motors(session))
 
 
 @pytest.fixture
