@@ -32,7 +32,8 @@ class MotorState(RobotState):
     def report_to(self, state: RobotState) -> None:
         """What has no unit to convert goes straight into the joints' state."""
         self.sensor_problems, self.unanswered = state.sensor_problems, state.unanswered
-        self.cutouts = state.cutouts
+        self.cutouts, self.warnings = state.cutouts, state.warnings
+        self.sensor_delay_ns, self.drive_limit_nm = state.sensor_delay_ns, state.drive_limit_nm
 
 
 @dataclass(frozen=True)

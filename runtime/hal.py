@@ -89,6 +89,8 @@ class RobotState:
         self.cutouts: Floats = np.outer([np.inf, -np.inf, np.inf], np.ones(len(robot.joints)))
         self.cutout_c: Floats = self.cutouts[0]
         self.cutout_v: Floats = self.cutouts[1:]  # low and high
+        # The most torque that each joint can make, where a drive's own setting is the lower limit.
+        self.drive_limit_nm: Floats = np.full(len(robot.joints), np.inf)
         # Requests in a row that each motor has left unanswered, where a driver counts them.
         self.unanswered: Floats = np.full(len(robot.joints), np.inf)
         self.problems: list[Problem | None] = [None] * len(robot.joints)
@@ -98,6 +100,14 @@ class RobotState:
         }
         self.sensor_time_ns: dict[str, float] = dict.fromkeys(robot.sensors, -np.inf)
         self.sensor_problems: dict[str, Problem] = {}  # why one is silent, where that is known
+        # How late each sensor is, where its driver times that. NaN until it has been timed.
+        self.sensor_delay_ns: dict[str, float] = {}
+        self.warnings: list[Problem] = []  # what is amiss with a device that can still be used
+
+    def warn(self, problem: Problem) -> None:
+        """It stops nothing. The operator hears each code once for each device."""
+        if all(problem[:2] != given[:2] for given in self.warnings):
+            self.warnings.append(problem)
 
 
 class JointCommand:

@@ -239,6 +239,14 @@ def counts(session):
     return session.loop.tally.as_dict()
 
 
+def facts_of(session):
+    return session.loop.safety.gate._backend.motors.facts.of
+
+
+def warnings_of(session):
+    return [warning.message for warning in session.pipeline.state.warnings]
+
+
 def reflexarc(*arguments, **keywords):
     result = subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **keywords

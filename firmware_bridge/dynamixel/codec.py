@@ -8,9 +8,11 @@ from reflexarc.firmware_bridge.dynamixel import protocol
 from reflexarc.firmware_bridge.dynamixel.protocol import Register
 from reflexarc.firmware_bridge.servos.codec import Chosen, ServoCodec
 from reflexarc.firmware_bridge.servos.servo import ReplyLayout, Servo
+from reflexarc.firmware_bridge.servos.settings import TICKS
 from reflexarc.runtime.hal import Floats
 
 _GOAL = int(Register.GOAL_POSITION)
+_ANY_COUNT = -(1 << 31), 1 << 32  # the first, and how many there are
 
 
 class DynamixelCodec(ServoCodec):
@@ -20,7 +22,8 @@ class DynamixelCodec(ServoCodec):
         self._position_and_velocity = self._motion[:2]
         self._goals, self._ceilings = self._table(("at", "<i4")), self._table(("duty", "<u2"))
         self._goal_ticks = self._goals["at"]
-        self._first_tick = np.array([servo.first_tick for servo in servos], float)
+        spans = [_ANY_COUNT if s.first_tick is None else (s.first_tick, TICKS) for s in servos]
+        self._first_tick, self._span = np.array(spans, float).T.copy()
         self._ceilings_for: Chosen | None = None  # whom the next packet was made for
         self._ceiling_packet = b""
 
@@ -28,7 +31,7 @@ class DynamixelCodec(ServoCodec):
         position = self._position
         self._position_and_velocity[...], self._torque[...] = self._ticks_and_speed, self._duty
         position -= self._first_tick  # it counts turns, until its torque is switched on
-        np.remainder(position, self._turn, position)
+        np.remainder(position, self._span, position)
         position += self._first_tick
 
     def _set_ceilings(self, duty: Floats) -> None:
@@ -40,7 +43,7 @@ class DynamixelCodec(ServoCodec):
             rows = self._ceilings[chosen].tobytes()
             self._ceilings_for = chosen
             self._ceiling_packet = protocol.sync_write(Register.GOAL_PWM, 2, rows)
-        self._goal_ticks[...] = self._ticks
+        self._goal_ticks[...] = np.floor(self._ticks, self._scratch)  # it may be negative
         return protocol.sync_write(_GOAL, 4, self._goals[chosen].tobytes()) + self._ceiling_packet
 
     def limp_packets(self, chosen: Sequence[int]) -> bytes:

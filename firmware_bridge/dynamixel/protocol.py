@@ -12,7 +12,7 @@ MAX_ID, BROADCAST = 252, 254
 ALERT = 0x80  # in a reply's error byte. The other bits are a number
 WATCHDOG_UNIT_S, WATCHDOG_TRIPPED = 0.02, 0xFF
 VELOCITY_UNIT_RPM = 0.229
-POSITION_MODE = 3
+POSITION_MODE, EXTENDED_POSITION_MODE = 3, 4
 BAUDS = 9600, 57_600, 115_200, 1_000_000, 2_000_000, 3_000_000, 4_000_000, 4_500_000  # by code
 EMULATOR_MARK = int.from_bytes(b"RFXE", "little")  # an emulated servo's model information
 HEADER = b"\xff\xff\xfd\x00"
@@ -58,6 +58,7 @@ class Register(enum.IntEnum):
     RETURN_DELAY = 9
     DRIVE_MODE = 10
     MODE = 11
+    SECONDARY_ID = 12
     HOMING_OFFSET = 20
     MAX_TEMPERATURE = 31
     MAX_VOLTAGE = 32
@@ -66,6 +67,7 @@ class Register(enum.IntEnum):
     MAX_POSITION = 48
     MIN_POSITION = 52
     STARTUP = 60
+    SHUTDOWN = 63
     TORQUE_ENABLE = 64
     LED = 65
     REPLY_LEVEL = 68
@@ -73,6 +75,8 @@ class Register(enum.IntEnum):
     D_GAIN = 80
     I_GAIN = 82
     P_GAIN = 84
+    ACCELERATION_GAIN = 88
+    VELOCITY_GAIN = 90  # these two are feedforward
     WATCHDOG = 98
     GOAL_PWM = 100
     GOAL_CURRENT = 102
@@ -89,17 +93,24 @@ class Register(enum.IntEnum):
 
 
 _SYNC_WRITE = int(Instruction.SYNC_WRITE)  # looking a member up is slow
-_WIDE = dict.fromkeys((0, 32, 34, 36, 80, 82, 84, 100, 102, 124, 126, 144), 2) | dict.fromkeys(
-    (2, 20, 48, 52, 104, 108, 112, 116, 128, 132), 4
-)
+_WIDE = {
+    **dict.fromkeys((0, 32, 34, 36, 80, 82, 84, 88, 90, 100, 102, 124, 126, 144), 2),
+    **dict.fromkeys((2, 20, 48, 52, 104, 108, 112, 116, 128, 132), 4),
+}
 SIZES: dict[int, int] = {register: _WIDE.get(register, 1) for register in Register}
-HARDWARE_ERRORS = {
-    0x01: "a supply out of range",
+SUPPLY_ERROR = 0x01
+HARDWARE_ERRORS = {  # also the bits of Register.SHUTDOWN
+    SUPPLY_ERROR: "a supply out of range",
     0x04: "overtemperature",
     0x08: "an encoder fault",
     0x10: "an electrical shock, or too little power",
     0x20: "overload",
 }
+
+
+def signed(raw: int) -> int:
+    """Of a register of four bytes."""
+    return raw - (1 << 32) if raw >> 31 else raw
 
 
 def _sealed(data: bytes) -> bytes:

@@ -11,6 +11,7 @@ from reflexarc.firmware_bridge.servos.settings import (
 from reflexarc.runtime.files.robot import Robot
 
 FULL_DUTY = 885
+FIRST_WITH_WATCHDOG = 38  # of the firmware of the 430 and 540 series
 MODELS = {  # as their maker rates them
     "XL330-M077": ServoModel(1190, 0.215, 40.1, 5),
     "XL330-M288": ServoModel(1200, 0.52, 10.8, 5),
@@ -29,10 +30,19 @@ _DUTY_PER_COUNT_RAD = 1 / 128 / TICK_RAD / FULL_DUTY
 
 def settings_of(robot: Robot, name: str) -> ServoSettings:
     settings = servo_settings(robot, name, MODELS, range(protocol.MAX_ID + 1), _DUTY_PER_COUNT_RAD)
-    check_baud(settings.spec, protocol.BAUDS)
+    is_small = "330" in settings.spec.model  # it lacks the highest rate
+    check_baud(settings.spec, protocol.BAUDS[:-1] if is_small else protocol.BAUDS)
     return settings
+
+
+def factory_d_gain(model: str) -> int:
+    return 4000 if model.startswith("XL430") else 0
 
 
 def has_later_features(model: str, firmware: int) -> bool:
     """Fast sync read, and torque at power-up."""
     return firmware >= (46 if "330" in model else 45)
+
+
+def has_watchdog(model: str, firmware: int) -> bool:
+    return "330" in model or firmware >= FIRST_WITH_WATCHDOG

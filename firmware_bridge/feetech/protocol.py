@@ -9,7 +9,7 @@ import numpy as np
 
 MAX_ID, BROADCAST = 253, 254
 BAUDS = 1_000_000, 500_000, 250_000, 128_000, 115_200, 76_800, 57_600, 38_400  # by code
-EMULATOR_FIRMWARE = 0xEE  # its major version
+EMULATOR_MARK = 0xEE  # an emulated servo's byte order, where a real one has 0
 _HEADER = b"\xff\xff"
 Packet = tuple[int, int, bytes]  # id, instruction or status, parameters
 
@@ -30,9 +30,11 @@ class Instruction(enum.IntEnum):
 
 
 class Register(enum.IntEnum):
-    """Those below 40 are stored for good if they are written while `LOCK` is 0."""
+    """Those below 40 and from 80 are stored for good if they are written while `LOCK` is 0."""
 
     FIRMWARE = 0
+    FIRMWARE_MINOR = 1
+    BYTE_ORDER = 2
     MODEL = 3
     ID = 5
     BAUD = 6
@@ -44,11 +46,16 @@ class Register(enum.IntEnum):
     MIN_VOLTAGE = 15
     MAX_TORQUE = 16
     PHASE = 18
+    PROTECTIONS = 19  # the status flags that make it let go
     P_GAIN = 21
     D_GAIN = 22
     I_GAIN = 23
+    RESOLUTION = 30
     OFFSET = 31
     MODE = 33
+    TORQUE_AFTER_OVERLOAD = 34
+    OVERLOAD_TIME = 35
+    OVERLOAD_TORQUE = 36
     TORQUE_ENABLE = 40
     ACCELERATION = 41
     GOAL_POSITION = 42
@@ -61,18 +68,21 @@ class Register(enum.IntEnum):
     VOLTAGE = 62
     TEMPERATURE = 63
     STATUS = 65
+    MAX_ACCELERATION = 85
+    ACCELERATION_MULTIPLIER = 86
 
 
 _SYNC_WRITE = int(Instruction.SYNC_WRITE)  # looking a member up is slow
 _WORDS = {3, 9, 11, 16, 31, 42, 46, 48, 56, 58, 60}
 SIZES: dict[int, int] = {register: 1 + (register in _WORDS) for register in Register}
 FINE_SPEED, ZERO_IS_FULL_SPEED, COUNTS_TURNS = 0x04, 0x08, 0x10  # of Register.PHASE
+SUPPLY_FLAG, OVERCURRENT_FLAG, OVERLOAD_FLAG = 0x01, 0x08, 0x20
 STATUS_FLAGS = {
-    0x01: "a supply out of range",
+    SUPPLY_FLAG: "a supply out of range",
     0x02: "an encoder fault",
     0x04: "overtemperature",
-    0x08: "overcurrent",
-    0x20: "overload",
+    OVERCURRENT_FLAG: "overcurrent",
+    OVERLOAD_FLAG: "overload",
 }
 
 

@@ -10,6 +10,7 @@ from reflexarc.firmware_bridge.servos.servo import Reply, Servo, Transfer
 from reflexarc.runtime.clock import NS_PER_MS
 
 _SET_UP_ROUNDS = 6  # in one stretch of spare time, so that other buses get some
+_MOST_QUESTIONS = 3  # where one answer leads to the next
 _SLOW_EVERY_NS = 45 * NS_PER_MS
 _OVERDUE_NS = 50 * NS_PER_MS
 _TURNAROUND_NS = 2 * NS_PER_MS  # of a USB adapter, at worst
@@ -52,8 +53,19 @@ class ServoChores:
             for _ in range(_SET_UP_ROUNDS):
                 if not self._set_up() or self._clock.now_ns() + self._needed_ns > until_ns:
                     break
+        self.ask_questions()
         self._summon()
         reader.review()
+
+    def ask_questions(self) -> None:
+        """Waits for the replies, so that a fault is known by its cause and not by its effect."""
+        reader = self._reader
+        reader.has_question = False
+        for _ in range(_MOST_QUESTIONS):
+            for block, ids in self._grouped([(s, s.question) for s in reader.order]).items():
+                self._hand_out(block, replies := reader.read(bytes(ids), block, reader.is_fast))
+                if len(replies) < len(ids):
+                    return
 
     def _notice_silence(self, now_ns: int) -> None:
         for servo, greeted_ns in self._greeted_ns.items():

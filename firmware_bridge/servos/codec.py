@@ -35,10 +35,10 @@ class ServoCodec:
         units = [(TICK_RAD, s.speed_unit_rad_s, 1 / s.duty_per_nm) for s in servos]
         self._scale = np.array(units).T.copy()
         # Arrays, since numpy takes twice as long over a plain number.
-        self._middle, self._turn, self._per_rad = np.outer(
-            [MIDDLE, TICKS, 1 / TICK_RAD], [1] * count
-        )
-        self._lowest, self._highest = np.array([servo.limits for servo in servos], float).T.copy()
+        self._per_rad = np.full(count, 1 / TICK_RAD)
+        turns = np.array([servo.whole_turns * TICKS for servo in servos], float)
+        self._middle = MIDDLE + turns
+        self._lowest, self._highest = np.array([s.limits for s in servos]).T.copy() + turns
         self._command_places = self._places[[0, 2, 4]]
         self._command: Floats = np.zeros((3, count))
         self._target, self._effort = self._command[0], self._command[1:]
@@ -50,7 +50,7 @@ class ServoCodec:
     # What a family fills in
 
     def _decode(self) -> None:
-        """From the stream to `_motion`, as ticks within a turn, and counts of speed and duty."""
+        """From the stream to `_motion`, as ticks, and counts of speed and duty."""
         raise NotImplementedError
 
     def _set_ceilings(self, duty: Floats) -> None:
@@ -119,7 +119,7 @@ class ServoCodec:
         is_weak, error = kp < self._full_kp, self._target - self._state.take(self._places[0])
         asked = np.nan_to_num(np.abs(kp * error + torque)) * self._duty_per_nm
         self._set_ceilings(np.where(is_weak, np.minimum(asked, self._cap), self._cap))
-        self._bias[:] = torque / self._stiffness / TICK_RAD + MIDDLE + 0.5
+        self._bias[:] = torque / self._stiffness / TICK_RAD + self._middle + 0.5
         self.limp = np.flatnonzero(kp == 0).tolist()
         self._same_effort = b"" if (is_weak & (kp > 0)).any() else self._effort.tobytes()
 

@@ -61,7 +61,10 @@ class ServoDriver(Driver):
         self._reader.retries, self._commands_ask, self._has_asked = RETRIES, not poll, False
 
     def collect(self) -> bool:
-        return self._reader.collect()
+        is_complete = self._reader.collect()
+        if is_complete and self._reader.has_question:  # once, as a servo raises a flag
+            self._chores.ask_questions()
+        return is_complete
 
     def retry_at_ns(self) -> float:
         return self._line.give_up_ns if self._reader.retries else math.inf

@@ -27,6 +27,7 @@ class ServoReader:
         self._unanswered[[servo.joint for servo in servos]] = 0
         self.order = list(servos)
         self.retries = 0
+        self.has_question = False  # for a servo, to be answered before this tick is judged
         self.trusted_until_ns = math.inf  # later samples are dated no later than this
         self.is_steady = False  # the driver sets it, and anything unusual takes it back
         self._asked_ns = self._polled_ns = 0
@@ -84,7 +85,7 @@ class ServoReader:
         for servo_id, status, _ in replies:
             if status:
                 self.is_steady = False
-                self._servos[self._places[servo_id]].on_flags(status)
+                self.has_question |= self._servos[self._places[servo_id]].on_flags(status)
 
     def retry(self) -> None:
         """A try that brought some replies does not count: the tick's deadline bounds those."""

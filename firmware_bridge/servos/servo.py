@@ -8,14 +8,20 @@ from reflexarc.firmware_bridge.cutouts import Cutouts
 from reflexarc.firmware_bridge.driver import MotorState
 from reflexarc.firmware_bridge.motors.motor import OURS, Hold, Motor, Values
 from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS, ServoSettings
-from reflexarc.runtime.hal import Gains
+from reflexarc.runtime.hal import Gains, Problem
 
 if TYPE_CHECKING:
     from reflexarc.firmware_bridge.servos.codec import ServoCodec
 
 Reply = tuple[int, int, bytes]  # id, status, data
 _FULL_SHARE = 0.99  # of its stiffness: a command with less is being limited or faded
-_LIMIT_TOLERANCE_RAD = 0.1
+LIMIT_TOLERANCE_RAD = 0.1
+# Of its upper limit, for a servo that runs on above it: two full cells on an XL330, and no more.
+_MOST_OVERVOLTAGE = 1.25
+_NOT_FOUND = (
+    "has not answered. Check its power and cable. A new servo gets its id and its baud rate from "
+    "`reflexarc scan --assign`."
+)
 
 
 class Transfer(NamedTuple):
@@ -69,22 +75,31 @@ class Servo(Motor[Transfer]):
     state_block: ClassVar[Transfer]  # read in every tick
     slow_blocks: ClassVar[Sequence[Transfer]]  # read in turn; no two are of one size
     torque_enable: ClassVar[int]  # a register
-    proof: ClassVar[int]  # one that a restart would change
     voltage: ClassVar[int]  # one in tenths of a volt
     temperature: ClassVar[int]  # one in degrees Celsius
     full_duty: ClassVar[int]
-    most_p_gain: ClassVar[int]
+    most_gain: ClassVar[int]
+    proof: int  # a register that a restart would change
 
-    def __init__(self, settings: ServoSettings, state: MotorState) -> None:
+    def __init__(self, settings: ServoSettings, state: MotorState, usual_d_gain: int) -> None:
         self.is_known = False  # whether it has answered since it was last away
         super().__init__(settings.spec, state, lost_turn_rad=None)
         self.settings, self.reads_fast = settings, False
         self.was_missed = False  # or flagged a fault, and its torque has not been read since
         self.speed_unit_rad_s, self.found_goal = TICK_RAD, MIDDLE
         self.duty_per_nm = self.full_duty / settings.stall_torque_nm
-        self.cap = min(int(self.spec.torque_cap_nm * self.duty_per_nm), self.full_duty)
+        self._wanted_cap = min(int(self.spec.torque_cap_nm * self.duty_per_nm), self.full_duty)
+        self.cap = self._wanted_cap
         self._p_gain, self.stiffness, self.full_kp = 0, 1.0, 0.0
-        self.limits, self.first_tick = (0, TICKS - 1), 0  # the latter is where its one turn begins
+        self._d_gain = usual_d_gain if settings.options.d_gain is None else settings.options.d_gain
+        if not 0 <= self._d_gain <= self.most_gain:
+            raise self.spec.refusal("options.d_gain", f"must be 0 to {self.most_gain}")
+        self.limits = 0, TICKS - 1
+        # Where its one turn begins. None if it counts on, with `whole_turns` in all its positions.
+        self.first_tick: int | None = 0
+        self.whole_turns = 0
+        self.question: Transfer | None = None  # a read that would explain what it has reported
+        self._supply_limits = ""
 
     def prepare(self, gains: Gains) -> None:
         i, spec, per_count = self.joint, self.spec, self.settings.kp_per_count
@@ -96,19 +111,19 @@ class Servo(Motor[Transfer]):
             why = f"a {spec.device} keeps one stiffness while it is on"
             raise spec.refusal("", f"{why}. Give every policy the same kp for this joint.")
         self._p_gain = round(kp / per_count)
-        if not 1 <= self._p_gain <= self.most_p_gain:
+        if not 1 <= self._p_gain <= self.most_gain:
             raise spec.refusal(
                 "",
                 f"needs kp = {kp:g} at the servo, and a {spec.device} gives {per_count:.3g} to "
-                f"{per_count * self.most_p_gain:.3g}. Change the gain, the servo or the gear.",
+                f"{per_count * self.most_gain:.3g}. Change the gain, the servo or the gear.",
             )
         self.stiffness = self._p_gain * per_count
         self.full_kp = _FULL_SHARE * min(kp, gains.hold_kp[i] or kp)
 
     # What a family fills in
 
-    def on_flags(self, status: int) -> None:
-        """From a reply to `state_block`."""
+    def on_flags(self, status: int) -> bool:
+        """From a reply to `state_block`. Returns whether its `question` cannot wait."""
         raise NotImplementedError
 
     def clearing(self) -> bytes:
@@ -129,6 +144,7 @@ class Servo(Motor[Transfer]):
             self.speed_unit_rad_s,
             self.found_goal,
             self.first_tick,
+            self.whole_turns,
         )
 
     def takes_goals(self) -> bool:
@@ -140,6 +156,11 @@ class Servo(Motor[Transfer]):
         return super().start_enabling()
 
     # Settings
+
+    def begin(self, code: str = "setting_up", what: str = "is being set up") -> None:
+        super().begin(code, what)
+        if self.origin is None:
+            self._wait_for("no_answer", _NOT_FOUND)
 
     def is_busy(self) -> bool:
         """Whether `next_request` may have anything."""
@@ -183,7 +204,7 @@ class Servo(Motor[Transfer]):
 
     def lost(self) -> None:
         """It may come back restarted, and must then be sent no goal."""
-        self.is_known, self._kept = False, None
+        self.is_known, self._kept, self.question = False, None, None
         if self.hold is not Hold.OFF:
             self.hold = Hold.UNKNOWN
         self.begin("no_answer", "does not answer. Check its power and cable.")
@@ -196,12 +217,14 @@ class Servo(Motor[Transfer]):
         return Transfer(key, size, int(value).to_bytes(size, "little"))
 
     def _identify(
-        self, model: int, names: Mapping[int, str], is_emulated: bool
+        self, model: int, names: Mapping[int, str], firmware: str, is_emulated: bool
     ) -> Iterator[Transfer | None]:
         self.origin = "emulated" if is_emulated else "real"
         self._wait_for("setting_up", "is being set up")
+        name = names.get(model, f"model {model}")
+        self._state.facts.proved(self.name, "model", name)
+        self._state.facts.proved(self.name, "firmware", firmware)
         if model != self.settings.model_number:
-            name = names.get(model, f"model {model}")
             yield from self._refuse(
                 f"is a {name}, not a {self.spec.model}. Check `device` and `id`."
             )
@@ -209,18 +232,54 @@ class Servo(Motor[Transfer]):
     def _use_limits(self, lowest: int, highest: int) -> Iterator[Transfer | None]:
         low, high = ((ticks - MIDDLE) * TICK_RAD for ticks in (lowest, highest))
         wanted_low, wanted_high = self.settings.travel_rad
-        if max(low - wanted_low, wanted_high - high) > _LIMIT_TOLERANCE_RAD:
-            joint = self.spec.joint
-            ends = sorted(joint.sign * end / joint.gear + joint.offset_rad for end in (low, high))
+        if max(low - wanted_low, wanted_high - high) > LIMIT_TOLERANCE_RAD:
             yield from self._refuse(
-                f"has position limits stored in it that allow only {ends[0]:.2f} to {ends[1]:.2f} "
-                "rad. Narrow its `range_rad`, or widen them with the maker's tool."
+                f"has position limits stored in it that allow only {self._angles(lowest, highest)}"
+                ". Narrow its `range_rad`, or widen them with the maker's tool."
             )
         self.limits = lowest, highest
 
-    def _use_cutouts(self, celsius: int, low_decivolts: int, high_decivolts: int) -> None:
-        cutouts = Cutouts(celsius or math.inf, low_decivolts / 10, high_decivolts / 10 or math.inf)
-        self._state.cutouts[:, self.joint] = cutouts
+    def _use_most_duty(self, duty: int, setting: str) -> None:
+        """A protection that is stored in it is never exceeded."""
+        self.cap = min(self._wanted_cap, duty)
+        is_lower = duty < self._wanted_cap
+        self._state.drive_limit_nm[self.joint] = self._torque_nm(duty) if is_lower else math.inf
+        if is_lower:
+            self._warn(
+                "stored_limit",
+                f"has a stored {setting} that allows {self._torque_nm(duty):.2f} N m, less than "
+                "its `max_torque_nm`. It is kept to that. Lower `max_torque_nm`, or raise the "
+                "setting with the maker's tool.",
+            )
+
+    def _use_cutouts(self, celsius: int, low_v: float, high_v: float, may_run_on: bool) -> None:
+        most_v = high_v * _MOST_OVERVOLTAGE if may_run_on else high_v
+        self._state.cutouts[:, self.joint] = Cutouts(celsius or math.inf, low_v, most_v or math.inf)
+        self._supply_limits = f"{low_v:g} to {high_v:g} V"
+
+    def _record_ranges(self) -> None:
+        celsius = self._state.cutouts[0, self.joint]
+        ranges = f"{self._angles(*self.limits)}, {self._torque_nm(self.cap):.2f} N m"
+        self._state.facts.proved(
+            self.name, "ranges", f"{ranges}, {self._supply_limits}, {celsius:g} C"
+        )
+
+    def _angles(self, *ticks: int) -> str:
+        joint = self.spec.joint
+        at_servo = ((tick - MIDDLE) * TICK_RAD for tick in ticks)
+        low, high = sorted(joint.sign * end / joint.gear + joint.offset_rad for end in at_servo)
+        return f"{low:.2f} to {high:.2f} rad"
+
+    def _torque_nm(self, duty: int) -> float:
+        return duty / self.duty_per_nm * self.spec.joint.gear
+
+    def _warn(self, code: str, what: str) -> None:
+        self._state.warn(Problem(code, self.name, f"{self.name} {what}"))
+
+    def _warn_of_supply(self, then: str = "It is set to run on, which may wear it out.") -> None:
+        self._warn(
+            "supply", f"reports a supply outside its limits of {self._supply_limits}. {then}"
+        )
 
     def _recall(self, *keys: int) -> Generator[Transfer | None, None, Values]:
         """For what only another program could change while it answers."""

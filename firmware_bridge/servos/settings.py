@@ -22,6 +22,7 @@ class ServoModel(NamedTuple):
 class Options(Table):
     stall_torque_nm: Positive | None = None
     kp_per_count: Positive | None = None
+    d_gain: int | None = None  # in the servo's own counts
     fast_sync_read: bool = True  # where a Dynamixel's firmware has it
 
 

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Callable
+from typing import ClassVar
 
 from reflexarc.firmware_bridge.dynamixel import protocol
 from reflexarc.firmware_bridge.dynamixel.protocol import BROADCAST, Error, Instruction, Register
@@ -10,10 +11,11 @@ from reflexarc.firmware_bridge.dynamixel.settings import (
     FULL_DUTY,
     MODELS,
     has_later_features,
+    has_watchdog,
     settings_of,
 )
 from reflexarc.firmware_bridge.servos.settings import TICKS
-from reflexarc.hil.emulators.servo import EmulatedServo, row_for
+from reflexarc.hil.emulators.servo import EmulatedServo, row_for, stored_in
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.hil.wire.servo_wire import Answer, Request, RequestParser
 from reflexarc.runtime.clock import to_ns
@@ -27,40 +29,78 @@ _MOST = {
     Register.REPLY_LEVEL: 2,
     Register.WATCHDOG: 127,
 }
-_PROFILES = Register.PROFILE_ACCELERATION, Register.PROFILE_VELOCITY
+_ZERO_AT_FIRST = (
+    Register.I_GAIN,
+    Register.ACCELERATION_GAIN,
+    Register.VELOCITY_GAIN,
+    Register.PROFILE_ACCELERATION,
+    Register.PROFILE_VELOCITY,
+)
 _GROUP_READS = Instruction.SYNC_READ, Instruction.FAST_SYNC_READ
 _GOAL_SWITCHES_ON = 0x08  # of Register.DRIVE_MODE
 _RESET_ID_TOO, _MOST_OFFSET_IN_ONE_TURN = b"\xff", 1024
 _TURNAROUND_NS = 10_000  # assumed
-_CUTOUTS = Register.MAX_TEMPERATURE, Register.MIN_VOLTAGE, Register.MAX_VOLTAGE
-_FACTORY_CUTOUTS = {  # by series, in degrees and tenths of a volt
-    "XL330": (70, 35, 70),
-    "XC330": (70, 55, 140),
-    "XL430": (72, 60, 140),
-    **dict.fromkeys(("XM430", "XM540", "XH540"), (80, 95, 160)),
+_BY_SERIES = (
+    Register.MAX_TEMPERATURE,
+    Register.MIN_VOLTAGE,
+    Register.MAX_VOLTAGE,
+    Register.SHUTDOWN,
+)
+_FACTORY = {
+    "XL330": (70, 35, 70, 53),
+    "XC330": (70, 55, 140, 52),
+    "XL430": (72, 60, 140, 52),
+    **dict.fromkeys(("XM430", "XM540", "XH540"), (80, 95, 160, 52)),
+}
+_GAINS_AT_POWER_UP = {"XL330": (400, 0), "XC330": (900, 0), "XL430": (640, 4000)}  # P and D
+_USUAL_GAINS = 800, 0
+_FACTORY_ID, _FACTORY_BAUD = 1, 57_600
+_STORED = {
+    "model_number": (Register.MODEL, range(1 << 16)),
+    "return_delay": (Register.RETURN_DELAY, range(255)),
+    "drive_mode": (Register.DRIVE_MODE, range(16)),
+    "operating_mode": (Register.MODE, range(17)),
+    "secondary_id": (Register.SECONDARY_ID, range(256)),
+    "homing_offset": (Register.HOMING_OFFSET, range(-1_044_479, 1_044_480)),
+    "max_temperature": (Register.MAX_TEMPERATURE, range(101)),
+    "max_voltage": (Register.MAX_VOLTAGE, range(161)),
+    "min_voltage": (Register.MIN_VOLTAGE, range(161)),
+    "pwm_limit": (Register.PWM_LIMIT, range(FULL_DUTY + 1)),
+    "max_position": (Register.MAX_POSITION, range(TICKS)),
+    "min_position": (Register.MIN_POSITION, range(TICKS)),
+    "startup_configuration": (Register.STARTUP, range(4)),
+    "shutdown": (Register.SHUTDOWN, range(64)),
 }
 _SPAN, _BULK = struct.Struct("<HH"), struct.Struct("<BHH")
 
 
 class DynamixelEmulator(EmulatedServo):
+    """A homing offset from the robot file is a calibration: with it added, the zero is right."""
+
+    # Fast sync read came after 44, and the bus watchdog after 37.
+    FIRMWARES: ClassVar[tuple[str, ...]] = "48", "44", "37"
     sizes, full_duty = protocol.SIZES, FULL_DUTY
 
     def __init__(self, seat: Seat) -> None:
-        settings = settings_of(seat.robot, seat.name)
-        stored: dict[int, int] = {
+        settings, is_new = settings_of(seat.robot, seat.name), seat.settings.factory_id
+        spec = settings.spec
+        self._series = spec.model[:5]
+        self._factory: dict[int, int] = {
             Register.MODEL: settings.model_number,
             Register.MODEL_INFORMATION: protocol.EMULATOR_MARK,
-            Register.FIRMWARE: 48,
-            Register.ID: settings.spec.id,
-            Register.BAUD: protocol.BAUDS.index(settings.spec.bus.baud),
+            Register.FIRMWARE: int(seat.firmware(self.FIRMWARES)),
+            Register.ID: _FACTORY_ID if is_new else spec.id,
+            Register.BAUD: protocol.BAUDS.index(_FACTORY_BAUD if is_new else spec.bus.baud),
             Register.RETURN_DELAY: 250,
             Register.MODE: protocol.POSITION_MODE,
-            **dict(zip(_CUTOUTS, _FACTORY_CUTOUTS[settings.spec.model[:5]], strict=True)),
+            Register.SECONDARY_ID: 255,
+            **dict(zip(_BY_SERIES, _FACTORY[self._series], strict=True)),
             Register.PWM_LIMIT: FULL_DUTY,
             Register.MAX_POSITION: TICKS - 1,
         }
-        super().__init__(seat, settings, MODELS[settings.spec.model].volts, stored)
-        self._factory = bytes(self.stored)
+        stored = self._factory | stored_in(seat, _STORED)
+        horn_ticks = -stored.get(Register.HOMING_OFFSET, 0)
+        super().__init__(seat, settings, MODELS[spec.model].volts, stored, horn_ticks)
 
     @property
     def id(self) -> int:
@@ -76,12 +116,15 @@ class DynamixelEmulator(EmulatedServo):
         self._reset_controller()
         self.shaft.forget_turns()
         if self[Register.STARTUP] & 1:
-            self[Register.GOAL_POSITION], self[Register.TORQUE_ENABLE] = self._measure()[0], 1
+            self[Register.GOAL_POSITION] = self._measure()[0] + self._offset()
+            self[Register.TORQUE_ENABLE] = 1
             self._control(None)
 
     def _reset_controller(self) -> None:
-        self[Register.P_GAIN], self[Register.GOAL_PWM] = 800, self[Register.PWM_LIMIT]
-        for register in Register.I_GAIN, Register.D_GAIN, *_PROFILES:
+        gains = _GAINS_AT_POWER_UP.get(self._series, _USUAL_GAINS)
+        self[Register.P_GAIN], self[Register.D_GAIN] = gains
+        self[Register.GOAL_PWM] = self[Register.PWM_LIMIT]
+        for register in _ZERO_AT_FIRST:
             self[register] = 0
 
     def _trip_on_overcurrent(self) -> None:
@@ -89,16 +132,19 @@ class DynamixelEmulator(EmulatedServo):
 
     def _trip(self, error: int) -> None:
         self[Register.HARDWARE_ERROR] |= error
-        self._switch_off()
+        if error & self[Register.SHUTDOWN]:
+            self._switch_off()
 
     def _switch_off(self) -> None:
         self[Register.TORQUE_ENABLE] = 0
         super()._switch_off()
 
     def _time_out(self) -> None:
-        """It stops, and goes on holding."""
+        """It stops, and goes on holding. With many turns and an offset, one was seen to run on."""
         self[Register.WATCHDOG], self._timeout_ns = protocol.WATCHDOG_TRIPPED, 0
         self[Register.GOAL_POSITION] = self._measure()[0] + self._offset()
+        if not self._has_one_turn and self._offset():
+            self[Register.GOAL_POSITION] += int(math.copysign(256 * TICKS, self._offset()))
         self._control(None)
 
     # Packets
@@ -154,7 +200,7 @@ class DynamixelEmulator(EmulatedServo):
         return Answer(reply, self._delay_ns(), on_arrival)
 
     def _alert(self) -> int:
-        return protocol.ALERT * bool(self[Register.HARDWARE_ERROR])
+        return protocol.ALERT if self[Register.HARDWARE_ERROR] else 0
 
     def _delay_ns(self) -> int:
         return _TURNAROUND_NS + 2000 * self[Register.RETURN_DELAY]
@@ -166,6 +212,9 @@ class DynamixelEmulator(EmulatedServo):
         if instruction == Instruction.SYNC_WRITE:
             size = int.from_bytes(parameters[2:4], "little")
             if data := row_for(self.id, parameters[4:], size):
+                self._write(address, data, sent_ns)
+            data = row_for(self[Register.SECONDARY_ID], parameters[4:], size)
+            if data and address >= Register.TORQUE_ENABLE:
                 self._write(address, data, sent_ns)
         elif instruction == Instruction.BULK_WRITE:
             while len(parameters) > _BULK.size:
@@ -181,8 +230,8 @@ class DynamixelEmulator(EmulatedServo):
         elif instruction == Instruction.REBOOT:
             self._restart()
         elif instruction == Instruction.FACTORY_RESET:
-            self.stored = bytearray(self._factory)
-            self.stored[Register.ID] = 1 if parameters == _RESET_ID_TOO else self.id
+            kept_id = _FACTORY_ID if parameters == _RESET_ID_TOO else self.id
+            self._store(self._factory | {Register.ID: kept_id})
             self._restart()
         elif instruction == Instruction.CLEAR:
             self.shaft.forget_turns()
@@ -196,6 +245,9 @@ class DynamixelEmulator(EmulatedServo):
         is_stored = address < Register.TORQUE_ENABLE
         is_writable = end <= len(self.table) and _READ_ONLY.isdisjoint(range(address, end))
         if not is_writable or (is_stored and self.running):
+            return Error.ACCESS
+        model, firmware = self._settings.spec.model, self[Register.FIRMWARE]
+        if Register.WATCHDOG in touched and not has_watchdog(model, firmware):
             return Error.ACCESS
         if any(register + self.sizes[register] > end for register in touched):
             return Error.LENGTH
@@ -242,11 +294,13 @@ class DynamixelEmulator(EmulatedServo):
         return 0 if self._has_one_turn and abs(offset) > _MOST_OFFSET_IN_ONE_TURN else offset
 
     def _control(self, sent_ns: int | None) -> None:
-        if not self[Register.TORQUE_ENABLE] or self[Register.HARDWARE_ERROR]:
+        is_shut_down = self[Register.HARDWARE_ERROR] & self[Register.SHUTDOWN]
+        if is_shut_down or not self[Register.TORQUE_ENABLE]:
             self._switch_off()
             return
         if not self.running:  # it keeps its old goal
             self.running = True
+            self.shaft.watched.can_time_out = self._has_one_turn or not self._offset()
             if self._has_one_turn:
                 self.shaft.fold()
             self._feed()

@@ -1,46 +1,91 @@
 """A Feetech STS servo in position mode. Where nothing is known, it takes the less kind reading."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 from reflexarc.firmware_bridge.feetech import protocol
 from reflexarc.firmware_bridge.feetech.protocol import BROADCAST, Instruction, Register
 from reflexarc.firmware_bridge.feetech.settings import MODELS, settings_of
 from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS
-from reflexarc.hil.emulators.servo import EmulatedServo, row_for
+from reflexarc.hil.emulators.servo import EmulatedServo, row_for, stored_in
+from reflexarc.hil.emulators.servo_ramp import GoalRamp
+from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.hil.wire.servo_wire import Answer, Request, RequestParser
-from reflexarc.runtime.clock import NS_PER_S
+from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 
 _VOLTAGE, _HOT, _OVERCURRENT, _OVERLOAD = 0x01, 0x04, 0x08, 0x20
-_OVERLOAD_DUTY, _OVERLOAD_NS, _DUTY_AFTER_OVERLOAD = 800, 2 * NS_PER_S, 200
 _UNLOADED_NS = NS_PER_S // 10  # after a protection has acted, until a goal undoes it: assumed
 _REPLY_DELAY_NS = 20_000, 60_000  # assumed
-_WRITABLE = range(Register.ID, Register.POSITION)
+_STORABLE = {*range(Register.ID, Register.TORQUE_ENABLE), *range(80, 87)}
+_WRITABLE = {*_STORABLE, *range(Register.TORQUE_ENABLE, Register.POSITION)}
 _RELABEL = 128  # in Register.TORQUE_ENABLE
+_ACCELERATION_UNIT_RAD_S2 = 100 * TICK_RAD
+_FACTORY_ID, _FACTORY_BAUD = 1, 1_000_000
+_MOST_TWO_CELL_V = 9.0  # on a higher supply, an STS3215 is taken to be the kind for 12 V
+_BYTE = range(255)
+_STORED = {
+    "model_number": (Register.MODEL, range(1 << 16)),
+    "min_position": (Register.MIN_POSITION, range(TICKS)),
+    "max_position": (Register.MAX_POSITION, range(TICKS)),
+    "max_temperature": (Register.MAX_TEMPERATURE, range(101)),
+    "max_voltage": (Register.MAX_VOLTAGE, _BYTE),
+    "min_voltage": (Register.MIN_VOLTAGE, _BYTE),
+    "max_torque": (Register.MAX_TORQUE, range(1001)),
+    "phase": (Register.PHASE, _BYTE),
+    "protections": (Register.PROTECTIONS, _BYTE),
+    "p_gain": (Register.P_GAIN, _BYTE),
+    "d_gain": (Register.D_GAIN, _BYTE),
+    "resolution": (Register.RESOLUTION, range(1, 129)),
+    "homing_offset": (Register.OFFSET, range(-2047, 2048)),
+    "operating_mode": (Register.MODE, range(4)),
+    "overload_torque": (Register.OVERLOAD_TORQUE, _BYTE),
+    "max_acceleration": (Register.MAX_ACCELERATION, _BYTE),
+    "acceleration_multiplier": (Register.ACCELERATION_MULTIPLIER, _BYTE),
+}
 
 
 class FeetechEmulator(EmulatedServo):
+    """A homing offset from the robot file is a calibration: with it applied, the zero is right."""
+
+    FIRMWARES: ClassVar[tuple[str, ...]] = "3.10", "3.9"  # which has no instruction to relabel
     sizes, full_duty = protocol.SIZES, 1000
 
     def __init__(self, seat: Seat) -> None:
-        settings = settings_of(seat.robot, seat.name)
+        settings, is_new = settings_of(seat.robot, seat.name), seat.settings.factory_id
+        spec, volts = settings.spec, MODELS[settings.spec.model].volts
+        self._version = tuple(map(int, seat.firmware(self.FIRMWARES).split(".")))
+        is_for_two_cells = max(volts, seat.senses.supply_v(seat.name, volts)) <= _MOST_TWO_CELL_V
         stored: dict[int, int] = {
-            Register.FIRMWARE: protocol.EMULATOR_FIRMWARE,
+            Register.FIRMWARE: self._version[0],
+            Register.FIRMWARE_MINOR: self._version[1],
+            Register.BYTE_ORDER: protocol.EMULATOR_MARK,
             Register.MODEL: settings.model_number,
-            Register.ID: settings.spec.id,
-            Register.BAUD: protocol.BAUDS.index(settings.spec.bus.baud),
+            Register.ID: _FACTORY_ID if is_new else spec.id,
+            Register.BAUD: protocol.BAUDS.index(_FACTORY_BAUD if is_new else spec.bus.baud),
             Register.REPLY_LEVEL: 1,
             Register.MAX_POSITION: TICKS - 1,
             Register.MAX_TEMPERATURE: 70,
-            Register.MAX_VOLTAGE: 140,
+            Register.MAX_VOLTAGE: 80 if is_for_two_cells else 140,
             Register.MIN_VOLTAGE: 40,
             Register.MAX_TORQUE: 1000,
             Register.PHASE: protocol.FINE_SPEED | protocol.ZERO_IS_FULL_SPEED,
+            Register.PROTECTIONS: _HOT | _OVERCURRENT | _OVERLOAD,
             Register.P_GAIN: 32,
             Register.D_GAIN: 32,
+            Register.RESOLUTION: 1,
+            Register.TORQUE_AFTER_OVERLOAD: 20,
+            Register.OVERLOAD_TIME: 200,
+            Register.OVERLOAD_TORQUE: 80,
+            Register.MAX_ACCELERATION: 50,
+            Register.ACCELERATION_MULTIPLIER: 1,
+            **stored_in(seat, _STORED),
         }
-        super().__init__(seat, settings, MODELS[settings.spec.model].volts, stored)
+        offset = stored.get(Register.OFFSET, 0)
+        stored[Register.OFFSET] = protocol.unsigned(offset, 11)
+        super().__init__(seat, settings, volts, stored, offset)
         self.shaft.watched.can_time_out = False
+        self._ramp = GoalRamp(self.shaft, seat.clock)
 
     @property
     def id(self) -> int:
@@ -67,6 +112,7 @@ class FeetechEmulator(EmulatedServo):
 
     def _switch_off(self) -> None:
         self[Register.TORQUE_ENABLE] = 0
+        self._ramp.stop()
         super()._switch_off()
 
     # Packets
@@ -112,6 +158,8 @@ class FeetechEmulator(EmulatedServo):
             self._write(*self._pending, sent_ns)
             self._pending = None
         elif instruction == Instruction.RELABEL:
+            if self._version < (3, 10):
+                return False
             self._relabel(int.from_bytes(parameters, "little") if parameters else MIDDLE)
         elif instruction == Instruction.RESTART:
             self._restart()
@@ -122,7 +170,7 @@ class FeetechEmulator(EmulatedServo):
         touched = [a for a in range(address, address + len(data)) if a in _WRITABLE]
         for place in touched:
             self.table[place] = data[place - address]
-            if place < Register.TORQUE_ENABLE and not self[Register.LOCK]:
+            if place in _STORABLE and not self[Register.LOCK]:
                 self.stored[place], self.stored_writes = self.table[place], self.stored_writes + 1
         if self._clock.now_ns() < self._unloaded_until_ns:
             self._switch_off()
@@ -136,7 +184,7 @@ class FeetechEmulator(EmulatedServo):
             self._switch_off()
         else:  # so switching on jumps to the old goal
             self.running = True
-            self._control(sent_ns if address >= Register.TORQUE_ENABLE else None)
+            self._control(None if address in _STORABLE else sent_ns)
 
     # Control
 
@@ -155,9 +203,16 @@ class FeetechEmulator(EmulatedServo):
             goal += (self._measure()[0] - self._offset()) // TICKS * TICKS
         if not (self[Register.GOAL_SPEED] or self[Register.PHASE] & protocol.ZERO_IS_FULL_SPEED):
             goal = self._measure()[0]
-        most = _DUTY_AFTER_OVERLOAD if self.flags & _OVERLOAD else self.full_duty
+        is_overloaded = self.flags & _OVERLOAD & self[Register.PROTECTIONS]
+        most = 10 * self[Register.TORQUE_AFTER_OVERLOAD] if is_overloaded else self.full_duty
         duty = min(self[Register.TORQUE_LIMIT], most) * (self[Register.MODE] == 0)
         self._pull(goal, self[Register.P_GAIN], duty, sent_ns)
+
+    def _obey(self, law: Law, sent_ns: int | None) -> None:
+        """An acceleration of 0 is "the most", which is the product of two factory settings."""
+        most = self[Register.MAX_ACCELERATION] * self[Register.ACCELERATION_MULTIPLIER]
+        acceleration = self[Register.ACCELERATION] or most
+        self._ramp.follow(law, acceleration * _ACCELERATION_UNIT_RAD_S2, sent_ns)
 
     def _refresh(self) -> Callable[[], None]:
         ticks, velocity, duty, on_arrival = self._measure()
@@ -176,13 +231,15 @@ class FeetechEmulator(EmulatedServo):
     def _protect(self, duty: int, volts: float, celsius: float) -> None:
         now_ns = self._clock.now_ns()
         is_supplied = self[Register.MIN_VOLTAGE] <= 10 * volts <= self[Register.MAX_VOLTAGE]
-        unloading = _VOLTAGE * (not is_supplied) | _HOT * (celsius > self[Register.MAX_TEMPERATURE])
-        if unloading:
-            self._unload(unloading)
+        is_hot = celsius > self[Register.MAX_TEMPERATURE]
+        flags = (0 if is_supplied else _VOLTAGE) | (_HOT if is_hot else 0)
+        if flags & self[Register.PROTECTIONS]:
+            self._unload(flags)
         elif now_ns >= self._unloaded_until_ns:
-            self.flags &= ~(_VOLTAGE | _HOT)
-        if abs(duty) <= _OVERLOAD_DUTY:
+            self.flags = self.flags & ~(_VOLTAGE | _HOT) | flags
+        patience_ns = 10 * NS_PER_MS * self[Register.OVERLOAD_TIME]
+        if abs(duty) <= 10 * self[Register.OVERLOAD_TORQUE]:
             self._easy_ns = now_ns
-        elif now_ns - self._easy_ns > _OVERLOAD_NS and self.running:
+        elif now_ns - self._easy_ns > patience_ns and self.running:
             self.flags |= _OVERLOAD
             self._control(None)

@@ -10,6 +10,7 @@ from reflexarc.hil.emulators.shaft import LIMP, Shaft
 from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.hil.wire.servo_wire import Answer, Request, RequestParser, ServoWire
+from reflexarc.runtime.errors import InputError
 
 _STEP = Law(TICK_RAD, 1e-9, 0, 0, 1e-9)
 
@@ -24,16 +25,23 @@ class EmulatedServo(EmulatedMotor):
     waits_for_its_turn = True
 
     def __init__(
-        self, seat: Seat, settings: ServoSettings, volts: float, stored: Mapping[int, int]
+        self,
+        seat: Seat,
+        settings: ServoSettings,
+        volts: float,
+        stored: Mapping[int, int],
+        horn_ticks: int,
     ) -> None:
+        """`horn_ticks` is what its encoder has more than it would if the horn were centred."""
         assert isinstance(seat.wire, ServoWire)
         self._settings, self._volts = settings, volts
-        self.table = bytearray(256)
-        for register, value in stored.items():
-            self[register] = value
-        self.stored, self.stored_writes = bytearray(self.table), 0
+        self._store(stored)
+        self.table = bytearray(self.stored)
+        self.stored_writes = 0
         self._pending: tuple[int, bytes] | None = None  # a write that waits for an action
-        super().__init__(seat, Shaft(seat, _STEP, math.tau, -math.pi))
+        shaft = Shaft(seat, _STEP, math.tau, -math.pi)
+        shaft.set_zero(shaft.measure()[0] + horn_ticks * TICK_RAD)
+        super().__init__(seat, shaft)
         watched = self.shaft.watched
         watched.is_servo = watched.takes_pieces = True
         self.shaft.add_own_damping(settings.damping)
@@ -56,8 +64,16 @@ class EmulatedServo(EmulatedMotor):
         return int.from_bytes(self.table[register : register + self.sizes[register]], "little")
 
     def __setitem__(self, register: int, value: int) -> None:
+        self._put(self.table, register, value)
+
+    def _put(self, table: bytearray, register: int, value: int) -> None:
         size = self.sizes[register]
-        self.table[register : register + size] = (value % (1 << 8 * size)).to_bytes(size, "little")
+        table[register : register + size] = (value % (1 << 8 * size)).to_bytes(size, "little")
+
+    def _store(self, values: Mapping[int, int]) -> None:
+        self.stored = bytearray(256)
+        for register, value in values.items():
+            self._put(self.stored, register, value)
 
     def _measure(self) -> tuple[int, float, int, Callable[[], None]]:
         """Ticks, speed, duty, and what to call once the host has been told."""
@@ -73,7 +89,24 @@ class EmulatedServo(EmulatedMotor):
         stall_nm, kp = self._settings.stall_torque_nm, p_gain * self._settings.kp_per_count
         self.shaft.set_limits(max(most_duty / self.full_duty * stall_nm, 1e-9), self._timeout_ns)
         law = Law((goal_ticks - MIDDLE) * TICK_RAD, 0, kp, 0, 0)
-        self.shaft.obey(law if most_duty else LIMP, sent_ns)
+        self._obey(law if most_duty else LIMP, sent_ns)
+
+    def _obey(self, law: Law, sent_ns: int | None) -> None:
+        self.shaft.obey(law, sent_ns)
+
+
+def stored_in(seat: Seat, settings: Mapping[str, tuple[int, range]]) -> dict[int, int]:
+    """What the robot file has put into it. Each name has its register and its possible values."""
+    values = {}
+    for name, value in seat.stored({name: name for name in settings}).items():
+        register, possible = settings[name]
+        if value != int(value) or int(value) not in possible:
+            raise InputError(
+                f"{seat.robot.key_of(seat.name)}.emulator.stored.{name}: cannot be {value:g}. "
+                f"Give the register's value, a whole number from {possible[0]} to {possible[-1]}."
+            )
+        values[register] = int(value)
+    return values
 
 
 def row_for(servo: int, rows: bytes, size: int) -> bytes | None:

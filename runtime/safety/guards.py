@@ -118,6 +118,26 @@ def sensor_health(name: str, state: RobotState, max_age_ns: int) -> Guard:
     return check
 
 
+def sensor_delay(name: str, state: RobotState, max_age_ns: int) -> Guard:
+    """A stream that is always late looks fresh, so its driver times the unit's answers."""
+
+    def check(now_ns: int) -> Problem | None:
+        if (delay_ns := state.sensor_delay_ns.get(name, 0)) <= max_age_ns:
+            return None
+        if math.isnan(delay_ns):
+            message = f"{name} has not been timed yet. If this lasts, check its cable and adapter."
+            return Problem("setting_up", name, message)
+        return Problem(
+            "late_sensor",
+            name,
+            f"{name} answers {delay_ns / NS_PER_MS:.0f} ms late, and its readings may be at most "
+            f"{max_age_ns / NS_PER_MS:.0f} ms old. Connect it by a faster adapter. If the policy "
+            f"can bear the delay, raise sensors.{name}.max_age_s.",
+        )
+
+    return check
+
+
 def tilt(name: str, state: RobotState, max_tilt_rad: Callable[[], float]) -> Guard:
     orientation = state.sensors[name][hal.ORIENTATION]
 

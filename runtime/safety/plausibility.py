@@ -180,6 +180,7 @@ def frozen_joints(robot: Robot, state: RobotState, standing: JointCommand) -> Gu
     def check(now_ns: int) -> Problem | None:
         changed = (state.joints[:3] != last).any(axis=0) | (state.enabled == 0)
         asked = asked_torque(standing.values, state.position, state.velocity)
+        asked = np.maximum(np.minimum(asked, state.drive_limit_nm), -state.drive_limit_nm)
         np.copyto(last, state.joints[:3])
         np.copyto(asked_then, asked, where=changed)
         np.copyto(ignoring_since_ns, np.inf, where=changed)

@@ -66,6 +66,7 @@ def limp_drives(robot: Robot, state: RobotState, standing: JointCommand, kp: Flo
         # A servo ignores the damping, so the rest of the command must ask for torque too.
         undamped = asked_torque(standing.values, state.position, at_rest)
         direction, least = np.sign(asked), np.minimum(np.abs(asked), np.abs(undamped))
+        np.minimum(least, state.drive_limit_nm, out=least)
         is_asked = least > np.maximum(firm, (standing.gains * unresolved).sum(axis=0))
         is_asked &= asked * undamped > 0
         made = direction * state.torque

@@ -70,6 +70,11 @@ class Watch:
             progress.overtravel(robot, state),
             progress.overruns(schedule, robot.safety.max_missed_share),
         ]
+        self._delays = [
+            guards.sensor_delay(name, state, timeouts.sensors[name].usual_ns)
+            for name in self.sensors
+        ]
+        self._warn, self._device_warnings, self._warned = warn, state.warnings, 0
         self.wear = Wear(robot, state, warn)
         self.trends_due_ns = self.wear_due_ns = 0
         self.trend: Problem | None = None
@@ -98,6 +103,9 @@ class Watch:
         if now_ns >= self.wear_due_ns:
             self.wear_due_ns = now_ns + _WEAR_EVERY_NS
             self.wear.check(now_ns)
+            for problem in self._device_warnings[self._warned :]:
+                self._warn(problem)
+            self._warned = len(self._device_warnings)
         self._standing.values[...] = (self._applied if polls else self._last_sent).values
         self._last_sent.values[...] = self._applied.values
 
@@ -105,4 +113,5 @@ class Watch:
         return first_problem(self._estops, 0)
 
     def against_arming(self) -> Problem | None:
-        return self._punctuality.late or self.trend or self.wear.at(Level.WARNING)
+        late = self._punctuality.late or first_problem(self._delays, 0)
+        return late or self.trend or self.wear.at(Level.WARNING)

@@ -16,7 +16,7 @@ OK = 0, 0  # the SDK's result, and the servo's status
 
 @pytest.fixture
 def desk(arm):
-    return Desk(arm, "feetech")
+    return Desk(arm, "feetech", {"defaults.*.emulator.stored.acceleration_multiplier": 0})
 
 
 @pytest.fixture
@@ -98,6 +98,20 @@ def test_negative_numbers_are_a_sign_and_a_magnitude(desk, sdk):
     desk.load(-0.49)
     desk.wait(1)
     assert sdk.scs_tohost(sdk.read2ByteTxRx(ELBOW, 60)[0], 10) == pytest.approx(-100, abs=8)
+
+
+@pytest.mark.parametrize(
+    ("acceleration", "multiplier", "ticks"), [(0, 1, 225), (0, 2, 450), (20, 0, 90), (0, 0, 1000)]
+)
+def test_an_acceleration_of_zero_leaves_the_factorys_limit(
+    desk, sdk, acceleration, multiplier, ticks
+):
+    sdk.write1ByteTxRx(ELBOW, 86, multiplier)
+    sdk.WritePosEx(ELBOW, 3048, 0, acceleration)
+    desk.wait(0.33)  # the shaft lags its target by about 0.03 s
+    assert desk.ticks - 2048 == pytest.approx(ticks, rel=0.12)
+    desk.wait(1.5)
+    assert desk.ticks == pytest.approx(3048, abs=1)
 
 
 def test_an_echo_passes_for_a_reply_with_the_sdk(desk, sdk):
