@@ -1,5 +1,6 @@
 """The conversation with one board: the handshake, sequence numbers, and the time of each frame."""
 
+import math
 from collections import deque
 from typing import Protocol
 
@@ -40,12 +41,17 @@ class Connection:
         self._listener, self._parser = listener, protocol.Parser()
         self.session: int | None = None
         self.misfit: str | None = None  # why the board that answers cannot be used
+        self.round_trip_ns = math.inf  # the shortest, less the request's time on the wire
         # Of the last frame sent; it wraps only on the wire. Starting from the clock keeps the
         # answers to an earlier runtime from passing for ours.
         self.sequence = self._answered = clock.now_ns() // 1000
         self._earliest_ns: deque[int] = deque(maxlen=_REMEMBERED)  # when each could have arrived
         self._free_ns = self._streamed = 0
         self._board_clock = BoardClock(0, 0)
+
+    @property
+    def is_answered(self) -> bool:
+        return self._answered == self.sequence
 
     def send(self, order: Order) -> int:
         """Until a session is open, a hello goes in its place. Returns when it will have arrived."""
@@ -94,6 +100,7 @@ class Connection:
             self._on_info(answer, earliest_ns)
         elif answer.session == self.session:
             self._answered = self.sequence - age
+            self.round_trip_ns = min(self.round_trip_ns, now_ns - earliest_ns)
             self._board_clock.note(answer.time_us, earliest_ns, now_ns)
             time_ns = self._board_clock.host_ns(answer.time_us)
             self._listener.on_state(answer, self._answered, time_ns)

@@ -20,6 +20,7 @@ from reflexarc.runtime.hal import Floats, Traffic
 
 _RETRIES = 2
 _CALL_EVERY_NS = 100 * NS_PER_MS  # a board with no joints: to align its clock, and see it restart
+_TIMED_CALLS, _WAKING_NS = 3, NS_PER_MS // 2
 _STREAM_SHARE, _STREAM_SHARE_BESIDE_JOINTS = 0.9, 0.5  # of the line
 _LARGEST = 1e9  # the firmware refuses more
 
@@ -31,7 +32,7 @@ class BridgeDriver(Driver):
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
         self._robot, self._names = wiring.robot, wiring.names
-        self._clock, self._tally = wiring.clock, wiring.tally
+        self._clock, self._tally, self._facts = wiring.clock, wiring.tally, wiring.state.facts
         self._settings = settings = BoardSettings(wiring.robot, list(wiring.names))
         estop = next(iter(settings.estops), None)
         self._by_number = {j.channel: Channel(j, wiring.state, estop) for j in settings.joints}
@@ -51,6 +52,7 @@ class BridgeDriver(Driver):
         self._awaited = 0  # an answer to this frame, or to a later one, will do
         self._due_ns = self._call_due_ns = self._retries = 0
         self._is_timing = self._commanded = self._was_enabled = False
+        self._timed_calls, self._round_trip_ns = 0, math.inf
 
     def _check_stream_fits(self) -> None:
         share = _STREAM_SHARE_BESIDE_JOINTS if self._channels else _STREAM_SHARE
@@ -63,6 +65,7 @@ class BridgeDriver(Driver):
 
     def attach(self, link: Link) -> None:
         assert isinstance(link, SerialLink)
+        self._link = link
         self._connection = Connection(self._settings, link, self._clock, self._tally, self)
 
     def traffic(self) -> Traffic:
@@ -123,6 +126,15 @@ class BridgeDriver(Driver):
         if not self._channels and self._clock.now_ns() >= self._call_due_ns:
             self._call_due_ns = self._clock.now_ns() + _CALL_EVERY_NS
             self._connection.send(Order())
+            if self._settings.imu and self._timed_calls < _TIMED_CALLS:
+                self._await_answer(until_ns - _WAKING_NS)
+
+    def _await_answer(self, until_ns: int) -> None:
+        """Read only at the next tick, it would seem that late."""
+        self._timed_calls += self._connection.session is not None
+        while not self._connection.is_answered and self._clock.now_ns() < until_ns:
+            self._clock.wait_readable([self._link.fileno()], until_ns)
+            self._connection.read()
 
     # Commanding
 
@@ -179,9 +191,32 @@ class BridgeDriver(Driver):
 
     def on_open(self, board: Info) -> None:
         self.origins.update(dict.fromkeys(self._names, "emulated" if board.emulated else "real"))
+        self._record_facts(board)
         for channel in self._channels:
             channel.await_reading()
         self._due_ns = self._connection.send(self._order()) + self._reply_ns
+
+    def _record_facts(self, board: Info) -> None:
+        """It has granted our claim, which it does only on the terms that we sent."""
+        facts, timeout_s = self._facts, self._robot.safety.motor_timeout_s
+        model = f"a board with {len(board.max_torques_nm)} joints and {board.inputs} inputs"
+        for name in self._names:
+            facts.proved(name, "model", model)
+            facts.proved(name, "firmware", f"protocol version {protocol.VERSION}")
+        for name in self._settings.sensors:
+            facts.proved(name, "settings", f"{self._settings.rate_hz:g} samples a second")
+        for joint in self._settings.joints:
+            most_nm = board.max_torques_nm[joint.channel]
+            timeout = f"{timeout_s:g} s" if timeout_s else "off"
+            facts.proved(joint.name, "ranges", f"{most_nm:g} N m at the motor")
+            facts.proved(joint.name, "settings", f"cap {joint.cap_nm:g} N m, timeout {timeout}")
+
+    def _record_delay(self, imu: str) -> None:
+        """The board's samples are dated so that it counts against their age."""
+        self._round_trip_ns = self._connection.round_trip_ns
+        on_wire_ns = byte_time_ns(protocol.state_bytes(len(self._channels)), self._baud)
+        delay_ms = max(self._round_trip_ns - on_wire_ns, 0) / NS_PER_MS
+        self._facts.proved(imu, "delay", f"{delay_ms:.1f} ms, from a request to its answer")
 
     def on_close(self, has_restarted: bool) -> None:
         self._tally.add("lost_sessions", self._bus)
@@ -189,6 +224,8 @@ class BridgeDriver(Driver):
             channel.lose_board(has_restarted)
 
     def on_state(self, state: State, sequence: int, time_ns: int) -> None:
+        if self._connection.round_trip_ns < self._round_trip_ns and self._settings.imu:
+            self._record_delay(self._settings.imu)
         if state.verdict:
             self._tally.add("refused_commands", self._bus)
         for report in state.joints:

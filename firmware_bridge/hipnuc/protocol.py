@@ -5,16 +5,21 @@ A frame is 5A A5, the payload's length, a CRC, then the payload. Everything is l
 
 import binascii
 import math
+import re
 import struct
 from typing import NamedTuple
 
 FRAME_BYTES = 82
+FACTORY_BAUD, FACTORY_RATE_HZ = 115_200, 100.0
 GRAVITY_M_S2 = 9.80665  # the maker's Python; its C uses 9.8
 EMULATOR_PRESSURE_PA = struct.unpack("<f", b"RFXE")[0]  # 3.4 kPa: how an emulator is known
 OK = b"OK\r\n"
 _SYNC = b"\x5a\xa5"
 _HEADER = struct.Struct("<2sHH")
 _MAX_PAYLOAD = 506
+_MOST_TEXT_BYTES = 512
+_ANSWER_END = re.compile(rb"OK[\r\n]")
+_FIELD = re.compile(rb"([A-Z_]+)=([ -~]+)")
 _HI91_TAG = 0x91
 _HI91 = struct.Struct("<BHbfI3f3f3f3f4f")
 
@@ -40,6 +45,15 @@ def command(text: str) -> bytes:
 
 def set_rate(rate_hz: float) -> bytes:
     return command(f"LOG HI91 ONTIME {1 / rate_hz:g}")
+
+
+def baud_advice(baud: int) -> str:
+    return f"send it `SERIALCONFIG {baud}`, `SAVECONFIG` and `REBOOT` with HiPNUC's tool"
+
+
+def fields(answer: bytes) -> dict[str, str]:
+    """Of the answer to `LOG VERSION`, which has lines such as `APP_VER=156`."""
+    return {name.decode(): value.decode() for name, value in _FIELD.findall(answer)}
 
 
 def _crc(start: bytes | bytearray, payload: bytes | bytearray) -> int:
@@ -88,11 +102,15 @@ class Parser:
     def __init__(self) -> None:
         self.buffer = bytearray()  # never more than one frame is kept between calls
         self.corrupt = 0
+        self.text = b""  # the latest of what came between frames
 
     def feed(self, data: bytes) -> list[bytes]:
         buffer, payloads, at = self.buffer, [], 0
         buffer += data
         while (start := buffer.find(_SYNC, at)) >= 0 and len(buffer) - start >= _HEADER.size:
+            if start > at:
+                self._keep_text(buffer[at:start])
+                at = start
             _, length, crc = _HEADER.unpack_from(buffer, start)
             end = start + _HEADER.size + length
             if length <= _MAX_PAYLOAD and end > len(buffer):
@@ -105,5 +123,17 @@ class Parser:
             if payload[0] == _HI91_TAG and length >= _HI91.size:
                 payloads.append(payload)
             at = end
-        del buffer[: start if start >= 0 else max(at, len(buffer) - 1)]
+        if start < 0:
+            start = max(at, len(buffer) - 1) if buffer.endswith(_SYNC[:1]) else len(buffer)
+        if start > at:
+            self._keep_text(buffer[at:start])
+        del buffer[:start]
         return payloads
+
+    def _keep_text(self, data: bytearray) -> None:
+        self.text = (self.text + data)[-_MOST_TEXT_BYTES:]
+
+    def take_answers(self) -> list[bytes]:
+        """The text before each `OK` that has come since the last call."""
+        *answers, self.text = _ANSWER_END.split(self.text)
+        return answers

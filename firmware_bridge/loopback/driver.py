@@ -24,6 +24,13 @@ class LoopbackDriver(Driver):
         )
         self._count = self._due_ns = 0
         self._unanswered: deque[tuple[int, int]] = deque(maxlen=_RECENT)  # each count, and when
+        self._was_closed = False
+        self._state.facts.assumed(
+            self._name,
+            "model",
+            "An echo does not show that the switch is in the loop. Press it, and see that "
+            "`reflexarc status` names it.",
+        )
 
     def attach(self, link: Link) -> None:
         assert isinstance(link, SerialLink)
@@ -45,6 +52,9 @@ class LoopbackDriver(Driver):
         for _ in range(newest + 1):
             self._unanswered.popleft()
         pressed = bool(self._unanswered) and now_ns - self._unanswered[0][1] > _PATIENCE_NS
+        if pressed and self._was_closed:
+            self._state.facts.proved(self._name, "model", "a loop that was closed, and has opened")
+        self._was_closed |= newest >= 0
         if pressed or newest >= 0:
             self._state.sensors[self._name][0] = pressed
             self._state.sensor_time_ns[self._name] = now_ns

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from reflexarc.firmware_bridge.bridge.settings import BoardSettings
 from reflexarc.firmware_bridge.scan.found import Findings, Found
-from reflexarc.firmware_bridge.scan.serial_search import DIALECTS
+from reflexarc.firmware_bridge.scan.serial_search import BAUD_ADVICE, DIALECTS
 from reflexarc.firmware_bridge.scan.survey import FAMILIES
 from reflexarc.runtime.files.robot import Device, Joint, Robot
 from reflexarc.runtime.files.toml_file import in_file
@@ -79,6 +79,8 @@ def _faults_of(
         fix = f"Set `baud = {found.baud}`, or change the device's rate."
         if found.family in DIALECTS:
             fix = f"To change it, add --set-id {who}"
+        elif found.family in BAUD_ADVICE and (found.baud or 0) < (bus.baud or 0):
+            fix = f"To change it, {BAUD_ADVICE[found.family](bus.baud or 0)}."
         yield "wrong_baud", f"{who} answers at {found.baud} baud, not {bus.baud}. {fix}"
     if found.data_bitrate and found.data_bitrate != bus.data_bitrate:
         fix = f"Give its bus `data_bitrate = {found.data_bitrate}`."

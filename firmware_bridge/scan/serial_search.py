@@ -6,11 +6,13 @@ from reflexarc.firmware_bridge.bridge import scan as bridge
 from reflexarc.firmware_bridge.dynamixel import scan as dynamixel
 from reflexarc.firmware_bridge.feetech import scan as feetech
 from reflexarc.firmware_bridge.hipnuc import scan as hipnuc
+from reflexarc.firmware_bridge.hipnuc.protocol import baud_advice as hipnuc_baud_advice
 from reflexarc.firmware_bridge.loopback import scan as loopback
 from reflexarc.firmware_bridge.scan.found import Findings, Found, Search
 from reflexarc.firmware_bridge.scan.serial_line import SerialLine
 from reflexarc.firmware_bridge.servos import scan as servos
 from reflexarc.firmware_bridge.witmotion import scan as witmotion
+from reflexarc.firmware_bridge.witmotion.protocol import baud_advice as witmotion_baud_advice
 
 DIALECTS = {"feetech": feetech.DIALECT, "dynamixel": dynamixel.DIALECT}
 BAUDS: dict[str, tuple[int, ...]] = {
@@ -21,6 +23,7 @@ BAUDS: dict[str, tuple[int, ...]] = {
     "hipnuc": hipnuc.BAUDS,
     "loopback": loopback.BAUDS,
 }
+BAUD_ADVICE = {"hipnuc": hipnuc_baud_advice, "witmotion": witmotion_baud_advice}
 _STREAMS = {"hipnuc": hipnuc.is_in, "witmotion": witmotion.is_in, "bridge": bridge.is_in}
 _ALONE = {
     "bridge": bridge.find,

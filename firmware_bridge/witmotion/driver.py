@@ -1,6 +1,6 @@
 """Reads a WitMotion IMU's stream, and gives none of it before the unit is set up and checked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from reflexarc.firmware_bridge.driver import Wiring, only_sensor
@@ -8,15 +8,25 @@ from reflexarc.firmware_bridge.imu_stream import ImuStream
 from reflexarc.firmware_bridge.orientation import OrientationFilter
 from reflexarc.firmware_bridge.witmotion import protocol
 from reflexarc.firmware_bridge.witmotion.protocol import Kind, Register, Sample
-from reflexarc.firmware_bridge.witmotion.set_up import FAILURES, SetUp
+from reflexarc.firmware_bridge.witmotion.set_up import SetUp
 from reflexarc.runtime.clock import NS_PER_MS
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.toml_file import Table
-from reflexarc.runtime.hal import Problem
 
 DEFAULT_RATE_HZ = 200
 _RATES_HZ = (20, 50, 100, 125, 200)  # anything slower would look frozen between samples
 _LONGEST_BRIDGED_GAP_NS = 250 * NS_PER_MS
+_FAILURES = {
+    "ignored_settings": "does not take its settings. Set them with WitMotion's tool.",
+    "wrong_sensor_rate": (
+        "does not send at {rate_hz:g} Hz. Set and save that with WitMotion's tool, and cycle its "
+        "power."
+    ),
+    "orientation_against_gravity": (
+        "gives an orientation that disagrees with gravity. Keep it still, or reset its angle "
+        "reference."
+    ),
+}
 Dated = tuple[int, Sample]
 
 
@@ -48,6 +58,8 @@ class ArrivalClock:
 
 
 class WitmotionDriver(ImuStream[Dated]):
+    harmless_request, answer_bytes = protocol.read(Register.RATE), protocol.FRAME_BYTES
+
     def __init__(self, wiring: Wiring) -> None:
         name = only_sensor(wiring, "imu", Options)
         sensor = wiring.robot.sensors[name]
@@ -67,21 +79,45 @@ class WitmotionDriver(ImuStream[Dated]):
             Register.RATE: protocol.RATE_CODES[rate_hz],
             Register.SIX_AXIS: 1,  # motors disturb a magnetometer
         }
-        if options.bandwidth_hz:
-            wanted[Register.BANDWIDTH] = protocol.BANDWIDTH_CODES[options.bandwidth_hz]
-        self._set_up = SetUp(
-            wanted, self._period_ns, self._clock, lambda data: self._link.write(data), self._count
+        # Its maker asks for a bandwidth above the rate.
+        fitting_hz = min(hz for hz in protocol.BANDWIDTH_CODES if hz > rate_hz)
+        self._bandwidth_hz = options.bandwidth_hz or fitting_hz
+        wanted[Register.BANDWIDTH] = protocol.BANDWIDTH_CODES[self._bandwidth_hz]
+        optional = () if options.bandwidth_hz else (Register.BANDWIDTH,)
+        self._procedure = SetUp(
+            wanted, optional, self._period_ns, self._clock, self._dialogue, self._count
         )
+
+    def _set_up(self) -> Iterator[None]:
+        yield from self._procedure.run()
+        facts, name = self._state.facts, self._name
+        settings = f"{self._rate_hz:g} samples a second, six-axis fusion"
+        if Register.BANDWIDTH in self._procedure.wanted:
+            facts.proved(name, "settings", f"{settings}, bandwidth {self._bandwidth_hz} Hz")
+        else:
+            what = (
+                f"does not take a bandwidth of {self._bandwidth_hz} Hz, so its readings may lag. "
+                "Set that with WitMotion's tool."
+            )
+            facts.assumed(name, "settings", f"It {what}")
+            self._warn("sensor_bandwidth", what)
+        facts.assumed(name, "model", "A WitMotion does not tell its model. Read its label.")
+        facts.assumed(
+            name, "ranges", "2000 deg/s and 16 g are assumed. Look at them in WitMotion's tool."
+        )
+        if version := (yield from self._procedure.read(Register.VERSION)):
+            facts.proved(name, "firmware", str(version & 0xFFFF))
+        else:
+            facts.assumed(name, "firmware", "It tells no version. Look in WitMotion's tool.")
 
     def _count(self, failure: str) -> None:
         self._tally.add(failure, self._name)
-        self._explain(FAILURES[failure])
-        if self._filter and not self._set_up.is_trusted:  # it may have begun on a moving robot
+        if failure == "unanswered_reads":
+            self._explain_silence(protocol.FACTORY_BAUD, protocol.baud_advice(self._baud))
+        else:
+            self._explain(_FAILURES[failure].format(rate_hz=self._rate_hz))
+        if self._filter and not self._procedure.is_trusted:  # it may have begun on a moving robot
             self._filter.reset()
-
-    def _explain(self, what: str) -> None:
-        problem = Problem("stale_sensor", self._name, f"{self._name} {what}")
-        self._state.sensor_problems[self._name] = problem
 
     def _parse(self, data: bytes, now_ns: int) -> tuple[Sequence[Dated], int]:
         samples, corrupt = [], 0
@@ -90,12 +126,12 @@ class WitmotionDriver(ImuStream[Dated]):
             if sample := self._grouper.add(frame):
                 samples.append(sample)
             elif frame.kind == Kind.REGISTERS:
-                self._set_up.hear_answer(frame.words[0])
+                self._procedure.hear_answer(frame.words[0])
         times_ns = self._arrivals.date([s.number for s in samples], now_ns - self._wire_ns)
         if self._filter:
             samples = list(map(self._with_orientation, samples, times_ns))
-        self._set_up.step(samples)
-        if not self._set_up.is_trusted:
+        self._procedure.hear_samples(samples)
+        if not self._procedure.is_trusted:
             self._judges_rate = False
             if data and self._name not in self._state.sensor_problems:
                 self._explain("is being set up")
@@ -119,7 +155,3 @@ class WitmotionDriver(ImuStream[Dated]):
     def _decode(self, sample: Dated) -> tuple[Sequence[float], bool]:
         _, orientation, angular_velocity, acceleration, is_emulated = sample[1]
         return (*orientation, *angular_velocity, *acceleration), is_emulated
-
-    def _on_slow_stream(self) -> None:
-        self._tally.add("slow_sensor", self._name)
-        self._set_up.check_again()

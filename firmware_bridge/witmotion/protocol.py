@@ -39,10 +39,12 @@ class Register(IntEnum):
     BANDWIDTH = 0x1F
     SIX_AXIS = 0x24
     READ = 0x27
+    VERSION = 0x2E
     KEY = 0x69
 
 
 KEY = 0xB588
+FACTORY_BAUD = 9600
 BAUDS = 4800, 9600, 19_200, 38_400, 57_600, 115_200, 230_400, 460_800, 921_600  # by code, from 1
 RATE_CODES = {0.2: 1, 0.5: 2, 1: 3, 2: 4, 5: 5, 10: 6, 20: 7, 50: 8, 100: 9, 125: 10, 200: 11}
 BANDWIDTH_CODES = {256: 0, 184: 1, 94: 2, 44: 3, 21: 4, 10: 5, 5: 6}
@@ -76,6 +78,10 @@ def read(register: int) -> bytes:
 
 
 UNLOCK = write(Register.KEY, KEY)
+
+
+def baud_advice(baud: int) -> str:
+    return f"set its baud rate to {baud} with WitMotion's tool, and save that"
 
 
 def content(kinds: Iterable[int]) -> int:

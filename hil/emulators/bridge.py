@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -29,9 +30,13 @@ class BridgeEmulator:
     board's own; any other takes the encoders and power stages of those that it names.
     """
 
+    FIRMWARES: ClassVar[tuple[str, ...]] = (str(protocol.VERSION),)  # and it stores nothing
     serves_whole_bus = True
 
     def __init__(self, seat: Seat) -> None:
+        for device in (replace(seat, name=name) for name in seat.names):
+            device.firmware(self.FIRMWARES)
+            device.stored({})
         self._clock, self._faults, self._senses = seat.clock, seat.faults, seat.senses
         self._settings = settings = BoardSettings(seat.robot, seat.names)
         self.joints = {joint.name: EmulatedJoint(seat, joint) for joint in settings.joints}

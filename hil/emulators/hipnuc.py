@@ -1,28 +1,54 @@
-"""A HiPNUC IMU."""
+"""A HiPNUC IMU as it leaves the factory, but for its baud rate, which is the robot file's."""
 
 import math
+from typing import ClassVar
 
 from reflexarc.firmware_bridge.hipnuc import protocol
-from reflexarc.firmware_bridge.hipnuc.driver import FACTORY_RATE_HZ
 from reflexarc.hil.emulators.mounted_imu import MountedImu
+from reflexarc.hil.faults.active import Episode
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.hil.wire.serial_wire import SerialWire
 from reflexarc.runtime.clock import NS_PER_MS, to_ns
+from reflexarc.runtime.errors import InputError
 
 _MAX_LINE_BYTES = 128
+_STORED = {"baud": (9600, 921_600), "rate_hz": (1, 1000), "logging": (0, 1)}  # least and most
+
+
+def _stored_in(seat: Seat) -> dict[str, float]:
+    stored = seat.stored({name: name for name in _STORED})
+    for name, value in stored.items():
+        least, most = _STORED[name]
+        if not least <= value <= most:
+            key = f"{seat.robot.key_of(seat.name)}.emulator.stored.{name}"
+            raise InputError(f"{key}: cannot be {value:g}. Give {least} to {most}.")
+    return stored
 
 
 class HipnucEmulator:
+    FIRMWARES: ClassVar[tuple[str, ...]] = "156", "AT"  # the latter knows only AT commands
+
     def __init__(self, seat: Seat) -> None:
         assert isinstance(seat.wire, SerialWire)
         self._wire, self._clock, self._name = seat.wire, seat.clock, seat.name
-        self.period_ns = to_ns(1 / (seat.robot.sensors[seat.name].rate_hz or FACTORY_RATE_HZ))
-        self.logging = True
+        self._firmware, stored = seat.firmware(self.FIRMWARES), _stored_in(seat)
+        baud = protocol.FACTORY_BAUD if seat.settings.factory_id else seat.wire.baud
+        self._wire.baud = round(stored.get("baud", baud))
+        self.period_ns = to_ns(1 / stored.get("rate_hz", protocol.FACTORY_RATE_HZ))
+        self.logging = bool(stored.get("logging", True))
+        self._saved = self.period_ns, self.logging
         self._imu = MountedImu(seat)
         self._booted_ns = seat.clock.now_ns() - seat.random.randrange(10**9, 10**11)
         self._line = b""
         self._wire.to_device = self._receive
+        seat.faults.on_change.append(self._on_fault)
         self._clock.call_at(seat.clock.now_ns() + seat.random.randrange(self.period_ns), self._tick)
+
+    def _on_fault(self, episode: Episode, started: bool) -> None:
+        """Its power comes through the same plug, so what was not saved is lost."""
+        if episode.fault.kind == "unplug" and self._name in episode.fault.devices and not started:
+            self.period_ns, self.logging = self._saved
+            self._booted_ns = self._clock.now_ns()
 
     def _tick(self) -> None:
         self._clock.call_at(self._clock.now_ns() + self.period_ns, self._tick)
@@ -48,7 +74,7 @@ class HipnucEmulator:
         *lines, rest = (self._line + data).split(b"\r\n")
         self._line = rest[-_MAX_LINE_BYTES:]
         for line in lines:
-            if self._obey(line.decode("ascii", "replace").split()):
+            if self._firmware != "AT" and self._obey(line.decode("ascii", "replace").split()):
                 self._wire.device_send(self._name, protocol.OK)
 
     def _obey(self, words: list[str]) -> bool:
@@ -58,9 +84,12 @@ class HipnucEmulator:
             case ["LOG", "HI91", "ONTIME", period] if period.replace(".", "", 1).isdigit():
                 self.period_ns = max(to_ns(min(float(period), 1.0)), NS_PER_MS)
             case ["LOG", "VERSION"]:
-                self._wire.device_send(self._name, b"reflexarc emulator\r\n")
-            case ["SAVECONFIG"] | ["SERIALCONFIG", _]:
-                pass  # nothing is stored, and the baud rate stays the robot file's
+                lines = "PNAME=emulator", f"APP_VER={self._firmware}"
+                self._wire.device_send(self._name, b"".join(map(protocol.command, lines)))
+            case ["SAVECONFIG"]:
+                self._saved = self.period_ns, self.logging
+            case ["SERIALCONFIG", _]:
+                pass  # nobody knows when that takes effect
             case _:
                 return False
         return True

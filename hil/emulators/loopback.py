@@ -1,12 +1,18 @@
 """An e-stop switch between a serial adapter's TX and RX."""
 
+from typing import ClassVar
+
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.hil.wire.serial_wire import SerialWire
 
 
 class LoopbackEmulator:
+    FIRMWARES: ClassVar[tuple[str, ...]] = ("none",)
+
     def __init__(self, seat: Seat) -> None:
         assert isinstance(seat.wire, SerialWire)
+        seat.firmware(self.FIRMWARES)
+        seat.stored({})
         self._wire, self._name, self._faults = seat.wire, seat.name, seat.faults
         self._wire.to_device, self._wire.suits_any_baud = self._echo, True
 

@@ -1,6 +1,10 @@
 """A WitMotion IMU as it leaves the factory, but for its baud rate, which is the robot file's."""
 
 import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
 
 from reflexarc.firmware_bridge.witmotion import protocol
 from reflexarc.firmware_bridge.witmotion.protocol import BAUDS, Kind, Register
@@ -9,14 +13,29 @@ from reflexarc.hil.faults.active import Episode
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.hil.wire.serial_wire import SerialWire
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, to_ns
+from reflexarc.runtime.errors import InputError
 
-FACTORY: dict[int, int] = {Register.CONTENT: 0x1E, Register.RATE: protocol.RATE_CODES[10]}
+FACTORY: dict[int, int] = {
+    Register.CONTENT: 0x1E,
+    Register.RATE: protocol.RATE_CODES[10],
+    Register.BANDWIDTH: protocol.BANDWIDTH_CODES[21],  # assumed
+}
+_BAUD_CODES = {baud: code for code, baud in enumerate(BAUDS, 1)}
+# For each name, its register and the code of each value.
+_STORED: dict[str, tuple[int, Mapping[Any, int]]] = {
+    "baud": (Register.BAUD, _BAUD_CODES),
+    "rate_hz": (Register.RATE, protocol.RATE_CODES),
+    "bandwidth_hz": (Register.BANDWIDTH, protocol.BANDWIDTH_CODES),
+    "six_axis": (Register.SIX_AXIS, {0: 0, 1: 1}),
+}
+_BANDWIDTHS_HZ = {code: hz for hz, code in protocol.BANDWIDTH_CODES.items()}
 UNLOCKED_NS = 10 * NS_PER_S
 _SAVE, _FACTORY_RESET, _RESTART = 0, 1, 0xFF
 _SET_ANGLE_REFERENCE = 8
 _ONCE = 0x0C
 _PERIODS_NS = {code: to_ns(1 / rate_hz) for rate_hz, code in protocol.RATE_CODES.items()}
 _CENTIDEGREES = 3000
+_VERSION = 1  # made up
 # These three are assumed.
 _BOOT_NS = 500 * NS_PER_MS
 _AT_REST_RAD_S = 0.01
@@ -33,14 +52,36 @@ def _euler(reading: ImuReading) -> tuple[float, float, float]:
     )
 
 
+def _stored_in(seat: Seat) -> dict[int, int]:
+    registers = {}
+    for name, value in seat.stored({name: name for name in _STORED}).items():
+        register, codes = _STORED[name]
+        if value not in codes:
+            raise InputError(
+                f"{seat.robot.key_of(seat.name)}.emulator.stored.{name}: cannot be {value:g}. "
+                f"Choose from: {', '.join(map(str, codes))}."
+            )
+        registers[register] = codes[value]
+    return registers
+
+
 class WitmotionEmulator:
+    # By the data sheets of 2020, a new rate takes effect only once it is saved and restarted.
+    FIRMWARES: ClassVar[tuple[str, ...]] = "current", "2020"
+
     def __init__(self, seat: Seat) -> None:
         assert isinstance(seat.wire, SerialWire)
         self._wire, self._clock, self._name = seat.wire, seat.clock, seat.name
         self._imu = MountedImu(seat)
-        baud_code = BAUDS.index(seat.wire.baud) + 1 if seat.wire.baud in BAUDS else 0
-        self._factory = FACTORY | {Register.BAUD: baud_code}
-        self.saved, self.registers = dict(self._factory), dict(self._factory)
+        self._changes_rate_at_once = is_current = seat.firmware(self.FIRMWARES) == "current"
+        baud = protocol.FACTORY_BAUD if seat.settings.factory_id else seat.wire.baud
+        self._factory = FACTORY | {Register.BAUD: _BAUD_CODES.get(baud, 0)}
+        self._factory[Register.VERSION] = _VERSION if is_current else 0
+        self.saved = self._factory | _stored_in(seat)
+        self.registers, self._rate = dict(self.saved), self.saved[Register.RATE]
+        if code := self.saved[Register.BAUD]:
+            self._wire.baud = BAUDS[code - 1]
+        self._filtered, self._filtered_ns = np.zeros(6), -math.inf
         # As if someone had stored one: it shifts the Euler frame, and not the quaternion.
         self._angle_reference = [seat.random.uniform(-1, 1) * _ANGLE_REFERENCE_RAD for _ in "xy"]
         self._heard = b""
@@ -52,6 +93,7 @@ class WitmotionEmulator:
     def restart(self) -> None:
         """What was not saved is lost."""
         self.registers, self._locks_ns = dict(self.saved), 0
+        self._rate = self.saved[Register.RATE]
         self._booted_ns = self._clock.now_ns() + _BOOT_NS
         self._schedule(self._booted_ns)
 
@@ -67,14 +109,25 @@ class WitmotionEmulator:
     def _tick(self) -> None:
         if self._clock.now_ns() != self._due_ns:
             return
-        self._due_ns, rate = -1, self.registers[Register.RATE]
+        self._due_ns, rate = -1, self._rate
         if rate in _PERIODS_NS:
             self._schedule(self._clock.now_ns() + _PERIODS_NS[rate])
         if (rate in _PERIODS_NS or rate == _ONCE) and not self._wire.device_is_sending:
-            reading = self._imu.read()
+            reading = self._low_passed(self._imu.read())
             for kind in range(Kind.TIME, Kind.TIME + 11):
                 if self.registers[Register.CONTENT] & protocol.content([kind]):
                     self._send_measurement(kind, reading)
+
+    def _low_passed(self, reading: ImuReading) -> ImuReading:
+        """Its filter is taken to be of the first order, and to leave the orientation alone."""
+        now_ns, felt = self._clock.now_ns(), np.array(reading[1] + reading[2])
+        if not np.isfinite(felt).all():
+            return reading
+        bandwidth_hz = _BANDWIDTHS_HZ.get(self.registers[Register.BANDWIDTH], 256)
+        kept = math.exp(-math.tau * bandwidth_hz * (now_ns - self._filtered_ns) / NS_PER_S)
+        self._filtered, self._filtered_ns = felt + kept * (self._filtered - felt), now_ns
+        values = tuple(self._filtered.tolist())
+        return ImuReading(reading.orientation, values[:3], values[3:])
 
     def _send_measurement(self, kind: int, reading: ImuReading) -> None:
         values, spare = self._measurement(kind, reading)
@@ -117,7 +170,7 @@ class WitmotionEmulator:
         if register == Register.READ:
             self._send(Kind.REGISTERS, [self.registers.get(value + i, 0) for i in range(4)])
         elif register == Register.KEY:
-            self._locks_ns = now_ns + UNLOCKED_NS * (value & 0xFFFF == protocol.KEY)
+            self._locks_ns = now_ns + (UNLOCKED_NS if value & 0xFFFF == protocol.KEY else 0)
         elif now_ns < self._locks_ns:
             self._write(register, value)
 
@@ -133,5 +186,6 @@ class WitmotionEmulator:
             self._angle_reference = list(_euler(self._imu.read())[:2])
         else:
             self.registers[register] = value
-            if register == Register.RATE:
+            if register == Register.RATE and self._changes_rate_at_once:
+                self._rate = value
                 self._schedule(self._clock.now_ns() + _PERIODS_NS.get(value, 0))

@@ -267,7 +267,7 @@ def test_dates_follow_a_unit_that_runs_fast_or_slow(true_period):
 
 def test_under_a_held_delay_it_gives_the_nearest_sample_even_one_still_to_come(balancer):
     with balancer.session() as session:
-        until_ready(session)
+        until_holding(session)  # while it is idle, an answer to the driver may displace a sample
         session.run(0.1)
         loop, times_ns = session.loop, session.pipeline.state.sensor_time_ns
         for ahead_ms in range(-30, 5):
