@@ -87,6 +87,7 @@ class ImuStream(Driver, Generic[Sample]):
         samples, corrupt = self._parse(data, now_ns)
         self._recent += samples
         next(self._steps)
+        self._state.facts.samples[self._name] += len(samples)
         if self._reviewed_ns is None:  # until the first tick nobody reads, and the port overflows
             self._reviewed_ns = now_ns
         else:

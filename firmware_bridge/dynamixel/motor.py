@@ -124,6 +124,7 @@ class DynamixelServo(Servo):
         if register == Register.HARDWARE_ERROR:
             self._on_error(value)
         elif (register, value) == (Register.WATCHDOG, protocol.WATCHDOG_TRIPPED):
+            self._state.facts.timeouts[self.name] += 1
             is_in_use = not self.waiting and self.hold is not Hold.INHERITED
             if is_in_use:  # it refuses goals now, and a group write does not show that
                 self.begin("drive_off", "was stopped by its own watchdog")
