@@ -28,9 +28,10 @@ DEVICES = {
     "robstride": "robstride/RS06",
 }
 TABLES = {  # address, layout and values: the model, the limits, and a state that is not all zeros
-    "dynamixel": [(0, "<HIB", 1020, 0, 48), (36, "<H", 885), (48, "<i", 4095),
+    "dynamixel": [(0, "<HIB", 1020, 0, 48), (12, "B", 255), (36, "<H", 885), (48, "<i", 4095),
                   (124, "<hhii", -90, -40, -7, 2100)],
-    "feetech": [(3, "<H", 777), (11, "<H", 4095), (56, "<HHHBB", 2100, 0x8032, 0x450, 74, 31)],
+    "feetech": [(3, "<H", 777), (11, "<H", 4095), (16, "<H", 1000),
+                (56, "<HHHBB", 2100, 0x8032, 0x450, 74, 31)],
 }  # fmt: skip
 
 

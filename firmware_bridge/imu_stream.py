@@ -169,16 +169,16 @@ class ImuStream(Driver, Generic[Sample]):
                 "Connect it by a faster adapter.",
             )
 
-    def _explain(self, what: str) -> None:
+    def _explain(self, what: str, code: str = "stale_sensor") -> None:
         """Why it gives no samples."""
-        problem = Problem("stale_sensor", self._name, f"{self._name} {what}")
+        problem = Problem(code, self._name, f"{self._name} {what}")
         self._state.sensor_problems[self._name] = problem
 
     def _explain_silence(self, factory_baud: int, baud_advice: str) -> None:
         what = "has not answered. Check its power, both data wires and its baud rate."
         if self._baud != factory_baud:
             what += f" A new unit is at {factory_baud} baud: {baud_advice}."
-        self._explain(what)
+        self._explain(what, "stale_sensor" if self._recent else "no_answer")
 
     def _warn(self, code: str, what: str) -> None:
         self._state.warn(Problem(code, self._name, f"{self._name} {what}"))

@@ -168,6 +168,7 @@ class DynamixelServo(Servo):
         self._offset = offset = protocol.signed(found[Register.HOMING_OFFSET])
         yield from self._find_turn(found[Register.MODE])
         self._mode = homing.mode_for(offset, self.settings.travel_rad)
+        yield from self._check_offset(offset)
         if why := self._against_using(found):
             yield from self._refuse(why)
         lowest, highest = found[Register.MIN_POSITION], found[Register.MAX_POSITION]

@@ -27,6 +27,7 @@ _FIXED = (
     Register.PHASE,
     Register.PROTECTIONS,
     Register.RESOLUTION,
+    Register.OFFSET,
     Register.OVERLOAD_TORQUE,
 )
 # With an acceleration of 0, it keeps to the product of these, unless that is 0 too.
@@ -99,6 +100,7 @@ class FeetechServo(Servo):
                 f"has an angle resolution of {resolution}, which scales its positions. Set it to 1 "
                 "with Feetech's tool (address 30), and calibrate it again."
             )
+        yield from self._check_offset(protocol.signed(found[Register.OFFSET], 11))
         self._use_protections(found)
         lowest, highest = found[Register.MIN_POSITION], found[Register.MAX_POSITION]
         yield from self._use_limits(lowest, min(highest or TICKS, TICKS - 1))
@@ -144,7 +146,8 @@ class FeetechServo(Servo):
         self._keeps_its_limit = limit != 0
         facts, gains = self._state.facts, f"P gain {self._p_gain}, D gain {self._d_gain}"
         if limit == 0:
-            facts.proved(self.name, "settings", f"position mode, {gains}, no acceleration limit")
+            zero = f"position mode, homing offset {protocol.signed(found[Register.OFFSET], 11)}"
+            facts.proved(self.name, "settings", f"{zero}, {gains}, no acceleration limit")
             return
         what = "does not tell its acceleration limit"
         if limit:

@@ -229,6 +229,13 @@ class Servo(Motor[Transfer]):
                 f"is a {name}, not a {self.spec.model}. Check `device` and `id`."
             )
 
+    def _check_offset(self, offset: int) -> Iterator[Transfer | None]:
+        if (expected := self.settings.options.homing_offset) not in (None, offset):
+            yield from self._refuse(
+                f"has the homing offset {offset}, and was calibrated with {expected}, so its zero "
+                "has moved. Import LeRobot's latest calibration, or run `reflexarc calibrate`."
+            )
+
     def _use_limits(self, lowest: int, highest: int) -> Iterator[Transfer | None]:
         low, high = ((ticks - MIDDLE) * TICK_RAD for ticks in (lowest, highest))
         wanted_low, wanted_high = self.settings.travel_rad

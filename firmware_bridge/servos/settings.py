@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
 
 from reflexarc.firmware_bridge.motors.spec import MotorSpec
 from reflexarc.runtime.files.robot import Robot
@@ -10,6 +12,7 @@ from reflexarc.runtime.files.toml_file import Positive, Table
 
 TICKS, MIDDLE = 4096, 2048
 TICK_RAD = math.tau / TICKS
+HomingOffset = Annotated[int, Field(ge=-256 * TICKS, le=256 * TICKS)]
 
 
 class ServoModel(NamedTuple):
@@ -23,6 +26,7 @@ class Options(Table):
     stall_torque_nm: Positive | None = None
     kp_per_count: Positive | None = None
     d_gain: int | None = None  # in the servo's own counts
+    homing_offset: HomingOffset | None = None  # that it must have stored
     fast_sync_read: bool = True  # where a Dynamixel's firmware has it
 
 

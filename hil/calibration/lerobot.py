@@ -1,6 +1,7 @@
 """LeRobot's calibration file: for each servo, the ticks at the two ends of its travel.
 
-Its `homing_offset` is kept in the servo, which reports ticks with that already applied.
+Its `homing_offset` is kept in the servo, which reports ticks with that already applied. It is
+recorded too, so that the driver can refuse a servo that has another.
 """
 
 import json
@@ -10,7 +11,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS
+from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS, HomingOffset
 from reflexarc.hil.calibration import solving
 from reflexarc.hil.calibration.dialogue import Measured
 from reflexarc.hil.calibration.readings import is_servo
@@ -27,7 +28,7 @@ _Tick = Annotated[int, Field(ge=0, lt=TICKS)]
 class _Motor(Table):
     id: int
     drive_mode: Literal[0, 1]
-    homing_offset: int
+    homing_offset: HomingOffset
     range_min: _Tick
     range_max: _Tick
 
@@ -102,6 +103,7 @@ def _converted(robot: Robot, name: str, motor: _Motor) -> Measured | str:
         sign=joint.sign,
         offset_rad=round(offset, 5),
         range_rad=travel,
+        homing_offset=motor.homing_offset,
         method="lerobot",
     )
     return Measured(entry, warnings)

@@ -15,7 +15,7 @@ from reflexarc.firmware_bridge.dynamixel.settings import (
     settings_of,
 )
 from reflexarc.firmware_bridge.servos.settings import TICKS
-from reflexarc.hil.emulators.servo import EmulatedServo, row_for, stored_in
+from reflexarc.hil.emulators.servo import EmulatedServo, calibrated_offset, row_for, stored_in
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.hil.wire.servo_wire import Answer, Request, RequestParser
 from reflexarc.runtime.clock import to_ns
@@ -98,7 +98,11 @@ class DynamixelEmulator(EmulatedServo):
             Register.PWM_LIMIT: FULL_DUTY,
             Register.MAX_POSITION: TICKS - 1,
         }
-        stored = self._factory | stored_in(seat, _STORED)
+        stored = dict(self._factory)
+        if offset := calibrated_offset(seat, settings):  # as LeRobot leaves it
+            stored[Register.HOMING_OFFSET] = offset
+            stored[Register.MODE] = protocol.EXTENDED_POSITION_MODE
+        stored |= stored_in(seat, _STORED)
         horn_ticks = -stored.get(Register.HOMING_OFFSET, 0)
         super().__init__(seat, settings, MODELS[spec.model].volts, stored, horn_ticks)
 

@@ -7,7 +7,7 @@ from reflexarc.firmware_bridge.feetech import protocol
 from reflexarc.firmware_bridge.feetech.protocol import BROADCAST, Instruction, Register
 from reflexarc.firmware_bridge.feetech.settings import MODELS, settings_of
 from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS
-from reflexarc.hil.emulators.servo import EmulatedServo, row_for, stored_in
+from reflexarc.hil.emulators.servo import EmulatedServo, calibrated_offset, row_for, stored_in
 from reflexarc.hil.emulators.servo_ramp import GoalRamp
 from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.devices import Seat
@@ -74,6 +74,7 @@ class FeetechEmulator(EmulatedServo):
             Register.P_GAIN: 32,
             Register.D_GAIN: 32,
             Register.RESOLUTION: 1,
+            Register.OFFSET: calibrated_offset(seat, settings),
             Register.TORQUE_AFTER_OVERLOAD: 20,
             Register.OVERLOAD_TIME: 200,
             Register.OVERLOAD_TORQUE: 80,
@@ -81,7 +82,7 @@ class FeetechEmulator(EmulatedServo):
             Register.ACCELERATION_MULTIPLIER: 1,
             **stored_in(seat, _STORED),
         }
-        offset = stored.get(Register.OFFSET, 0)
+        offset = stored[Register.OFFSET]
         stored[Register.OFFSET] = protocol.unsigned(offset, 11)
         super().__init__(seat, settings, volts, stored, offset)
         self.shaft.watched.can_time_out = False

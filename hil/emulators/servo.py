@@ -95,6 +95,11 @@ class EmulatedServo(EmulatedMotor):
         self.shaft.obey(law, sent_ns)
 
 
+def calibrated_offset(seat: Seat, settings: ServoSettings) -> int:
+    """The one that the robot's calibration expects, unless the servo is new."""
+    return 0 if seat.is_from_factory else settings.options.homing_offset or 0
+
+
 def stored_in(seat: Seat, settings: Mapping[str, tuple[int, range]]) -> dict[int, int]:
     """What the robot file has put into it. Each name has its register and its possible values."""
     values = {}

@@ -42,6 +42,7 @@ class JointCalibration(Table):
     sign: Literal[1, -1]
     offset_rad: Annotated[float, Field(ge=-1e4, le=1e4)]
     range_rad: Range | None = None
+    homing_offset: int | None = None  # that a servo must have stored, for this zero to hold
     method: str = ""  # for people
 
 
@@ -124,6 +125,8 @@ def _refuse_stale(robot: Robot, name: str, entry: Entry, known: Collection[str],
 
 def _calibrated_joint(name: str, joint: Joint, measured: JointCalibration) -> Joint:
     changes: dict[str, Any] = {"sign": measured.sign, "offset_rad": measured.offset_rad}
+    if measured.homing_offset is not None:
+        changes["options"] = joint.options | {"homing_offset": measured.homing_offset}
     if measured.range_rad and not joint.continuous:
         low = max(joint.travel[0], measured.range_rad[0])
         high = min(joint.travel[1], measured.range_rad[1])

@@ -21,7 +21,7 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.telemetry.recording import read_recording
 
 from families import light_arm
-from support import edit, reflexarc
+from support import edit, reflexarc, refusal, until_ready
 
 TEXT = """format = 1
 robot = "arm"
@@ -156,6 +156,22 @@ def test_lerobots_ends_become_the_ends_of_the_travel(arm):
     shoulder, elbow = calibrated(load_robot(arm.robot)).joints.values()
     assert (800 - 2048) * math.tau / 4096 + shoulder.offset_rad == pytest.approx(-2, abs=0.002)
     assert (elbow.sign, elbow.travel) == (-1, pytest.approx((-1.841, 1.841), abs=0.002))
+
+
+@pytest.mark.parametrize("family", ["feetech", "dynamixel"])
+def test_a_servo_that_has_lost_lerobots_offset_refuses_arming(arm, family):
+    light_arm(arm, family).edit({"safety.accept_no_motor_timeout": True})
+    calibrate(arm.robot, "--from-lerobot", lerobot_file(arm))
+
+    def session():
+        robot = calibrated(load_robot(arm.robot))
+        return Session(Pipeline(robot, load_policy(arm.policy)), Options(on="wire"))
+
+    with session() as as_calibrated:
+        until_ready(as_calibrated)
+    arm.edit({"joints.elbow.emulator.factory": True})
+    with session() as replaced:
+        assert "elbow has the homing offset 0, and was calibrated with -709" in refusal(replaced)
 
 
 @pytest.mark.parametrize(
