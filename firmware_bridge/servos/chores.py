@@ -41,10 +41,14 @@ class ServoChores:
             return
         is_busy = any(servo.is_busy() for servo in self._servos)
         free_ns = max(line.give_up_ns if line.missing else 0, now_ns)
+        has_time = free_ns + self._needed_ns <= until_ns
         if not (is_busy or now_ns - self._slow_ns >= _SLOW_EVERY_NS):
             self._done_ns = now_ns
+            if has_time and any(servo.question for servo in self._servos):
+                reader.finish()
+                self.ask_questions()
             return
-        if free_ns + self._needed_ns > until_ns and now_ns - self._done_ns < _OVERDUE_NS:
+        if not has_time and now_ns - self._done_ns < _OVERDUE_NS:
             return
         reader.finish()
         self._done_ns = self._slow_ns = now_ns

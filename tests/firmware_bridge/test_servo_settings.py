@@ -158,8 +158,10 @@ def test_an_xl330_that_is_set_to_run_on_two_cells_does_so_with_one_warning(xl330
 def test_heat_and_overload_still_stop_it(xl330, fault, named):
     with on_two_cells(xl330) as session:
         session.inject(fault)
-        assert session.run(4 * PERIOD_S, lambda: session.mode == "fault")
+        assert session.run(2 * PERIOD_S, lambda: session.mode == "fault")
         assert session.loop.safety.fault.message == f"elbow reports {named}"
+        session.run(0.3)
+        assert session.rig.outcome()["violations"] == []
 
 
 def test_an_xl330_from_the_factory_says_why_it_will_not_run_on_two_cells(xl330):
