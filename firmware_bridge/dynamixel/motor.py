@@ -238,6 +238,6 @@ class DynamixelServo(Servo):
         self._state.facts.proved(
             self.name,
             "settings",
-            f"operating mode {self._mode}, homing offset {self._offset}, P gain {self._p_gain}, "
-            f"D gain {self._d_gain}, no profile, watchdog {timeout}",
+            f"operating mode {self._mode}, homing offset {self._offset}, {self._gains()}, "
+            f"no profile, watchdog {timeout}",
         )

@@ -144,7 +144,7 @@ class FeetechServo(Servo):
             limit = yield from self._clear_acceleration_limit()
             yield from self._keep({Register.LOCK: 1}, found)
         self._keeps_its_limit = limit != 0
-        facts, gains = self._state.facts, f"P gain {self._p_gain}, D gain {self._d_gain}"
+        facts, gains = self._state.facts, self._gains()
         if limit == 0:
             zero = f"position mode, homing offset {protocol.signed(found[Register.OFFSET], 11)}"
             facts.proved(self.name, "settings", f"{zero}, {gains}, no acceleration limit")

@@ -271,6 +271,11 @@ class Servo(Motor[Transfer]):
             self.name, "ranges", f"{ranges}, {self._supply_limits}, {celsius:g} C"
         )
 
+    def _gains(self) -> str:
+        """Without a policy it is given no stiffness."""
+        p_gain = f"P gain {self._p_gain}, " if self._p_gain else ""
+        return f"{p_gain}D gain {self._d_gain}"
+
     def _angles(self, *ticks: int) -> str:
         joint = self.spec.joint
         at_servo = ((tick - MIDDLE) * TICK_RAD for tick in ticks)

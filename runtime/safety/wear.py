@@ -17,7 +17,7 @@ WARN_SHARE_OF_TORQUE = 0.9
 _PARK_BELOW_CUTOUT_C, _CRITICAL_BELOW_CUTOUT_C, _CRITICAL_ABOVE_LIMIT_C = 7.0, 3.0, 15.0
 _PARK_TAKES_S, _SINKING_TAKES_S = 5.0, 1.5  # how far ahead a rising temperature is looked at
 _TREND_S = 2.0  # over which that rise is measured
-_RISE_PATIENCE_S = 0.25  # longer than one wrong reading lasts
+_RISE_PATIENCE_S = 0.45  # longer than a wrong reading lasts on a servo, which is read seldom
 _DEFAULT_SUSTAINED_SHARE = 0.7  # of the torque limit
 _CRITICAL_SHARE_OF_TORQUE = 1.2
 

@@ -51,9 +51,10 @@ def test_the_cut_out_is_read_from_the_drive(arm, family, setting):
         assert session.pipeline.state.cutout_c[0] == cutout_c
 
 
-def test_one_wrong_temperature_is_not_taken_for_a_rise(running, arm):
+@pytest.mark.parametrize("at_s", [0, 0.12, 0.24, 0.36, 0.48])  # over a round of the slow reads
+def test_one_wrong_temperature_is_not_taken_for_a_rise(running, arm, at_s):
     session = running(light_arm(arm, "feetech"))
-    session.inject("heat:shoulder+0.15,celsius=55,per_s=10000")
+    session.inject(f"heat:shoulder@{at_s}+0.15,celsius=55,per_s=10000")
     session.run(3)
     assert session.mode == "running"
 
