@@ -23,7 +23,7 @@ from reflexarc.runtime.files.robot import Joint
 Violation = dict[str, Any]
 _PATROL_NS = 10 * NS_PER_MS
 _UNCAPPED_SHARE = 1.25  # of the torque limit
-_REOPEN_NS = NS_PER_S // 2  # how often a serial port that has gone is looked for
+_REOPEN_NS = NS_PER_S // 2  # how often an adapter that has gone is looked for
 # While one of these acts on a motor, the runtime cannot be blamed for what does not reach it.
 _CUTS_OFF = SPOIL_FRAMES | {"bus_off", "queue_full", "unplug", "foreign"}
 _BY_CHANCE = {"lose", "corrupt"}
@@ -239,10 +239,9 @@ class Monitor:
         bus_wide = ("corrupt", *DELAYING) if drive.is_servo else ("corrupt",)
         if drive.is_servo and kinds is _CUTS_OFF:  # a reply that misses its turn is a lost one
             kinds = kinds | {"reorder"}
-        if drive.joint.bus and self._robot.buses[drive.joint.bus].kind == "serial":
-            unplugged = self._faults.since(since_ns - _REOPEN_NS, ["unplug"])
-            if any(drive.joint.bus in fault.buses for fault in unplugged):
-                return True
+        unplugged = self._faults.since(since_ns - _REOPEN_NS, ["unplug"])
+        if any(drive.joint.bus in fault.buses for fault in unplugged):
+            return True
         return any(
             drive.name in fault.devices
             or (fault.kind in bus_wide and drive.joint.bus in fault.buses)
@@ -279,6 +278,7 @@ class Monitor:
         own_timeout_ns = self._safety.motor_timeout_s * NS_PER_S
         for drive in self._drives.values():
             if not drive.law:
+                drive.within_limit_ns = now_ns
                 continue
             silent_ns = now_ns - drive.heard_ns
             self._check_actual_torque(drive, now_ns)
