@@ -53,7 +53,6 @@ class ImuStream(Driver, Generic[Sample]):
         self._judges_rate = True  # cleared by a driver that holds samples back, for one review
         self._dialogue = Dialogue(self._clock, lambda data: self._link.write(data))
         self._needs_set_up, self._steps = True, self._look_after()
-        self._state.sensor_delay_ns[self._name] = math.nan
 
     # What a family fills in
 
@@ -137,6 +136,7 @@ class ImuStream(Driver, Generic[Sample]):
     def _look_after(self) -> Iterator[None]:
         """For ever. Motors that were found holding must not keep it from being timed once."""
         delays_ns, misses = self._state.sensor_delay_ns, 0
+        delays_ns[self._name] = math.nan
         while True:
             if self._needs_set_up:
                 yield from self._set_up()
