@@ -173,13 +173,15 @@ def test_an_xl330_from_the_factory_says_why_it_will_not_run_on_two_cells(xl330):
         session.order("arm")
         assert not session.run(1, lambda: any(motor.running for motor in motors(session)))
         assert session.loop.safety.fault.message == "shoulder reports a supply out of range"
+        session.inject("power+1.5")  # for another supply
+        session.run(2.5)
         session.order("clear")
         until_holding(session)
 
 
 def test_clear_restarts_an_idle_dynamixel_that_its_supply_had_shut_down(xl330):
     with xl330.session() as session:
-        session.inject("sag+0.5,volts=7.5")
+        session.inject("sag@0.5+0.1,volts=7.5")
         session.run(1)
         session.order("clear")
         until_holding(session)
