@@ -10,6 +10,7 @@ from reflexarc.firmware_bridge.servos.servo import Reply, Servo, Transfer
 from reflexarc.runtime.clock import NS_PER_MS
 
 _SET_UP_ROUNDS = 6  # in one stretch of spare time, so that other buses get some
+_MOST_QUESTIONS = 3  # where one answer leads to the next
 _SLOW_EVERY_NS = 45 * NS_PER_MS
 _OVERDUE_NS = 50 * NS_PER_MS
 _TURNAROUND_NS = 2 * NS_PER_MS  # of a USB adapter, at worst
@@ -40,10 +41,14 @@ class ServoChores:
             return
         is_busy = any(servo.is_busy() for servo in self._servos)
         free_ns = max(line.give_up_ns if line.missing else 0, now_ns)
+        has_time = free_ns + self._needed_ns <= until_ns
         if not (is_busy or now_ns - self._slow_ns >= _SLOW_EVERY_NS):
             self._done_ns = now_ns
+            if has_time and any(servo.question for servo in self._servos):
+                reader.finish()
+                self.ask_questions()
             return
-        if free_ns + self._needed_ns > until_ns and now_ns - self._done_ns < _OVERDUE_NS:
+        if not has_time and now_ns - self._done_ns < _OVERDUE_NS:
             return
         reader.finish()
         self._done_ns = self._slow_ns = now_ns
@@ -52,8 +57,19 @@ class ServoChores:
             for _ in range(_SET_UP_ROUNDS):
                 if not self._set_up() or self._clock.now_ns() + self._needed_ns > until_ns:
                     break
+        self.ask_questions()
         self._summon()
         reader.review()
+
+    def ask_questions(self) -> None:
+        """Waits for the replies, so that a fault is known by its cause and not by its effect."""
+        reader = self._reader
+        reader.has_question = False
+        for _ in range(_MOST_QUESTIONS):
+            for block, ids in self._grouped([(s, s.question) for s in reader.order]).items():
+                self._hand_out(block, replies := reader.read(bytes(ids), block, reader.is_fast))
+                if len(replies) < len(ids):
+                    return
 
     def _notice_silence(self, now_ns: int) -> None:
         for servo, greeted_ns in self._greeted_ns.items():
