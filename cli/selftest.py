@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from reflexarc.firmware_bridge.scan.survey import Access
     from reflexarc.runtime.files.robot import Robot
 
-_MARKS = {"proved": "ok", "unproved": "unknown", "failed": "failed"}
+_MARKS = {"proved": "ok", "unproved": "unknown", "warning": "warning", "failed": "failed"}
 _LONGEST_WATCH_S = 600
 
 
@@ -120,6 +120,8 @@ def _print(result: dict[str, Any]) -> None:
     untested = "".join(f"bus '{name}', " for name in result["untested_buses"])
     click.echo()
     echo_wrapped(
-        "{proved} proved, {unproved} unknown, {failed} failed. ".format_map(result)
+        "{proved} proved, {unproved} unknown, {warning} to look at, {failed} failed. ".format_map(
+            result
+        )
         + f"Not judged: {untested}{result['not_judged']}."
     )

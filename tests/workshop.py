@@ -2,8 +2,6 @@
 
 from contextlib import closing
 
-from set_up import is_on_trial
-
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.calibration.hand import Hand
 from reflexarc.hil.calibration.procedure import Procedure, Wishes, chosen_parts
@@ -18,6 +16,7 @@ from reflexarc.hil.worlds import World
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.calibration_place import calibration_path
 
+from set_up import is_on_trial
 from support import until_holding
 
 

@@ -201,11 +201,7 @@ class CanDriver(Driver):
         return first, [*final, *self._pause_for_replies(), *later] if later else final
 
     def _pause_for_replies(self) -> list[bytes]:
-        """The guardian reads nothing, so it goes by the clock. A serial adapter's link takes
-        only frames, and spaces them out itself.
-        """
-        if type(self._link) is not CanLink:
-            return []
+        """The guardian reads nothing, so it goes by the clock."""
         pause_ns = self._exchange_ns * len(self._motors) + _SLOWEST_ADAPTER_NS / 2
         return [PAUSE] * math.ceil(pause_ns / to_ns(PAUSE_S))
 

@@ -16,6 +16,7 @@ FACTORY_IDS = {"robstride": 127, "cybergear": 127, "odrive": 63} | dict.fromkeys
 _IF_SILENT = {
     "loopback": "Release the switch, and check its wires.",
     "damiao": "Check power and cables. One that is set above 1 Mbit/s needs a `data_bitrate`.",
+    "odrive": "Check power and cables. Before firmware 0.6.11, a new one is at 250000 bit/s.",
     "robstride": "Check power and cables. One in its CANopen or MIT protocol does not answer.",
 }
 

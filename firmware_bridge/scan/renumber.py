@@ -46,6 +46,7 @@ def assigning_order(joints: Mapping[str, Joint]) -> list[str]:
     motor would collide with it.
     """
     able = [name for name, joint in joints.items() if joint.family in FACTORY_IDS]
+    able = [name for name in able if joints[name].device != "odrive/0.5"]
     return sorted(able, key=lambda name: joints[name].id == FACTORY_IDS[joints[name].family])
 
 

@@ -193,6 +193,9 @@ class AdapterLink(CanLink):
         framing = self.framing
         written = [framing.takeover] if frames and framing.takeover else []
         for place, frame in enumerate(frames):
+            if frame == PAUSE:
+                written.append(frame)
+                continue
             if place >= framing.queue_frames or framing.gap_ns:
                 written += [PAUSE] * math.ceil(self._adapter.occupies_ns(frame) / to_ns(PAUSE_S))
             written.append(framing.encode(frame))

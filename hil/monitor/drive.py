@@ -71,10 +71,12 @@ class Drive:
     def known_states(self, time_ns: int) -> list[Report]:
         """What the host can have taken for the last state: lost replies and repeats blur that."""
         known: list[Report] = []
+        # Where a state takes several frames, the host needs all of them, so its own may be older.
+        window_ns = self._window_ns * (2 if self.takes_pieces else 1)
         for report in reversed(self.reports):
             if report.time_ns <= time_ns:
                 known.append(report)
-                if report.time_ns < known[0].time_ns - self._window_ns:
+                if report.time_ns < known[0].time_ns - window_ns:
                     break
         return known
 

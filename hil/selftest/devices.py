@@ -7,8 +7,10 @@ import numpy as np
 
 from reflexarc.hil.calibration.listener import refuse_torque
 from reflexarc.hil.selftest.finding import Finding
-from reflexarc.hil.selftest.limp_bus import LimpBus
+from reflexarc.hil.selftest.limp_bus import PERIOD_NS, LimpBus
 from reflexarc.runtime.hal import Problem
+from reflexarc.runtime.safety.guards import sensor_delay
+from reflexarc.runtime.safety.timeouts import timeouts_for
 from reflexarc.runtime.safety.wear import Supply, Temperature
 
 _SET_UP_S = 8.0
@@ -28,7 +30,8 @@ def wait_for_set_up(bus: LimpBus, release: bool) -> None:
     def is_settled(name: str) -> bool:
         if problem := bus.problem(name):
             return problem.code not in _PASSING
-        return math.isfinite(bus.sample_ns(name))
+        is_timed = not math.isnan(bus.state.sensor_delay_ns.get(name, 0))
+        return math.isfinite(bus.sample_ns(name)) and is_timed
 
     def is_done() -> bool:
         is_holding = any(map(bus.is_on, bus.motors))
@@ -76,7 +79,21 @@ def _with_fix(problem: Problem, name: str) -> str:
 def facts(bus: LimpBus) -> Iterator[Finding]:
     for name in (*bus.motors, *bus.sensors):
         for topic, fact in bus.facts.of[name].items():
-            yield Finding((name,), topic, "proved" if fact.is_proved else "unproved", fact.text)
+            if topic == "delay" and (late := _too_late(bus, name)):
+                yield Finding((name,), topic, "failed", _sentence(late, name))
+            else:
+                yield Finding((name,), topic, "proved" if fact.is_proved else "unproved", fact.text)
+
+
+def _too_late(bus: LimpBus, name: str) -> Problem | None:
+    usual_ns = timeouts_for(bus.robot, PERIOD_NS).sensors[name].usual_ns
+    return sensor_delay(name, bus.state, usual_ns)(bus.clock.now_ns())
+
+
+def warnings(bus: LimpBus) -> Iterator[Finding]:
+    """What a driver would warn of. The device can be used all the same."""
+    for problem in bus.state.warnings:
+        yield Finding((problem.subject,), "set-up", "warning", _sentence(problem, problem.subject))
 
 
 def supply_and_heat(bus: LimpBus, names: list[str]) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-Status = Literal["proved", "unproved", "failed"]
+Status = Literal["proved", "unproved", "warning", "failed"]
 _FIRST = "bus", "answer", "set-up", "model", "firmware", "ranges", "settings"
 
 

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 from reflexarc.firmware_bridge.scan.survey import Access
 from reflexarc.firmware_bridge.transports.links import require_guarded
 from reflexarc.hil.selftest import devices, traffic
-from reflexarc.hil.selftest.finding import Finding, merged
+from reflexarc.hil.selftest.finding import Finding, Status, merged
 from reflexarc.hil.selftest.limp_bus import LimpBus
 from reflexarc.hil.selftest.sensors import sensor_findings
 from reflexarc.hil.selftest.timeouts import timeout_findings
@@ -49,7 +49,7 @@ def selftest(
     return {
         "ok": "failed" not in statuses,
         "robot": robot.name,
-        **{status: statuses.count(status) for status in ("proved", "unproved", "failed")},
+        **{status: statuses.count(status) for status in get_args(Status)},
         "buses": results,
         "untested_buses": [name for name in used if name not in results],
         "not_judged": NOT_JUDGED,
@@ -101,3 +101,4 @@ def _examine(bus: LimpBus, access: Access, watch_s: float) -> Iterator[Finding]:
         access.tell(bus.name, "timing the motors' timeouts")
         yield from timeout_findings(bus, motors)
     yield from devices.facts(bus)  # last, since some drives tell theirs only when they are on
+    yield from devices.warnings(bus)

@@ -27,7 +27,7 @@ Key = TypeVar("Key")
 _FAMILIES = {
     "bridge": "reflexarc.hil.emulators.bridge:BridgeEmulator",
     "cubemars": "reflexarc.hil.emulators.cubemars:CubemarsEmulator",
-    "cybergear": "reflexarc.hil.emulators.robstride:RobstrideEmulator",
+    "cybergear": "reflexarc.hil.emulators.robstride:CybergearEmulator",
     "damiao": "reflexarc.hil.emulators.damiao:DamiaoEmulator",
     "dynamixel": "reflexarc.hil.emulators.dynamixel:DynamixelEmulator",
     "feetech": "reflexarc.hil.emulators.feetech:FeetechEmulator",

@@ -12,7 +12,6 @@ import struct
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from set_up import is_on_trial
 
 from reflexarc.firmware_bridge.dynamixel import protocol as dynamixel
 from reflexarc.firmware_bridge.feetech import protocol as feetech
@@ -21,6 +20,7 @@ from reflexarc.firmware_bridge.transports import can_frame
 from reflexarc.runtime.errors import RefusedError
 
 from families import CAN_FAMILIES, SERVOS, each, light_arm
+from set_up import is_on_trial
 from support import motors, until_holding, until_ready
 
 FLOATS = math.nan, math.inf, -math.inf, 3.4e38, -3.4e38, 1e20, 1e-45, 0.0, -1.0, 1.0, 10.0

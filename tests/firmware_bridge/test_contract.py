@@ -1,19 +1,24 @@
 """What every driver must do against its emulator. The monitor watches each of these runs."""
 
+import json
 import os
+import re
 
 import numpy as np
 import pytest
 
+from reflexarc.hil.options import Options
+from reflexarc.hil.run import run
 from reflexarc.hil.sweep import run_scenario
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 
 from body import SILENCE_S
-from families import CAN_FAMILIES, FAMILIES, SERVOS, UNTIMED, each, light_arm
+from families import CAN_FAMILIES, ENDPOINTS, FAMILIES, SERVOS, UNTIMED, light_arm
 from support import (
     PERIOD_S,
+    bare_rig,
     counts,
     fault_of,
     noticed,
@@ -28,9 +33,69 @@ DEFAULT_POSE = pytest.approx([-0.3, 0.5], abs=0.08)
 DAMP = {"safety.stop": "damp"}
 
 
+# Beside the newest firmware, set up as the manual says: each other generation, and the settings
+# with which a motor is sold. It must pass all that follows, or be refused in these words.
+FACTORY = "factory"
+ACCEPTED = {
+    "robstride": [FACTORY, "timeout_read_fails", "timeout_read_ignored"],
+    "cybergear": [FACTORY, "no_readings"],
+    "damiao": [FACTORY],
+    "damiao_fd": [FACTORY],
+    "cubemars": [FACTORY, "motorcontrol", "mbed"],
+    "odrive_0.5": ["0.5.5"],
+    "odrive_0.6": ["0.6.10", "0.6.8"],
+    "moteus": ["0.1-20250327"],
+    "feetech": [FACTORY, "3.9"],
+    "dynamixel": [FACTORY, "44"],
+    "bridge": [],
+}
+REFUSED = {
+    ("robstride", "gain_error"): "before 0.2.3.6",
+    ("robstride", "no_timeout"): "still on after",
+    ("robstride", "no_version"): "does not tell its version",
+    ("damiao", "no_parameters"): "before 5013",
+    ("cubemars", "v3"): "V3 driver",
+    ("odrive_0.5", FACTORY): "not calibrated",
+    ("odrive_0.5", "0.5.4"): "0.5.5",
+    ("odrive_0.5", "0.5.3"): "0.5.5",
+    ("odrive_0.6", FACTORY): "calibrated in odrivetool",
+    ("odrive_0.6", "0.5.6"): "has firmware 0.5",
+    ("moteus", FACTORY): "not calibrated",
+    ("moteus", "0.1-20241114"): "0.1-20250327",
+    ("dynamixel", "37"): "Update it to 38",
+}
+WITHOUT_HEALTH = ("motorcontrol", "mbed")  # their replies have no temperature and no error
+
+
+def each(*families):
+    cases = [(f, state) for f in families or FAMILIES for state in ("newest", *ACCEPTED[f])]
+    return pytest.mark.parametrize(("family", "state"), cases)
+
+
 @pytest.fixture
-def files(arm, family):
-    return light_arm(arm, family)
+def files(arm, family, state):
+    files = light_arm(arm, family)
+    if state.startswith("0.6"):
+        endpoints = json.dumps(ENDPOINTS | {"fw_version": state})
+        files.robot.with_name("flat_endpoints.json").write_text(endpoints)
+    emulator = {"newest": {}, FACTORY: {"factory": True}}.get(state, {"firmware": state})
+    return files.edit({"defaults.*.emulator": emulator})
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_generation_that_can_be_emulated_is_accepted_or_refused(arm, family):
+    tried = {*REFUSED, *((name, state) for name in ACCEPTED for state in ACCEPTED[name])}
+    maker = family.partition("_")[0]
+    _, *older = bare_rig(light_arm(arm, family)).devices.emulators["elbow"].FIRMWARES
+    assert set(older) <= {state for name, state in tried if name.startswith(maker)}
+
+
+@pytest.mark.parametrize(("family", "state"), REFUSED)
+def test_unsafe_firmware_and_unfit_settings_are_refused_by_name(files, family, state):
+    summary = run(files.pipeline(), Options(on="wire", duration_s=0.2))
+    fault = summary["faults"][0]
+    assert re.search(f"(shoulder|elbow) .*{REFUSED[family, state]}", fault["message"]), fault
+    assert (summary["ok"], summary["violations"]) == (False, [])
 
 
 def pulling(session):
@@ -135,7 +200,9 @@ def test_a_silent_motor_is_named_and_the_other_is_stopped(running, files, joint)
         ("unplug+0.5", "stale_joint", SILENCE_S),
     ],
 )
-def test_a_fault_is_named_in_time_and_can_be_cleared(running, files, fault, code, within_s):
+def test_a_fault_is_named_in_time_and_can_be_cleared(running, files, state, fault, code, within_s):
+    if state in WITHOUT_HEALTH and code == "drive_fault":
+        code, within_s = "limp", 0.8
     session = running(files.edit(DAMP | {"safety.tracking_s": 0.4}), command=[-0.7, -0.5])
     session.set_command([-0.3, -0.5])
     named_code, subject = noticed(session, fault, within_s)
@@ -144,20 +211,21 @@ def test_a_fault_is_named_in_time_and_can_be_cleared(running, files, fault, code
 
 
 @each()
-def test_a_hot_motor_is_parked(running, files, family):
+def test_a_hot_motor_is_parked(running, files, family, state):
     session = running(files.edit({"defaults.*.max_temperature_c": 60}))
     session.inject("heat:elbow,celsius=65,per_s=100")
     session.run(1)
-    has_thermometer = family != "odrive_0.5"
+    has_thermometer = family != "odrive_0.5" and state not in WITHOUT_HEALTH
     assert [fault["code"] for fault in session.loop.faults] == ["temperature"] * has_thermometer
 
 
 @each()
-def test_the_supply_is_read_where_the_device_reports_it(running, files, family):
+def test_the_supply_is_read_where_the_device_reports_it(running, files, family, state):
     volts = 12 if family in SERVOS else 24
-    state = running(files.edit({"safety.supply_v": [volts - 2, volts + 2]})).pipeline.state
-    expected = np.nan if family.startswith(("damiao", "cubemars")) else volts
-    assert state.voltage == pytest.approx([expected] * 2, nan_ok=True)
+    session = running(files.edit({"safety.supply_v": [volts - 2, volts + 2]}))
+    is_told = not family.startswith(("damiao", "cubemars")) and state != "no_readings"
+    expected = [volts if is_told else np.nan] * 2
+    assert session.pipeline.state.voltage == pytest.approx(expected, nan_ok=True)
 
 
 @each()

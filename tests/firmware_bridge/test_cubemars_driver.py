@@ -1,7 +1,6 @@
 import math
 
 import pytest
-from set_up import facts_of
 
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED
 from reflexarc.hil.monitor.drive import Law
@@ -9,6 +8,7 @@ from reflexarc.hil.wire.can_wire import CanFrame
 from reflexarc.runtime.errors import RefusedError
 
 from families import AK80_6, USUAL_SAG, light_arm, sag
+from set_up import facts_of
 from support import (
     motors,
     refusal,

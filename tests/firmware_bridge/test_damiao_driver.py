@@ -1,10 +1,10 @@
 import pytest
-from set_up import facts_of
 
 from reflexarc.firmware_bridge.damiao.protocol import Register
 from reflexarc.runtime.errors import InputError
 
 from families import USUAL_SAG, light_arm, sag
+from set_up import facts_of
 from support import (
     motors,
     refusal,

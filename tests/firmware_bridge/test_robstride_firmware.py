@@ -2,14 +2,13 @@
 
 import numpy as np
 import pytest
-from set_up import facts_of
 
 from reflexarc.hil.emulators.robstride import CybergearEmulator
 from reflexarc.hil.monitor.drive import Law
-from reflexarc.hil.wire import devices
 from reflexarc.runtime.files.robot import load_robot
 
 from families import light_arm
+from set_up import facts_of
 from support import fault_of, motors, refusal, until_holding, until_ready
 
 DAMP = {"safety.stop": "damp", "safety.ramp_rad_s": 20}
@@ -113,9 +112,7 @@ def test_a_long_timeout_is_tried_at_a_short_value_and_then_set(arm):
 
 
 @pytest.mark.parametrize("firmware", CybergearEmulator.FIRMWARES)
-def test_a_cybergear_that_ignores_reads_has_its_timeout_proved(arm, firmware, monkeypatch):
-    path = "reflexarc.hil.emulators.robstride:CybergearEmulator"
-    monkeypatch.setitem(devices._FAMILIES, "cybergear", path)
+def test_a_cybergear_that_ignores_reads_has_its_timeout_proved(arm, firmware):
     files = light_arm(arm, "cybergear").edit(DAMP | {"defaults.*.emulator.firmware": firmware})
     with files.session() as session:
         until_holding(session)

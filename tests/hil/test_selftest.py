@@ -77,7 +77,7 @@ def test_a_motor_with_no_timeout_is_said_to_have_none(arm, family):
     assert "keeps its last command" in finding["text"]
 
 
-@each(*[family for family in TIMED if family != "bridge"])
+@each(*[family for family in TIMED if family not in ("bridge", "cybergear")])
 @pytest.mark.parametrize(
     ("factor", "words"),
     [(100, "still on after 1[23].. ms"), (2, "after [34].. to 4.. ms"), (0.4, "short stall")],
@@ -130,6 +130,7 @@ def test_it_names_a_fault_of_a_motor_or_a_bus(arm, family, fault, subject, topic
         ("silent:imu", "answer", "sends nothing|Check its"),
         ("lose:imu,rate=0.5", "rate", "where `rate_hz` is 200"),
         ("corrupt:imu,rate=0.1", "loss", "corrupt frames"),
+        ("delay:imu,ms=50", "delay", r"answers (50|100) ms late"),
         ("freeze:imu", "readings", "repeats one sample"),
         ("nan:imu", "readings", "no numbers"),
         ("bias:imu,gyro=0.2", "readings", "gyro reads 0.35 rad/s"),
@@ -140,6 +141,49 @@ def test_it_names_a_fault_of_the_imu(balancer, fault, topic, words):
     result = run(balancer, fault, buses=("imu",))
     assert_names(result, () if topic == "loss" else ("imu",), topic, words)
     assert result["untested_buses"] == ["wheels"]
+
+
+@pytest.mark.parametrize(
+    ("family", "emulator", "words"),
+    [
+        ("moteus", {"firmware": "0.1-20241114"}, "0.1-20250327"),
+        ("moteus", {"factory": True}, "not calibrated"),
+        ("moteus", {"stored": {"bemf_feedforward": 1}}, "bemf_feedforward 0"),
+        ("odrive_0.5", {"stored": {"heartbeat_rate_ms": 0}}, "no heartbeat"),
+        ("odrive_0.6", {"stored": {"torque_constant": 0.6}}, "torque constant 0.6"),
+        ("odrive_0.6", {"stored": {"calibrated": 0}}, "not calibrated"),
+        ("damiao", {"stored": {"master_id": 0x11}}, "identifier 0x11"),
+        ("damiao", {"stored": {"firmware_number": 5117}}, "DM4340"),
+        ("damiao", {"stored": {"torque_range_nm": 2}}, "TMAX"),
+        ("damiao", {"firmware": "no_parameters"}, "5013"),
+        ("cubemars", {"firmware": "v3"}, "V3 driver"),
+        ("robstride", {"firmware": "gain_error"}, "0.2.3.6"),
+        ("robstride", {"firmware": "no_timeout"}, "still on after"),
+        ("dynamixel", {"firmware": "37"}, "Update it to 38"),
+        ("dynamixel", {"stored": {"homing_offset": 1100}}, "Homing Offset of 1100"),
+        ("dynamixel", {"stored": {"secondary_id": 1}}, "Secondary ID 1"),
+        ("feetech", {"stored": {"resolution": 2}}, "resolution of 2"),
+        ("feetech", {"stored": {"model_number": 777}}, "is a STS3215"),
+    ],
+)
+def test_it_names_wrong_firmware_and_stored_settings(arm, family, emulator, words):
+    failed = findings(
+        run(light_arm(arm, family), built={"joints.elbow.emulator": emulator}), "failed"
+    )
+    assert any("elbow" in f["subjects"] and words in f["text"] for f in failed), failed
+
+
+def test_a_setting_that_only_weakens_a_motor_is_a_warning(arm):
+    result = run(light_arm(arm, "feetech"), built={"joints.elbow.emulator.stored.max_torque": 100})
+    assert (result["ok"], result["warning"]) == (True, 1)
+    assert "0.49 N m" in findings(result, "warning")[0]["text"]
+
+
+@each()
+def test_it_says_what_it_knows_of_each_motor(arm, family):
+    result = run(light_arm(arm, family))
+    said = {f["topic"] for status in ("proved", "unproved") for f in findings(result, status)}
+    assert said >= {"model", "firmware", "ranges", "settings", "round trip", "loss", "timeout"}
 
 
 def test_an_imu_that_is_moved_is_not_judged(balancer):

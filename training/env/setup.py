@@ -85,10 +85,10 @@ def _armed(harness: Harness, twin: Twin) -> Start:
     postures, ramp = Postures(robot, [harness.policy], harness.state), Ramp(count)
     held, goal = postures.in_place(JointCommand(count)), JointCommand(count)
     ramp_s = ramp_time_s(held, postures.default(goal, harness.policy), postures.ramp_speed)
-    ramp.begin(held, goal, 0, ramp_s)
+    ramp.begin(held, goal, ramp_s)
     twin.set_gantry(robot.twin is None or robot.twin.gantry)
     for now_ns in range(0, to_ns(ramp_s + _STEADY_S), NS_PER_S // 50):
+        ramp.advance(now_ns - twin.clock.now_ns(), held)
         twin.clock.sleep_until(now_ns)
-        ramp.write(now_ns, held)
         twin.drive(slice(count), *held.values)
     return Start(twin.qpos.copy(), np.zeros_like(twin.qvel), goal.values)
