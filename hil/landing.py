@@ -45,20 +45,19 @@ class _Peaks:
     """Many scenes let only the feet collide. What a body does under the floor does not count."""
 
     def __init__(self, model: Any, data: Any, twin: Twin, floor_m: float) -> None:
-        self._data, self._twin, self._floor_m = data, twin, floor_m
+        self._model, self._data, self._twin, self._floor_m = model, data, twin, floor_m
         self.is_under_the_floor = False
         self._root = model.body_rootid[model.dof_bodyid[twin.velocity_index[0]]]
-        self._height_m: float | None = None
         self.sinking_m_s, self.joint_speeds = 0.0, np.zeros(len(twin.velocity_index))
 
-    def sample(self, elapsed_s: float) -> None:
-        height_m = self._data.subtree_com[self._root, 2].item()
-        self.is_under_the_floor |= height_m < self._floor_m
+    def sample(self) -> None:
+        data = self._data
+        self.is_under_the_floor |= data.subtree_com[self._root, 2].item() < self._floor_m
         if self.is_under_the_floor:
             return
-        if self._height_m is not None:
-            self.sinking_m_s = max(self.sinking_m_s, (self._height_m - height_m) / elapsed_s)
-        self._height_m, speeds = height_m, np.abs(self._data.qvel[self._twin.velocity_index])
+        mujoco.mj_subtreeVel(self._model, data)
+        self.sinking_m_s = max(self.sinking_m_s, -data.subtree_linvel[self._root, 2].item())
+        speeds = np.abs(data.qvel[self._twin.velocity_index])
         np.maximum(self.joint_speeds, speeds, out=self.joint_speeds)
 
 
@@ -77,20 +76,17 @@ class Landing:
         heights_m = twin.data.contact.pos[:, 2].tolist() if self._is_free else []
         self._floor_m = min(heights_m, default=-math.inf)
         self._peaks = _Peaks(twin.model, twin.data, twin, self._floor_m)
-        self._sampled_ns, self.may_hurry = twin.time_ns, False
+        self.may_hurry = False
         self._was_upright, self._has_toppled = not self._is_tilted(), False
 
     def _is_tilted(self) -> bool:
         return self._is_free and rotations.tilt(self._twin.base_pose[3:].tolist()) > FALLEN_TILT_RAD
 
     def sample(self) -> None:
-        twin = self._twin
-        twin.sync()
-        if twin.time_ns > self._sampled_ns:
-            self._peaks.sample((twin.time_ns - self._sampled_ns) / NS_PER_S)
-            self._sampled_ns = twin.time_ns
-            if self._was_upright and not self._peaks.is_under_the_floor:
-                self._has_toppled |= self._is_tilted()
+        self._twin.sync()
+        self._peaks.sample()
+        if self._was_upright and not self._peaks.is_under_the_floor:
+            self._has_toppled |= self._is_tilted()
 
     def harder_than_a_stop(self) -> str | None:
         """If it was: in words that follow the robot's name."""
@@ -141,7 +137,7 @@ class Landing:
         peaks, steps = _Peaks(model, data, twin, self._floor_m), max(_SAMPLE_NS // twin.step_ns, 1)
         while data.time < _STOP_S:
             mujoco.mj_step(model, data, steps)
-            peaks.sample(steps * model.opt.timestep)
+            peaks.sample()
         return peaks
 
 

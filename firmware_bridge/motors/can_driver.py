@@ -8,6 +8,7 @@ from reflexarc.firmware_bridge.driver import Driver, Link, Wiring
 from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
 from reflexarc.firmware_bridge.motors.motor import OURS, Hold
 from reflexarc.firmware_bridge.reply_timer import ReplyTimer
+from reflexarc.firmware_bridge.transports.adapter_link import AdapterLink
 from reflexarc.firmware_bridge.transports.can_frame import ID_MASK
 from reflexarc.firmware_bridge.transports.can_link import CanLink
 from reflexarc.runtime.clock import NS_PER_MS, to_ns
@@ -19,6 +20,7 @@ _PROBE_EVERY_NS = 18 * NS_PER_MS
 _OVERDUE_NS = 50 * NS_PER_MS
 _PROBE_LOST_NS = 1000 * NS_PER_MS
 _USUAL_LAG_NS = 5 * NS_PER_MS
+_GAP_NS = 3 * NS_PER_MS // 2  # between two replies of one burst
 _SLOWEST_ADAPTER_NS = 8 * NS_PER_MS  # there and back
 _MOST_ROUTES = 4096  # identifiers that are remembered: a stranger's could be endless
 
@@ -104,9 +106,12 @@ class CanDriver(Driver):
         """
         if not self._retries or self._lag_ns:
             return math.inf
-        if len(self._missing) == len(self._motors) > 1:
+        # Two replies may well both be lost. But a serial adapter has no room for needless frames.
+        patience_ns, is_serial = self._reply_timer.patience_ns, isinstance(self._link, AdapterLink)
+        if len(self._missing) == len(self._motors) > (1 if is_serial else 2):
             return self._due_ns + _SLOWEST_ADAPTER_NS
-        return max(self._due_ns, self._heard_ns) + self._reply_timer.patience_ns
+        gap_ns = patience_ns if is_serial else _GAP_NS
+        return max(self._due_ns + patience_ns, self._heard_ns + gap_ns)
 
     def retry(self) -> None:
         self._retries -= 1

@@ -16,6 +16,7 @@ from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 from reflexarc.runtime.files.margins import each_joints
 
 _NEAR_THE_LIMIT = 1.25
+_FAR_BEYOND = 1.5  # times a brisk speed
 _ALL_IT_HAS = 0.8  # of the torque limit
 _HOLD_PLAY_RAD, _BRAKING_S = 0.05, 0.05
 _RAMP_ENDS_NS = NS_PER_S // 2  # after the mode has become "holding"
@@ -120,7 +121,9 @@ class BodyWatch:
         is_calm = not (np.abs(self._twin.base_velocity) > _CALM_BASE).any()
         if not is_calm:
             self._ramp_ends_ns, self._is_sinking = -math.inf, False
+        # A joint that swings a little too fast against its motor is its load's doing.
         is_ours = self._is_sinking or self._torque(joint) * velocity > 0
+        is_ours = is_ours or abs(velocity) > _FAR_BEYOND * self._brisk[joint]
         return is_calm and is_ours and not self._was_disturbed(self._ramp_began_ns)
 
     def _expect_holds(self, now_ns: int) -> None:

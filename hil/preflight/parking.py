@@ -6,6 +6,7 @@ from reflexarc.hil.landing import Park
 from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
 from reflexarc.models.check.findings import Check, Finding, skipped
+from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 _RUN_S = 0.5
@@ -13,7 +14,7 @@ _RUN_S = 0.5
 
 def check_park(pipeline: Pipeline) -> Check:
     robot = pipeline.robot
-    if not (park := _park(pipeline)):
+    if not (park := _park(robot, pipeline)):
         return skipped("park", "the run before it had a fault")
     if park["outcome"] in ("fell", "sank"):
         fix = "Its policy must keep it up with the commands at rest."
@@ -27,7 +28,7 @@ def check_park(pipeline: Pipeline) -> Check:
     if robot.safety.park:
         return Check("park", summary)
     unaided = replace(robot, safety=robot.safety.model_copy(update={"park": "lie_down"}))
-    park = _park(Pipeline(unaided, pipeline.policy, pipeline.model))
+    park = _park(unaided, pipeline)
     if not (park and park["outcome"] == "lay_down"):
         return Check("park", summary)
     message = (
@@ -37,6 +38,9 @@ def check_park(pipeline: Pipeline) -> Check:
     return Check("park", summary, [Finding("park", "safety.park", message, "note")])
 
 
-def _park(pipeline: Pipeline) -> Park | None:
-    park: Park | None = run(pipeline, Options(duration_s=_RUN_S))["park"]
+def _park(robot: Robot, used: Pipeline) -> Park | None:
+    """With a new pipeline, since that one still has the state of its last run."""
+    park: Park | None = run(Pipeline(robot, used.policy, used.model), Options(duration_s=_RUN_S))[
+        "park"
+    ]
     return park

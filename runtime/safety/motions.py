@@ -102,6 +102,9 @@ class Motions:
 
     def lie_down(self) -> Iterator[None]:
         """To the rest pose; then stiffness fades, and damping lasts until all is still."""
+        if self._has_a_gait and np.isnan(self._postures.rest_rad).all():
+            yield from self.sink()
+            return
         requested = self._gate.requested
         for i, grip in self._postures.grips(requested).items():
             requested.values[:, i] = grip
@@ -115,7 +118,7 @@ class Motions:
         yield from self._until_still()
 
     def sink(self) -> Iterator[None]:
-        """For a robot that would topple if it stayed stiff: damping alone, at once."""
+        """For a standing robot, which fading stiffness could topple: damping alone, at once."""
         self._postures.damped(self._gate.requested, 0.0)
         began_ns = self._clock.now_ns()
         while self._clock.now_ns() < began_ns + _LOWERED_NS:  # it starts slowly

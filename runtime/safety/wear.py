@@ -123,7 +123,8 @@ class Supply:
         self._names, self._state, self._given = list(robot.joints), state, robot.safety.supply_v
         count = len(self._names)
         # The highest before or at any arming, or each arming would excuse a flatter battery.
-        self._full_v, self._earlier_v = np.full((2, count), np.nan)
+        self._full_v, self._earlier_v, self._lowest_v = np.full((3, count), np.nan)
+        self._lowest_since_ns = 0
         self._has_been_read, self._was_armed = np.zeros((2, count), bool)
         self._outside = Patience(count, _SUPPLY_PATIENCE_S, forgiving=0.5)
         self._critical = Patience(count, _SUPPLY_PATIENCE_S, forgiving=0.5)
@@ -149,7 +150,7 @@ class Supply:
     def _describe(self, i: int, low: float, high: float) -> str:
         volts, (cutout_low, cutout_high) = self._state.voltage[i], self._state.cutout_v[:, i]
         is_low = volts < low
-        shown = (math.floor if is_low else math.ceil)(round(10 * volts, 1)) / 10
+        shown = (np.floor if is_low else np.ceil)(np.round(10 * volts, 1)) / 10
         if (low == _LOW_ABOVE_CUTOUT * cutout_low) if is_low else (high == cutout_high):
             why = f"its drive switches off at {cutout_low if is_low else cutout_high:g} V"
         elif self._given:
@@ -160,13 +161,17 @@ class Supply:
         return f"the supply at {self._names[i]} is {shown:.1f} V, {bound}; {why}"
 
     def _follow(self, now_ns: int, elapsed_s: float) -> None:
-        """Before an arming the smoothed voltage counts, so that one wrong reading sets no band."""
+        """Before an arming, each second's lowest counts, so that one wrong reading sets no band."""
         state, volts = self._state, self._state.voltage
-        np.copyto(self._earlier_v, volts, where=np.isnan(self._earlier_v))
-        self._earlier_v += _blend(elapsed_s, _TREND_S) * (volts - self._earlier_v)
+        np.copyto(self._earlier_v, volts, where=~np.isfinite(self._earlier_v))
+        change_v = np.nan_to_num(volts, posinf=0, neginf=0) - self._earlier_v
+        self._earlier_v += _blend(elapsed_s, _TREND_S) * change_v
         is_on = (state.enabled > 0) & np.isfinite(volts)
         np.fmax(self._full_v, volts, out=self._full_v, where=is_on & ~self._has_been_read)
-        np.fmax(self._full_v, self._earlier_v, out=self._full_v, where=~self._was_armed)
+        np.minimum(self._lowest_v, volts, out=self._lowest_v)
+        if now_ns - self._lowest_since_ns >= NS_PER_S:
+            np.fmax(self._full_v, self._lowest_v, out=self._full_v, where=~self._was_armed)
+            self._lowest_v[:], self._lowest_since_ns = volts, now_ns
         was_off = now_ns - state.time_ns > _POWER_WAS_OFF_NS
         self._full_v[was_off] = self._earlier_v[was_off] = np.nan
         self._has_been_read = is_on & ~was_off

@@ -222,7 +222,12 @@ def test_a_later_format_is_not_misread(arm):
         ({}, {"gains.kd": 50}, RefusedError, "fails `reflexarc check`"),
         ({"sensors.imu": {"type": "imu", "sim_only": True}}, {}, InputError, "is sim_only"),
         ({"timing.bus_rate_hz": 2000}, {}, RefusedError, "Nothing was sent"),
-        ({"sensors.imu.rate_hz": 10}, {}, RefusedError, "over the wire failed"),
+        (
+            {"sensors.imu.rate_hz": 10, "sensors.imu.emulator.stored.rate_hz": 10},
+            {},
+            RefusedError,
+            "over the wire failed",
+        ),
     ],
 )
 def test_what_would_fail_on_the_robot_is_not_approved(balancer, robot, policy, error, words):

@@ -74,7 +74,7 @@ def test_the_oldest_firmware_that_is_taken_has_the_same_spring(arm):
 
 
 def test_one_from_its_box_gets_an_id_and_then_every_fix_at_once(arm):
-    shop = Workshop(arm, "moteus", {"joints.elbow.emulator.factory_id": True})
+    shop = Workshop(arm, "moteus", {"joints.elbow.emulator": {"factory": True, "factory_id": True}})
     shop.inject("power:shoulder")
     shop.set_id("elbow", settled=())
     stored = shop.emulators["elbow"].console.stored

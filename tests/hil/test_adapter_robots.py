@@ -169,7 +169,7 @@ def test_a_line_too_slow_to_bring_a_stop_in_time_is_refused(go2):
 
 
 def test_replies_that_pile_up_in_a_slow_adapter_do_not_pass_for_fresh(running, arm):
-    session = running(behind(arm, "slow", "cubemars"))
+    session = running(behind(arm, "slow", "damiao"))
     assert noticed(session, "duplicate+5,rate=1", 0.16)[0] == "stale_joint"
     assert counts(session)["stale_frames"]["can"] > 0
 

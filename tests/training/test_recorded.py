@@ -14,7 +14,8 @@ from support import ROOT, Files
 def flight(tmp_path_factory):
     """At 0.6 m/s on a slow bus, with a slow IMU and a wheel that is silent for a moment."""
     files = Files.copy(ROOT / "examples/balancer", tmp_path_factory.mktemp("flight") / "robot")
-    files.edit({"buses.wheels.bitrate": 250_000, "sensors.imu.rate_hz": 60})
+    files.edit({"sensors.imu.rate_hz": 60, "sensors.imu.emulator.stored.rate_hz": 60})
+    files.edit({"buses.wheels.bitrate": 250_000})
     options = Options(on="wire", duration_s=6, record=files.robot.with_name("flight.mcap"))
     summary = run(files.pipeline(), options, [0.6, 0, 0], ["silent:left_wheel@4.49+0.02"])
     assert summary["ok"], summary["faults"] + summary["violations"]

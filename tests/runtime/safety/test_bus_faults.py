@@ -80,11 +80,13 @@ def test_replies_out_of_order_go_to_their_own_joints(running, arm):
     assert not session.run(1, lambda: np.abs(state.position - true_positions(session)).max() > 0.01)
 
 
-def test_a_slightly_slow_adapter_is_not_asked_twice(running, arm):
+def test_a_slightly_slow_adapter_is_learned_and_not_asked_twice(running, arm):
     session = running(arm)
     session.inject("delay,ms=0.7")
-    session.run(3.5)
-    assert "lost_replies" not in counts(session)
+    session.run(0.5)
+    while_learning = counts(session)
+    session.run(3)
+    assert while_learning["lost_replies"] == counts(session)["lost_replies"]
 
 
 def test_a_slow_adapter_that_lags_by_whole_ticks_refuses_arming(arm):

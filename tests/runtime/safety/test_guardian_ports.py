@@ -66,3 +66,14 @@ def test_a_pause_between_frames_is_waited_out_and_not_sent():
     assert (next(speech), sent) == (guardian.PAUSE_S, [b"open"])
     next(speech)
     assert sent == [b"open", b"off"]
+
+
+def test_it_lets_go_of_a_port_that_is_unplugged_and_knows_that_it_is_gone(port):
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+    words = 0, [], [(port, b"off")]
+    with ours, theirs:
+        assert guardian._reaches_all(words)
+        socket.send_fds(ours, [str(port).encode()], [])
+        guardian._take_ports(theirs, guardian._Writer())
+    assert os.readlink(f"/proc/self/fd/{port}") != os.devnull  # noqa: PTH115
+    assert not guardian._reaches_all(words)

@@ -190,8 +190,8 @@ def test_an_ordinary_discharge_raises_nothing(running, arm):
 
 def test_a_supply_that_sags_before_the_first_arming_refuses_it(arm):
     with arm.session() as session:
-        until_ready(session)
-        session.inject("sag,volts=20")
+        session.inject("sag@1.2+0.3,volts=58", "sag@3,volts=20")  # the first is a wrong reading
+        session.run(3)
         session.run(1)
         with pytest.raises(RefusedError, match=r"20\.0 V, under 36\.0; it began at 48\.0 V"):
             session.order("arm")
