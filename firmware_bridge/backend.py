@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from reflexarc.firmware_bridge.back_emf import note_back_emf
 from reflexarc.firmware_bridge.cutouts import assume_factory_cutouts
 from reflexarc.firmware_bridge.driver import Driver, Link, MotorState
 from reflexarc.firmware_bridge.families import groups_of, make_driver
@@ -80,6 +81,7 @@ class DeviceBackend(Backend):
         self._groups = groups_of(robot)
         at_motors = robot.at_motors()
         self._drivers = [make_driver(g, at_motors, self._raw, clock, tally) for g in self._groups]
+        note_back_emf(robot, state)
         self._transmission = Transmission(robot, self._raw, state)
         self._mountings = {
             name: None if sensor.mounting is None else imu_to_body(sensor.mounting)

@@ -28,6 +28,7 @@ class MotorState(RobotState):
         self.lost_turns: dict[int, float] = {}
         self.only_doubted: set[int] = set()  # of those: it was silent, and may not have restarted
         self.facts = Facts()
+        self.kept_off: set[int] = set()  # joints whose motors are left out of an enabling
 
     def report_to(self, state: RobotState) -> None:
         """What has no unit to convert goes straight into the joints' state."""

@@ -52,7 +52,8 @@ _SELF_STARTS = {Register.DRIVE_MODE: 0x08, Register.STARTUP: 0x01}
 
 
 class DynamixelServo(Servo):
-    has_timeout = True
+    has_timeout = True  # until its mode is known
+    timeout_advice = "In extended position mode its watchdog is unsafe: leave it off."
     dialect: ClassVar[Dialect] = protocol
     codec = DynamixelCodec
     state_block = Transfer(Register.PWM, 12)
@@ -168,6 +169,7 @@ class DynamixelServo(Servo):
         self._offset = offset = protocol.signed(found[Register.HOMING_OFFSET])
         yield from self._find_turn(found[Register.MODE])
         self._mode = homing.mode_for(offset, self.settings.travel_rad)
+        self.has_timeout = self._mode == POSITION_MODE
         yield from self._check_offset(offset)
         if why := self._against_using(found):
             yield from self._refuse(why)

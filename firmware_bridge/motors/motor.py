@@ -86,6 +86,8 @@ class Motor(Generic[Request]):
     def start_enabling(self) -> bool:
         if self.hold not in (Hold.OFF, Hold.ENABLING) or self._state.enabled[self.joint]:
             return False
+        if self.joint in self._state.kept_off:
+            return False
         self.hold, self._just_enabled = Hold.ENABLING, True
         return True
 

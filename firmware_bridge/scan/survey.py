@@ -64,13 +64,15 @@ def searched(name: str, findings: Findings, access: Access) -> Iterator[Line]:
     with closing(CanLine(name, bus, access.open_bus, access.open_port, access.clock)) as can_line:
         can_search.search_can(can_line, findings, tell)
         if not findings.found:
-            findings.notes += _why_silent(can_line)
+            findings.notes += _why_silent(can_line, findings)
         yield can_line
 
 
-def _why_silent(line: CanLine) -> list[str]:
+def _why_silent(line: CanLine, findings: Findings) -> list[str]:
     if not isinstance(link := line.link, AdapterLink):
         return []
+    if link.has_answered and findings.search.bus.interface in findings.unasked:
+        return []  # then the note that its motors were not asked says it all
     if link.has_answered:
         return ["the adapter answers, but no motor does. Check power, cables and the bit rate."]
     return [

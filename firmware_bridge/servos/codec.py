@@ -116,7 +116,8 @@ class ServoCodec:
     def _weigh(self) -> None:
         """A weaker spring than a servo's own is that spring's present torque, as a ceiling."""
         kp, torque = self._effort
-        is_weak, error = kp < self._full_kp, self._target - self._state.take(self._places[0])
+        is_weak = (kp < self._full_kp) | (kp == 0)
+        error = self._target - self._state.take(self._places[0])
         asked = np.nan_to_num(np.abs(kp * error + torque)) * self._duty_per_nm
         self._set_ceilings(np.where(is_weak, np.minimum(asked, self._cap), self._cap))
         self._bias[:] = torque / self._stiffness / TICK_RAD + self._middle + 0.5

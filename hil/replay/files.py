@@ -25,6 +25,7 @@ class Files(NamedTuple):
     changed_policies: list[str]
     robot_is_changed: bool
     is_this_release: bool  # that made the recording
+    had_drivers: bool  # or it is of the simulator
 
 
 def recorded_robot(recording: Recording) -> Robot:
@@ -69,7 +70,8 @@ def files_for(
     robot = robot or own_robot
     is_changed = replace(robot, path=own_robot.path, text=own_robot.text, twin=own_robot.twin)
     is_this_release = recording.about.get("release") == version("reflexarc")
-    return Files(robot, policies, changed, is_changed != own_robot, is_this_release)
+    had_drivers = recording.about.get("world") != "sim"
+    return Files(robot, policies, changed, is_changed != own_robot, is_this_release, had_drivers)
 
 
 def _gist(policy: Policy) -> Policy:

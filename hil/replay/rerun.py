@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from reflexarc.firmware_bridge.back_emf import note_back_emf
 from reflexarc.hil.replay.cues import Cues
 from reflexarc.hil.replay.files import Files
 from reflexarc.hil.replay.stand_ins import (
@@ -43,6 +44,8 @@ class Rerun:
         self._files, self._tolerance, self._tick = files, tolerance, tick
         self._clock, self._state = SetClock(), repertoire.state
         self._state.unanswered.fill(0)  # it is not recorded, so a fault that needed it is given
+        if files.had_drivers:
+            note_back_emf(files.robot, self._state)
         self._joints = list(files.robot.joints)
         self._beside = (tick.budget or {}).get("inference") == "beside"
         repertoire.choose(next(iter(repertoire.pipelines.values())))

@@ -49,21 +49,25 @@ def _may_hold(problem: Problem | None) -> bool:
     return problem is not None and problem.code in ("unknown_hold", "other_mode")
 
 
-def troubles(bus: LimpBus, is_patient: bool = False) -> dict[str, Finding]:
-    """For each device that could not be used as it is now. Patience excuses one being set up."""
+def troubles(bus: LimpBus) -> dict[str, Finding]:
+    """For each device that has had a fault, or could not be used as it is now."""
     found = {}
     for name in (*bus.motors, *bus.sensors):
-        problem = bus.problem(name)
-        if is_patient and problem and problem.code == "setting_up":
-            continue
+        problem = bus.faults.get(name) or bus.problem(name)
         if problem and problem.code != "no_answer":
-            found[name] = Finding((name,), "set-up", "failed", _with_fix(problem, name))
+            found[name] = unfit(problem, name)
         elif problem or not math.isfinite(bus.sample_ns(name)):
             why = (
                 _sentence(problem, name) if problem else "sends nothing. Check its power and cable."
             )
+            if name in bus.motors and bus.robot.buses[bus.name].kind == "serial":
+                why += " Behind an adapter that adds over 8 ms, a servo's replies miss their turn."
             found[name] = Finding((name,), "answer", "failed", f"{why} {_SCAN}")
     return found
+
+
+def unfit(problem: Problem, name: str) -> Finding:
+    return Finding((name,), "set-up", "failed", _with_fix(problem, name))
 
 
 def _sentence(problem: Problem, name: str) -> str:
@@ -78,10 +82,11 @@ def _with_fix(problem: Problem, name: str) -> str:
 
 def facts(bus: LimpBus) -> Iterator[Finding]:
     for name in (*bus.motors, *bus.sensors):
+        late = _too_late(bus, name) if name in bus.sensors else None
+        if late and math.isfinite(bus.sample_ns(name)):
+            yield Finding((name,), "delay", "failed", _sentence(late, name))
         for topic, fact in bus.facts.of[name].items():
-            if topic == "delay" and (late := _too_late(bus, name)):
-                yield Finding((name,), topic, "failed", _sentence(late, name))
-            else:
+            if not (late and topic == "delay"):
                 yield Finding((name,), topic, "proved" if fact.is_proved else "unproved", fact.text)
 
 

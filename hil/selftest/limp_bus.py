@@ -1,6 +1,6 @@
 """One bus of a robot, with its real drivers and no means of asking for torque."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -9,12 +9,13 @@ from reflexarc.firmware_bridge.scan.survey import Access
 from reflexarc.hil.wire.real_joints import without_devices
 from reflexarc.runtime.clock import NS_PER_MS, to_ns
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.hal import JointCommand, Problem, RobotState
+from reflexarc.runtime.hal import Gains, JointCommand, Problem, RobotState
 from reflexarc.runtime.statistics import Tally
 
 PERIOD_NS = 20 * NS_PER_MS
 _LISTEN_NS = 15 * NS_PER_MS
 _SILENT_NS = 250 * NS_PER_MS
+_FAULTS = {"drive_fault", "drive_rebooted", "foreign_command"}
 
 
 class LimpBus:
@@ -32,9 +33,15 @@ class LimpBus:
         self.traffic, self.untimed_motors = backend.traffic, backend.untimed_motors
         self._limp = JointCommand(len(robot.joints))
         self._due_ns = 0
+        self.faults: dict[str, Problem] = {}  # the first of each motor, even if it was cleared
 
     def open(self) -> None:
         self._backend.open(self.robot.buses, self._access.open_bus, self._access.open_port)
+        joints = self.robot.joints.values()
+        if all(joint.hold_kp and joint.hold_kd for joint in joints if joint.device):
+            # Some stored settings are judged by the gains. No command ever has them.
+            kp, kd = np.array([(j.hold_kp or 0, j.hold_kd or 0) for j in joints], float).T
+            self._backend.prepare(Gains(0 * kp, 0 * kd, kp, kd, kd, [""] * len(kp)))
 
     def close(self) -> None:
         self._backend.close()
@@ -66,10 +73,16 @@ class LimpBus:
 
     def take_replies(self) -> None:
         """Only those that are there: nothing is waited for, or asked for again."""
-        self._backend.receive(0)
+        self._receive(0)
 
     def tick(self) -> None:
-        self._backend.receive(self.ask() + _LISTEN_NS)
+        self._receive(self.ask() + _LISTEN_NS)
+
+    def _receive(self, deadline_ns: int) -> None:
+        self._backend.receive(deadline_ns)
+        for name in self.motors:
+            if (problem := self.problem(name)) and problem.code in _FAULTS:
+                self.faults.setdefault(name, problem)
 
     def tick_until(self, is_done: Callable[[], object], within_s: float) -> bool:
         end_ns = self.clock.now_ns() + to_ns(within_s)
@@ -79,7 +92,8 @@ class LimpBus:
                 return True
         return False
 
-    def switch_on(self) -> None:
+    def switch_on(self, names: Collection[str]) -> None:
+        self._backend.motors.kept_off = {i for name, i in self.motors.items() if name not in names}
         self._backend.enable()
 
     def command_limp(self) -> int:

@@ -7,12 +7,14 @@ from reflexarc.hil.faults.spec import parse_device_faults
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.selftest.limp_bus import PERIOD_NS
+from reflexarc.hil.wire.emulation import check_devices
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.robot import Robot
 
 
 def hung_up(robot: Robot, faults: Sequence[str] = (), seed: int = 0) -> Rig:
+    check_devices(robot)
     rig = Rig(robot, VirtualClock(), seed, Promises(robot, PERIOD_NS, frozenset()))
     rig.lift()
     for fault in parse_device_faults(faults, robot):

@@ -1,7 +1,6 @@
 """The whole test, one bus after another."""
 
 import math
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, get_args
@@ -71,8 +70,8 @@ def _test_bus(bus: LimpBus, access: Access, watch_s: float, release: bool) -> li
     findings: list[Finding] = []
     try:
         access.tell(bus.name, "setting up")
-        bus.open()
         with closing(bus):
+            bus.open()
             devices.wait_for_set_up(bus, release)
             findings += _examine(bus, access, watch_s)
     except (DeviceError, RefusedError) as error:
@@ -80,25 +79,23 @@ def _test_bus(bus: LimpBus, access: Access, watch_s: float, release: bool) -> li
     return findings
 
 
-def _examine(bus: LimpBus, access: Access, watch_s: float) -> Iterator[Finding]:
+def _examine(bus: LimpBus, access: Access, watch_s: float) -> list[Finding]:
     access.tell(bus.name, "watching the traffic")
     motors = [name for name in bus.motors if math.isfinite(bus.sample_ns(name))]
     seen = traffic.watch(bus, motors, watch_s)
-    troubles = seen.troubles
-    yield from troubles.values()
-    yield from traffic.round_trip(bus, seen)
+    findings = [*seen.troubles.values(), *traffic.round_trip(bus, seen)]
     if motors or seen.samples:
-        yield traffic.loss(bus, motors, seen)
-    motors = [name for name in motors if name not in troubles]
-    yield from devices.supply_and_heat(bus, motors)
+        findings.append(traffic.loss(bus, motors, seen))
+    motors = [name for name in motors if name not in seen.troubles]
+    findings += devices.supply_and_heat(bus, motors)
     for name in bus.sensors:
-        if name not in troubles:
-            yield from sensor_findings(bus, name, seen)
-    if motors and troubles:
-        text = "not tried. No motor is switched on until all on its bus are fit."
-        yield Finding(tuple(motors), "timeout", "unproved", text)
+        if name not in seen.troubles:
+            findings += sensor_findings(bus, name, seen)
+    if motors and any(finding.status == "failed" for finding in findings):
+        text = "not tried. No motor is switched on while anything on its bus fails."
+        findings.append(Finding(tuple(motors), "timeout", "unproved", text))
     elif motors:
         access.tell(bus.name, "timing the motors' timeouts")
-        yield from timeout_findings(bus, motors)
-    yield from devices.facts(bus)  # last, since some drives tell theirs only when they are on
-    yield from devices.warnings(bus)
+        findings += timeout_findings(bus, motors)
+    # Last, since some drives tell their facts only when they are on.
+    return [*findings, *devices.facts(bus), *devices.warnings(bus)]

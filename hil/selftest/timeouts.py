@@ -9,14 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+from reflexarc.hil.selftest.devices import unfit
 from reflexarc.hil.selftest.finding import Finding, Status, ms
 from reflexarc.hil.selftest.limp_bus import PERIOD_NS, LimpBus
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, to_ns
 
-_MOST_TRIALS = 8
+_MOST_TRIALS = 10
 _READY_S, _SWITCH_ON_S = 4.0, 1.0
 _LEAD_IN_S = 0.06
-_NOTICING_S = 0.6  # a servo's watchdog is read only now and then
+_NOTICING_S = 1.2  # a servo's watchdog, and an ODrive's state, are heard only now and then
 _CLOSE_SHARE = 0.05  # of the timeout: how narrowly it is measured
 _EARLY_SHARE, _LATE_SHARE, _SLACK_NS = 0.75, 1.1, 5 * NS_PER_MS
 _LONGEST_NS = NS_PER_S  # that is waited beyond the timeout
@@ -27,6 +28,15 @@ _FIX = "Update its firmware, or set the timeout with its maker's tool."
 class _Bracket:
     outlasted_ns: float = 0.0  # the longest silence after which it was still on
     tripped_ns: float = math.inf  # the shortest after which it was not
+    trips: int = 0  # one alone could have been a restart
+
+    def add(self, silence_ns: float, has_tripped: bool) -> None:
+        if has_tripped:
+            self.tripped_ns, self.trips = min(self.tripped_ns, silence_ns), self.trips + 1
+            return
+        self.outlasted_ns = max(self.outlasted_ns, silence_ns)
+        if silence_ns >= self.tripped_ns + _SLACK_NS:  # so that was something else
+            self.tripped_ns, self.trips = math.inf, 0
 
 
 def timeout_findings(bus: LimpBus, motors: list[str]) -> Iterator[Finding]:
@@ -42,14 +52,22 @@ def timeout_findings(bus: LimpBus, motors: list[str]) -> Iterator[Finding]:
             if not (silence_ns := _next_silence(list(brackets.values()), timeout_ns)):
                 break
             if stuck := _switch_on(bus, list(brackets)):
-                yield from (_stuck(bus, name) for name in stuck)
+                yield from (_stuck(bus, name) for name in stuck if name not in bus.faults)
                 brackets = {name: brackets[name] for name in brackets if name not in stuck}
             _try_silence(bus, brackets, silence_ns)
+            if bus.faults:
+                break
     finally:
         if len(untimed) < len(motors):
             _switch_off(bus, motors)
+    yield from (unfit(problem, name) for name, problem in bus.faults.items())
     for name, bracket in brackets.items():
-        yield Finding((name,), "timeout", *_verdict(bracket, timeout_ns))
+        status, text = _verdict(bracket, timeout_ns)
+        if bus.faults:
+            status, text = "unproved", "not timed to the end, since a motor had a fault."
+        elif bracket.tripped_ns == math.inf and bus.robot.safety.accept_no_motor_timeout:
+            status = "warning"
+        yield Finding((name,), "timeout", status, text)
 
 
 def _latest_ns(timeout_ns: int) -> float:
@@ -65,7 +83,7 @@ def _next_silence(brackets: list[_Bracket], timeout_ns: int) -> float | None:
     widths = [(b.tripped_ns - b.outlasted_ns, b) for b in brackets if b.tripped_ns < math.inf]
     width_ns, widest = max(widths, key=lambda pair: pair[0], default=(0, _Bracket()))
     if width_ns <= max(2 * _CLOSE_SHARE * timeout_ns, PERIOD_NS):
-        return None
+        return next((b.tripped_ns + PERIOD_NS for b in brackets if b.trips == 1), None)
     return widest.outlasted_ns + width_ns / 2
 
 
@@ -87,7 +105,7 @@ def _switch_on(bus: LimpBus, motors: list[str]) -> list[str]:
     """Returns those that do not come on."""
 
     def are_on() -> bool:
-        bus.switch_on()
+        bus.switch_on(motors)
         bus.command_limp()
         return all(map(bus.is_on, motors))
 
@@ -117,10 +135,7 @@ def _try_silence(bus: LimpBus, brackets: dict[str, _Bracket], silence_ns: float)
     bus.tick_until(command_and_look, _NOTICING_S)
     gap_ns = max(later - earlier for earlier, later in pairwise(sent_ns))
     for name, bracket in brackets.items():
-        if name in tripped:
-            bracket.tripped_ns = min(bracket.tripped_ns, gap_ns)
-        else:
-            bracket.outlasted_ns = max(bracket.outlasted_ns, gap_ns)
+        bracket.add(gap_ns, name in tripped)
 
 
 def _verdict(bracket: _Bracket, timeout_ns: int) -> tuple[Status, str]:
@@ -131,8 +146,8 @@ def _verdict(bracket: _Bracket, timeout_ns: int) -> tuple[Status, str]:
     text = f"trips after {low_ns / NS_PER_MS:.0f} to {ms(high_ns)} of silence"
     if low_ns >= _latest_ns(timeout_ns):
         return "failed", f"{text}, and {wanted}. {_FIX}"
-    if high_ns < _EARLY_SHARE * timeout_ns:
+    if high_ns < min(_EARLY_SHARE * timeout_ns, timeout_ns - PERIOD_NS):  # a drive may round
         return "failed", f"{text}, and {wanted}. A short stall could drop the robot. {_FIX}"
-    if high_ns > _latest_ns(timeout_ns) + PERIOD_NS:
+    if high_ns > _latest_ns(timeout_ns) + PERIOD_NS or bracket.trips < 2:
         return "unproved", f"{text}. This computer was too busy to time it closely. Try again."
     return "proved", text

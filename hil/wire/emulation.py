@@ -43,7 +43,7 @@ class Emulation:
         is_scrambled: bool = False,
         notify: Callable[[str], None] = lambda notice: None,
     ) -> None:
-        _check_devices(robot)
+        check_devices(robot)
         self.outside, self.without = parse_places(places, robot), _left_out(robot, without)
         self._robot = without_devices(robot, self.without)
         injected = _checked_faults(faults, self._robot, duration_s)
@@ -122,7 +122,7 @@ class Emulation:
         self._closing.close()
 
 
-def _check_devices(robot: Robot) -> None:
+def check_devices(robot: Robot) -> None:
     """The drivers know best which settings their devices can have. Making them opens nothing."""
     if not any(device.bus for device in robot.devices().values()):
         raise InputError(

@@ -7,14 +7,18 @@ import can
 import numpy as np
 import pytest
 
+from reflexarc.firmware_bridge.dynamixel.protocol import Register
+from reflexarc.hil.faults.spec import parse_fault
 from reflexarc.hil.selftest.rehearsal import access_to, hung_up
 from reflexarc.hil.selftest.selftest import before_calibration, selftest
+from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import load_robot
 
 from families import FAMILIES, UNTIMED, each, light_arm
-from support import ESTOP, ROOT, data_folder, emulated_hardware, reflexarc
+from support import ESTOP, REMOVE, ROOT, data_folder, emulated_hardware, reflexarc
 from workshop import Workshop
 
+ACCEPTED = {"safety.accept_no_motor_timeout": True}
 TIMED = [family for family in FAMILIES if family not in UNTIMED]
 EXAMPLES = [
     path for path in sorted(ROOT.glob("examples/*/robot*.toml")) if "bus" in path.read_text()
@@ -99,12 +103,46 @@ def test_a_timeout_that_is_not_what_it_reads_is_named(arm, family, factor, words
     assert [f["subjects"] for f in findings(result, "proved", "timeout")] == [("shoulder",)]
 
 
+@pytest.mark.parametrize("at_s", np.arange(3.1, 4.2, 0.15).round(2))
+def test_a_restart_during_a_silence_does_not_pass_for_a_timeout(arm, at_s):
+    files = light_arm(arm, "robstride")
+
+    def spoil(rig):
+        rig.devices.emulators["elbow"]._time_out = lambda: None
+
+    result = run(files, f"reboot:elbow@{at_s}", spoil=spoil)
+    assert not any("elbow" in f["subjects"] for f in findings(result, "proved", "timeout"))
+    assert not result["ok"]
+
+
+def test_a_dynamixel_that_must_go_without_its_watchdog_is_not_switched_on(arm):
+    stored = {"joints.elbow.emulator.stored": {"operating_mode": 4, "homing_offset": 1100}}
+    robot = load_robot(light_arm(arm, "dynamixel").edit(stored | ACCEPTED).robot)
+    rig, was_on = hung_up(robot), set()
+    rig.clock.call_every(5_000_000, lambda: was_on.add(rig.devices.emulators["elbow"].running))
+    result = selftest(robot, access_to(rig), watch_s=1)
+    (finding,) = findings(result, "unproved", "timeout")
+    assert (result["ok"], finding["subjects"], was_on) == (True, ("elbow",), {False})
+    assert "leave it off" in finding["text"]
+
+
+def test_a_timeout_that_never_trips_is_a_warning_where_that_is_accepted(arm):
+    result = run(arm.edit(ACCEPTED | {"joints.elbow.emulator.firmware": "no_timeout"}))
+    assert (result["ok"], findings(result, "warning")[0]["subjects"]) == (True, ("elbow",))
+
+
 @pytest.mark.parametrize(
     ("family", "fault", "subject", "topic", "words"),
     [
         ("robstride", "silent:elbow", "elbow", "answer", "Check its power"),
         ("feetech", "silent:elbow", "elbow", "answer", "reflexarc scan"),
-        ("damiao", "silent:elbow@1.5", "elbow", "loss", "replies lost"),
+        ("damiao", "silent:elbow@1.5", "elbow", "answer", "fell silent"),
+        ("robstride", "reboot:elbow@1", "elbow", "answer", "as when it restarts"),
+        ("moteus", "reboot:elbow@2.2", "elbow", "answer", "as when it restarts"),
+        ("feetech", "reboot:elbow@1", "elbow", "answer", "as when it restarts"),
+        ("robstride", "delay:elbow,ms=60", "elbow", "round trip", "12. ms after"),
+        ("damiao", "delay:elbow,ms=30", "elbow", "round trip", "6. ms after"),
+        ("damiao", "drive_fault:elbow@3.7", "elbow", "set-up", "reports overcurrent"),
         ("moteus", "lose:elbow,rate=0.1", "elbow", "loss", "120 ohms"),
         ("dynamixel", "lose:elbow,rate=0.1", "elbow", "loss", "the ground"),
         ("robstride", "corrupt,rate=0.05", None, "loss", "error frames"),
@@ -131,9 +169,11 @@ def test_it_names_a_fault_of_a_motor_or_a_bus(arm, family, fault, subject, topic
         ("lose:imu,rate=0.5", "rate", "where `rate_hz` is 200"),
         ("corrupt:imu,rate=0.1", "loss", "corrupt frames"),
         ("delay:imu,ms=50", "delay", r"answers (50|100) ms late"),
-        ("freeze:imu", "readings", "repeats one sample"),
+        ("freeze:imu@1.3+0.3", "readings", "froze"),
+        ("silent:imu@1.3+0.3", "answer", "fell silent for [23].. ms"),
+        ("delay:imu,ms=600", "delay", ""),
         ("nan:imu", "readings", "no numbers"),
-        ("bias:imu,gyro=0.2", "readings", "gyro reads 0.35 rad/s"),
+        ("bias:imu,gyro=0.07", "readings", "gyro reads 0.12 rad/s"),
         ("bias:imu,rad=0.3", "readings", "0.30 rad off its accelerometer"),
     ],
 )
@@ -147,6 +187,7 @@ def test_it_names_a_fault_of_the_imu(balancer, fault, topic, words):
     ("family", "emulator", "words"),
     [
         ("moteus", {"firmware": "0.1-20241114"}, "0.1-20250327"),
+        ("moteus", {"stored": {"max_position_slip": 0.005}}, "would give way"),
         ("moteus", {"factory": True}, "not calibrated"),
         ("moteus", {"stored": {"bemf_feedforward": 1}}, "bemf_feedforward 0"),
         ("odrive_0.5", {"stored": {"heartbeat_rate_ms": 0}}, "no heartbeat"),
@@ -213,9 +254,10 @@ def test_a_bus_that_is_too_full_for_its_rate_is_named(arm):
     assert_names(result, (), "round trip", "frames alone take 1.9 ms")
 
 
-def test_no_motor_is_switched_on_beside_one_that_is_unfit(arm):
+@pytest.mark.parametrize("fault", ["power:elbow", "heat:elbow,celsius=90,per_s=1000"])
+def test_no_motor_is_switched_on_beside_one_that_is_unfit(arm, fault):
     workshop = Workshop(robot := load_robot(arm.robot))
-    workshop.rig.devices.emulators["elbow"]._restart(wakes=False)
+    workshop.rig.inject(parse_fault(fault, robot))
     result = selftest(robot, access_to(workshop.rig), watch_s=1)
     assert "not tried" in findings(result, "unproved", "timeout")[0]["text"]
     assert workshop.ever_on == set()
@@ -234,6 +276,20 @@ def test_a_robot_that_is_found_holding_is_left_so_until_it_is_released(arm, fami
     assert np.abs(workshop.rig.pose - before).max() < 0.02
     assert selftest(robot, access_to(workshop.rig), watch_s=1, release=True)["ok"]
     assert workshop.on() == set()
+
+
+def test_a_dynamixel_never_has_a_duty_to_make_torque_with(arm):
+    files = light_arm(arm, "dynamixel").edit({"defaults.*.hold_kp": REMOVE})
+    rig, duties = hung_up(robot := load_robot(files.robot)), set()
+    elbow = rig.devices.emulators["elbow"]
+    rig.clock.call_every(1_000_000, lambda: elbow.running and duties.add(elbow[Register.GOAL_PWM]))
+    assert (selftest(robot, access_to(rig), watch_s=1)["ok"], duties) == (True, {0})
+
+
+def test_a_motor_on_the_wrong_kind_of_bus_is_bad_input(arm):
+    arm.edit({"buses.can": {"port": "/dev/ttyUSB0", "baud": 115200}})
+    with pytest.raises(InputError, match="bus"):
+        hung_up(load_robot(arm.robot))
 
 
 def test_ctrl_c_leaves_the_motors_off(arm):

@@ -14,6 +14,7 @@ from support import (
     fault_of,
     motors,
     noticed,
+    true_positions,
     until_holding,
     until_running,
 )
@@ -46,6 +47,16 @@ def test_a_load_held_too_long_is_warned_of_then_parked(running, arm):
     assert [(f["code"], f["subject"]) for f in session.loop.faults] == [
         ("sustained_torque", "shoulder")
     ]
+
+
+def test_a_servo_whose_gears_take_all_of_a_weak_torque_is_not_limp(running, arm):
+    weak = {"device": "dynamixel/XM540-W270", "max_torque_nm": 1.5, "hold_kp": 3}
+    robot = {f"defaults.*.{key}": value for key, value in weak.items()}
+    light_arm(arm, "dynamixel").edit(robot, {"gains.kp": 3, "default_pose": [-1.57, 0]})
+    session = running(arm)
+    session.set_command([0, 0.2])
+    session.run(2)
+    assert (session.mode, true_positions(session)[1] > 0.1) == ("running", True)
 
 
 @each(*SERVOS)
