@@ -91,7 +91,12 @@ def _play(
                     session.run(_LEG_S, lambda: faults)
         except RefusedError as error:
             session.note_failure("refused", "operator", str(error))
-        if not is_guarded:  # a fall that the last push began takes a moment
+        if not is_guarded:  # a fall that the last push or the park began takes a moment
+            session.set_command(
+                [bounds.rest for bounds in pipeline.policy.commands]
+                if trouble.parks
+                else trouble.commands[-1]
+            )
             session.run(1.0)
         elif trouble.parks and not faults:
             wind_down(session)

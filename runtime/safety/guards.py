@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reflexarc.runtime import hal, rotations
 from reflexarc.runtime.clock import NS_PER_MS
@@ -15,6 +16,7 @@ from reflexarc.runtime.safety.timeouts import Age
 
 Guard = Callable[[int], Problem | None]  # takes the time now
 _ENOUGH_REQUESTS = 5
+_SPREAD_NS = 10 * NS_PER_MS  # between the samples of one bus in one tick
 
 
 def _silence(code: str, name: str, age_ns: float) -> Problem:
@@ -23,22 +25,37 @@ def _silence(code: str, name: str, age_ns: float) -> Problem:
     return Problem(code, name, f"{name} has been silent for {age_ns / NS_PER_MS:.0f} ms")
 
 
-def joint_age(names: list[str], state: RobotState, age: Age) -> Guard:
-    """A motor is not blamed for a stall of the loop, in which it was not asked."""
-    checked_ns, woke_ns, stall_ns = math.inf, -math.inf, 0.0
+def _buses(robot: Robot) -> list[NDArray[np.intp]]:
+    """The joints of each."""
+    buses = [joint.bus for joint in robot.joints.values()]
+    return [np.flatnonzero([each == bus for each in buses]) for bus in dict.fromkeys(buses)]
+
+
+def joint_age(robot: Robot, state: RobotState, age: Age) -> Guard:
+    """A motor is not blamed for a stall of the loop, in which it was not asked. Nor is one that had
+    just lost a reply when its whole bus stalled: the others show how long that has lasted.
+    """
+    names, groups, stall_ns = list(robot.joints), _buses(robot), age.most_ns - age.usual_ns
+    checked_ns, woke_ns = math.inf, -math.inf
+    bus_stalled_ns = np.full(len(names), -np.inf)
 
     def check(now_ns: int) -> Problem | None:
-        nonlocal checked_ns, woke_ns, stall_ns
+        nonlocal checked_ns, woke_ns
         if now_ns - checked_ns > age.usual_ns:
-            woke_ns, stall_ns = now_ns, min(now_ns - checked_ns, age.most_ns - age.usual_ns)
-        checked_ns, oldest = now_ns, state.time_ns.argmin()
-        age_ns = now_ns - state.time_ns.item(oldest)
-        if age_ns <= age.most_ns:
+            woke_ns = now_ns
+        checked_ns = now_ns
+        if now_ns - state.time_ns.item(state.time_ns.argmin()) <= age.usual_ns:
             return None
-        was_hardly_asked = now_ns - age_ns < woke_ns and state.unanswered[oldest] < _ENOUGH_REQUESTS
-        if was_hardly_asked and age_ns - stall_ns <= age.most_ns:
-            return None
-        return _silence("stale_joint", names[oldest], age_ns)
+        ages_ns = now_ns - state.time_ns
+        is_excused = (state.time_ns < woke_ns) & (state.unanswered < _ENOUGH_REQUESTS)
+        for group in groups:
+            if (silence_ns := ages_ns[group].min()) > age.usual_ns:
+                bus_stalled_ns[group] = now_ns
+            if silence_ns < age.most_ns - _SPREAD_NS:
+                is_excused[group] |= state.time_ns[group] < bus_stalled_ns[group]
+        excess_ns = ages_ns - age.most_ns - np.where(is_excused, stall_ns, 0)
+        i = excess_ns.argmax()
+        return _silence("stale_joint", names[i], ages_ns[i]) if excess_ns[i] > 0 else None
 
     return check
 
@@ -47,8 +64,7 @@ def lone_silence(robot: Robot, state: RobotState, max_age_ns: int) -> Guard:
     """A motor that is silent while others on its bus answer is in no stall, and is named sooner,
     once it has been asked too often for lost frames to explain it.
     """
-    names, buses = list(robot.joints), [joint.bus for joint in robot.joints.values()]
-    groups = [np.flatnonzero([each == bus for each in buses]) for bus in dict.fromkeys(buses)]
+    names, groups = list(robot.joints), _buses(robot)
     stalled_ns, checked_ns = np.zeros(len(names)), 0
 
     def check(now_ns: int) -> Problem | None:

@@ -125,16 +125,21 @@ def overtravel(robot: Robot, state: RobotState) -> Guard:
     return check
 
 
-def overruns(schedule: Schedule, max_share: float) -> Guard:
-    seen: deque[tuple[int, int, int]] = deque()
+class Overruns:
+    def __init__(self, schedule: Schedule, max_share: float) -> None:
+        self._schedule, self._max_share = schedule, max_share
+        self._seen: deque[tuple[int, int, int]] = deque()
 
-    def check(now_ns: int) -> Problem | None:
+    def __call__(self, now_ns: int) -> Problem | None:
+        schedule, seen = self._schedule, self._seen
         seen.append((now_ns, schedule.missed, schedule.missed_ns))
         while seen[0][0] < now_ns - NS_PER_S:
             seen.popleft()
         missed, missed_ns = schedule.missed - seen[0][1], schedule.missed_ns - seen[0][2]
-        if missed <= 2 or missed_ns <= max_share * NS_PER_S:
+        if missed <= 2 or missed_ns <= self._max_share * NS_PER_S:
             return None
         return Problem("overruns", "loop", f"the loop missed {missed} deadlines within a second")
 
-    return check
+    def forget(self) -> None:
+        """On arming: the ticks that it cost to set the devices up are not held against it."""
+        self._seen.clear()

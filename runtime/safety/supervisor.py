@@ -179,6 +179,7 @@ class Supervisor:
         self._require_no("arm", self.problem)
         if self._settings.hold == "policy":
             self._require_no("arm", against_starting(self._repertoire.chosen))
+        self.watch.overruns.forget()
         self._enter(Mode.ARMING, self._arming())
 
     def start(self) -> None:

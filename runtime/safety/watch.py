@@ -44,7 +44,7 @@ class Watch:
         ]
         # A cause comes before its effects, since the first finding is the one reported.
         causes = [*self._estops, guards.drive_problems(state)]
-        ages = guards.joint_age(list(robot.joints), state, timeouts.joint)
+        ages = guards.joint_age(robot, state, timeouts.joint)
         sensors = [
             *(guards.sensor_health(n, state, timeouts.sensors[n].most_ns) for n in self.sensors),
             *(guards.tilt(name, state, lambda: repertoire.max_tilt_rad) for name in imus[:1]),
@@ -59,6 +59,7 @@ class Watch:
         self._applied, self._standing = applied, JointCommand(len(robot.joints))
         self._last_sent = JointCommand(len(robot.joints))
         self._punctuality, self._checked_ns = Punctuality(robot, state, self.sensors, timeouts), 0
+        self.overruns = progress.Overruns(schedule, robot.safety.max_missed_share)
         self._trends = [
             lambda _: self._punctuality.check(self._checked_ns),
             plausibility.repeated_jumps([*robot.joints, *imus], self._jumps),
@@ -68,7 +69,7 @@ class Watch:
             progress.tracking(robot, state, requested),
             progress.overspeed(robot, state),
             progress.overtravel(robot, state),
-            progress.overruns(schedule, robot.safety.max_missed_share),
+            self.overruns,
         ]
         self._delays = [
             guards.sensor_delay(name, state, timeouts.sensors[name].usual_ns)

@@ -72,6 +72,17 @@ def test_a_reply_lost_on_each_side_of_a_stall_is_not_blamed_on_the_motor(running
     assert not session.loop.faults
 
 
+def test_a_reply_lost_just_before_its_bus_stalls_is_not_blamed_on_the_motor(running, arm):
+    session = running(arm)
+    session.inject("delay,ms=2")
+    for start_s in np.arange(0.1, 0.12, 0.004):
+        session.inject(
+            f"silent:elbow@{start_s:.3f}+0.02", f"adapter_stall@{start_s + 0.02:.3f}+0.05"
+        )
+        session.run(2)
+    assert not session.loop.faults
+
+
 def test_the_e_stop_is_not_pressed_by_a_stall_of_the_computer(running, arm):
     ride_out(running(arm.edit(ESTOP)), "stall{at}+0.05")
 
