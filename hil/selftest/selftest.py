@@ -72,6 +72,8 @@ def _test_bus(bus: LimpBus, access: Access, watch_s: float, release: bool) -> li
         access.tell(bus.name, "setting up")
         with closing(bus):
             bus.open()
+            if finding := traffic.too_full(bus):
+                return [finding]
             devices.wait_for_set_up(bus, release)
             findings += _examine(bus, access, watch_s)
     except (DeviceError, RefusedError) as error:

@@ -111,21 +111,31 @@ def _poll_alone(bus: LimpBus, motors: list[str]) -> dict[str, int]:
     return took_ns
 
 
+def _rate_hz(bus: LimpBus) -> float:
+    return bus.robot.timing.bus_rate_hz or NS_PER_S / PERIOD_NS
+
+
+def too_full(bus: LimpBus) -> Finding | None:
+    """Calculated. On such a bus, all that could be measured would be misleading."""
+    wire_ns, rate_hz = bus.traffic()[0].exchange_ns, _rate_hz(bus)
+    if wire_ns <= USABLE * NS_PER_S / rate_hz:
+        return None
+    fix = "Raise the bit or baud rate, use more buses, or lower timing.bus_rate_hz."
+    text = f"the frames alone take {ms(wire_ns)}, too long for {rate_hz:g} Hz. {fix}"
+    return Finding((), "round trip", "failed", text)
+
+
 def round_trip(bus: LimpBus, seen: Watch) -> Iterator[Finding]:
     if not seen.round_trips_ns:
         return
     usual_ns, rare_ns = np.percentile(seen.round_trips_ns, [50, 99])
-    wire_ns = bus.traffic()[0].exchange_ns
-    rate_hz = bus.robot.timing.bus_rate_hz or NS_PER_S / PERIOD_NS
+    wire_ns, rate_hz = bus.traffic()[0].exchange_ns, _rate_hz(bus)
     bus_ns = round(NS_PER_S / rate_hz)
     most_ns = longest_round_trip_ns(Rates(bus_ns, max(PERIOD_NS // bus_ns, 1)), wire_ns)
     late = tuple(name for name, took_ns in seen.alone_ns.items() if took_ns > usual_ns + _LAG_NS)
     age_ns = max(float(np.median(seen.ages_ns)), *seen.alone_ns.values(), 0)
     text = f"{ms(usual_ns)}, and within {ms(rare_ns)} in 99% of {len(seen.round_trips_ns)} polls"
-    if wire_ns > USABLE * bus_ns:
-        fix = "Raise the bit or baud rate, use more buses, or lower timing.bus_rate_hz."
-        text = f"the frames alone take {ms(wire_ns)}, too long for {rate_hz:g} Hz. {fix}"
-    elif 0 < len(late) < len(seen.alone_ns):
+    if 0 < len(late) < len(seen.alone_ns):
         fix = "The others do not, so check its cable and its firmware."
         text = f"replies come {ms(age_ns)} after their request. {fix}"
     elif age_ns > usual_ns + _LAG_NS:

@@ -60,7 +60,7 @@ class Watch:
         self._last_sent = JointCommand(len(robot.joints))
         self._punctuality, self._checked_ns = Punctuality(robot, state, self.sensors, timeouts), 0
         self.overruns = progress.Overruns(schedule, robot.safety.max_missed_share)
-        self._trends = [
+        self._trends: list[guards.Guard] = [
             lambda _: self._punctuality.check(self._checked_ns),
             plausibility.repeated_jumps([*robot.joints, *imus], self._jumps),
             *(plausibility.frozen_imu(name, state, robot.safety.max_frozen_s) for name in imus),
