@@ -91,8 +91,8 @@ class RobotState:
         self.cutout_v: Floats = self.cutouts[1:]  # low and high
         # The most torque that each joint can make, where a drive's own setting is the lower limit.
         self.drive_limit_nm: Floats = np.full(len(robot.joints), np.inf)
-        # The torque that a servo's speed takes from what its duty would make, for each rad/s.
-        self.back_emf: Floats = np.zeros(len(robot.joints))
+        # Times the velocities: the torque that each servo's speed takes from that of its duty.
+        self.back_emf: Floats = np.zeros((len(robot.joints), len(robot.joints)))
         # Requests in a row that each motor has left unanswered, where a driver counts them.
         self.unanswered: Floats = np.full(len(robot.joints), np.inf)
         self.problems: list[Problem | None] = [None] * len(robot.joints)

@@ -21,7 +21,8 @@ _STEPPING = 4  # times that, judged by position, which is coarser
 _FIRM_SHARE, _FIRM_STRETCH_RAD, _RESOLVED_SHARE = 0.03, 0.03, 0.001
 _ENCODER_RAD, _ENCODER_RAD_S = 0.003, 0.05  # by which a drive may know better than it reports
 _CATCHES_UP_S = 0.25  # a joint that would reach its target within this time is following it
-_LIMP_SHARE = 0.2  # of the torque asked
+# Of the torque asked. A limp servo that its load drags along still brakes a little.
+_LIMP_SHARE, _DRAGGED_SHARE = 0.2, 0.4
 # How long each may last, as a share of `tracking_s`.
 _LIMP_TIME, _OVERSPEED_TIME, _OVERTRAVEL_TIME = 0.24, 0.5, 0.3
 
@@ -77,14 +78,18 @@ def limp_drives(robot: Robot, state: RobotState, standing: JointCommand, kp: Flo
         is_asked = least > np.maximum(firm, (standing.gains * unresolved).sum(axis=0))
         is_asked &= asked * undamped > 0
         speed = direction * state.velocity
-        made = direction * state.torque + state.back_emf * speed  # a servo is judged by its duty
-        patience.acquit(is_asked & (made >= _LIMP_SHARE * np.abs(asked)))
+        # What a servo spends on its own back-EMF counts as made.
+        made = direction * state.torque + np.maximum(
+            direction * (state.back_emf @ state.velocity), 0
+        )
+        share = np.where(speed < -_MOVING * speed_limit, _DRAGGED_SHARE, _LIMP_SHARE)
+        patience.acquit(is_asked & (made >= share * np.abs(asked)))
         # A fast motor has no torque left, and a light joint that follows well needs none.
         follows = (speed > speed_limit / 2) | (standing.kp * speed * _CATCHES_UP_S > least)
         # That is another guard's to name, but for a gripper.
         is_frozen = (state.torque == last_torque) & (np.abs(made) > firm) & ~is_gripper
         last_torque[...] = state.torque
-        is_limp = is_asked & (made < _LIMP_SHARE * least) & ~(follows | is_frozen)
+        is_limp = is_asked & (made < share * least) & ~(follows | is_frozen)
         if (i := patience.exhausted_by(is_limp, now_ns)) is None:
             return None
         wanted, unit = min(abs(asked[i]), limit[i]), "N" if joints[i].sliding else "N m"

@@ -140,7 +140,8 @@ def laws(rig):
     return [drive["law"] for drive in rig.drives().values()]
 
 
-@both_adapters
+# At 115,200 baud, a busy computer's round trip would be too long to arm.
+@pytest.mark.parametrize("channel", [USB, f"{UART}@1000000"])
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_cubemars_motors_stop_when_the_real_loop_is_killed_or_frozen(
     arm, socket_path, channel, number
