@@ -82,18 +82,19 @@ def limp_drives(robot: Robot, state: RobotState, standing: JointCommand, kp: Flo
         made = direction * state.torque + np.maximum(
             direction * (state.back_emf @ state.velocity), 0
         )
+        np.abs(made, out=made)  # a drive that lags may still be obeying an earlier command
         share = np.where(speed < -_MOVING * speed_limit, _DRAGGED_SHARE, _LIMP_SHARE)
         patience.acquit(is_asked & (made >= share * np.abs(asked)))
         # A fast motor has no torque left, and a light joint that follows well needs none.
         follows = (speed > speed_limit / 2) | (standing.kp * speed * _CATCHES_UP_S > least)
         # That is another guard's to name, but for a gripper.
-        is_frozen = (state.torque == last_torque) & (np.abs(made) > firm) & ~is_gripper
+        is_frozen = (state.torque == last_torque) & (made > firm) & ~is_gripper
         last_torque[...] = state.torque
         is_limp = is_asked & (made < share * least) & ~(follows | is_frozen)
         if (i := patience.exhausted_by(is_limp, now_ns)) is None:
             return None
         wanted, unit = min(abs(asked[i]), limit[i]), "N" if joints[i].sliding else "N m"
-        message = f"{names[i]} makes {max(made[i], 0):.3g} of the {wanted:.3g} {unit} asked"
+        message = f"{names[i]} makes {made[i]:.3g} of the {wanted:.3g} {unit} asked"
         return Problem("limp", names[i], message)
 
     return check
