@@ -23,6 +23,7 @@ _ENCODER_RAD, _ENCODER_RAD_S = 0.003, 0.05  # by which a drive may know better t
 _CATCHES_UP_S = 0.25  # a joint that would reach its target within this time is following it
 # Of the torque asked. A limp servo that its load drags along still brakes a little.
 _LIMP_SHARE, _DRAGGED_SHARE = 0.2, 0.4
+_LAGGING_LOOKS = 3  # of about 20 ms each
 # How long each may last, as a share of `tracking_s`.
 _LIMP_TIME, _OVERSPEED_TIME, _OVERTRAVEL_TIME = 0.24, 0.5, 0.3
 
@@ -68,6 +69,7 @@ def limp_drives(robot: Robot, state: RobotState, standing: JointCommand, kp: Flo
     patience = Patience(len(names), _LIMP_TIME * robot.safety.tracking_s, forgiving=0.02)
     is_gripper = np.array([joint.gripper for joint in joints])
     at_rest, last_torque = np.zeros((2, len(names)))
+    earlier: deque[Floats] = deque(maxlen=_LAGGING_LOOKS)
 
     def check(now_ns: int) -> Problem | None:
         asked = asked_torque(standing.values, state.position, state.velocity) * state.enabled
@@ -75,6 +77,10 @@ def limp_drives(robot: Robot, state: RobotState, standing: JointCommand, kp: Flo
         undamped = asked_torque(standing.values, state.position, at_rest)
         direction, least = np.sign(asked), np.minimum(np.abs(asked), np.abs(undamped))
         np.minimum(least, state.drive_limit_nm, out=least)
+        for command in earlier:  # a drive that lags may still be obeying one of these
+            then = direction * asked_torque(command, state.position, state.velocity)
+            np.minimum(least, then, out=least)
+        earlier.append(standing.values.copy())
         is_asked = least > np.maximum(firm, (standing.gains * unresolved).sum(axis=0))
         is_asked &= asked * undamped > 0
         speed = direction * state.velocity
@@ -82,7 +88,7 @@ def limp_drives(robot: Robot, state: RobotState, standing: JointCommand, kp: Flo
         made = direction * state.torque + np.maximum(
             direction * (state.back_emf @ state.velocity), 0
         )
-        np.abs(made, out=made)  # a drive that lags may still be obeying an earlier command
+        np.abs(made, out=made)  # a torque the wrong way is an earlier command's, and not limp
         share = np.where(speed < -_MOVING * speed_limit, _DRAGGED_SHARE, _LIMP_SHARE)
         patience.acquit(is_asked & (made >= share * np.abs(asked)))
         # A fast motor has no torque left, and a light joint that follows well needs none.

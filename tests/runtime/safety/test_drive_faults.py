@@ -59,6 +59,13 @@ def test_a_servo_whose_gears_take_all_of_a_weak_torque_is_not_limp(running, arm)
     assert (session.mode, true_positions(session)[1] > 0.1) == ("running", True)
 
 
+def test_a_light_joint_whose_drive_lags_is_not_limp(running, tmp_path):
+    files = example("g1_rl_lab_history", tmp_path).edit({"defaults.*.actuator": {"delay_s": 0.03}})
+    session = running(files, "sim", command=[0.5, 0, 0])
+    session.run(3)
+    assert not session.loop.faults
+
+
 @each(*SERVOS)
 def test_a_limp_servo_is_named_while_its_load_drags_it_down(running, arm, family):
     session = running(light_arm(arm, family))
