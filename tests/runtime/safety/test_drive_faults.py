@@ -2,6 +2,10 @@
 
 import pytest
 
+from reflexarc.hil.gate import margins
+from reflexarc.hil.gate.episode import Player
+from reflexarc.hil.gate.job import make_job
+from reflexarc.hil.gate.settings import Settings
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.files.names import matching
 
@@ -59,11 +63,9 @@ def test_a_servo_whose_gears_take_all_of_a_weak_torque_is_not_limp(running, arm)
     assert (session.mode, true_positions(session)[1] > 0.1) == ("running", True)
 
 
-def test_a_light_joint_whose_drive_lags_is_not_limp(running, tmp_path):
-    files = example("g1_rl_lab_history", tmp_path).edit({"defaults.*.actuator": {"delay_s": 0.03}})
-    session = running(files, "sim", command=[0.5, 0, 0])
-    session.run(3)
-    assert not session.loop.faults
+def test_a_light_joint_whose_commands_come_late_is_not_limp(tmp_path):
+    job = make_job(example("g1_rl_lab_history", tmp_path).pipeline(), Settings(), {}, {"vx": 0.5})
+    assert margins._failure(Player(job), "delay_ms", 20, 3) is None
 
 
 @each(*SERVOS)
