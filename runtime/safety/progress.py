@@ -25,7 +25,7 @@ _CATCHES_UP_S = 0.25  # a joint that would reach its target within this time is 
 _LIMP_SHARE, _DRAGGED_SHARE = 0.2, 0.4
 _LAGGING_LOOKS = 3  # of about 20 ms each
 # How long each may last, as a share of `tracking_s`.
-_LIMP_TIME, _OVERSPEED_TIME, _OVERTRAVEL_TIME = 0.24, 0.5, 0.3
+_LIMP_TIME, _OVERSPEED_TIME, _OVERTRAVEL_TIME = 0.14, 0.5, 0.3
 
 
 def tracking(robot: Robot, state: RobotState, requested: JointCommand) -> Guard:
