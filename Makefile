@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := cli deploy firmware_bridge hil models runtime training
-SAFETY_TESTS := tests/runtime/safety tests/runtime/timing/test_rehearsal.py
-COVERAGE := --cov=runtime/safety --cov-branch --cov-report=term-missing:skip-covered --cov-fail-under=100
+PACKAGES := cli deploy firmware_bridge hil models robot runtime training
+SAFETY_TESTS := tests/runtime/core
+COVERAGE := --cov=runtime/core --cov=runtime/guardian --cov-branch --cov-report=term-missing:skip-covered --cov-fail-under=100
 ACTUATOR_SETS := sts3032:feetech_sts3032_pendulum xl330:dynamixel_xl330_pendulum \
 	sts3215:feetech_sts3215_so101_arm ak80-6:ak80_6_double_pendulum robstride:robstride_kbot_leg
 export ORT_DISABLE_TELEMETRY := 1

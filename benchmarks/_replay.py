@@ -4,9 +4,9 @@ import time
 
 import numpy as np
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
 from reflexarc.hil.worlds import World, real_clock
+from reflexarc.robot.options import Options
 from reflexarc.runtime.hal import Backend
 from reflexarc.runtime.policy.pipeline import Pipeline
 

@@ -86,7 +86,7 @@ def with_model(policy, model):
 
 
 def start_policy(session, command, at_start=lambda: None):
-    safety = session.loop.safety
+    safety = session.loop.core
     assert session.run(5, lambda: safety.problem is None), safety.problem
     session.order("arm")
     session.run(10, lambda: session.mode != "arming")

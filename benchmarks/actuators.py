@@ -14,9 +14,9 @@ from pathlib import Path
 import _shared
 import numpy as np
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
 from reflexarc.models.actuators import model_file
+from reflexarc.robot.options import Options
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 SETS = {

@@ -10,9 +10,9 @@ from pathlib import Path
 import _shared
 
 from reflexarc.hil.baseline import make_baseline
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import arm_when_ready
-from reflexarc.hil.session import Session
+from reflexarc.hil.session import TwinSession
+from reflexarc.robot.options import Options
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 HEAD = [(-0.2, 0.5), (-0.4, 0.4), (-0.8, 0.8), (-0.3, 0.3)]
@@ -28,8 +28,8 @@ def drive(name, seed, seconds, change=None, healthy_s=0, **options):
     """Returns the warnings and faults, timed from the change."""
     chance, events, ranges = random.Random(seed), [], COMMANDS[name]
     settings = Options(on="wire", seed=seed, **options)
-    with Session(Pipeline(*_shared.example(name)), settings) as session:
-        session.loop.witnesses.append(events.append)
+    with TwinSession(Pipeline(*_shared.example(name)), settings) as session:
+        session.loop.on_event.append(events.append)
         arm_when_ready(session, lambda: False)
         session.order("start")
         session.rig.set_gantry(False)

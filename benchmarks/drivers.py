@@ -27,7 +27,7 @@ from robstride_dynamics import Motor, RobstrideBus
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.firmware_bridge.feetech import protocol as feetech
 from reflexarc.runtime.clock import NS_PER_S, RealClock
-from reflexarc.runtime.hal import Gains, JointCommand, RobotState
+from reflexarc.runtime.hal import DriveOrder, Gains, JointCommand, RobotState
 from reflexarc.runtime.statistics import Tally
 
 IDS = _canned.IDS
@@ -52,7 +52,7 @@ def ours(robot):
             assert clock.now_ns() < give_up_ns, state.problems
             sense()
             if not any(state.problems):
-                backend.enable()
+                backend.switch(DriveOrder.ENABLE)
             backend.use_spare_time(clock.now_ns() + NS_PER_S)
         command.kp[:], command.kd[:] = kp, kd
 

@@ -17,8 +17,8 @@ import time
 import _shared
 from _responder import light_go2
 
-from reflexarc.hil.options import Options
-from reflexarc.hil.session import Session
+from reflexarc.hil.session import TwinSession
+from reflexarc.robot.options import Options
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 
@@ -53,7 +53,7 @@ def side_by_side(buses, rate_hz, ticks, **timing):
     with (
         light_go2(buses, rate_hz, **timing) as files,
         stress(),
-        Session(Pipeline(*files), Options(on="hardware")) as session,
+        TwinSession(Pipeline(*files), Options(on="hardware")) as session,
     ):
         loop, late_us = session.loop, []
         _shared.start_policy(session, [0.5, 0, 0])
@@ -62,7 +62,7 @@ def side_by_side(buses, rate_hz, ticks, **timing):
             missed = loop.schedule.missed
             while len(late_us) < ticks:
                 session.tick()
-                late_us.append(loop.stage_ns[0] / 1e3)
+                late_us.append(loop.meter.stage_ns[0] / 1e3)
             assert session.mode == "running", loop.faults
         return late_us + [math.inf] * (loop.schedule.missed - missed), theirs_us
 

@@ -9,9 +9,9 @@ from _usual_script import UsualScript
 
 from reflexarc.firmware_bridge.transports.can_frame import frame_time_ns
 from reflexarc.hil.monitor.promises import Promises
-from reflexarc.hil.options import Options
-from reflexarc.hil.session import Session
+from reflexarc.hil.session import TwinSession
 from reflexarc.hil.wire.remote_rig import RemoteRig
+from reflexarc.robot.options import Options
 from reflexarc.runtime import realtime
 from reflexarc.runtime.policy.pipeline import Pipeline
 
@@ -19,12 +19,12 @@ COMMAND, SECONDS, WARM_UP_STEPS = [0.5, 0, 0], 10, 25
 
 
 def ours(robot, policy):
-    with Session(Pipeline(robot, policy), Options(on="wire", realtime=True)) as session:
+    with TwinSession(Pipeline(robot, policy), Options(on="wire", realtime=True)) as session:
         rig, loop = session.rig, session.loop
         _shared.start_policy(session, COMMAND, lambda: let_go(rig, policy))
         session.run(SECONDS)
         assert session.mode == "running", loop.faults
-        reported_ms, inference_ns = loop.latency.summary_ms()["p50"], loop.budget.inference_ns
+        reported_ms, inference_ns = loop.meter.latency.summary_ms()["p50"], loop.budget.inference_ns
         return *measured(rig, policy), reported_ms, inference_ns
 
 

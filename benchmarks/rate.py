@@ -6,8 +6,8 @@ from pathlib import Path
 import _shared
 from _responder import light_go2
 
-from reflexarc.hil.options import Options
-from reflexarc.hil.session import Session
+from reflexarc.hil.session import TwinSession
+from reflexarc.robot.options import Options
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 BUSES, RATE_HZ = 6, 1000
@@ -15,7 +15,7 @@ BUSES, RATE_HZ = 6, 1000
 
 def measure(arguments):
     options = Options(on="hardware", socket=Path(_shared.SCRATCH.name, "control.sock"))
-    with light_go2(BUSES, RATE_HZ) as files, Session(Pipeline(*files), options) as session:
+    with light_go2(BUSES, RATE_HZ) as files, TwinSession(Pipeline(*files), options) as session:
         loop, schedule = session.loop, session.loop.schedule
         _shared.start_policy(session, [0.5, 0, 0])
         before = schedule.slot, schedule.missed, lost(loop), time.thread_time()
@@ -28,9 +28,9 @@ def measure(arguments):
         "slots": slots,
         "missed": missed,
         "late_reply_fraction": round(unanswered / slots / len(files[0].joints), 5),
-        "latency_ms": loop.latency.summary_ms(),
-        "stages_p50_us": {name: us["p50"] for name, us in loop.stages.summary_us().items()},
-        "stages_p99_us": {name: us["p99"] for name, us in loop.stages.summary_us().items()},
+        "latency_ms": loop.meter.latency.summary_ms(),
+        "stages_p50_us": {name: us["p50"] for name, us in loop.meter.stages.summary_us().items()},
+        "stages_p99_us": {name: us["p99"] for name, us in loop.meter.stages.summary_us().items()},
         "loop_cpu_share": round(busy_s / arguments.seconds, 2),
     }
 

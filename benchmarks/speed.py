@@ -7,8 +7,8 @@ import mujoco
 import numpy as np
 import onnxruntime
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime.files.toml_file import resolve_path
 from reflexarc.runtime.policy.network import read_model
 from reflexarc.runtime.policy.pipeline import Pipeline

@@ -13,8 +13,8 @@ import efferent
 import numpy as np
 from _replay import COMMAND, Replay, Stopwatch, record_walk
 
-from reflexarc.hil.options import Options
-from reflexarc.hil.session import Session
+from reflexarc.hil.session import TwinSession
+from reflexarc.robot.options import Options
 from reflexarc.runtime import realtime
 from reflexarc.runtime.files.toml_file import resolve_path
 from reflexarc.runtime.policy.network import Network, read_model
@@ -29,14 +29,14 @@ def ours(robot, policy, states, folder):
     pipeline = Pipeline(robot, policy)
     backend = Replay(states, pipeline.state)
     options = Options(on="hardware", record=folder / "tick.mcap")
-    with Session(pipeline, options, backend.open) as session:
+    with TwinSession(pipeline, options, backend.open) as session:
         _shared.start_policy(session, COMMAND, lambda: setattr(backend, "walking", True))
         cpu_ns = time.thread_time_ns()
         for _ in range(STEPS - 1):
             session.tick()
         cpu_ns = (time.thread_time_ns() - cpu_ns) / (STEPS - 1)
         assert session.mode == "running", session.loop.faults
-        backend.walking, targets = False, session.loop.safety.gate.requested.position.copy()
+        backend.walking, targets = False, session.loop.core.requested.position.copy()
     return backend.stopwatch.spans_ns, cpu_ns, targets
 
 

@@ -2,8 +2,8 @@
 
 import _shared
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.policy.pipeline import Pipeline
 

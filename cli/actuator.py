@@ -14,6 +14,7 @@ from reflexarc.cli.actuator_report import print_fit, print_score
 from reflexarc.cli.output import print_json
 from reflexarc.cli.signals import count_interruptions
 from reflexarc.cli.summary import print_summary
+from reflexarc.cli.worlds import hanging_sessions
 from reflexarc.runtime.errors import InputError, require_extra
 
 _paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
@@ -66,18 +67,19 @@ def record(robot: Path, output: Path, on: Any, as_json: bool, **given: Any) -> N
     Its limbs must be free: hang it up. On hardware it waits, idle, for `reflexarc arm` and
     `reflexarc start`. Ctrl-C parks it; a second one stops it at once.
     """
-    from reflexarc.hil.actuators import record as recording
-    from reflexarc.hil.actuators.excitation import PATTERNS
-    from reflexarc.hil.options import Options
-    from reflexarc.hil.worlds import require_fit_for_torque, robot_for
+    from reflexarc.robot.devices import robot_for
+    from reflexarc.robot.excitation import record as recording
+    from reflexarc.robot.excitation.patterns import PATTERNS
+    from reflexarc.robot.options import Options
+    from reflexarc.robot.world import require_fit_for_torque
     from reflexarc.runtime.control.address import default_socket
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
 
     machine = robot_for(load_robot(robot), on)
-    if on == "hardware":  # before the motions are rehearsed, which takes a while
+    if on == "hardware":  # before the motions are planned, which takes a while
         require_fit_for_torque(machine)
-    wishes = recording.Wishes(
+    wishes = recording.RecordSettings(
         joints=given["joint"],
         patterns=[pattern for pattern in PATTERNS if pattern not in given["skip"]],
         policy=load_policy(given["policy"]) if given["policy"] else None,
@@ -98,13 +100,14 @@ def record(robot: Path, output: Path, on: Any, as_json: bool, **given: Any) -> N
         view=given["view"],
         console=realtime or not as_json,
     )
-    plan = recording.make_plan(machine, wishes, settings)
+    make_session = hanging_sessions(on)
+    plan = recording.make_plan(machine, wishes, settings, make_session)
     click.echo(plan.describe(), err=True)
     if on == "hardware":
         click.echo("Clear its surroundings. Then: reflexarc arm && reflexarc start\n", err=True)
-    summary = recording.record(machine, plan, settings, count_interruptions())
+    summary = recording.record(machine, plan, settings, make_session, count_interruptions())
     (print_json if as_json else print_summary)(summary)
-    if summary["excited"] and not as_json:
+    if summary["ok"] and not as_json:
         click.echo(f"\nNext: reflexarc actuator fit {shlex.quote(str(output))}")
     sys.exit(0 if summary["ok"] else 1)
 

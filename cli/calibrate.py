@@ -15,7 +15,7 @@ from reflexarc.cli.signals import count_interruptions
 from reflexarc.runtime.errors import DeviceError, InputError, require_extra
 
 if TYPE_CHECKING:
-    from reflexarc.hil.calibration.store import Store
+    from reflexarc.robot.calibration.store import Store
     from reflexarc.runtime.files.robot import Robot
 
 STOP_THE_SERVICE = "\nIf the service runs, stop it first: sudo systemctl stop reflexarc"
@@ -48,10 +48,10 @@ def calibrate(robot: Path, as_json: bool, **given: Any) -> None:
     You move each joint by hand to its two stops, and then tilt the robot.
     """
     os.environ.setdefault("MUJOCO_GL", "disable")
-    from reflexarc.hil.calibration import directions
-    from reflexarc.hil.calibration.lerobot import import_lerobot
-    from reflexarc.hil.calibration.procedure import chosen_parts
-    from reflexarc.hil.calibration.store import Store
+    from reflexarc.robot.calibration import directions
+    from reflexarc.robot.calibration.lerobot import import_lerobot
+    from reflexarc.robot.calibration.procedure import chosen_parts
+    from reflexarc.robot.calibration.store import Store
     from reflexarc.runtime.files.calibration_place import calibration_path, is_deployed
     from reflexarc.runtime.files.robot import load_robot
 
@@ -95,10 +95,10 @@ def _refuse_mixtures(given: dict[str, Any]) -> None:
 
 def _guide(robot: "Robot", names: list[str], store: "Store", given: dict[str, Any]) -> None:
     from reflexarc.cli.calibrate_terminal import PersonAtTerminal, Terminal
-    from reflexarc.hil.calibration.angles import parse_pose
-    from reflexarc.hil.calibration.procedure import Procedure, Wishes
-    from reflexarc.hil.calibration.readings import Readings
-    from reflexarc.hil.wire.real_joints import without_devices
+    from reflexarc.robot.calibration.angles import parse_pose
+    from reflexarc.robot.calibration.procedure import Procedure, Wishes
+    from reflexarc.robot.calibration.readings import Readings
+    from reflexarc.robot.devices import without_devices
     from reflexarc.runtime.clock import RealClock
     from reflexarc.runtime.files.calibration_place import is_deployed
 
@@ -120,7 +120,7 @@ def _guide(robot: "Robot", names: list[str], store: "Store", given: dict[str, An
 
 def _print(report: dict[str, Any], robot: str, is_imported: bool) -> None:
     from reflexarc.cli.calibrate_terminal import echo_wrapped
-    from reflexarc.hil.calibration.store import describe
+    from reflexarc.robot.calibration.store import describe
 
     results = {n: r for n, r in report["results"].items() if r["status"] != "not done"}
     width = max(map(len, results), default=0) + 2

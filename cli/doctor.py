@@ -20,7 +20,7 @@ def doctor(robot: Path | None, policy: Path | None, as_json: bool) -> None:
     Run it on the robot's own computer. It takes a few seconds, and changes nothing.
     """
     from reflexarc.deploy.agent.machine import Machine
-    from reflexarc.deploy.doctor.examination import examine
+    from reflexarc.robot.doctor.examination import examine
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
     from reflexarc.runtime.policy.pipeline import Pipeline

@@ -9,8 +9,9 @@ import click
 from reflexarc.cli.calibrate_terminal import Terminal, echo_wrapped
 from reflexarc.cli.output import print_json
 from reflexarc.cli.signals import count_interruptions
-from reflexarc.hil.calibration.dry_run import DryRun
-from reflexarc.hil.options import Options
+from reflexarc.cli.worlds import unarmed_world
+from reflexarc.robot.calibration.dry_run import DryRun
+from reflexarc.robot.options import Options
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 _WORST_FIRST = "failed", "warning", "ok", "drifts"
@@ -30,7 +31,7 @@ def run_dry(pipeline: Pipeline, options: Options, command: object, as_json: bool
 
         if options.real_time:
             terminal.say("Dry run: every motor stays off. Move the robot by hand. Ctrl-C ends it.")
-        result = run.run(should_end)
+        result = run.run(unarmed_world(options.on), should_end)
     (print_json if as_json else _print)(result)
     sys.exit(0 if result["ok"] else 1)
 

@@ -84,7 +84,7 @@ def emulate(
 
 
 def _as_built(path: Path, scramble: bool, keep_ids: bool, given: dict[str, Any]) -> "Robot":
-    from reflexarc.hil.calibration.hand import scrambled
+    from reflexarc.hil.wire.hand import scrambled
     from reflexarc.hil.wire.new_motors import with_factory_ids
     from reflexarc.runtime.files.calibration_place import calibrated
     from reflexarc.runtime.files.robot import load_robot
@@ -122,7 +122,7 @@ class _GantryOperator:
     """Each Enter and each SIGUSR1 lets go or takes hold. A line of words is for the hand."""
 
     def __init__(self, emulation: "Emulation", holding: bool, signals: Callable[[], int]) -> None:
-        from reflexarc.hil.calibration.hand import Hand
+        from reflexarc.hil.wire.hand import Hand
 
         self._hand = Hand(emulation.server.rig)
         self._emulation, self._rig, self._signals = emulation, emulation.server.rig, signals
@@ -145,7 +145,7 @@ class _GantryOperator:
                 self._obey(typed.decode(errors="replace").strip())
 
     def _obey(self, line: str) -> None:
-        from reflexarc.hil.calibration.hand import USAGE, revealed
+        from reflexarc.hil.wire.hand import USAGE, revealed
 
         if not line:
             self._toggle()

@@ -15,7 +15,7 @@ from reflexarc.runtime.errors import DeviceError, InputError, suggest
 
 if TYPE_CHECKING:
     from reflexarc.cli.calibrate_terminal import Terminal
-    from reflexarc.hil.calibration.jog import Jog
+    from reflexarc.robot.jog import Jog
 
 _WAYS = {"\x1b[C": 1, "\x1bOC": 1, "+": 1, "=": 1, "\x1b[D": -1, "\x1bOD": -1, "-": -1}
 
@@ -41,11 +41,11 @@ def jog(robot: Path, joint: str, yes: bool, as_json: bool, **given: Any) -> None
     """
     os.environ.setdefault("MUJOCO_GL", "disable")
     from reflexarc.cli.calibrate_terminal import Terminal, echo_wrapped
-    from reflexarc.hil.calibration.angles import parse_angle
-    from reflexarc.hil.calibration.directions import guides_for
-    from reflexarc.hil.calibration.jog import Jog, weakened
-    from reflexarc.hil.calibration.procedure import partners
-    from reflexarc.hil.options import Options
+    from reflexarc.robot.calibration.angles import parse_angle
+    from reflexarc.robot.calibration.directions import guides_for
+    from reflexarc.robot.calibration.procedure import partners
+    from reflexarc.robot.jog import Jog, weakened
+    from reflexarc.robot.options import Options
     from reflexarc.runtime.control.address import default_socket
     from reflexarc.runtime.files import calibration_place
     from reflexarc.runtime.files.robot import load_robot
@@ -66,7 +66,7 @@ def jog(robot: Path, joint: str, yes: bool, as_json: bool, **given: Any) -> None
     try:
         jogger = Jog(weak, joint, Options(on="hardware", socket=socket))
     except DeviceError as error:
-        advice = STOP_THE_SERVICE * calibration_place.is_deployed(whole)
+        advice = STOP_THE_SERVICE if calibration_place.is_deployed(whole) else ""
         raise DeviceError(f"{error}{advice}") from None
 
     guide = guides_for(whole)[0].get(joint)
@@ -78,7 +78,7 @@ def jog(robot: Path, joint: str, yes: bool, as_json: bool, **given: Any) -> None
         question = f"Switch it on, with at most {weak.joints[joint].max_torque_nm:.2g} N m?"
         click.confirm(question, abort=True, err=True)
     if angle is not None:
-        jogger.go_to(angle + jogger.start * ("by" in moves))
+        jogger.go_to(jogger.start + angle if "by" in moves else angle)
     with Terminal(reads_keys=not moves) as terminal:
         result = jogger.run(lambda: _operate(jogger, terminal, not moves), count_interruptions())
     (print_json if as_json else _print)(result)
@@ -87,7 +87,7 @@ def jog(robot: Path, joint: str, yes: bool, as_json: bool, **given: Any) -> None
 
 def _operate(jogger: "Jog", terminal: "Terminal", by_keys: bool) -> bool:
     state = f"  at {jogger.position:.3f} rad, with {jogger.torque_nm:.2f} N m"
-    terminal.live = state + ": stopped at resistance" * jogger.is_resisted
+    terminal.live = f"{state}: stopped at resistance" if jogger.is_resisted else state
     if not by_keys:
         return not jogger.has_stopped
     terminal.live += "\n  right or +: up   left or -: down   q: end   any other key: halt"
@@ -104,7 +104,9 @@ def _print(result: dict[str, Any]) -> None:
         "{joint} went from {from_rad:.3f} to {to_rad:.3f} rad, and is off again.\n"
         "It made up to {peak_torque_nm:.2f} of {torque_limit_nm:.2f} N m.".format(**result)
     )
-    if result["resisted"]:
+    if result["shortfall"]:
+        click.echo(result["shortfall"])
+    elif result["resisted"]:
         click.echo("It stopped at resistance. If that was only its own weight, raise --torque.")
     for fault in result["faults"]:
         click.echo(f"fault: {fault['message']}")

@@ -59,8 +59,8 @@ def replay(
 
     Exits with 1 if they part, and says where. Nothing is simulated, and no motor is touched.
     """
-    from reflexarc.deploy.service.files import load_release
     from reflexarc.hil.replay import replaying
+    from reflexarc.robot.service.files import load_release
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
 

@@ -9,11 +9,11 @@ import click
 
 from reflexarc.cli import options
 from reflexarc.cli.output import print_json
-from reflexarc.cli.signals import count_interruptions
 from reflexarc.cli.summary import print_summary
+from reflexarc.cli.worlds import run_in_world
 from reflexarc.runtime.errors import InputError
 
-_DRY_RUN_S = 2.0
+_DURATION_S, _DRY_RUN_S = 10.0, 2.0
 _NOT_DRY = {
     "other_policies",
     "real",
@@ -101,9 +101,8 @@ def run(
     Further policies are there for `reflexarc switch`.
     """
     os.environ.setdefault("MUJOCO_GL", "disable")  # nothing is rendered here, and it loads slowly
-    from reflexarc.hil import run as runs
-    from reflexarc.hil.options import Options
-    from reflexarc.hil.worlds import robot_for
+    from reflexarc.robot.devices import robot_for
+    from reflexarc.robot.options import Options
     from reflexarc.runtime.control.address import default_socket
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
@@ -132,9 +131,9 @@ def run(
         socket=socket or (default_socket(pipeline.robot.name, on) if realtime else None),
         view=view,
         console=realtime or not as_json,
-        duration_s=duration or (None if manual else runs.DEFAULT_DURATION_S),
+        duration_s=duration or (None if manual else _DURATION_S),
     )
-    summary = runs.run(pipeline, settings, command, faults, manual, count_interruptions(), switches)
+    summary = run_in_world(pipeline, settings, command, faults, manual, switches)
     (print_json if as_json else print_summary)(summary)
     sys.exit(0 if summary["ok"] else 1)
 

@@ -58,7 +58,7 @@ def selftest(
     os.environ.setdefault("MUJOCO_GL", "disable")
     from reflexarc.cli.progress import Progress
     from reflexarc.firmware_bridge.transports.capture import Capture
-    from reflexarc.hil.selftest.selftest import selftest as test
+    from reflexarc.robot.selftest.selftest import selftest as test
     from reflexarc.runtime.files.robot import load_robot
 
     machine = load_robot(robot)
@@ -90,12 +90,12 @@ def selftest(
 
 def _reach(robot: "Robot", on: str, faults: tuple[str, ...], seed: int) -> tuple["Robot", "Access"]:
     from reflexarc.firmware_bridge.scan.survey import Access
-    from reflexarc.hil.selftest.selftest import before_calibration
+    from reflexarc.robot.selftest.selftest import before_calibration
     from reflexarc.runtime.files.calibration_place import calibrated
 
     if on == "wire":
         require_extra("sim", "mujoco")
-        from reflexarc.hil.selftest.rehearsal import access_to, hung_up
+        from reflexarc.hil.selftest_twin import access_to, hung_up
 
         return robot, access_to(hung_up(robot, faults, seed))
     if faults:

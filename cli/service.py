@@ -23,7 +23,7 @@ def service() -> None:
 def run(release: Path) -> None:
     """Wait for a calibration and the buses, then run the release idle until it gets orders."""
     interruptions = count_interruptions()
-    from reflexarc.deploy.service.serving import serve
+    from reflexarc.robot.service.serving import serve
 
     serve(release, interruptions)
 
@@ -34,8 +34,8 @@ def stop_motors(release: Path) -> None:
     """Give the robot's stop behaviour to any motor that is on."""
     if os.environ.get("SERVICE_RESULT") == "success":  # the loop has seen to it
         return
-    from reflexarc.deploy.service import aftermath
-    from reflexarc.deploy.service.files import load_release
+    from reflexarc.robot.service import aftermath
+    from reflexarc.robot.service.files import load_release
 
     pipeline = load_release(release).pipeline
     try:
@@ -51,7 +51,7 @@ def stop_motors(release: Path) -> None:
 @options.as_json
 def verify(release: Path, as_json: bool) -> None:
     """Check the release's digests, and reproduce its policies' reference outputs here."""
-    from reflexarc.deploy.service import verifying
+    from reflexarc.robot.service import verifying
 
     times_ms = verifying.verify(release)
     if as_json:

@@ -19,7 +19,8 @@ _PARKS = {
 def print_summary(summary: dict[str, Any]) -> None:
     verdict = click.style(_verdict(summary), fg="green" if summary["ok"] else "red", bold=True)
     clock = "real time" if summary["realtime"] else "virtual time"
-    where = f"{summary['duration_s']:g} s of policy {_WORLDS[summary['world']]}, in {clock}"
+    what = "policy" if summary["precision"] else summary["policy"]
+    where = f"{summary['duration_s']:g} s of {what} {_WORLDS[summary['world']]}, in {clock}"
     click.echo(f"\n{summary['robot']} {verdict}: {where}\n")
     print_table(_rows(summary))
     if summary["realtime"] and summary["stages_us"]:  # in virtual time, computing takes none
@@ -37,6 +38,10 @@ def _verdict(summary: dict[str, Any]) -> str:
         if summary["faults"][0]["code"] != "refused":
             return "had a fault"
         return "refused an order" if summary["duration_s"] else "did not start"
+    if summary["recording"] and not summary["recording"]["complete"]:
+        return "lost part of its recording"
+    if summary["interrupted"]:
+        return "was interrupted before the run's end"
     return "stayed up" if summary["distance_m"] else "ran without a fault"
 
 
@@ -81,8 +86,9 @@ def _rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("park", _PARKS[park["outcome"]].format(**park)))
     if summary["estimator_error_mps"] is not None:
         rows.append(("estimator's error", f"{summary['estimator_error_mps']:.3f} m/s RMS"))
-    at_the_end = f"{summary['policy']} at the end, " * (len(summary["policies"]) > 1)
-    rows.append(("policy", at_the_end + summary["precision"]))
+    if summary["precision"]:
+        at_the_end = f"{summary['policy']} at the end, " if len(summary["policies"]) > 1 else ""
+        rows.append(("policy", at_the_end + summary["precision"]))
     origins = Counter(summary["devices"].values())
     rows.append(
         ("devices", ", ".join(f"{n} {origin}" for origin, n in origins.items()) or "none answered")

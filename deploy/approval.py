@@ -6,17 +6,17 @@ from pathlib import Path
 
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.hil.gate.sweep import run_gate
-from reflexarc.hil.options import Options
 from reflexarc.hil.preflight.checks import preflight
 from reflexarc.hil.run import run
-from reflexarc.hil.worlds import require_devices
 from reflexarc.models.progress import Progress
+from reflexarc.robot.options import Options
+from reflexarc.robot.world import require_devices
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.files.placeholders import refuse_placeholders
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.policy.pipeline import Pipeline
-from reflexarc.runtime.policy.repertoire import Repertoire
+from reflexarc.runtime.policy.policy_set import PolicySet
 
 _WIRE_S = 3.0
 _BY_THE_TWIN = "drive", "park"
@@ -61,7 +61,7 @@ def approve(
             ending = _UNTRIED if is_the_twins else "Nothing was sent."
             raise RefusedError(f"{policy.path} fails `reflexarc check`:{lines}\n{ending}")
         warnings += said["warning"]
-    pipelines = list(Repertoire(Pipeline(robot, policies[0]), policies[1:]).pipelines.values())
+    pipelines = list(PolicySet(Pipeline(robot, policies[0]), policies[1:]).pipelines.values())
     require_devices(pipelines[0], "hardware")
     if not uses_twin:
         return pipelines, [*warnings, "it was not tried on the twin"]

@@ -12,11 +12,12 @@ from typing import Any
 import tomlkit
 
 from reflexarc.deploy.agent.manifest import Manifest, digest_of
-from reflexarc.deploy.can_settings import can_settings
 from reflexarc.deploy.target import Target
 from reflexarc.firmware_bridge.transports.slcan import is_slcan, split_channel
 from reflexarc.models.check.probe import plausible_observations
+from reflexarc.robot.can_settings import can_settings
 from reflexarc.runtime.clock import NS_PER_S
+from reflexarc.runtime.core.timeouts import timeouts_for
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.arrays import MAX_ARRAYS_BYTES, pack_arrays
 from reflexarc.runtime.files.calibration_place import DEPLOYED_CALIBRATION, beside
@@ -24,7 +25,6 @@ from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import expand, in_file, read_bytes, resolve_path
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.policy.reference import REFERENCE_STEPS, outputs_for
-from reflexarc.runtime.safety.timeouts import timeouts_for
 from reflexarc.runtime.timing.rates import rates_for
 
 _LEAST_WATCHDOG_S = 3

@@ -12,10 +12,11 @@ import numpy as np
 from reflexarc.firmware_bridge.back_emf import note_back_emf
 from reflexarc.firmware_bridge.cutouts import assume_factory_cutouts
 from reflexarc.firmware_bridge.driver import Driver, Link, MotorState
+from reflexarc.firmware_bridge.driver_ports import DriverPorts
 from reflexarc.firmware_bridge.families import groups_of, make_driver
 from reflexarc.firmware_bridge.transmission import Transmission
 from reflexarc.firmware_bridge.transports.adapter_link import AdapterLink
-from reflexarc.firmware_bridge.transports.can_link import CanLink, open_can
+from reflexarc.firmware_bridge.transports.can_link import open_can
 from reflexarc.firmware_bridge.transports.links import OpenBus, OpenPort, open_can_link
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink, open_serial
 from reflexarc.runtime import hal, rotations
@@ -24,8 +25,8 @@ from reflexarc.runtime.files.robot import Bus, Robot
 from reflexarc.runtime.files.toml_file import in_file
 from reflexarc.runtime.hal import (
     Backend,
+    DriveOrder,
     Floats,
-    Frames,
     Gains,
     JointCommand,
     Moment,
@@ -93,9 +94,9 @@ class DeviceBackend(Backend):
         self._timed: deque[tuple[str, Driver, Link]] = deque()
         self._timing_due_ns = 0
         self._links: list[Link] = []
-        self._motor_links: dict[int, tuple[Driver, Link]] = {}  # by descriptor, or a negative key
+        self._motor_ports = DriverPorts(self._transmission)
         self._motor_drivers: list[Driver] = []
-        self._changes_told: dict[int, int] = {}  # of each of those links, by `reopened`
+        self.ports = [self._motor_ports]
         self._turns = 1  # for how many motors the buses take turns
         self._closing = ExitStack()
 
@@ -127,16 +128,12 @@ class DeviceBackend(Backend):
                 if sensor := driver.traffic().sensor:
                     self._timed.append((sensor, driver, link))
                 if self._robot.joints.keys() & set(devices):
-                    key = link.fileno() if link.fileno() >= 0 else -len(self._links)
-                    self._motor_links[key] = driver, link
+                    self._motor_ports.add(driver, link)
                     self._motor_drivers.append(driver)
-                    self._changes_told[key] = 0
                 if isinstance(link, AdapterLink) and link.framing.gap_ns:
                     self._turns = max(self._turns, len(devices))
             self._closing = opened.pop_all()
-
-    def traffic(self) -> list[Traffic]:
-        return [
+        self.traffic = [
             _with_timer(_through_adapter(driver.traffic(), link), link)
             for driver, link in zip(self._drivers, self._links, strict=True)
         ]
@@ -157,13 +154,6 @@ class DeviceBackend(Backend):
         for driver in self._motor_drivers * self._turns:
             driver.transmit(1)
         return max([driver.transmit() for driver in self._motor_drivers], default=0)
-
-    def rehearse(self, command: JointCommand) -> None:
-        values = self._transmission.write(command)
-        for driver in self._drivers:
-            driver.rehearse(values)
-        for driver, _ in self._streaming:  # so that only the newest samples are left to parse
-            driver.collect()
 
     def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
         answered_ns = self._await_replies(deadline_ns)
@@ -237,51 +227,20 @@ class DeviceBackend(Backend):
             self._clock.wait_readable([link.fileno()], until_ns)
             driver.collect()
 
-    def enable(self) -> None:
+    def switch(self, order: DriveOrder) -> None:
         for driver in self._drivers:
-            driver.enable()
+            if order is DriveOrder.ENABLE:
+                driver.enable()
+            elif order is DriveOrder.DISABLE:
+                driver.disable()
+            else:
+                driver.clear_faults()
 
     def send(self, command: JointCommand) -> int:
         values = self._transmission.write(command, command.only_holds)
         for driver in self._motor_drivers:
             driver.send(values)
         return self._transmit()
-
-    def disable(self) -> None:
-        for driver in self._drivers:
-            driver.disable()
-
-    def clear_faults(self) -> None:
-        for driver in self._drivers:
-            driver.clear_faults()
-
-    def last_words(self, stop: JointCommand, keep_holding: bool) -> tuple[Frames, Frames]:
-        values = self._transmission.write(stop, only_holds=True, at_rest=keep_holding)
-        words: tuple[list[tuple[int, int, bytes]], ...] = [], []
-        for descriptor, (driver, link) in self._motor_links.items():
-            for frames, said in zip(driver.last_words(values, keep_holding), words, strict=True):
-                written = link.as_written(frames) if isinstance(link, CanLink) else frames
-                said += [(turn, descriptor, frame) for turn, frame in enumerate(written)]
-        # The buses take turns, so that all start at once.
-        first, final = (
-            [(descriptor, frame) for _, descriptor, frame in sorted(said)] for said in words
-        )
-        return first, final
-
-    def write(self, descriptor: int, frame: bytes) -> None:
-        if descriptor in self._motor_links:
-            self._motor_links[descriptor][1].write(frame)
-
-    def descriptors(self) -> list[int]:
-        return [d for _, link in self._motor_links.values() for d in link.descriptors() if d >= 0]
-
-    def reopened(self) -> list[tuple[int, int]]:
-        ports = []
-        for first_descriptor, (_, link) in self._motor_links.items():
-            if link.changes != self._changes_told[first_descriptor]:
-                self._changes_told[first_descriptor] = link.changes
-                ports.append((first_descriptor, link.fileno()))
-        return ports
 
     def prepare(self, gains: Gains) -> None:
         with in_file(self._robot.path):

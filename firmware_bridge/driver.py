@@ -115,16 +115,13 @@ class Driver:
         """
         return 0
 
-    def rehearse(self, command: Floats) -> None:
-        """Encode, to warm the caches, and change nothing."""
-
     def disable(self) -> None:
         pass
 
     def clear_faults(self) -> None:
         pass
 
-    def last_words(self, stop: Floats, keep_holding: bool) -> tuple[list[bytes], list[bytes]]:
+    def stop_frames(self, stop: Floats, keep_holding: bool) -> tuple[list[bytes], list[bytes]]:
         """As the link sends them. Motors that are off must stay off."""
         return [], []
 

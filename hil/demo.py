@@ -4,10 +4,10 @@ import math
 import time
 from typing import NamedTuple
 
-from reflexarc.hil import run as runs
-from reflexarc.hil.options import Options
-from reflexarc.hil.session import Session
-from reflexarc.runtime.errors import RefusedError
+from reflexarc.hil.run import start_in_gantry
+from reflexarc.hil.session import TwinSession
+from reflexarc.robot.options import Options
+from reflexarc.robot.run import Interruptions, Summary, summarize, timing
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 
@@ -30,38 +30,33 @@ MISHAP = Act("a knee's motor loses its power", 1.0, [0.4, 0, 0], f"power:{LOST_M
 _SINKING_S = 1.5
 
 
-def play_demo(
-    pipeline: Pipeline, options: Options, interruptions: runs.Interruptions
-) -> runs.Summary:
+def play_demo(pipeline: Pipeline, options: Options, interruptions: Interruptions) -> Summary:
     """The summary of a run. It is `ok` if the lost motor is its only fault."""
-    with Session(pipeline, options) as session:
+    with TwinSession(pipeline, options) as session:
         loop, rig, began_s, wall_began_s = session.loop, session.rig, math.inf, 0.0
-        assert rig
 
         def should_end() -> bool:
             return bool(loop.faults) or interruptions() > 0
 
-        try:
-            if runs.start_in_gantry(session, [0, 0, 0]):
-                began_s, wall_began_s = session.time_s, time.perf_counter()
-                for act in (*WALK, MISHAP):
-                    if not should_end():
-                        _begin(session, act)
-                        session.run(act.seconds, should_end)
-        except RefusedError as error:
-            session.note_failure("refused", "operator", str(error))
-        timing = runs.timing(max(session.time_s - began_s, 0), time.perf_counter() - wall_began_s)
+        if start_in_gantry(session, [0, 0, 0]):
+            began_s, wall_began_s = session.time_s, time.perf_counter()
+            for act in (*WALK, MISHAP):
+                if not should_end():
+                    _begin(session, act)
+                    session.run(act.seconds, should_end)
+        ran_s, wall_s = max(session.time_s - began_s, 0), time.perf_counter() - wall_began_s
+        took = timing(ran_s, wall_s, interruptions() > 0)
         rig.stop_measuring()  # to sink onto its belly is its way to stop, and no fall
-        session.run(_SINKING_S * bool(loop.faults))
-        runs.wind_down(session, lambda: interruptions() > 1)
+        session.run(_SINKING_S if loop.faults else 0)
+        session.wind_down(lambda: interruptions() > 1)
         outcome = rig.outcome()
-    summary = runs.summarize(session, outcome | timing)
+    summary = summarize(session, outcome | took)
     as_planned = [fault["subject"] for fault in summary["faults"]] == [LOST_MOTOR]
     stayed_safe = not (summary["fell"] or summary["violations"])
-    return summary | {"ok": summary["ok"] if interruptions() else as_planned and stayed_safe}
+    return summary | {"ok": as_planned and stayed_safe and not summary["interrupted"]}
 
 
-def _begin(session: Session, act: Act) -> None:
+def _begin(session: TwinSession, act: Act) -> None:
     session.at_next_tick(lambda: session.loop.report("caption", message=act.caption))
     session.set_command(act.command)
     if act.fault:

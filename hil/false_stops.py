@@ -4,11 +4,10 @@ import cmath
 import random
 from typing import Any, NamedTuple
 
-from reflexarc.hil.options import Options, WorldName
-from reflexarc.hil.run import start_in_gantry, wind_down
-from reflexarc.hil.session import Session
+from reflexarc.hil.run import start_in_gantry
+from reflexarc.hil.session import TwinSession
 from reflexarc.models.episodes import MAX_PUSH_M_S
-from reflexarc.runtime.errors import RefusedError
+from reflexarc.robot.options import Options, WorldName
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -77,20 +76,16 @@ def _play(
     pipeline: Pipeline, options: Options, trouble: Trouble, is_guarded: bool
 ) -> tuple[dict[str, Any] | None, dict[str, Any]]:
     """The first fault, and how things stood at that moment or at the end."""
-    with Session(pipeline, options) as session:
-        assert session.rig
+    with TwinSession(pipeline, options) as session:
         faults = session.loop.faults
         if not is_guarded:
-            session.loop.safety.trip = lambda problem: None  # type: ignore[method-assign]
+            session.loop.core._trip = lambda problem: None  # type: ignore[method-assign]
         session.inject(*trouble.lasting)
-        try:
-            if start_in_gantry(session, trouble.commands[0]):
-                session.inject(*trouble.events)
-                for command in trouble.commands:
-                    session.set_command(command)
-                    session.run(_LEG_S, lambda: faults)
-        except RefusedError as error:
-            session.note_failure("refused", "operator", str(error))
+        if start_in_gantry(session, trouble.commands[0]):
+            session.inject(*trouble.events)
+            for command in trouble.commands:
+                session.set_command(command)
+                session.run(_LEG_S, lambda: faults)
         if not is_guarded:  # a fall that the last push or the park began takes a moment
             session.set_command(
                 [bounds.rest for bounds in pipeline.policy.commands]
@@ -99,7 +94,7 @@ def _play(
             )
             session.run(1.0)
         elif trouble.parks and not faults:
-            wind_down(session)
+            session.wind_down()
         outcome = session.rig.outcome()
         session.was_killed = True  # nobody is watching now, so its last words can be spared
         return next(iter(faults), None), outcome

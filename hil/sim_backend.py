@@ -6,7 +6,7 @@ from reflexarc.firmware_bridge.cutouts import assume_factory_cutouts
 from reflexarc.hil.faults.senses import AMBIENT_C
 from reflexarc.hil.rig import Rig, RigControl
 from reflexarc.runtime.clock import Clock
-from reflexarc.runtime.hal import Backend, JointCommand, Moment, RobotState
+from reflexarc.runtime.hal import Backend, DriveOrder, JointCommand, Moment, RobotState
 
 
 class SimSensors(Backend):
@@ -50,9 +50,6 @@ class SimJoints(Backend):
                 state.joints[:, i] = before[:, i]
         return 0
 
-    def enable(self) -> None:
-        self._enabled = True
-
     def send(self, command: JointCommand) -> int:
         now_ns, faults = self._catch_up(), self._rig.faults
         if self._enabled:
@@ -61,6 +58,12 @@ class SimJoints(Backend):
             if faults.find("limp", name):
                 self._twin.drive(i, 0, 0, 0, 0, 0)
         return now_ns
+
+    def switch(self, order: DriveOrder) -> None:
+        if order is DriveOrder.ENABLE:
+            self._enabled = True
+        elif order is DriveOrder.DISABLE:
+            self.disable()
 
     def disable(self) -> None:
         self._catch_up()

@@ -5,14 +5,14 @@ import random
 from typing import Any, NamedTuple
 
 from reflexarc.hil.faults.spec import KINDS, parse_fault
-from reflexarc.hil.options import Options
-from reflexarc.hil.session import Session
+from reflexarc.hil.session import TwinSession
+from reflexarc.robot.options import Options
 from reflexarc.runtime.clock import NS_PER_S
+from reflexarc.runtime.core.modes import Mode
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.policy.pipeline import Pipeline
-from reflexarc.runtime.safety.supervisor import Mode
 
 _SPANS_S = (0.005, 0.015, 0.03, 0.05, 0.075, 0.1, 0.2, 0.4, 5)
 _SETTINGS = {
@@ -47,7 +47,9 @@ def random_fault(robot: Robot, chance: random.Random) -> str:
         kind = KINDS[name]
         targets = [""] if kind.targets == "nothing" else ["", *robot.buses, *robot.devices()]
         target = chance.choice(targets)
-        text = name + f":{target}" * bool(target) + f"@{chance.uniform(0, _FAULTS_WITHIN_S):.4f}"
+        text = (
+            f"{name}:{target}" if target else name
+        ) + f"@{chance.uniform(0, _FAULTS_WITHIN_S):.4f}"
         text += f"+{chance.choice(_SPANS_S)}" if kind.span_s else ""
         text += "".join(f",{key}={chance.choice(_SETTINGS[key])}" for key in kind.settings)
         with contextlib.suppress(InputError):  # not every fault suits every target
@@ -61,10 +63,9 @@ def run_scenario(robot: Robot, policy: Policy, seed: int) -> Scenario:
     chance = random.Random(seed)
     faults = [random_fault(robot, chance) for _ in range(chance.choice((1, 1, 2, 2, 3, 4)))]
     trigger = chance.choice((Mode.IDLE, Mode.ARMING, Mode.RUNNING, Mode.RUNNING, Mode.RUNNING))
-    with Session(Pipeline(robot, policy), Options(on="wire", seed=seed)) as session:
-        assert session.rig
+    with TwinSession(Pipeline(robot, policy), Options(on="wire", seed=seed)) as session:
         modes: list[str] = []
-        session.loop.witnesses.append(lambda e: modes.append(e["mode"]) if "mode" in e else None)
+        session.loop.on_event.append(lambda e: modes.append(e["mode"]) if "mode" in e else None)
         session.set_command(
             [min(max(c.rest + chance.uniform(-0.6, 0.6), c.low), c.high) for c in policy.commands]
         )
@@ -84,11 +85,11 @@ def run_scenario(robot: Robot, policy: Policy, seed: int) -> Scenario:
         return Scenario(seed, faults, announced, violations, modes)
 
 
-def _operate(session: Session, order: str | None) -> None:
+def _operate(session: TwinSession, order: str | None) -> None:
     if order is None or session.was_killed:
         session.tick()
         return
     with contextlib.suppress(RefusedError):
         session.order(order)
-        if order == "start" and session.rig:
+        if order == "start":
             session.rig.set_gantry(False)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from reflexarc.hil.options import Options, WorldName
 from reflexarc.hil.run import start_in_gantry
-from reflexarc.hil.session import Session
+from reflexarc.hil.session import TwinSession
 from reflexarc.models.episodes import LEG_S, Leg, Outcome
+from reflexarc.robot.options import Options, WorldName
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.policy.pipeline import Pipeline
 
@@ -25,7 +25,7 @@ def trial(
         if after_step:
             after_step()
 
-    with Session(pipeline, Options(on=on, after_step=on_step)) as session:
+    with TwinSession(pipeline, Options(on=on, after_step=on_step)) as session:
         assert session.rig
         try:
             _play(session, episode)
@@ -40,7 +40,7 @@ def trial(
     )
 
 
-def _play(session: Session, episode: list[Leg]) -> None:
+def _play(session: TwinSession, episode: list[Leg]) -> None:
     if not start_in_gantry(session, episode[0].command):
         return
     for leg in episode:

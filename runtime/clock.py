@@ -55,15 +55,19 @@ class RealClock:
 
 
 class Instant:
-    """One reading of a clock, for all that happens in one stage of a tick. Being one number, it
-    can be recorded, and a replay then gets the same ramps and blends.
-    """
+    """The time as somebody was told it. It does not pass by itself, and nothing waits for it."""
 
     def __init__(self) -> None:
         self.ns = 0
 
     def now_ns(self) -> int:
         return self.ns
+
+    def sleep_until(self, deadline_ns: int) -> None:
+        pass
+
+    def wait_readable(self, descriptors: Sequence[int], deadline_ns: int) -> None:
+        pass
 
 
 class VirtualClock:

@@ -3,9 +3,9 @@
 Arrays are made once and filled in place. Joints follow the robot file's order. Units are SI.
 """
 
+import enum
 from collections.abc import Sequence
-from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,7 +75,8 @@ class RobotState:
     )
 
     def __init__(self, robot: Robot) -> None:
-        self.joints: Floats = np.full((len(self.JOINT_FIELDS), len(robot.joints)), np.nan)
+        count = len(robot.joints)
+        self.joints: Floats = np.empty((len(self.JOINT_FIELDS), count))
         self.position: Floats = self.joints[0]
         self.velocity: Floats = self.joints[1]
         self.torque: Floats = self.joints[2]
@@ -83,28 +84,40 @@ class RobotState:
         self.voltage: Floats = self.joints[4]
         self.enabled: Floats = self.joints[5]  # 1 where the drive says that it makes torque
         self.time_ns: Floats = self.joints[6]
-        self.enabled[:] = 0
-        self.time_ns[:] = -np.inf
         # Where each drive would switch itself off, as far as that is known.
-        self.cutouts: Floats = np.outer([np.inf, -np.inf, np.inf], np.ones(len(robot.joints)))
+        self.cutouts: Floats = np.empty((3, count))
         self.cutout_c: Floats = self.cutouts[0]
         self.cutout_v: Floats = self.cutouts[1:]  # low and high
         # The most torque that each joint can make, where a drive's own setting is the lower limit.
-        self.drive_limit_nm: Floats = np.full(len(robot.joints), np.inf)
+        self.drive_limit_nm: Floats = np.empty(count)
         # Times the velocities: the torque that each servo's speed takes from that of its duty.
-        self.back_emf: Floats = np.zeros((len(robot.joints), len(robot.joints)))
+        self.back_emf: Floats = np.empty((count, count))
         # Requests in a row that each motor has left unanswered, where a driver counts them.
-        self.unanswered: Floats = np.full(len(robot.joints), np.inf)
-        self.problems: list[Problem | None] = [None] * len(robot.joints)
+        self.unanswered: Floats = np.empty(count)
+        self.problems: list[Problem | None] = []
         self.sensors: dict[str, Floats] = {
-            name: np.full(len(sensor_labels(sensor)), np.nan)
-            for name, sensor in robot.sensors.items()
+            name: np.empty(len(sensor_labels(sensor))) for name, sensor in robot.sensors.items()
         }
-        self.sensor_time_ns: dict[str, float] = dict.fromkeys(robot.sensors, -np.inf)
+        self.sensor_time_ns: dict[str, float] = {}
         self.sensor_problems: dict[str, Problem] = {}  # why one is silent, where that is known
         # How late each sensor is, where its driver times that. NaN until it has been timed.
         self.sensor_delay_ns: dict[str, float] = {}
         self.warnings: list[Problem] = []  # what is amiss with a device that can still be used
+        self.forget()
+
+    def forget(self) -> None:
+        """Everything, in place: as if no device had ever been heard."""
+        self.joints[:5], self.enabled[:], self.time_ns[:] = np.nan, 0, -np.inf
+        self.cutouts.T[:] = np.inf, -np.inf, np.inf
+        self.drive_limit_nm[:], self.back_emf[:], self.unanswered[:] = np.inf, 0, np.inf
+        self.problems[:] = [None] * len(self.position)
+        for name, values in self.sensors.items():
+            values[:], self.sensor_time_ns[name] = np.nan, -np.inf
+        for found in self.sensor_problems, self.sensor_delay_ns, self.warnings:
+            found.clear()
+
+    def set_sensor(self, name: str, values: Sequence[float], time_ns: float) -> None:
+        self.sensors[name][:], self.sensor_time_ns[name] = values, time_ns
 
     def warn(self, problem: Problem) -> None:
         """It stops nothing. The operator hears each code once for each device."""
@@ -129,6 +142,11 @@ class JointCommand:
         self.effort: Floats = self.values[2:]  # scaling these three scales the whole torque
         self.only_holds = False  # a stop, or a first hold: no torque may be added from the state
 
+    def copy(self) -> "JointCommand":
+        other = JointCommand(len(self.position))
+        other.values[...], other.only_holds = self.values, self.only_holds
+        return other
+
 
 class Gains(NamedTuple):
     """What each joint will be asked for. A joint that no policy lists has zeros there."""
@@ -149,23 +167,41 @@ class Gains(NamedTuple):
         return np.maximum(np.maximum(self.policy_kd, self.hold_kd), self.stop_kd)
 
 
-class Backend:
-    """Some of a robot's joints and sensors, in some world. It fills their part of one state.
+class DriveOrder(enum.Enum):
+    ENABLE = enum.auto()  # those that are off, with no torque yet. Repeated until all report it
+    DISABLE = enum.auto()  # all of them, those that were found holding too
+    CLEAR_FAULTS = enum.auto()  # reset what they have latched. It starts no torque and ends none
 
-    Only the safety layer holds a backend, since even `request` may repeat a command.
-    The defaults suit a backend that has no motors.
+
+class MotorPorts(Protocol):
+    """How the guardian reaches motors when the loop is gone."""
+
+    def stop_frames(self, stop: JointCommand, keep_holding: bool) -> tuple[Frames, Frames]:
+        """Those that give the stop command, and those that then switch the drives off, or let
+        them hold by themselves.
+        """
+
+    def write(self, descriptor: int, frame: bytes) -> None:
+        """Send one of those frames, or raise `OSError`. Another's descriptor is ignored."""
+
+    def descriptors(self) -> list[int]:
+        """What the guardian must hold open: the ports, and their locks."""
+
+    def reopened(self) -> list[tuple[int, int]]:
+        """Ports lost or opened again since the last call: the descriptor that each had at first,
+        by which the frames know it, and its present one, which is negative while it is gone.
+        """
+
+
+class Backend:
+    """Some of a robot's joints and sensors, or all of them. It fills their part of one state.
+
+    Sensors need only `receive`, and motors also `send` and `switch`. The rest is for buses. Only
+    the loop holds a backend, since even `request` may repeat a command.
     """
 
-    def traffic(self) -> list[Traffic]:
-        return []
-
-    def request(self, poll: bool = True) -> int:
-        """Ask for fresh state, without waiting. Returns when the first frames left, or 0.
-
-        Without `poll`, motors that have been commanded since the last request are not asked
-        again: their replies to that will do.
-        """
-        return 0
+    traffic: Sequence[Traffic] = ()
+    ports: Sequence[MotorPorts] = ()
 
     def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
         """Put the answers in the state, once all have come or at the deadline. Returns when that
@@ -175,55 +211,32 @@ class Backend:
         """
         raise NotImplementedError
 
-    def rehearse(self, command: JointCommand) -> None:
-        """Warm the caches for `send`. Nothing is sent, and the state stays as it is."""
-
-    def use_spare_time(self, until_ns: int) -> None:
-        """Between ticks: set devices up, and read what changes slowly. Returns by then."""
-
-    def enable(self) -> None:
-        """Switch on the drives that are off, with no torque yet. Repeat until all report it."""
-
     def send(self, command: JointCommand) -> int:
         """Command the drives that are on. Returns when the last will have it, in ns, or 0."""
         return 0
 
-    def disable(self) -> None:
-        """Switch every drive off, those that were found holding too."""
-
-    def clear_faults(self) -> None:
-        """Reset what the drives have latched. Starts no torque and ends none."""
-
-    def last_words(self, stop: JointCommand, keep_holding: bool) -> tuple[Frames, Frames]:
-        """Ready-made frames for when the loop is gone: those that give the stop command, and
-        those that then switch the drives off, or let them hold by themselves.
-        """
-        return [], []
-
-    def write(self, descriptor: int, frame: bytes) -> None:
-        """Send one frame of the last words, or raise `OSError`."""
-
-    def descriptors(self) -> list[int]:
-        """What the guardian must hold open: the motors' ports, and their locks."""
-        return []
-
-    def reopened(self) -> list[tuple[int, int]]:
-        """Ports lost or opened again since the last call: the descriptor that each had at first,
-        by which the last words know it, and its present one, which is negative while it is gone.
-        """
-        return []
+    def switch(self, order: DriveOrder) -> None:
+        pass
 
     def prepare(self, gains: Gains) -> None:
         """Before the first tick, once for each policy. Raises `InputError` if a drive cannot do
         what will be asked.
         """
 
+    def request(self, poll: bool = True) -> int:
+        """Ask for fresh state, without waiting. Returns when the first frames left, or 0.
+
+        Without `poll`, motors that have been commanded since the last request are not asked
+        again: their replies to that will do.
+        """
+        return 0
+
+    def use_spare_time(self, until_ns: int) -> None:
+        """Between ticks: set devices up, and read what changes slowly. Returns by then."""
+
     def origins(self) -> dict[str, str]:
         """For each device that has answered: "real", "emulated" or "simulated"."""
         return {}
-
-    def close(self) -> None:
-        """Give up the ports. The drives stay as they are."""
 
 
 class CombinedBackend(Backend):
@@ -231,62 +244,29 @@ class CombinedBackend(Backend):
 
     def __init__(self, *parts: Backend) -> None:
         self._parts = parts
-
-    def traffic(self) -> list[Traffic]:
-        return [bus for part in self._parts for bus in part.traffic()]
-
-    def request(self, poll: bool = True) -> int:
-        return max(part.request(poll) for part in self._parts)
+        self.traffic = [bus for part in parts for bus in part.traffic]
+        self.ports = [ports for part in parts for ports in part.ports]
 
     def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
         return max(part.receive(deadline_ns, moment) for part in self._parts)
 
-    def rehearse(self, command: JointCommand) -> None:
-        for part in self._parts:
-            part.rehearse(command)
-
-    def use_spare_time(self, until_ns: int) -> None:
-        for part in self._parts:
-            part.use_spare_time(until_ns)
-
-    def enable(self) -> None:
-        for part in self._parts:
-            part.enable()
-
     def send(self, command: JointCommand) -> int:
         return max(part.send(command) for part in self._parts)
 
-    def disable(self) -> None:
+    def switch(self, order: DriveOrder) -> None:
         for part in self._parts:
-            part.disable()
-
-    def clear_faults(self) -> None:
-        for part in self._parts:
-            part.clear_faults()
-
-    def last_words(self, stop: JointCommand, keep_holding: bool) -> tuple[Frames, Frames]:
-        first, final = zip(
-            *(part.last_words(stop, keep_holding) for part in self._parts), strict=True
-        )
-        return [*chain(*first)], [*chain(*final)]
-
-    def write(self, descriptor: int, frame: bytes) -> None:
-        for part in self._parts:
-            part.write(descriptor, frame)  # each ignores what is not its own
-
-    def descriptors(self) -> list[int]:
-        return [descriptor for part in self._parts for descriptor in part.descriptors()]
-
-    def reopened(self) -> list[tuple[int, int]]:
-        return [port for part in self._parts for port in part.reopened()]
+            part.switch(order)
 
     def prepare(self, gains: Gains) -> None:
         for part in self._parts:
             part.prepare(gains)
 
+    def request(self, poll: bool = True) -> int:
+        return max(part.request(poll) for part in self._parts)
+
+    def use_spare_time(self, until_ns: int) -> None:
+        for part in self._parts:
+            part.use_spare_time(until_ns)
+
     def origins(self) -> dict[str, str]:
         return {name: origin for part in self._parts for name, origin in part.origins().items()}
-
-    def close(self) -> None:
-        for part in self._parts:
-            part.close()

@@ -1,147 +1,214 @@
-"""The control loop. It cannot tell which world it is in."""
+"""The control loop: all the waiting and all the I/O around the core and a controller.
+
+It cannot tell which world it is in.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from math import nan
 from typing import Any
 
-from reflexarc.runtime.cast import Cast, Role
 from reflexarc.runtime.clock import NS_PER_S, Clock
+from reflexarc.runtime.controller import Controller, ControlTick, LoopContext
+from reflexarc.runtime.core.core import Core
+from reflexarc.runtime.core.messages import Fallback, LoopHealth
+from reflexarc.runtime.core.timeouts import timeouts_for
 from reflexarc.runtime.errors import RefusedError
-from reflexarc.runtime.files.command import Values
-from reflexarc.runtime.hal import Backend, JointCommand, Moment
-from reflexarc.runtime.operator_input import OperatorInput
-from reflexarc.runtime.policy.pipeline import Pipeline
-from reflexarc.runtime.policy.player import Player
-from reflexarc.runtime.policy.repertoire import Repertoire
-from reflexarc.runtime.safety.supervisor import Supervisor
-from reflexarc.runtime.statistics import Histogram, Tally
+from reflexarc.runtime.guardian.link import Guardian
+from reflexarc.runtime.guardian.stop_frames import StopFrames
+from reflexarc.runtime.hal import Backend, DriveOrder, JointCommand, Moment, Problem
+from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.timing.budget import Budget
+from reflexarc.runtime.timing.meter import Meter, TickTimes
 from reflexarc.runtime.timing.pacer import Pacer
-from reflexarc.runtime.timing.stages import STAGES, StageHistograms
 
-ORDERS = ("arm", "start", "park", "stop", "clear", "release")
 Event = dict[str, Any]
+
+
+def join(controller: Controller, budget: Budget, clock: Clock, tally: Tally) -> Core:
+    """Make the core for a controller, and attach the controller to it."""
+    robot, rates, specs = controller.robot, budget.rates, list(controller.specs.values())
+    timeouts = timeouts_for(robot, rates.safety_ns, budget.calm.slots * rates.bus_ns)
+    core = Core(robot, controller.state, specs, controller.sensors_used, rates, timeouts, tally)
+    controller.attach(LoopContext(clock, budget, timeouts.action_ns, core.held, tally, core.warn))
+    return core
+
+
+def step_controller(core: Core, controller: Controller, tick: ControlTick, now_ns: int) -> None:
+    if not core.is_controlled:
+        controller.rest()
+    elif problem := controller.step(tick):
+        core.intervene(now_ns, problem)
+    core.note_blend(controller.is_blending)
 
 
 class Loop:
     def __init__(
-        self,
-        repertoire: Repertoire,
-        backend: Backend,
-        clock: Clock,
-        tally: Tally,
-        make_pacer: Callable[[Clock, Budget], Pacer] = Pacer,
+        self, controller: Controller, backend: Backend, clock: Clock, tally: Tally
     ) -> None:
-        self.repertoire, self.clock, self.tally = repertoire, clock, tally
-        self.started_ns = clock.now_ns()
-        self.operators: list[Callable[[], None]] = []  # may give orders, at the start of a tick
-        self.listeners: list[Callable[[], None]] = []  # run after the send; must not block
-        self.witnesses: list[Callable[[Event], None]] = []  # told of each event as it happens
+        self.controller, self._backend, self.clock, self.tally = controller, backend, clock, tally
+        self.robot, self.state = controller.robot, controller.state
+        self.started_ns = self.tick_ns = self.reviewed_ns = clock.now_ns()
+        self.before_tick: list[Callable[[], None]] = []  # these may give orders
+        self.after_tick: list[Callable[[], None]] = []  # these must not block
+        self.on_event: list[Callable[[Event], None]] = []
         self.events: list[Event] = []  # this tick's
         self.faults: deque[Event] = deque(maxlen=100)
 
-        pipelines = repertoire.pipelines.values()
-        times_ns = sorted(pipeline.measure_ns(clock) for pipeline in pipelines)
-        inference_ns = sum(times_ns[-2:])  # two run during a switch
-        self.budget = budget = Budget(
-            repertoire.robot, repertoire.fastest.policy, backend.traffic(), inference_ns
-        )
-        self.pacer = make_pacer(clock, budget)
+        step_ns = controller.measure_step_ns(clock)
+        self.budget = budget = Budget(self.robot, controller.fastest, backend.traffic, step_ns)
+        self.core = core = join(controller, budget, clock, tally)
+        for gains in core.gains:
+            backend.prepare(gains)
+        budget.check_sensors({n: core.timeouts.sensors[n].usual_ns for n in core.guards.sensors})
+        self.pacer = Pacer(budget)
         self.schedule = self.pacer.schedule
-        self.safety = safety = Supervisor(
-            repertoire, backend, clock, self.pacer, self._play, tally, self.report
-        )
-        roles = [
-            Role(pipeline, budget, safety.timeouts.action_ns, clock, tally, safety.warn)
-            for pipeline in pipelines
-        ]
-        self.cast = Cast(repertoire, roles, safety.acting)
-
-        self.tick_ns = self.asked_ns = self.received_ns = self.started_ns
-        self.latency_ns = nan
-        self.latency = Histogram()
-        self.sensor_ages = {name: Histogram() for name in self.safety.watch.sensors}
-        self.stage_ns: tuple[float, ...] = (nan,) * len(STAGES)
-        self.stages = StageHistograms()
-
-    @property
-    def pipeline(self) -> Pipeline:
-        """The chosen policy's, as are `player` and `input`."""
-        return self.cast.chosen.pipeline
-
-    @property
-    def player(self) -> Player:
-        return self.cast.chosen.player
-
-    @property
-    def input(self) -> OperatorInput:
-        return self.cast.chosen.input
+        self.meter = Meter(self.pacer, core.guards.sensors, tally)
+        self.stop_frames = StopFrames(backend.ports, clock)
 
     def tick(self) -> None:
-        pacer, safety, cast, now = self.pacer, self.safety, self.cast, self.clock.now_ns
-        pacer.aim(safety.in_control)
-        steps = safety.uses_policy and cast.steps_by(self.schedule.slot)
-        late_ns = pacer.wait(steps, safety.gate.use_spare_time, self._rehearse)
-        self.tick_ns = now()
-        for operate in self.operators:
-            operate()
+        core, controller, now = self.core, self.controller, self.clock.now_ns
+        steps, late_ns = self._wait_for_slot()
+        for give_orders in self.before_tick:
+            give_orders()
 
-        plan, asked_ns = pacer.plan, now()
+        # Sense
+        asked_ns = now()
         polled_ns, sample_ns = self._sense(steps, asked_ns)
-        received_ns = now()
-        safety.check(received_ns)
+
+        # Guard
+        core.guard(received_ns := now())
+        self._send_outputs()
+
+        # Control
         checked_ns = now()
-        self._step_policy(sample_ns or received_ns)
-        decided_ns = released_ns = now()
-        if plan.holds and safety.in_control:
-            pacer.hold(polled_ns)
-            released_ns = now()
-        delivered_ns = safety.act()
+        step = ControlTick(
+            core.mode, self.schedule.slot, self.pacer.plan.lag_slots, sample_ns or received_ns
+        )
+        step_controller(core, controller, step, checked_ns)
+        self._send_outputs()
+        decided_ns = now()
+        if self.pacer.plan.holds and core.has_hold:
+            self.clock.sleep_until(self.pacer.send_time_ns(polled_ns))
+        command, origin, acted_ns = None, None, now()
+        if core.is_controlled:
+            origin = controller.write(acted_ns, command := core.requested.copy())
+
+        # Limit and send
+        core.limit(acted_ns, command)
+        delivered_ns = self._send_outputs()
         sent_ns = now()
 
-        pacer.guards.add(checked_ns - received_ns)
-        if delivered_ns:  # commands are half an exchange
-            pacer.sending.add(max(delivered_ns - self.budget.exchange_ns // 2 - released_ns, 0))
-        self._measure_latency(delivered_ns)
-        step_is_next = cast.is_on and cast.steps_by(self.schedule.slot + 1)
-        safety.review(pacer.review_patience_ns(steps or step_is_next, sent_ns))
-        self.asked_ns, self.received_ns = asked_ns, received_ns
-        self.stage_ns = (
-            late_ns,
-            received_ns - asked_ns,
-            checked_ns - received_ns,
-            decided_ns - checked_ns if cast.chosen.player.observed else nan,
-            released_ns - decided_ns if plan.holds else nan,
-            sent_ns - released_ns if delivered_ns else nan,
-            now() - sent_ns,
-        )
-        self.stages.add(self.stage_ns)
-        for listen in self.listeners:
+        # What can wait until the command has gone
+        self._review(steps)
+        times = asked_ns, received_ns, checked_ns, decided_ns, acted_ns, sent_ns, delivered_ns
+        self.meter.add(TickTimes(late_ns, *times, now()), controller.has_stepped, origin)
+        for listen in self.after_tick:
             listen()
         self.events.clear()
+
+    def _wait_for_slot(self) -> tuple[bool, int]:
+        """Returns whether the controller steps in this tick, and how late the loop woke."""
+        core, clock = self.core, self.clock
+        self.pacer.choose_slot(clock.now_ns(), core.has_hold)
+        steps = core.is_controlled and self.controller.is_due(self.schedule.slot)
+        wake_ns = self.pacer.wake_time_ns(steps)
+        self._backend.use_spare_time(wake_ns)
+        clock.sleep_until(wake_ns)
+        self.tick_ns = clock.now_ns()
+        self.schedule.begin(self.tick_ns)
+        return steps, self.tick_ns - wake_ns
+
+    def _sense(self, steps: bool, now_ns: int) -> tuple[int, int | None]:
+        """Returns when the request left and, under a held delay, the time that the state is of."""
+        pacer, output = self.pacer, self.core.output
+        plan = pacer.sensing_plan(now_ns - output.sent_ns)
+        self.core.begin_tick(now_ns)
+        self._send_outputs()
+        polled_ns = self._backend.request(plan.polls) or now_ns
+        sample_ns = moment = None
+        if plan.holds:
+            sample_ns = pacer.sample_time_ns(polled_ns if plan.polls else output.sent_ns)
+            moment = Moment(sample_ns, polled_ns + plan.settle_ns)
+        waits = steps or plan.polls or not self.budget.rates.can_miss_a_reply
+        answered_ns = self._backend.receive(polled_ns + plan.listen_ns if waits else 0, moment)
+        if plan.polls:
+            pacer.round_trip.add(max(answered_ns - polled_ns, 0))
+        return polled_ns, sample_ns
+
+    def _review(self, has_stepped: bool) -> None:
+        pacer, schedule, controller = self.pacer, self.schedule, self.controller
+        self.stop_frames.feed_guardian()
+        near_a_step = has_stepped or (controller.is_on and controller.is_due(schedule.slot + 1))
+        now_ns = self.clock.now_ns()
+        if now_ns - self.reviewed_ns < pacer.review_patience_ns(near_a_step, now_ns):
+            return
+        self.reviewed_ns = now_ns
+        too_slow = None if self.core.is_armed else pacer.against_arming()
+        missed = schedule.missed, schedule.missed_ns
+        health = LoopHealth(pacer.plan.polls, *missed, self.has_lost_guardian, too_slow)
+        self.core.review(now_ns, health)
+        self._send_outputs()
+
+    def _send_outputs(self) -> int:
+        """The only place that writes to motors. Returns when a command will have arrived, or 0."""
+        outputs, delivered_ns = self.core.outputs, 0
+        while outputs:
+            output = outputs.popleft()
+            if isinstance(output, JointCommand):
+                self.core.note_sent(self.clock.now_ns())
+                delivered_ns = self._backend.send(output)
+            elif isinstance(output, DriveOrder):
+                self._backend.switch(output)
+            elif isinstance(output, Fallback):
+                self.stop_frames.prepare(output)
+            else:
+                self.report(output.kind, **output.details)
+        return delivered_ns
+
+    @property
+    def guardian(self) -> Guardian | None:
+        return self.stop_frames.guardian
+
+    @property
+    def has_lost_guardian(self) -> bool:
+        return self.guardian is not None and not self.guardian.is_alive(self.clock.now_ns())
+
+    @property
+    def origins(self) -> dict[str, str]:
+        return self._backend.origins()
+
+    # Between ticks
 
     def order(self, name: str) -> None:
         """Carry out one of `ORDERS`, or raise `RefusedError` with the reason."""
         with self._reporting(name):
-            getattr(self.safety, name)()
+            self.core.order(self.clock.now_ns(), name)
 
     def switch(self, name: str) -> None:
         """Choose another of the policies, or raise `RefusedError` with the reason."""
-        incoming = self.repertoire.named(name)
-        if incoming is self.pipeline:
+        core, controller = self.core, self.controller
+        if (incoming := controller.spec_named(name)) is core.spec:
             return
         with self._reporting("switch", name=name):
-            self.safety.switch(incoming)
-        requested = self.safety.gate.requested
-        self.cast.switch(name, self.schedule.slot, self.pacer.plan.lag_slots, requested)
+            core.switch(self.clock.now_ns(), incoming)
+        controller.switch(name, self.schedule.slot, self.pacer.plan.lag_slots, core.requested)
+        core.note_blend(controller.is_blending)
         self.report("policy", name=name)
 
-    def set_commands(self, commands: dict[str, Values], expires: bool, age_ns: int = 0) -> None:
-        """For each policy, by its name."""
-        for name, values in commands.items():
-            self.cast.roles[name].input.set_command(values, expires, age_ns)
+    def warn(self, problem: Problem) -> None:
+        self.core.warn(problem)
+        self._send_outputs()
+
+    def park_because(self, problem: Problem) -> None:
+        self.core.intervene(self.clock.now_ns(), problem, "park")
+        self._send_outputs()
+
+    def close(self) -> None:
+        """Stop the motors. Only a hold outlasts the loop."""
+        self.core.shut_down(self.clock.now_ns())
+        self._send_outputs()
+        self.stop_frames.send_now()
 
     @contextmanager
     def _reporting(self, order: str, **details: str) -> Iterator[None]:
@@ -151,6 +218,7 @@ class Loop:
         except RefusedError as error:
             self.report("refused", order=order, reason=str(error))
             raise
+        self._send_outputs()
 
     def event(self, kind: str, **details: Any) -> Event:
         time_s = round((self.clock.now_ns() - self.started_ns) / NS_PER_S, 6)
@@ -158,49 +226,7 @@ class Loop:
 
     def report(self, kind: str, **details: Any) -> None:
         self.events.append(event := self.event(kind, **details))
-        for witness in self.witnesses:
-            witness(event)
+        for tell in self.on_event:
+            tell(event)
         if kind == "fault":
             self.faults.append({"time_s": event["time_s"], **details})
-
-    def _sense(self, steps: bool, now_ns: int) -> tuple[int, int | None]:
-        """Returns when the request left and, under a held delay, the time that the state is of."""
-        pacer, gate = self.pacer, self.safety.gate
-        plan = pacer.sensing_plan(now_ns - gate.sent_ns)
-        polled_ns = self.safety.request(plan.polls) or now_ns
-        pacer.while_the_bus_is_busy(self._rehearse)
-        sample_ns = moment = None
-        if plan.holds:
-            sample_ns = pacer.sample_time_ns(polled_ns if plan.polls else gate.sent_ns)
-            moment = Moment(sample_ns, polled_ns + plan.settle_ns)
-        waits = steps or plan.polls or not self.budget.rates.can_miss_a_reply
-        deadline_ns = polled_ns + plan.listen_ns if waits else 0
-        answered_ns = gate.receive(deadline_ns, moment)
-        if plan.polls:
-            pacer.round_trip.add(max(answered_ns - polled_ns, 0))
-        return polled_ns, sample_ns
-
-    def _rehearse(self) -> None:
-        self.cast.chosen.understudy.rehearse()
-        self.safety.rehearse()
-
-    def _step_policy(self, time_ns: int) -> None:
-        safety, lag_slots = self.safety, self.pacer.plan.lag_slots
-        if not safety.uses_policy:
-            self.cast.rest()
-        elif problem := self.cast.advance(safety.mode, self.schedule.slot, lag_slots, time_ns):
-            safety.trip(problem)
-
-    def _play(self, out: JointCommand) -> None:
-        self.cast.write(out)
-
-    def _measure_latency(self, delivered_ns: int) -> None:
-        playback = self.cast.chosen.playback
-        origin, playback.began, self.latency_ns = playback.began, None, nan
-        if origin and delivered_ns:
-            self.latency_ns = delivered_ns - min(origin.joint_time_ns)
-            self.latency.add(self.latency_ns)
-            if self.pacer.missed_the_delay(self.latency_ns, origin.dropped_steps):
-                self.tally.add("missed_delay", "policy")
-            for name, ages in self.sensor_ages.items():
-                ages.add(delivered_ns - origin.sensor_time_ns[name])

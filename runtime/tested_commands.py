@@ -2,17 +2,17 @@
 
 from reflexarc.runtime.drift.files import GateRanges
 from reflexarc.runtime.files.command import Bounds, Policies
-from reflexarc.runtime.policy.repertoire import Repertoire
+from reflexarc.runtime.policy.policy_set import PolicySet
 
 
-def commands_as_tested(repertoire: Repertoire, gate: GateRanges | None) -> Policies:
+def commands_as_tested(policy_set: PolicySet, gate: GateRanges | None) -> Policies:
     """A gate's result counts only for the model that it was made with."""
     return {
         name: [
             _as_tested(bounds, gate if gate and gate.model_sha256 == pipeline.digest else None)
             for bounds in pipeline.policy.commands
         ]
-        for name, pipeline in repertoire.pipelines.items()
+        for name, pipeline in policy_set.pipelines.items()
     }
 
 

@@ -13,7 +13,7 @@ from reflexarc.hil.wire.devices import adapter_firmware
 from reflexarc.hil.wire.virtual_ports import VirtualSerialPort
 from reflexarc.runtime.clock import VirtualClock, to_ns
 from reflexarc.runtime.files.robot import Bus
-from reflexarc.runtime.safety.guardian import speak
+from reflexarc.runtime.guardian.process import send_stop
 from reflexarc.runtime.statistics import Tally
 
 ADAPTERS = {
@@ -57,7 +57,7 @@ class AdapterDesk:
 
     def as_guardian(self, link, frames):
         words = 0, [], [(0, written) for written in link.as_written(frames)]
-        for wait_s in speak(words, lambda _, data: link.write(data)):
+        for wait_s in send_stop(words, lambda _, data: link.write(data)):
             self.wait(wait_s)
         self.wait()
 

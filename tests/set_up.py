@@ -4,7 +4,7 @@ from reflexarc.hil.emulators.robstride import RobstrideEmulator
 
 
 def facts_of(session):
-    return session.loop.safety.gate._backend.motors.facts.of
+    return session.loop._backend.motors.facts.of
 
 
 def is_on_trial(motor):

@@ -17,11 +17,12 @@ import tomlkit
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.monitor.promises import Promises
-from reflexarc.hil.options import Options
 from reflexarc.hil.rig import Rig
-from reflexarc.hil.session import Session
+from reflexarc.hil.session import TwinSession
 from reflexarc.hil.wire.remote_rig import RemoteRig
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
+from reflexarc.robot.options import Options
+from reflexarc.robot.session import Session
 from reflexarc.runtime import rotations
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.control.client import Client
@@ -36,8 +37,9 @@ from reflexarc.runtime.files.calibration_place import beside
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.loop import Loop
+from reflexarc.runtime.policy.controller import PolicyController
 from reflexarc.runtime.policy.pipeline import Pipeline
-from reflexarc.runtime.policy.repertoire import Repertoire
+from reflexarc.runtime.policy.policy_set import PolicySet
 from reflexarc.runtime.statistics import Tally
 from reflexarc.training.mlp import to_onnx
 
@@ -121,7 +123,8 @@ class Files(namedtuple("Files", "robot policy")):
         return Pipeline(load_robot(self.robot), load_policy(self.policy))
 
     def session(self, on="wire", **options):
-        return Session(self.pipeline(), Options(on=on, **options))
+        kind = Session if on == "hardware" else TwinSession
+        return kind(self.pipeline(), Options(on=on, **options))
 
 
 def change_scene(files, old, new):
@@ -136,7 +139,7 @@ def example(name, folder):
 
 
 def until_ready(session):
-    assert session.run(5, lambda: session.loop.safety.problem is None), session.loop.safety.problem
+    assert session.run(5, lambda: session.loop.core.problem is None), session.loop.core.problem
 
 
 def until_holding(session):
@@ -169,7 +172,7 @@ def motors(session):
 
 
 def fault_of(session):
-    fault = session.loop.safety.fault
+    fault = session.loop.core.fault
     return fault and (fault.code, fault.subject)
 
 
@@ -207,14 +210,15 @@ def bare_rig(files):
 def restart(session, files):
     """End the runtime, and start a new one on the same emulated robot."""
     session.stop_motors()
-    if guardian := session.loop.safety.gate.last_words.guardian:
+    if guardian := session.loop.guardian:
         guardian._kill = lambda: None  # it may yet speak, but the new loop is not its to kill
     clock, tally, pipeline = session.loop.clock, Tally(), files.pipeline()
     backend = DeviceBackend(pipeline.robot, pipeline.state, clock, tally)
     ports = VirtualPorts(session.rig.devices, clock)
     backend.open(pipeline.robot.buses, ports.open_bus, ports.open_port)
-    session.pipeline, session.loop = pipeline, Loop(Repertoire(pipeline), backend, clock, tally)
-    session.loop.operators.append(session._do_due)
+    session.controller, session.state = PolicyController(PolicySet(pipeline)), pipeline.state
+    session.robot, session.loop = pipeline.robot, Loop(session.controller, backend, clock, tally)
+    session.loop.before_tick.append(session._do_due)
 
 
 def noticed(session, fault, within_s):
@@ -240,7 +244,7 @@ def counts(session):
 
 
 def facts_of(session):
-    return session.loop.safety.gate._backend.motors.facts.of
+    return session.loop._backend.motors.facts.of
 
 
 def warnings_of(session):

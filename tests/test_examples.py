@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
 from reflexarc.hil.trial import trial
 from reflexarc.models.quantize import quantize_policy
+from reflexarc.robot.options import Options
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot

@@ -16,9 +16,9 @@ from reflexarc.cli.main import reflexarc
 from reflexarc.deploy import wheels
 from reflexarc.deploy.agent import requests
 from reflexarc.deploy.approval import approve
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
 from reflexarc.models.progress import Quiet
+from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import load_robot
 

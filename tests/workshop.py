@@ -3,16 +3,16 @@
 from contextlib import closing
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
-from reflexarc.hil.calibration.hand import Hand
-from reflexarc.hil.calibration.procedure import Procedure, Wishes, chosen_parts
-from reflexarc.hil.calibration.readings import Readings
-from reflexarc.hil.calibration.store import Store
 from reflexarc.hil.monitor.promises import Promises
-from reflexarc.hil.options import Options
 from reflexarc.hil.rig import Rig
-from reflexarc.hil.session import Session
+from reflexarc.hil.session import TwinSession
+from reflexarc.hil.wire.hand import Hand
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
 from reflexarc.hil.worlds import World
+from reflexarc.robot.calibration.procedure import Procedure, Wishes, chosen_parts
+from reflexarc.robot.calibration.readings import Readings
+from reflexarc.robot.calibration.store import Store
+from reflexarc.robot.options import Options
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.calibration_place import calibration_path
 
@@ -48,7 +48,7 @@ class Workshop:
 
     def hold(self, files):
         """As a runtime leaves a robot whose stop is to hold."""
-        with Session(files.pipeline(), Options(on="wire"), self.open_world) as session:
+        with TwinSession(files.pipeline(), Options(on="wire"), self.open_world) as session:
             until_holding(session)
         self.clock.sleep_until(self.clock.now_ns() + 10**8)
 

@@ -1,1 +1,1 @@
-"""What a release runs on the robot, under systemd."""
+"""Brings the CAN interfaces up at boot. Installed units name this module, whichever release runs."""

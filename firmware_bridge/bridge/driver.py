@@ -158,10 +158,6 @@ class BridgeDriver(Driver):
         self._outbox = self._order([one for one in self._channels if one.takes_commands()])
         self._commanded, self._is_timing = True, False
 
-    def rehearse(self, command: Floats) -> None:
-        command.T.clip(-_LARGEST, _LARGEST, out=self._laws)
-        protocol.order(0, 0, 0, self._order(self._channels))
-
     def disable(self) -> None:
         self._was_enabled = False
         for channel in self._channels:
@@ -173,7 +169,7 @@ class BridgeDriver(Driver):
         for channel in self._channels:
             channel.clear(self._connection.sequence + 1)
 
-    def last_words(self, stop: Floats, keep_holding: bool) -> tuple[list[bytes], list[bytes]]:
+    def stop_frames(self, stop: Floats, keep_holding: bool) -> tuple[list[bytes], list[bytes]]:
         known = [channel for channel in self._channels if channel.hold is not Hold.UNKNOWN]
         if (session := self._connection.session) is None or not known:
             return [], []

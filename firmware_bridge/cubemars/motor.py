@@ -86,8 +86,8 @@ class CubemarsMotor(CanMotor):
     def disabling(self) -> Frames:
         return (self._limp,)  # the polls do the rest, once that is known to have arrived
 
-    def last_words(self, stop: Frames, keep_holding: bool) -> tuple[Frames, Frames]:
-        first, final = super().last_words(stop, keep_holding)
+    def stop_frames(self, stop: Frames, keep_holding: bool) -> tuple[Frames, Frames]:
+        first, final = super().stop_frames(stop, keep_holding)
         return first, (*final, self._disable) if final == (self._limp,) else final
 
     def switched_off(self, by_itself: bool = False) -> None:

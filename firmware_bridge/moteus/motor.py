@@ -120,8 +120,8 @@ class MoteusMotor(CanMotor):
         fetch = self._frame(protocol.poll_text(), self._armed, reply=True)
         return *stops, fetch, self._move(self._armed, self._home)
 
-    def last_words(self, stop: Frames, keep_holding: bool) -> tuple[Frames, Frames]:
-        first, final = super().last_words(stop, keep_holding)
+    def stop_frames(self, stop: Frames, keep_holding: bool) -> tuple[Frames, Frames]:
+        first, final = super().stop_frames(stop, keep_holding)
         endless = write(Type.INT16, Register.WATCHDOG, math.nan)
         if first and keep_holding:  # the later write of a register counts
             final = [self._frame(split(first[0])[1].rstrip(bytes([Kind.PADDING])) + endless)]

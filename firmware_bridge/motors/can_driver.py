@@ -12,8 +12,8 @@ from reflexarc.firmware_bridge.transports.adapter_link import AdapterLink
 from reflexarc.firmware_bridge.transports.can_frame import ID_MASK
 from reflexarc.firmware_bridge.transports.can_link import CanLink
 from reflexarc.runtime.clock import NS_PER_MS, to_ns
+from reflexarc.runtime.guardian.process import PAUSE, PAUSE_S
 from reflexarc.runtime.hal import Floats, Gains, Traffic
-from reflexarc.runtime.safety.guardian import PAUSE, PAUSE_S
 
 _RETRIES = 2
 _PROBE_EVERY_NS = 18 * NS_PER_MS
@@ -156,10 +156,6 @@ class CanDriver(Driver):
         del self._outbox[:most]
         return self._arrival_ns
 
-    def rehearse(self, command: Floats) -> None:
-        for batch in self._batches:
-            batch.encode_aside(command)
-
     def use_spare_time(self, until_ns: int) -> None:
         """What has found no spare time for long goes anyway, and makes one tick a little late."""
         now_ns, exchange_ns = self._clock.now_ns(), self._exchange_ns
@@ -192,13 +188,13 @@ class CanDriver(Driver):
             if motor.forget_faults():
                 motor.asked_ns = self._send(motor.clearing()) or motor.asked_ns
 
-    def last_words(self, stop: Floats, keep_holding: bool) -> tuple[list[bytes], list[bytes]]:
+    def stop_frames(self, stop: Floats, keep_holding: bool) -> tuple[list[bytes], list[bytes]]:
         first: list[bytes] = []
         final: list[bytes] = []
         later: list[bytes] = []
         for batch, motors in self._batches.items():
             for motor, frames in zip(motors, batch.encode_aside(stop), strict=True):
-                repeated, ending = motor.last_words(frames, keep_holding)
+                repeated, ending = motor.stop_frames(frames, keep_holding)
                 at_once = 1 if motor.replies_on_own_id else len(ending)
                 first += map(bytes, repeated)
                 final += map(bytes, ending[:at_once])

@@ -121,7 +121,7 @@ class CanMotor(Motor[bytes]):
     def owes_reply(self, since_ns: float) -> bool:
         return self.asked_ns > max(self._replied_to_ns, since_ns)
 
-    def last_words(self, stop: Frames, keep_holding: bool) -> tuple[Frames, Frames]:
+    def stop_frames(self, stop: Frames, keep_holding: bool) -> tuple[Frames, Frames]:
         if self.hold is Hold.UNKNOWN:
             return (), ()
         if self.hold is Hold.OFF or not self._state.enabled[self.joint]:

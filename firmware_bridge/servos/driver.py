@@ -121,7 +121,7 @@ class ServoDriver(Driver):
         if packets:
             self._line.write(packets)
 
-    def last_words(self, stop: Floats, keep_holding: bool) -> tuple[list[bytes], list[bytes]]:
+    def stop_frames(self, stop: Floats, keep_holding: bool) -> tuple[list[bytes], list[bytes]]:
         servos, state, in_use = self._servos, self._wiring.state, self._reader.codec
         if not self._aside or self._aside[0] is not in_use:
             self._aside = in_use, self._kind.codec(servos, in_use.layout, state.joints)

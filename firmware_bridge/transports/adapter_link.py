@@ -16,8 +16,8 @@ from reflexarc.firmware_bridge.transports.framing import BUS_IS_OFF, Framing
 from reflexarc.firmware_bridge.transports.serial_link import Port, SerialLink, byte_time_ns
 from reflexarc.runtime.clock import NS_PER_MS, Clock, to_ns
 from reflexarc.runtime.files.robot import Bus
+from reflexarc.runtime.guardian.process import PAUSE, PAUSE_S
 from reflexarc.runtime.hal import Traffic
-from reflexarc.runtime.safety.guardian import PAUSE, PAUSE_S
 from reflexarc.runtime.statistics import Tally
 
 _SETTLE_NS = 50 * NS_PER_MS  # in which a greeted adapter drops the frames that it still has

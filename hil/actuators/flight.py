@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from reflexarc.hil.actuators.body import Body
-from reflexarc.hil.actuators.excitation import DONE
 from reflexarc.hil.actuators.placing import servo_of
 from reflexarc.models.actuators.logs.log import Notify, overlap, spans_where, whole_spans
 from reflexarc.models.actuators.logs.reading import digest
 from reflexarc.models.actuators.runs import BaseMotion, Drive, Motion, Run, Span, Trace
+from reflexarc.robot.excitation.patterns import DONE
 from reflexarc.runtime import hal
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Robot, parse_robot

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from reflexarc.hil.options import Options
-from reflexarc.hil.run import wind_down
-from reflexarc.hil.session import Session
+from reflexarc.robot.options import Options
+from reflexarc.robot.session import Session
 from reflexarc.runtime.files.calibration_place import calibrated
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
@@ -28,7 +27,7 @@ def _start(settings: Settings) -> tuple[Settings, Callable[[], None]]:
         with session:
             while not parent_has_gone(0):
                 session.tick()
-            wind_down(session)
+            session.wind_down()
 
     return {}, work
 

@@ -51,8 +51,8 @@ def _open(
     from reflexarc.hil.bench.bench import Bench
     from reflexarc.hil.bench.hardware import HardwareRuntime
     from reflexarc.hil.bench.simulated import SimulatedRuntime
-    from reflexarc.hil.options import Options
-    from reflexarc.hil.worlds import robot_for
+    from reflexarc.robot.devices import robot_for
+    from reflexarc.robot.options import Options
     from reflexarc.runtime.errors import InputError
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot

@@ -7,9 +7,8 @@ import pytest
 
 from reflexarc.hil.bench.bench import Status
 from reflexarc.hil.faults.spec import KINDS, parse_faults
-from reflexarc.hil.options import Options
-from reflexarc.hil.run import wind_down
-from reflexarc.hil.session import Session
+from reflexarc.hil.session import TwinSession
+from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.policy.pipeline import Pipeline
 
@@ -18,18 +17,16 @@ _SHOWN = ("position", "velocity", "torque", "temperature", "voltage")
 
 class SimulatedRuntime:
     def __init__(self, pipeline: Pipeline, options: Options) -> None:
-        self._session = session = Session(pipeline, options)
-        assert session.rig
+        self._session = session = TwinSession(pipeline, options)
         self._rig, self._inputs = session.rig, dict[str, list[float]]()
-        session.loop.operators.append(self._repeat_inputs)
+        session.loop.before_tick.append(self._repeat_inputs)
 
     def order(self, name: str) -> None:
         if name == "park":
             self._rig.stop_measuring()
         self._session.order(name)
         if name == "start":
-            self._rig.set_gantry(False)
-            self._rig.start_measuring(self._session.pipeline.policy.period_ns)
+            self._session.let_go()
 
     def set_command(self, values: list[float]) -> None:
         self._session.set_command(values)
@@ -44,14 +41,14 @@ class SimulatedRuntime:
     def _repeat_inputs(self) -> None:
         loop = self._session.loop
         for sensor, values in self._inputs.items():
-            loop.input.set_reading(sensor, values, loop.clock.now_ns())
+            loop.state.set_sensor(sensor, values, loop.clock.now_ns())
 
     def run(self, seconds: float, until: Callable[[], bool]) -> bool:
         return self._session.run(seconds, until)
 
     def status(self) -> Status:
         session, state = self._session, self._session.pipeline.state
-        problem = session.loop.safety.problem
+        problem = session.loop.core.problem
         joints = {
             name: {"enabled": bool(row[5])}
             | {
@@ -81,5 +78,5 @@ class SimulatedRuntime:
 
     def close(self) -> Status:
         with self._session:
-            wind_down(self._session)
+            self._session.wind_down()
             return self._rig.outcome()

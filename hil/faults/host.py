@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from reflexarc.hil.faults.slowed_inference import SlowedInference
 from reflexarc.hil.faults.spec import Fault
 from reflexarc.runtime.clock import VirtualClock, to_ns
+from reflexarc.runtime.guardian.link import GuardianProcess
+from reflexarc.runtime.guardian.process import StopSequence, send_stop
 from reflexarc.runtime.loop import Loop
-from reflexarc.runtime.safety.guardian import Words, speak
-from reflexarc.runtime.safety.guardian_link import GuardianProcess
+from reflexarc.runtime.policy.controller import PolicyController
 
 
 class LoopKilledError(Exception):
@@ -19,7 +20,7 @@ class LoopKilledError(Exception):
 
 
 class VirtualGuardian:
-    """Keeps the same watch as the guardian process, and sends the same words.
+    """Keeps the same watch as the guardian process, and sends the same frames.
 
     `kill` stands for its SIGKILL. It is called inside whatever wait the loop is in.
     """
@@ -35,15 +36,15 @@ class VirtualGuardian:
         self.alive = True
         self._clock, self._write, self._timeout_ns = clock, write, timeout_ns
         self._kill = kill
-        self._words: Words | None = None
+        self._sequence: StopSequence | None = None
         self._fed_ns = clock.now_ns()
         self._look()
 
     def feed(self, now_ns: int) -> None:
         self._fed_ns = now_ns
 
-    def entrust(self, words: Words | None) -> None:
-        self._words = words
+    def set_stop(self, sequence: StopSequence | None) -> None:
+        self._sequence = sequence
 
     def hand_over(self, first_descriptor: int, descriptor: int) -> None:
         """It writes through the loop's own links."""
@@ -53,24 +54,24 @@ class VirtualGuardian:
 
     def take_over(self) -> None:
         self.has_killed = True
-        if self._words and self.alive:
-            self._go_on(speak(self._words, self._write))
+        if self._sequence and self.alive:
+            self._go_on(send_stop(self._sequence, self._write))
         self._kill()
 
     def _look(self) -> None:
         now_ns, due_ns = self._clock.now_ns(), self._fed_ns + self._timeout_ns
         if self.has_killed or not self.alive:
             return
-        if self._words and now_ns >= due_ns:
+        if self._sequence and now_ns >= due_ns:
             self.take_over()
         else:
             self._clock.call_at(
                 due_ns if due_ns > now_ns else now_ns + self._timeout_ns, self._look
             )
 
-    def _go_on(self, speech: Iterator[float]) -> None:
-        if (wait_s := next(speech, None)) is not None:
-            self._clock.call_at(self._clock.now_ns() + to_ns(wait_s), lambda: self._go_on(speech))
+    def _go_on(self, waits_s: Iterator[float]) -> None:
+        if (wait_s := next(waits_s, None)) is not None:
+            self._clock.call_at(self._clock.now_ns() + to_ns(wait_s), lambda: self._go_on(waits_s))
 
 
 class HostFaults:
@@ -93,14 +94,15 @@ class HostFaults:
             self._cause(fault)
 
     def _cause(self, fault: Fault) -> None:
-        loop, guardian = self._loop, self._loop.safety.gate.last_words.guardian
+        loop, guardian = self._loop, self._loop.guardian
         if fault.kind == "disk_full":
             self._fill_disk()
         elif fault.kind == "stall":
             loop.clock.sleep_until(loop.clock.now_ns() + to_ns(fault.span_s))
-        elif fault.kind == "slow_policy":
+        elif fault.kind == "slow_policy" and isinstance(loop.controller, PolicyController):
             if self._slowed is None:
-                loop.player.inference = self._slowed = SlowedInference(loop)
+                chosen = loop.controller.chosen
+                chosen.inference = self._slowed = SlowedInference(chosen, loop)
             self._slowed.slow_down(fault)
         elif isinstance(guardian, VirtualGuardian):
             guardian.alive &= fault.kind != "kill_guardian"

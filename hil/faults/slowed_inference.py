@@ -3,14 +3,15 @@
 from reflexarc.hil.faults.spec import Fault
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 from reflexarc.runtime.loop import Loop
+from reflexarc.runtime.policy.runner import PolicyRunner
 
 
 class SlowedInference:
     """Inside the tick it holds the loop up. Beside the loop, only its result comes later."""
 
-    def __init__(self, loop: Loop) -> None:
-        self._inner, self._clock = loop.player.inference, loop.clock
-        self._beside, self._input = loop.budget.beside, loop.pipeline.network.input
+    def __init__(self, runner: PolicyRunner, loop: Loop) -> None:
+        self._inner, self._clock = runner.inference, loop.clock
+        self._beside, self._input = loop.budget.beside, runner.pipeline.network.input
         self._observed = self._input.copy()
         self._episodes: list[tuple[float, int]] = []  # each one's end, and the time that it adds
         self._due_ns: int | None = None

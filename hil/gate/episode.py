@@ -13,13 +13,14 @@ from reflexarc.hil.gate.devices import RoughJoints, RoughSensors
 from reflexarc.hil.gate.factors import Range
 from reflexarc.hil.gate.job import Job
 from reflexarc.hil.gate.judge import Judge, shortfall
-from reflexarc.hil.options import Options
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.run import start_in_gantry
-from reflexarc.hil.session import Session
+from reflexarc.hil.session import TwinSession
 from reflexarc.hil.twin import Twin
-from reflexarc.hil.worlds import World
+from reflexarc.hil.worlds import TwinWorld
+from reflexarc.robot.options import Options
 from reflexarc.runtime.clock import VirtualClock
+from reflexarc.runtime.controller import Controller
 from reflexarc.runtime.errors import DeviceError, RefusedError
 from reflexarc.runtime.hal import CombinedBackend, Floats
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -76,14 +77,14 @@ class Player:
 
         options = Options(seed=seed, after_step=after_step, **watching)
         push_at_s = chance.stream("push_at_s").uniform(*PUSH_WINDOW) * duration_s
-        with Session(pipeline, options, _Opener(self.job, chance)) as session:
+        with TwinSession(pipeline, options, _Opener(self.job, chance)) as session:
             assert isinstance(session.rig, Rig)
             twin = session.rig.twin
             judge, began_s = Judge(session.loop, twin), session.time_s
             try:
                 if start_in_gantry(session, commands[0].tolist()):
                     began_s = session.time_s
-                    session.loop.listeners.append(judge.after_tick)
+                    session.loop.after_tick.append(judge.after_tick)
                     push = chance.level_vector("push_m_s")
                     session.inject(f"push@{push_at_s:.3f},vx={push[0]:.4f},vy={push[1]:.4f}")
                     _drive(session, commands, duration_s, self.job.criteria.may_fall)
@@ -113,7 +114,9 @@ class _Opener:
     def __init__(self, job: Job, chance: Chance) -> None:
         self._job, self._chance = job, chance
 
-    def __call__(self, pipeline: Pipeline, options: Options, _: Tally, __: ExitStack) -> World:
+    def __call__(
+        self, pipeline: Controller, options: Options, _: Tally, __: ExitStack
+    ) -> TwinWorld:
         job, chance, clock = self._job, self._chance, VirtualClock()
         rig = _StiffenedRig(job.robot, clock, options.seed, twin=job.draw_twin(chance, clock))
         rig.set_gantry(True)
@@ -121,7 +124,7 @@ class _Opener:
         joints = RoughJoints(rig, pipeline.state, chance)
         rig.stiffening = joints.stiffening
         sensors = RoughSensors(rig, pipeline.state, simulated, chance)
-        return World(clock, CombinedBackend(joints, sensors), rig)
+        return TwinWorld(clock, CombinedBackend(joints, sensors), rig=rig)
 
 
 class _StiffenedRig(Rig):
@@ -133,7 +136,7 @@ class _StiffenedRig(Rig):
         return super().fit(kp * self.stiffening, kd * self.stiffening, period_ns)
 
 
-def _drive(session: Session, commands: Floats, duration_s: float, may_fall: bool) -> None:
+def _drive(session: TwinSession, commands: Floats, duration_s: float, may_fall: bool) -> None:
     rig = session.rig
     assert isinstance(rig, Rig)
     for command in commands.tolist():

@@ -17,14 +17,14 @@ _ASTRAY_M_S = 0.3
 class Judge:
     def __init__(self, loop: Loop, twin: Twin) -> None:
         self._loop, self._twin = loop, twin
-        names = [command.name for command in loop.pipeline.policy.commands]
+        names = [command.name for command in loop.controller.chosen.pipeline.policy.commands]
         self._speeds = [names.index(n) for n in ("vx", "vy") if n in names and "vx" in names]
         self._ticks = self._limited = 0
         self._along = self._asked = self._speed = self._tilt_rad = 0.0
-        self._squares = np.zeros(len(loop.pipeline.robot.joints))
+        self._squares = np.zeros(len(loop.robot.joints))
 
     def after_tick(self) -> None:
-        twin, gate = self._twin, self._loop.safety.gate
+        twin, gate = self._twin, self._loop.core.output
         self._ticks += 1
         self._limited += bool(gate.limiter.acted.any())
         position, _, kp = gate.requested.values[:3]
@@ -33,7 +33,7 @@ class Judge:
             attitude = twin.base_pose[3:].tolist()
             self._tilt_rad = max(self._tilt_rad, rotations.tilt(attitude))
             moving = rotations.rotate(rotations.inverse(attitude), twin.base_velocity[:3].tolist())
-            wanted = self._loop.pipeline.command[self._speeds].tolist()
+            wanted = self._loop.controller.chosen.pipeline.command[self._speeds].tolist()
             self._along += sum(a * b for a, b in zip(moving, wanted, strict=False))
             self._asked += sum(b * b for b in wanted)
             self._speed += math.hypot(*wanted)

@@ -7,15 +7,16 @@ from reflexarc.firmware_bridge.transports.links import require_guarded
 from reflexarc.models.check.contract import refusal
 from reflexarc.models.check.findings import Check, Finding, skipped, some_of
 from reflexarc.runtime.clock import VirtualClock
+from reflexarc.runtime.core.guards.samples import watched_sensors
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files import placeholders
 from reflexarc.runtime.files.calibration_place import calibrated, why_uncalibrated
 from reflexarc.runtime.files.robot import Bus, Robot
 from reflexarc.runtime.files.robot_checks import robot_notices
 from reflexarc.runtime.loop import Loop
+from reflexarc.runtime.policy.controller import PolicyController
 from reflexarc.runtime.policy.pipeline import Pipeline
-from reflexarc.runtime.policy.repertoire import Repertoire
-from reflexarc.runtime.safety.guards import watched_sensors
+from reflexarc.runtime.policy.policy_set import PolicySet
 from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.timing.budget import Budget
 
@@ -93,13 +94,14 @@ def _check_drivers(pipeline: Pipeline) -> list[Check]:
         motors = Check("motors", summary, [refusal(error, prefix, code="device")])
         return [motors, skipped("buses", "the devices come first")]
     try:
-        budget = Budget(robot, pipeline.policy, backend.traffic(), 0)
+        budget = Budget(robot, pipeline.policy, backend.traffic, 0)
     except InputError as error:
         found = refusal(error, prefix, f"{pipeline.policy.path}: ", code="budget")
         return [skipped("motors", "the buses come first"), Check("buses", "wire time", [found])]
     findings = [*_absent_devices(pipeline), *_notes("device", robot_notices(robot))]
     try:
-        Loop(Repertoire(pipeline), backend, clock, tally)  # which hands the drivers their gains
+        # Making a loop hands the drivers their gains.
+        Loop(PolicyController(PolicySet(pipeline)), backend, clock, tally)
     except InputError as error:
         findings.insert(0, refusal(error, prefix, code="device"))
     buses = Check("buses", _fullest(budget), _notes("budget", budget.notices()))
@@ -113,7 +115,7 @@ def wire_budget(pipeline: Pipeline) -> Budget | None:
         return None
     try:
         backend = _unplugged(pipeline, VirtualClock(), Tally())
-        return Budget(robot, pipeline.policy, backend.traffic(), 0)
+        return Budget(robot, pipeline.policy, backend.traffic, 0)
     except InputError:
         return None
 

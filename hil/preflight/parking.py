@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from reflexarc.hil.landing import Park
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
 from reflexarc.models.check.findings import Check, Finding, skipped
+from reflexarc.robot.options import Options
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.policy.pipeline import Pipeline
 

@@ -32,7 +32,7 @@ class Difference(NamedTuple):
 
 def of_course(rerun: Rerun, tick: Tick) -> Difference | None:
     """In what the robot did at all: after this, their commands cannot be compared."""
-    joints, mode = rerun.loop.pipeline.robot.joints, rerun.loop.safety.mode
+    joints, mode = rerun.controller.robot.joints, rerun.core.mode
     for event in rerun.events:
         if event["event"] == "refused":
             return Difference("order", None, event["order"], "accepted", event["reason"])
@@ -63,9 +63,9 @@ def of_values(rerun: Rerun, tick: Tick, tolerance: float) -> Difference | None:
     counts only as the cause of a later difference.
     """
     observed = None
-    for role, topic in rerun.topics.items():
-        if role.player.observed and (theirs := tick.topics.get(topic, {}).get("observation")):
-            observed = observed or _of_observation(role.pipeline, theirs, tolerance)
+    for runner, topic in rerun.topics.items():
+        if runner.observed and (theirs := tick.topics.get(topic, {}).get("observation")):
+            observed = observed or _of_observation(runner.pipeline, theirs, tolerance)
     if observed and not tolerance:
         return observed
     later = next(_from_the_action_on(rerun, tick, tolerance), None)
@@ -85,20 +85,20 @@ def _of_observation(pipeline: Pipeline, theirs: list[float], tolerance: float) -
 
 
 def _from_the_action_on(rerun: Rerun, tick: Tick, tolerance: float) -> Iterator[Difference]:
-    for role, topic in rerun.topics.items():
-        theirs, actions = tick.topics.get(topic, {}).get("action"), role.pipeline.policy.actions
-        if theirs and role.player.chunk_step >= 0 and theirs.keys() == actions.keys():
+    for runner, topic in rerun.topics.items():
+        theirs, actions = tick.topics.get(topic, {}).get("action"), runner.pipeline.policy.actions
+        if theirs and runner.chunk_step >= 0 and theirs.keys() == actions.keys():
             scales = np.array([action.scale for action in actions.values()])
             recorded = scales * np.array([theirs[name] for name in actions], float)
-            replayed = scales * role.pipeline.action
+            replayed = scales * runner.pipeline.action
             distance = apart(recorded, replayed)
             if distance[i := int(distance.argmax())] > tolerance:
                 name, action = list(actions.items())[i]
                 yield _between("action", name, action.field, recorded[i], replayed[i], action.unit)
-    gate, joints = rerun.loop.safety.gate, list(rerun.loop.pipeline.robot.joints)
+    output, joints = rerun.core.output, list(rerun.controller.robot.joints)
     for stage, topic, ours in (
-        ("request", "requested", gate.requested),
-        ("limit", "applied", gate.applied),
+        ("request", "requested", output.requested),
+        ("limit", "applied", output.applied),
     ):
         recorded = tick.rows(topic, JointCommand.FIELDS, joints)
         distance = apart(recorded, ours.values)

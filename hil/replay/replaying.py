@@ -12,14 +12,14 @@ from reflexarc.hil.replay.files import Files, files_for, recorded_policies, reco
 from reflexarc.hil.replay.rerun import Rerun
 from reflexarc.hil.replay.ticks import MODES, Tick, Ticks
 from reflexarc.runtime.clock import NS_PER_S
+from reflexarc.runtime.core.modes import Mode
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import JointCommand
 from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.policy_set import PolicySet
 from reflexarc.runtime.policy.processor import processor
-from reflexarc.runtime.policy.repertoire import Repertoire
-from reflexarc.runtime.safety.supervisor import Mode
 from reflexarc.runtime.telemetry.recording import Recording, read_recording
 from reflexarc.runtime.timing.rates import rates_for
 
@@ -50,8 +50,8 @@ class _Replay:
         self._is_same_processor = about.get("processor") == processor()
         usual = 0.0 if self._is_same_processor else ACROSS_PROCESSORS
         self._tolerance = usual if tolerance is None else tolerance
-        self._repertoire = Repertoire(Pipeline(files.robot, files.policies[0]), files.policies[1:])
-        self._own_requests = [p.request.values.copy() for p in self._repertoire.pipelines.values()]
+        self._policy_set = PolicySet(Pipeline(files.robot, files.policies[0]), files.policies[1:])
+        self._own_requests = [p.request.values.copy() for p in self._policy_set.pipelines.values()]
         self._recorded, self._started_ns = recorded_policies(recording), int(about["started_ns"])
         self._cues = CueReader(self._recorded, self._started_ns, self._slot_ns())
         self._joints = list(files.robot.joints)
@@ -66,7 +66,9 @@ class _Replay:
         """A replay has only the recorded ticks, so it cannot lay out others."""
         fastest = max(self._recorded, key=lambda policy: policy.rate_hz)
         theirs = rates_for(recorded_robot(self._recording), fastest).bus_ns
-        ours = rates_for(self._files.robot, self._repertoire.fastest.policy).bus_ns
+        ours = rates_for(
+            self._files.robot, max(self._files.policies, key=lambda policy: policy.rate_hz)
+        ).bus_ns
         if ours != theirs:
             raise InputError(
                 f"these files tick at {NS_PER_S / ours:.4g} Hz, and the recording at "
@@ -90,7 +92,7 @@ class _Replay:
             return
         rerun.run(tick, cues)
         counts["compared"] += 1
-        counts["with_policy"] += rerun.loop.cast.is_on
+        counts["with_policy"] += rerun.controller.is_on
         time_s = round((cues.ns["tick"] - self._started_ns) / NS_PER_S, 6)
         if difference := comparison.of_course(rerun, tick):
             self._rerun = None
@@ -113,10 +115,10 @@ class _Replay:
         goes_on = self._can_go_on(tick)
         if not (is_first or goes_on or is_at_rest):
             return None
-        pipelines = self._repertoire.pipelines.values()
+        pipelines = self._policy_set.pipelines.values()
         for pipeline, request in zip(pipelines, self._own_requests, strict=True):
             pipeline.request.values[...] = request
-        self._rerun = rerun = Rerun(self._files, self._repertoire, tick, self._tolerance)
+        self._rerun = rerun = Rerun(self._files, self._policy_set, tick, self._tolerance)
         if goes_on:
             rerun.take_up_before(tick, cues)
             self._began_afresh |= rerun.began_afresh
@@ -138,9 +140,9 @@ class _Replay:
 
     def _measure(self, rerun: Rerun, tick: Tick, time_s: float) -> None:
         recorded = tick.rows("applied", JointCommand.FIELDS, self._joints)
-        distance = comparison.apart(recorded, rerun.loop.safety.gate.applied.values)
+        distance = comparison.apart(recorded, rerun.core.applied.values)
         for name, nudge in rerun.nudges.items():
-            if action := rerun.loop.pipeline.policy.actions.get(name):
+            if action := rerun.controller.chosen.pipeline.policy.actions.get(name):
                 at = JointCommand.FIELDS.index(action.field), self._joints.index(name)
                 distance[at] = max(distance[at], nudge)
         distance = np.nan_to_num(distance, posinf=0)  # which has been told as a parting

@@ -1,6 +1,7 @@
-"""The real loop, given one recorded tick after another."""
+"""The real core and controller, given the inputs of one recorded tick after another."""
 
 import math
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -8,22 +9,22 @@ import numpy as np
 from reflexarc.firmware_bridge.back_emf import note_back_emf
 from reflexarc.hil.replay.cues import Cues
 from reflexarc.hil.replay.files import Files
-from reflexarc.hil.replay.stand_ins import (
-    RecordedBackend,
-    RecordedInference,
-    RecordedPacer,
-    SetClock,
-)
-from reflexarc.hil.replay.ticks import MODES, Message, Tick
-from reflexarc.runtime.cast import Role
+from reflexarc.hil.replay.inference import RecordedInference
+from reflexarc.hil.replay.ticks import Message, Tick
+from reflexarc.runtime.clock import Instant
+from reflexarc.runtime.controller import ControlTick
+from reflexarc.runtime.core.messages import Checkpoint, Event, LoopHealth
+from reflexarc.runtime.core.modes import MODES, Mode
 from reflexarc.runtime.errors import RefusedError
-from reflexarc.runtime.hal import JointCommand, Problem, RobotState
-from reflexarc.runtime.loop import Loop
-from reflexarc.runtime.policy.playback import fill
-from reflexarc.runtime.policy.repertoire import Repertoire
-from reflexarc.runtime.safety.supervisor import Mode
+from reflexarc.runtime.hal import Floats, JointCommand, Problem, RobotState
+from reflexarc.runtime.loop import join, step_controller
+from reflexarc.runtime.policy.action_queue import fill
+from reflexarc.runtime.policy.controller import PolicyController, runners_of
+from reflexarc.runtime.policy.policy_set import PolicySet
+from reflexarc.runtime.policy.runner import PolicyRunner
 from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.telemetry.feed import policy_topics
+from reflexarc.runtime.timing.budget import Budget
 
 # What the guards find in the recorded state: before the command goes, and after it.
 _FOUND_AT_ONCE = {"stale_joint", "stale_sensor", "non_finite", "outside_travel", "bad_orientation"}
@@ -32,7 +33,6 @@ _ALSO_FOUND_LATER = {"stale_joint", "stale_sensor", "outside_travel"}
 _FOUND_LATER = {"frozen", "limp", "tracking", "overspeed", "overruns"}
 # These go by what the drives said of their cut-outs too, which is not recorded.
 _OF_WEAR = {"temperature", "sustained_torque", "supply"}
-_EARLIER = Problem("earlier", "recording", "a fault from before this part of the recording")
 
 
 class Rerun:
@@ -40,41 +40,37 @@ class Rerun:
     recorded state, such as a drive's own fault, is taken from the recorded events.
     """
 
-    def __init__(self, files: Files, repertoire: Repertoire, tick: Tick, tolerance: float) -> None:
+    def __init__(self, files: Files, policies: PolicySet, tick: Tick, tolerance: float) -> None:
         self._files, self._tolerance, self._tick = files, tolerance, tick
-        self._clock, self._state = SetClock(), repertoire.state
+        self._clock, self._state, self._joints = Instant(), policies.state, list(files.robot.joints)
         self._state.unanswered.fill(0)  # it is not recorded, so a fault that needed it is given
         if files.had_drivers:
             note_back_emf(files.robot, self._state)
-        self._joints = list(files.robot.joints)
-        self._beside = (tick.budget or {}).get("inference") == "beside"
-        repertoire.choose(next(iter(repertoire.pipelines.values())))
-        backend, pace = RecordedBackend(self._receive), partial(RecordedPacer, beside=self._beside)
-        self.loop = loop = Loop(repertoire, backend, self._clock, Tally(), pace)
-        assert isinstance(loop.pacer, RecordedPacer)
-        self._pacer, self._roles = loop.pacer, list(loop.cast.roles.values())
-        self.topics = dict(zip(self._roles, policy_topics(loop.cast.roles).values(), strict=True))
-        self._inferences = []
-        for role in self._roles:
-            inference = RecordedInference(role.pipeline.network, partial(self._stay_close, role))
-            role.player.inference = inference
+        self.controller = controller = PolicyController(policies)
+        budget = Budget(files.robot, controller.fastest, [], 0)
+        # That was chosen by the speed of the computer that recorded.
+        budget.beside = self._beside = (tick.budget or {}).get("inference") == "beside"
+        self.core = join(controller, budget, self._clock, Tally())
+        self._runners, self._inferences = runners_of(controller), []
+        self.topics = dict(
+            zip(self._runners, policy_topics(controller.specs).values(), strict=True)
+        )
+        for runner in self._runners:
+            stay_close = partial(self._stay_close, runner)
+            runner.inference = inference = RecordedInference(runner.pipeline.network, stay_close)
             self._inferences.append(inference)
-        loop.operators.append(self._operate)
-        loop.witnesses.append(lambda event: self.events.append(event))
         self.events: list[Message] = []  # the last tick's
         self.given_faults: list[Message] = []  # likewise
         self.nudges: dict[str, float] = {}  # likewise, by joint and in its unit
         self.began_afresh = False  # whether a policy had to do without its memory
         self._has_history = True
-        self._own_request = loop.pipeline.request.values.copy()
 
     # Beginning in the middle
 
     def take_up_after(self, tick: Tick, cues: Cues) -> None:
         """For a tick in which no policy played and nothing was under way."""
         requested = tick.rows("requested", JointCommand.FIELDS, self._joints)
-        self._take_up(tick, cues, tick.mode, tick.chosen, requested)
-        self._carry_over(cues)
+        self._resume(tick, cues, tick.mode, tick.chosen, requested, cues.ns["sent"])
 
     def take_up_before(self, tick: Tick, cues: Cues) -> None:
         """From the memory that precedes the tick, and from its bookmark where that fits."""
@@ -87,11 +83,10 @@ class Rerun:
         is_in_order = list(tick.topics["joints"]["position"]) == self._joints
         if not (tick.bookmark and is_in_order):
             requested = tick.rows("requested", JointCommand.FIELDS, self._joints)
-        self._take_up(tick, cues, mode, name, requested)
-        cast, rest = self.loop.cast, list(saved)
-        cast.is_on = True
-        cast.chosen.begin(cues.slot, cues.lag_slots)
-        pipelines = [role.pipeline for role in self._roles]
+        self._resume(tick, cues, mode, name, requested, cues.ns["tick"])
+        self.controller.begin(cues.slot, cues.lag_slots)
+        chosen, rest = self.controller.chosen, list(saved)
+        pipelines = [runner.pipeline for runner in self._runners]
         edges = np.cumsum([pipeline.snapshot().size for pipeline in pipelines])
         if edges[-1] != len(tick.memory):
             self.began_afresh = True
@@ -99,54 +94,65 @@ class Rerun:
         parts = np.split(np.array(tick.memory, float), edges[:-1])
         for pipeline, memory in zip(pipelines, parts, strict=True):
             pipeline.restore(memory)
-        if is_in_order and len(rest) == len(cast.chosen.save()):
-            cast.chosen.load(mode, iter(rest))
+        if is_in_order and len(rest) == len(chosen.save()):
+            own_request = chosen.pipeline.request.values.copy()
+            chosen.load(mode, iter(rest))
             if name in files.changed_policies:  # its own gains, and not the recorded ones
-                self._hold_only_unlisted(requested)
+                chosen.pipeline.request.values[...] = own_request
 
-    def _take_up(
-        self, tick: Tick, cues: Cues, mode: Mode, policy: str | None, requested: np.ndarray
+    def _resume(
+        self, tick: Tick, cues: Cues, mode: Mode, name: str | None, requested: Floats, sent_ns: int
     ) -> None:
-        loop, gate, self._has_history = self.loop, self.loop.safety.gate, False
-        self._tick, self._pacer.cues = tick, cues
-        self._receive()
-        if policy:
-            loop.cast.switch(policy, cues.slot, cues.lag_slots, gate.requested)
-        self._own_request = loop.pipeline.request.values.copy()
-        gate.requested.values[...], gate.sent_ns = requested, cues.ns["tick"]
-        gate.applied.values[...] = tick.rows("applied", JointCommand.FIELDS, self._joints)
-        self._hold_only_unlisted(requested)
-        loop.safety.take_up(mode, _EARLIER if mode is Mode.FAULT else None)
-        if loop.safety.is_armed or requested.any():
-            gate.energise(stopped=not loop.safety.is_armed)
-        if loop.safety.is_armed:
-            gate.limiter.widen_travel(None)
-        # The guards get a last good sample and a standing command. At that time, none is due.
-        loop.safety.watch.check(cues.ns["received"], in_control=False)
-        loop.safety.watch.review(-1, polls=True)
-
-    def _hold_only_unlisted(self, requested: np.ndarray) -> None:
-        pipeline = self.loop.pipeline
-        is_listed = [name in pipeline.policy.joints for name in self._joints]
-        pipeline.request.values[...] = np.where(is_listed, self._own_request, requested)
+        core, ns, self._tick, self._has_history = self.core, cues.ns, tick, False
+        self._fill_state()
+        applied = tick.rows("applied", JointCommand.FIELDS, self._joints)
+        due_ns = ns.get("trends_due", 0), ns.get("wear_due", 0)
+        spec = self.controller.spec_named(name) if name else core.spec
+        core.resume(ns["received"], spec, Checkpoint(mode, requested, applied, sent_ns, *due_ns))
+        self.controller.switch(spec.name, cues.slot, cues.lag_slots, core.requested)
 
     # A tick
 
     def run(self, tick: Tick, cues: Cues) -> None:
-        loop, self._tick, self._pacer.cues = self.loop, tick, cues
+        """The same stages as in `Loop.tick`, at their recorded times."""
+        core, controller, ns = self.core, self.controller, cues.ns
+        self._tick, self._clock.ns = tick, ns["tick"]
         self.events, self.given_faults, self.nudges = [], [], {}
-        reviewed_ns = cues.ns.get("reviewed", cues.ns["tick"])
-        self._pacer.reviews = reviewed_ns >= cues.ns["tick"]
-        loop.schedule.missed = tick.loop["missed_deadlines"]
-        for role, inference, due in zip(self._roles, self._inferences, cues.results, strict=True):
+        self._expect_results(cues)
+        self._give_commands(cues)
+        self._give_orders(cues)
+        core.begin_tick(ns["asked"])
+        self._fill_state()
+        core.guard(ns["received"])
+        step = ControlTick(core.mode, cues.slot, cues.lag_slots, ns["sample"])
+        step_controller(core, controller, step, ns["received"])
+        command = None
+        if core.is_controlled:
+            controller.write(ns["acted"], command := core.requested.copy())
+        core.limit(ns["acted"], command)
+        core.note_sent(ns["sent"])
+        if (reviewed_ns := ns.get("reviewed", ns["sent"])) >= ns["tick"]:
+            missed = tick.loop["missed_deadlines"], cues.missed_ns
+            core.review(reviewed_ns, LoopHealth(cues.polls, *missed))
+        for fault in self._faults():
+            if self._is_out_of_reach(fault["code"]):
+                self._give(fault, max(reviewed_ns, ns["sent"]))
+        self._take_events()
+
+    def _take_events(self) -> bool:
+        """The core's commands end here. Returns whether it had an event."""
+        events = [output for output in self.core.outputs if isinstance(output, Event)]
+        self.events += [{"event": kind, **details} for kind, details in events]
+        self.core.outputs.clear()
+        return bool(events)
+
+    def _expect_results(self, cues: Cues) -> None:
+        for runner, inference, due in zip(
+            self._runners, self._inferences, cues.results, strict=True
+        ):
             inference.due = due if self._beside else math.inf
             if not due:
-                self._stay_close(role)
-        loop.tick()
-        for event in self._faults():
-            if self._is_out_of_reach(event["code"]):
-                self._give(event)
-        self._carry_over(cues)
+                self._stay_close(runner)
 
     def _is_out_of_reach(self, code: str) -> bool:
         """Whether the guards, as they run here, may lack what it took to find such a fault."""
@@ -156,60 +162,48 @@ class Rerun:
             return not (self._has_history and self._files.is_this_release)
         return code == "guardian" or code in _OF_WEAR
 
-    def _carry_over(self, cues: Cues) -> None:
-        safety = self.loop.safety
-        safety.gate.sent_ns = cues.ns["sent"]
-        if "trends_due" in cues.ns:
-            safety.watch.trends_due_ns = cues.ns["trends_due"]
-            safety.watch.wear_due_ns = cues.ns["wear_due"]
-
     def _faults(self) -> list[Message]:
         return [event for event in self._tick.events if event["event"] == "fault"]
 
-    def _give(self, fault: Message) -> None:
-        safety, before = self.loop.safety, len(self.events)
-        responses = {"park": safety.park_because, "sink": safety.sink_because}
+    def _give(self, fault: Message, now_ns: int) -> None:
         problem = Problem(fault["code"], fault["subject"], fault["message"])
-        try:
-            responses.get(fault["response"], safety.trip)(problem)
-        except RefusedError:
-            return
-        if len(self.events) > before:
-            self.given_faults.append(fault)
+        self._take_events()
+        with suppress(RefusedError):
+            self.core.intervene(now_ns, problem, fault["response"])
+            if self._take_events():
+                self.given_faults.append(fault)
 
-    def _operate(self) -> None:
-        cues, tick = self._pacer.cues, self._tick
-        for role, given, expiries in zip(self._roles, cues.commands, cues.expiries, strict=True):
-            values = [
-                min(max(given[bounds.name], bounds.low), bounds.high)
-                if bounds.name in given
-                else now
-                for bounds, now in zip(
-                    role.pipeline.policy.commands, role.input.standing, strict=True
-                )
-            ]
-            role.input.set_command(values, expires=False)
-            role.input.expiries = expiries
+    def _give_commands(self, cues: Cues) -> None:
+        for runner, given, expiries in zip(
+            self._runners, cues.commands, cues.expiries, strict=True
+        ):
+            commands = zip(runner.pipeline.policy.commands, runner.input.standing, strict=True)
+            values = [b.clip(given[b.name]) if b.name in given else now for b, now in commands]
+            runner.input.set_recorded(values, expiries)
         self._fill_sensors(only_external=True)
-        for event, following in zip(tick.events, [*tick.events[1:], {}], strict=False):
-            if event["event"] == "order" and following.get("event") != "refused":
-                self._order(event)
-            elif event["event"] == "fault" and event["code"] == "control_lost":
-                self._give(event)
-        self._clock.ns = cues.ns["asked"]
 
-    def _order(self, event: Message) -> None:
+    def _give_orders(self, cues: Cues) -> None:
+        events = self._tick.events
+        for event, following in zip(events, [*events[1:], {}], strict=False):
+            if event["event"] == "order" and following.get("event") != "refused":
+                self._order(event, cues)
+            elif event["event"] == "fault" and event["code"] == "control_lost":
+                self._give(event, cues.ns["tick"])
+
+    def _order(self, event: Message, cues: Cues) -> None:
+        core, controller = self.core, self.controller
         try:
             if event["order"] == "switch":
-                self.loop.switch(event["name"])
+                core.switch(cues.ns["tick"], controller.spec_named(event["name"]))
+                controller.switch(event["name"], cues.slot, cues.lag_slots, core.requested)
+                core.note_blend(controller.is_blending)
             else:
-                self.loop.order(event["order"])
-        except RefusedError:
-            return  # it is among the events
+                core.order(cues.ns["tick"], event["order"])
+        except RefusedError as error:
+            self.events.append({"event": "refused", "order": event["order"], "reason": str(error)})
 
-    def _receive(self) -> None:
+    def _fill_state(self) -> None:
         state, tick = self._state, self._tick
-        self._clock.ns = self._pacer.cues.ns["received"]
         state.joints[...] = tick.rows("joints", RobotState.JOINT_FIELDS, self._joints)
         np.copyto(state.time_ns, -np.inf, where=np.isnan(state.time_ns))
         self._fill_sensors()
@@ -233,11 +227,14 @@ class Rerun:
                 time_ns = self._tick.loop["sensor_time_ns"][name]
                 self._state.sensor_time_ns[name] = -math.inf if time_ns is None else time_ns
 
-    def _stay_close(self, role: Role) -> None:
+    def _stay_close(self, runner: PolicyRunner) -> None:
         """An action within the tolerance becomes the recorded one. A policy sees its own actions,
         and with no robot to answer them, a difference in the last bits could grow without end.
         """
-        pipeline, theirs = role.pipeline, self._tick.topics.get(self.topics[role], {}).get("action")
+        pipeline, theirs = (
+            runner.pipeline,
+            self._tick.topics.get(self.topics[runner], {}).get("action"),
+        )
         step, actions = self._tick.loop.get("chunk_step") or 0, pipeline.policy.actions
         if not (self._tolerance and theirs) or pipeline.policy.name in self._files.changed_policies:
             return

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from reflexarc.runtime.core.modes import Mode
 from reflexarc.runtime.hal import Floats
-from reflexarc.runtime.safety.supervisor import Mode
 from reflexarc.runtime.telemetry.recording import Recording
 
 Message = dict[str, Any]

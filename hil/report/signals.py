@@ -4,8 +4,8 @@ import numpy as np
 
 from reflexarc.hil.evidence.ticks import ARMING, FAULT, PARKING, Ticks
 from reflexarc.runtime import hal
+from reflexarc.runtime.core.limits import Limiter
 from reflexarc.runtime.hal import Floats
-from reflexarc.runtime.safety.limits import Limiter
 
 LIMITS = {"position": Limiter.POSITION, "velocity": Limiter.VELOCITY, "torque": Limiter.TORQUE}
 Signals = dict[str, Floats]

@@ -12,8 +12,8 @@ from reflexarc.hil.faults.spec import Fault, parse_device_faults
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.wire.new_motors import NewMotors
 from reflexarc.hil.wire.places import check_output, parse_places, pointed_copy
-from reflexarc.hil.wire.real_joints import choose_joints, without_devices
 from reflexarc.hil.wire.server import Server
+from reflexarc.robot.devices import choose_joints, without_devices
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, VirtualClock, to_ns
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Robot

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.wire.mirror import Mirror
-from reflexarc.hil.wire.real_joints import without_devices
 from reflexarc.hil.wire.real_ports import AdapterPty, CanSocket
 from reflexarc.hil.wire.server import CATCH_UP_NS, Server
+from reflexarc.robot.devices import without_devices
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 from reflexarc.runtime.errors import ReflexarcError
 from reflexarc.runtime.files.robot import parse_robot

@@ -12,8 +12,8 @@ from typing import Protocol, Self
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.can_wire import CanWire
+from reflexarc.hil.wire.followers import Followers
 from reflexarc.hil.wire.outside_ports import CanChannel, SerialPort
-from reflexarc.hil.wire.real_joints import Followers
 from reflexarc.hil.wire.real_ports import AdapterPty, CanSocket, Handlers, SerialPty
 from reflexarc.hil.wire.serial_wire import SerialWire
 from reflexarc.runtime import realtime

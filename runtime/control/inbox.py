@@ -8,6 +8,7 @@ import time
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.hal import Problem
 from reflexarc.runtime.loop import Loop
+from reflexarc.runtime.policy.controller import PolicyController
 
 MAX_BATCH_BYTES = 1 << 17
 _NO_SERVER = Problem("control_lost", "control", "the control server ended, so no order can arrive")
@@ -31,7 +32,7 @@ class Inbox:
             except OSError:
                 size = 0
             if not size:
-                self._loop.safety.park_because(_NO_SERVER)
+                self._loop.park_because(_NO_SERVER)
                 break
             answers.append(marshal.dumps((self._take_batch(), self._loop.tick_ns)))
         for answer in answers:
@@ -41,9 +42,10 @@ class Inbox:
     def _take_batch(self) -> str | None:
         """Returns why its order was refused."""
         order, commands, commanded_ns, readings = marshal.loads(self._buffer)
-        self._loop.set_commands(commands, expires=True, age_ns=time.monotonic_ns() - commanded_ns)
+        if isinstance(policies := self._loop.controller, PolicyController):
+            policies.set_commands(commands, expires=True, age_ns=time.monotonic_ns() - commanded_ns)
         for sensor, (values, time_ns) in readings.items():
-            self._loop.input.set_reading(sensor, values, time_ns)
+            self._loop.state.set_sensor(sensor, values, time_ns)
         try:
             match order:
                 case ("switch", name):

@@ -142,7 +142,7 @@ class StatusBoard:
             return status
         topics = self._feed.topics(self._tick)
         loop, joints = topics["loop"], topics["joints"]
-        command = topics[self._topics[self.policy]]["command"]
+        command = topics.get(self._topics[self.policy], {}).get("command")
         shown = ("position", "velocity", "torque", "temperature", "voltage")
         sampled_ns = joints["time_ns"] | loop.get("sensor_time_ns", {})
         return status | {

@@ -15,7 +15,7 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.hal import Problem
 from reflexarc.runtime.helper_process import Settings
 from reflexarc.runtime.loop import Loop
-from reflexarc.runtime.policy.repertoire import Repertoire
+from reflexarc.runtime.policy.policy_set import PolicySet
 from reflexarc.runtime.telemetry.publisher import Publisher, Reader
 from reflexarc.runtime.telemetry.ring import Ring
 
@@ -23,7 +23,7 @@ _MOST_FINDINGS = 100
 
 
 def settings_for(
-    repertoire: Repertoire,
+    policy_set: PolicySet,
     baseline: Path | None,
     gate: Path | None,
     excuse: Callable[[str], None] | None = None,
@@ -33,7 +33,7 @@ def settings_for(
     for key, path, read in (("baseline", baseline, _baseline), ("gate", gate, _gate)):
         try:
             if path:
-                settings[key] = read(path, repertoire)
+                settings[key] = read(path, policy_set)
         except InputError as error:
             if not excuse:
                 raise
@@ -41,11 +41,11 @@ def settings_for(
     return settings
 
 
-def _baseline(path: Path, repertoire: Repertoire) -> Settings:
+def _baseline(path: Path, policy_set: PolicySet) -> Settings:
     baseline = load_baseline(path)
     misfits = []
-    for policy in repertoire.policies:
-        ours = made_with(repertoire.robot, policy)
+    for policy in policy_set.policies:
+        ours = made_with(policy_set.robot, policy)
         misfits.append([key for key in ours if ours[key] != baseline.made_with.get(key)])
         if [list(baseline.joints), [baseline.imu] * bool(baseline.imu)] != [
             ours["joints"],
@@ -62,9 +62,9 @@ def _baseline(path: Path, repertoire: Repertoire) -> Settings:
     )
 
 
-def _gate(path: Path, repertoire: Repertoire) -> Settings:
+def _gate(path: Path, policy_set: PolicySet) -> Settings:
     gate = load_gate(path)
-    for name, pipeline in repertoire.pipelines.items():
+    for name, pipeline in policy_set.pipelines.items():
         if (pipeline.digest, pipeline.labels) == (gate.model_sha256, gate.observations.labels):
             newest = np.argsort(pipeline.input_order)[: len(pipeline.labels)].tolist()
             ours = {"policy": name, "rate_hz": pipeline.policy.rate_hz, "newest": newest}
@@ -75,7 +75,7 @@ def _gate(path: Path, repertoire: Repertoire) -> Settings:
 class DriftLink:
     def __init__(self, loop: Loop, settings: Settings) -> None:
         self._loop, self._written, self._is_unread = loop, 0, False
-        policies = list(loop.repertoire.pipelines)
+        policies = list(loop.controller.specs)
         self._settings = settings | {"policies": policies, "started_ns": loop.started_ns}
         self._watched = {key: each["policy"] for key, each in settings.items()}
         self._findings: deque[Finding] = deque(maxlen=_MOST_FINDINGS)
@@ -92,7 +92,7 @@ class DriftLink:
                     self._report(json.loads(message))
                 self._written, self._is_unread = written, self._written != written
 
-        self._loop.listeners.insert(0, collect)
+        self._loop.after_tick.insert(0, collect)
         settings = self._settings | {"findings": ring.memory.descriptor}
         return publisher.add_reader(monitor.__name__, settings, [ring.memory.descriptor])
 
@@ -103,12 +103,12 @@ class DriftLink:
             while self._waiting:
                 self._report(self._waiting.pop(0))
 
-        self._loop.listeners.insert(0, collect)
+        self._loop.after_tick.insert(0, collect)
         publisher.taps.append(Monitor(self._settings, publisher.fields, self._waiting.append).take)
 
     def _report(self, finding: Finding) -> None:
         if "message" in finding:
-            self._loop.safety.warn(Problem(**finding))
+            self._loop.warn(Problem(**finding))
             self._findings.append({"time_s": self._loop.events[-1]["time_s"], **finding})
         else:
             self._loop.report("drift_ended", **finding)

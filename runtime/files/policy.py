@@ -5,13 +5,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from reflexarc.runtime.clock import to_ns
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.command import UNBOUNDED, VELOCITY_COMMANDS, Bounds
+from reflexarc.runtime.files.control import Chunk, ControlSpec, JointSetting, Start, Timing
 from reflexarc.runtime.files.names import per_name, refuse_repeats, select
 from reflexarc.runtime.files.robot import MAX_JOINTS, Tilt
 from reflexarc.runtime.files.toml_file import (
@@ -95,15 +95,6 @@ class EstimatorSettings(Table):
     observation: ObservationSettings
 
 
-class Timing(Table):
-    delay_s: Annotated[float, Field(gt=0, le=0.5)] | None = None
-    extrapolate: bool = False
-    interpolate: bool = False
-    beside: bool | None = None  # by default, if it is slow
-
-    elsewhere = "The bus rate and the computer's settings are in the robot file's [timing]."
-
-
 class _ChunkTable(Table):
     steps: Steps
     renew_after: Steps | None = None
@@ -122,11 +113,6 @@ class _ChunkTable(Table):
         return self
 
 
-class Chunk(NamedTuple):
-    steps: int = 1  # how many actions one inference gives
-    renew_after: int = 1  # steps from the start of one inference to that of the next
-
-
 class _ActionTable(Table):
     joints: Annotated[list[str], Field(min_length=1)] | None = None
     mode: Any
@@ -141,13 +127,6 @@ class _ActionTable(Table):
 class _Gains(Table):
     kp: Any
     kd: Any
-
-
-class Start(Table):
-    max_tilt_rad: Tilt = 0.5
-    max_pose_error_rad: Positive = 0.5
-    max_speed_rad_s: Positive | None = None
-    blend_s: Annotated[float, Field(ge=0, le=10)] = 0.3  # when it takes over from another policy
 
 
 class ReferenceSettings(Table):
@@ -178,13 +157,6 @@ class PolicyFile(Table):
 
 
 @dataclass(frozen=True)
-class PolicyJoint:
-    default_rad: float
-    kp: float
-    kd: float
-
-
-@dataclass(frozen=True)
 class Action:
     """How one of the network's outputs becomes a target."""
 
@@ -205,30 +177,22 @@ class Action:
         return {"position": "rad", "velocity": "rad/s", "torque": "N m"}[self.field]
 
 
-@dataclass(frozen=True)
-class Policy:
+@dataclass(frozen=True, kw_only=True)
+class Policy(ControlSpec):
     """A validated policy file. `actions` is in the order of the network's outputs."""
 
-    path: Path
     text: str
-    rate_hz: float
-    joints: dict[str, PolicyJoint]
     holds_other_joints: bool
     commands: list[Bounds]
-    max_tilt_rad: float | None
     network: NetworkSettings
     observation: ObservationSettings
     actions: dict[str, Action]
-    start: Start
-    timing: Timing
-    chunk: Chunk
-    name: str = "policy"
     reference: ReferenceSettings | None = None
     estimator: EstimatorSettings | None = None
 
     @property
-    def period_ns(self) -> int:
-        return to_ns(1 / self.rate_hz)
+    def fields(self) -> dict[str, str]:
+        return {name: action.field for name, action in self.actions.items()}
 
     @property
     def terms(self) -> list[dict[str, Any]]:
@@ -254,7 +218,7 @@ def parse_policy(text: str, path: Path) -> Policy:
             per_name(file.gains.kd, file.joints, "gains.kd", NonNegative),
             strict=True,
         )
-        joints = {name: PolicyJoint(*row) for name, row in zip(file.joints, columns, strict=True)}
+        joints = {name: JointSetting(*row) for name, row in zip(file.joints, columns, strict=True)}
         return Policy(
             path=path,
             text=text,
@@ -285,7 +249,7 @@ def _chunk(table: _ChunkTable | None) -> Chunk:
     return Chunk(table.steps, table.renew_after or max(table.steps // 2, 1)) if table else Chunk()
 
 
-def _actions(table: _ActionTable, joints: dict[str, PolicyJoint]) -> dict[str, Action]:
+def _actions(table: _ActionTable, joints: dict[str, JointSetting]) -> dict[str, Action]:
     names = select(table.joints, list(joints), "action.joints")
     rows = zip(
         names,
@@ -308,7 +272,7 @@ def _actions(table: _ActionTable, joints: dict[str, PolicyJoint]) -> dict[str, A
     return actions
 
 
-def _check_gains(name: str, mode: ActionMode, joint: PolicyJoint) -> None:
+def _check_gains(name: str, mode: ActionMode, joint: JointSetting) -> None:
     if mode in POSITION_MODES and joint.kp == 0:
         raise InputError(f"gains.kp.{name}: a {mode} action does nothing with kp = 0. Raise it.")
     if mode not in POSITION_MODES and joint.kp != 0:

@@ -42,7 +42,6 @@ class Estimator:
                 raise InputError(f"network: it gives {size} values, and must give vx, vy and vz")
         except InputError as error:
             raise InputError(f"estimator.{error}") from None
-        self.is_built_in = self._observation.is_built_in
         self.velocity = np.zeros(3)
         sources.memory.append(self.velocity)
 

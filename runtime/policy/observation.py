@@ -60,7 +60,6 @@ class Observation:
         self._ordered = np.zeros(len(self.order))
         self._fill_with_first = history.fill == "first"
         self._step = sources.step
-        self.is_built_in = all(row.term.term in BUILT_IN for row in rows)
         sources.memory.append(self._frames)
 
     def write(self, out: NDArray[np.float32]) -> str | None:

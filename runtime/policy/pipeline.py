@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -48,8 +47,6 @@ class Pipeline(Harness):
         kept += [self.chunk] if len(self._rows) > 1 else []
         kept += self.estimator.network.state if self.estimator else []
         self._memory = [array.reshape(-1) for array in kept]
-        touched = [*kept, self.observation, self.action, self.request.values]
-        self._spares = [(array, array.copy()) for array in touched]
 
     def reset(self) -> None:
         super().reset()
@@ -85,17 +82,6 @@ class Pipeline(Harness):
         if self.action is not self.chunk:
             self.action[...] = self._rows[index]
         self.apply(self.action)
-
-    def rehearse(self, step: Callable[[], object]) -> None:
-        """Take a step and undo it, which leaves the processor's caches warm for the real one."""
-        for array, spare in self._spares:
-            spare[...] = array
-        if self._observation.is_built_in and (not self.estimator or self.estimator.is_built_in):
-            step()
-        else:  # a plugin's term may remember that it was asked
-            self.network.run()
-        for array, spare in self._spares:
-            array[...] = spare
 
     def snapshot(self, out: Floats | None = None) -> Floats:
         """All that the next step depends on, besides `state` and `command`."""

@@ -2,18 +2,20 @@
 
 import array
 import json
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from reflexarc.runtime.cast import Role
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
+from reflexarc.runtime.core.modes import MODES
 from reflexarc.runtime.hal import Floats, JointCommand, Problem, RobotState, sensor_labels
 from reflexarc.runtime.helper_process import HelperProcess, Settings
 from reflexarc.runtime.loop import Loop
-from reflexarc.runtime.safety.supervisor import Mode
+from reflexarc.runtime.policy.controller import PolicyController, runners_of
+from reflexarc.runtime.policy.runner import PolicyRunner
 from reflexarc.runtime.telemetry.feed import (
     BOOKMARK,
     EVENT,
@@ -33,7 +35,6 @@ _RING_BYTES = 4 << 20
 _COUNTS_EVERY_NS = NS_PER_S // 2
 _SNAPSHOT_EVERY_NS = 5 * NS_PER_S
 _PATIENCE_S = 5.0  # for a lossless reader to make room, before it is treated as any other
-_MODE_NUMBERS = {mode: number for number, mode in enumerate(Mode)}
 Block = tuple[list[Field], np.ndarray]
 
 
@@ -73,18 +74,17 @@ class Publisher:
     ) -> None:
         self._loop, self._about = loop, about
         self._loop_values = np.zeros(len(LOOP_VALUES) + len(STAGES))
-        self._sensor_times = np.zeros(len(loop.pipeline.robot.sensors))
-        self._players = [role.player for role in loop.cast.roles.values()]
-        self._turns = np.zeros((len(self._players), 2))  # whether each observed, and acted
-        self._roles = list(loop.cast.roles.values())
-        self._for_replay = np.zeros(len(REPLAY_TIMES) + len(REPLAY_PACE) + 2 * len(self._roles))
+        self._sensor_times = np.zeros(len(loop.robot.sensors))
+        self._policies = loop.controller if isinstance(loop.controller, PolicyController) else None
+        self._runners = runners_of(loop.controller)
+        self._turns = np.zeros((len(self._runners), 2))  # whether each observed, and acted
+        self._for_replay = np.zeros(len(REPLAY_TIMES) + len(REPLAY_PACE) + 2 * len(self._runners))
         self.fields, self._parts = self._layout(extras)
         self._tick = np.concatenate(self._parts)
         self._tick_bytes = self._tick.data.cast("B")
-        self._pipelines = list(loop.repertoire.pipelines.values())
-        edges = np.cumsum([pipeline.snapshot().size for pipeline in self._pipelines])
+        edges = np.cumsum([0, *(runner.pipeline.snapshot().size for runner in self._runners)])
         self._snapshot = np.zeros(edges[-1])
-        self._snapshots = np.split(self._snapshot, edges[:-1])
+        self._snapshots = np.split(self._snapshot, edges)[1:-1]
         self._readers: list[Reader] = []
         self.taps: list[Callable[[int, bytes], None]] = []  # readers in this process
         self._counts_due_ns = self._snapshot_due_ns = 0
@@ -92,8 +92,8 @@ class Publisher:
         self._origins: dict[str, str] = {}
 
     def _layout(self, extras: Sequence[tuple[Field, Floats]]) -> tuple[list[Field], list[Floats]]:
-        pipeline, gate = self._loop.pipeline, self._loop.safety.gate
-        robot, state, joints = pipeline.robot, pipeline.state, list(pipeline.robot.joints)
+        robot, state, output = self._loop.robot, self._loop.state, self._loop.core.output
+        joints = list(robot.joints)
         singles = [Field("loop", name, None) for name in LOOP_VALUES]
         blocks: list[Block] = [
             ([*singles, Field("loop", "stage_ns", list(STAGES))], self._loop_values),
@@ -105,13 +105,13 @@ class Publisher:
             ([Field("loop", "sensor_time_ns", list(robot.sensors))], self._sensor_times),
             (
                 [Field("requested", name, joints) for name in JointCommand.FIELDS],
-                gate.requested.values,
+                output.requested.values,
             ),
             (
                 [Field("applied", name, joints) for name in JointCommand.FIELDS],
-                gate.applied.values,
+                output.applied.values,
             ),
-            ([Field("applied", "limited", joints)], gate.limiter.acted),
+            ([Field("applied", "limited", joints)], output.limiter.acted),
             *self._policy_blocks(),
             *(([field], values) for field, values in extras),
             *self._replay_blocks(),
@@ -121,7 +121,7 @@ class Publisher:
         ]
 
     def _policy_blocks(self) -> Iterator[Block]:
-        pipelines = self._loop.repertoire.pipelines
+        pipelines = {runner.pipeline.policy.name: runner.pipeline for runner in self._runners}
         for (name, topic), turn in zip(policy_topics(pipelines).items(), self._turns, strict=True):
             pipeline = pipelines[name]
             commands = [command.name for command in pipeline.policy.commands]
@@ -135,35 +135,35 @@ class Publisher:
     def _replay_blocks(self) -> Iterator[Block]:
         """What a tick depends on besides the state. It comes last, and so marks a whole tick."""
         sizes = {"times_ns": len(REPLAY_TIMES), "pace": len(REPLAY_PACE)}
-        sizes |= dict.fromkeys(("results", "expiries"), len(self._roles))
+        sizes |= dict.fromkeys(("results", "expiries"), len(self._runners))
         yield [Field("replay", name, size) for name, size in sizes.items()], self._for_replay
-        for number, role in enumerate(self._roles):
-            command = role.input.standing
+        for number, runner in enumerate(self._runners):
+            command = runner.input.standing
             yield [Field("replay", f"command_{number}", command.size)], command
 
     def _note_for_replay(self) -> None:
-        loop, safety, zero_ns = self._loop, self._loop.safety, self._loop.started_ns
+        loop, core, zero_ns = self._loop, self._loop.core, self._loop.started_ns
         self._for_replay[:] = (
-            loop.asked_ns - zero_ns,
-            loop.received_ns - zero_ns,
-            safety.acting.ns - zero_ns,
-            safety.gate.sent_ns - zero_ns,
-            safety.reviewed_ns - zero_ns,
-            safety.watch.trends_due_ns - zero_ns,
-            safety.watch.wear_due_ns - zero_ns,
+            loop.meter.times.asked_ns - zero_ns,
+            loop.meter.times.received_ns - zero_ns,
+            loop.meter.times.acted_ns - zero_ns,
+            core.output.sent_ns - zero_ns,
+            loop.reviewed_ns - zero_ns,
+            core.guards.trends_due_ns - zero_ns,
+            core.guards.wear_due_ns - zero_ns,
             loop.schedule.slot,
             loop.pacer.plan.lag_slots,
             loop.pacer.plan.polls,
             loop.schedule.missed_ns,
-            *[player.results for player in self._players],
-            *[role.input.expiries for role in self._roles],
+            *[runner.results for runner in self._runners],
+            *[runner.input.expiries for runner in self._runners],
         )
 
-    def _bookmark(self, role: Role) -> bytes:
+    def _bookmark(self, runner: PolicyRunner) -> bytes:
         loop = self._loop
-        requested = loop.safety.gate.requested.values.ravel().tolist()
-        where = _MODE_NUMBERS[loop.safety.mode], self._roles.index(role)
-        return array.array("d", [*where, *requested, *role.save()]).tobytes()
+        requested = loop.core.requested.values.ravel().tolist()
+        where = MODES.index(loop.core.mode), self._runners.index(runner)
+        return array.array("d", [*where, *requested, *runner.save()]).tobytes()
 
     def add_reader(
         self,
@@ -173,7 +173,7 @@ class Publisher:
         lossless: bool = False,
     ) -> Reader:
         """Start a helper process that reads a `Feed`. Only virtual time may be `lossless`."""
-        bookmarks = [len(self._bookmark(role)) for role in self._roles]
+        bookmarks = [len(self._bookmark(runner)) for runner in self._runners]
         size = max(self._tick.nbytes, self._snapshot.nbytes, *bookmarks, _EVENT_BYTES)
         ring = Ring.create(max(_RING_BYTES // size, 64), size)
         shared = {"ring": ring.memory.descriptor, "fields": self.fields, "about": self._about}
@@ -184,22 +184,23 @@ class Publisher:
         return reader
 
     def publish(self) -> None:
-        loop, state = self._loop, self._loop.pipeline.state
+        loop, state, policies = self._loop, self._loop.state, self._policies
         if loop.tick_ns >= self._counts_due_ns:
             self._counts_due_ns = loop.tick_ns + _COUNTS_EVERY_NS
             self._report_changes()
         self._loop_values[:] = (
             loop.tick_ns,
-            _MODE_NUMBERS[loop.safety.mode],
-            loop.cast.is_on,
-            loop.player.observed,
-            loop.player.chunk_step,
-            loop.latency_ns / NS_PER_MS,
+            MODES.index(loop.core.mode),
+            loop.controller.is_on,
+            loop.controller.has_stepped,
+            policies.chosen.chunk_step if policies else math.nan,
+            loop.meter.latency_ns / NS_PER_MS,
             loop.schedule.missed,
-            loop.cast.share,
-            *loop.stage_ns,
+            policies.share if policies else 1,
+            *loop.meter.stage_ns,
         )
-        self._turns[:] = [(player.observed, player.chunk_step >= 0) for player in self._players]
+        for turn, runner in zip(self._turns, self._runners, strict=True):
+            turn[:] = runner.observed, runner.chunk_step >= 0
         self._sensor_times[:] = list(state.sensor_time_ns.values())
         self._note_for_replay()
         np.concatenate(self._parts, out=self._tick)
@@ -228,21 +229,22 @@ class Publisher:
 
     def _mark_the_place(self, reader: Reader) -> None:
         """A bookmark is of use only behind a snapshot of the same tick."""
-        cast, now_ns = self._loop.cast, self._loop.tick_ns
+        policies, now_ns = self._policies, self._loop.tick_ns
         if is_due := reader.wants_snapshots and now_ns >= self._snapshot_due_ns:
             self._snapshot_due_ns, reader.wants_bookmark = now_ns + _SNAPSHOT_EVERY_NS, True
-        reader.wants_bookmark &= cast.is_on
-        is_plain = cast.can_be_saved and not self._loop.safety.gate.governor.governed
-        if reader.wants_bookmark and is_plain:
+        reader.wants_bookmark &= self._loop.controller.is_on
+        is_governed = self._loop.core.output.governor.governed
+        if reader.wants_bookmark and policies and policies.can_be_saved and not is_governed:
             reader.wants_bookmark = not (
-                self._push_snapshot(reader) and reader.push(BOOKMARK, self._bookmark(cast.chosen))
+                self._push_snapshot(reader)
+                and reader.push(BOOKMARK, self._bookmark(policies.chosen))
             )
         elif is_due:
             self._push_snapshot(reader)
 
     def _push_snapshot(self, reader: Reader) -> bool:
-        for pipeline, snapshot in zip(self._pipelines, self._snapshots, strict=True):
-            pipeline.snapshot(snapshot)
+        for runner, snapshot in zip(self._runners, self._snapshots, strict=True):
+            runner.pipeline.snapshot(snapshot)
         return reader.push(SNAPSHOT, self._snapshot.data.cast("B"))
 
     def _report_changes(self) -> None:
@@ -251,14 +253,14 @@ class Publisher:
             if not reader.has_ended and reader.helper.process.poll() is not None:
                 reader.has_ended = True
                 name = reader.helper.what
-                loop.safety.warn(Problem("helper_ended", name, f"the {name} process has ended"))
+                loop.warn(Problem("helper_ended", name, f"the {name} process has ended"))
         if self._plan is not loop.pacer.armed_plan:
             self._plan = loop.pacer.armed_plan
             loop.report("budget", **loop.budget.as_dict(self._plan))
         for what, subject, count in loop.tally.changes():
             loop.report("count", what=what, subject=subject, count=count)
-        if len(self._origins) < len(loop.pipeline.robot.joints) + len(self._sensor_times):
-            for name, origin in sorted(loop.safety.gate.origins().items() - self._origins.items()):
+        if len(self._origins) < len(loop.robot.joints) + len(self._sensor_times):
+            for name, origin in sorted(loop.origins.items() - self._origins.items()):
                 self._origins[name] = origin
                 loop.report("device", name=name, origin=origin)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, to_ns
 from reflexarc.runtime.errors import InputError
-from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.files.control import ControlSpec
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Problem, Traffic
 from reflexarc.runtime.timing.plan import (
@@ -29,29 +29,29 @@ class Budget:
     """Wire times are calculated, and `inference_ns` is measured: in virtual time it is 0."""
 
     def __init__(
-        self, robot: Robot, policy: Policy, traffic: Sequence[Traffic], inference_ns: int
+        self, robot: Robot, spec: ControlSpec, traffic: Sequence[Traffic], inference_ns: int
     ) -> None:
-        self._robot, self._policy, self._traffic = robot, policy, traffic
-        self.rates, self.inference_ns = rates_for(robot, policy), inference_ns
+        self._robot, self._spec, self._traffic = robot, spec, traffic
+        self.rates, self.inference_ns = rates_for(robot, spec), inference_ns
         self._wanted_hz = robot.timing.bus_rate_hz
         self._asked = asked = [bus for bus in traffic if bus.exchange_ns]
         self.exchange_ns = max((bus.exchange_ns for bus in asked), default=0)
         self._spread_ns = max((bus.spread_ns for bus in asked), default=0)
-        self._delay_ns = None if policy.timing.delay_s is None else to_ns(policy.timing.delay_s)
+        self._delay_ns = None if spec.timing.delay_s is None else to_ns(spec.timing.delay_s)
         self.calm = calm_plan(self.rates, self.exchange_ns)
         room_ns = USABLE * self.rates.bus_ns - self.exchange_ns
-        can_wait = self.rates.slots_per_step > 1 or policy.chunk.steps > 1
+        can_wait = self.rates.slots_per_step > 1 or spec.chunk.steps > 1
         # Half, since the loop has work of its own, and inference is slower on cold caches.
         is_slow = can_wait and inference_ns > room_ns / 2
-        self.beside = is_slow if policy.timing.beside is None else policy.timing.beside
+        self.beside = is_slow if spec.timing.beside is None else spec.timing.beside
         self._check_wires()
         self._check_inference(room_ns)
         if excess := self._too_slow_for_delay(self.plan()):
-            raise InputError(f"{policy.path}: timing.delay_s: {excess}")
+            raise InputError(f"{spec.path}: timing.delay_s: {excess}")
 
     def plan(self, round_trip_ns: int = 0, own_ns: int = 0) -> Plan:
         """For a robot under control, given what the loop has learnt of its bus and its own work."""
-        waits = self.beside and self._policy.chunk.steps == 1
+        waits = self.beside and self._spec.chunk.steps == 1
         took = Durations(
             self.exchange_ns,
             self._spread_ns,
@@ -102,7 +102,7 @@ class Budget:
     def as_dict(self, plan: Plan) -> dict[str, Any]:
         return {
             "bus_rate_hz": self._bus_hz,
-            "policy_rate_hz": self._policy.rate_hz,
+            "policy_rate_hz": self._spec.rate_hz,
             "sensing": "poll" if plan.polls else "command",
             "inference": "beside" if self.beside else "inline",
             "inference_ms": _number(self.inference_ns),
@@ -114,7 +114,7 @@ class Budget:
 
     def _wait_for_a_chunk_ns(self, plan: Plan) -> int:
         """What the steps that are dropped add to the latency of the first that is played."""
-        if not self.beside or self._policy.chunk.steps == 1:
+        if not self.beside or self._spec.chunk.steps == 1:
             return 0
         slots = self._inference_slots
         whole_steps = slots - slots % self.rates.slots_per_step
@@ -126,18 +126,18 @@ class Budget:
 
     @property
     def _bus_hz(self) -> float:
-        return round(self._policy.rate_hz * self.rates.slots_per_step, 6)
+        return round(self._spec.rate_hz * self.rates.slots_per_step, 6)
 
     @property
     def _has_spare_slots(self) -> bool:
-        return self.rates.slots_per_step > least_slots(self._policy)
+        return self.rates.slots_per_step > least_slots(self._spec)
 
     def _slow_down(self, most_hz: float) -> str:
         """The bus rate can go no lower than the policy needs."""
-        slots, bus_hz = least_slots(self._policy), math.floor(most_hz)
-        if bus_hz >= slots * self._policy.rate_hz and self._has_spare_slots:
+        slots, bus_hz = least_slots(self._spec), math.floor(most_hz)
+        if bus_hz >= slots * self._spec.rate_hz and self._has_spare_slots:
             return f"lower timing.bus_rate_hz to {bus_hz} or less"
-        slots = 2 if self._policy.timing.interpolate or self._policy.timing.beside else 1
+        slots = 2 if self._spec.timing.interpolate or self._spec.timing.beside else 1
         advice = f"use a policy with a rate_hz of {bus_hz // slots} or less"
         return advice + f", with timing.bus_rate_hz at most {bus_hz}" * bool(self._wanted_hz)
 
@@ -184,11 +184,11 @@ class Budget:
         return f"{', or '.join(fixes).capitalize()}. {_timer_advice(bus)}".rstrip()
 
     def _check_inference(self, room_ns: float) -> None:
-        rates, chunk = self.rates, self._policy.chunk
+        rates, chunk = self.rates, self._spec.chunk
         fix = "Use a smaller network, a faster computer or a lower rate_hz."
         if not self.beside:
             allowed_ns = room_ns
-            fix += " Or take out timing.beside = false." * (self._policy.timing.beside is False)
+            fix += " Or take out timing.beside = false." * (self._spec.timing.beside is False)
         elif chunk.steps == 1:
             allowed_ns = rates.policy_ns - rates.bus_ns
         else:  # each chunk must last until the next has come
@@ -197,7 +197,7 @@ class Budget:
             fix += " Or renew its chunks sooner." if sooner else " Or export longer chunks."
         if self.inference_ns > allowed_ns:
             raise InputError(
-                f"{self._policy.path}: network: inference takes {_ms(self.inference_ns)} on this "
+                f"{self._spec.path}: network: inference takes {_ms(self.inference_ns)} on this "
                 f"computer, and there is time for {_ms(allowed_ns)}. {fix}"
             )
 

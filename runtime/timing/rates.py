@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 from reflexarc.runtime.errors import InputError
-from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.files.control import ControlSpec
 from reflexarc.runtime.files.robot import Robot
 
 UNHURRIED_NS = 20 * NS_PER_MS
@@ -34,47 +34,47 @@ class Rates(NamedTuple):
         return 2 * self.bus_ns <= self.safety_ns
 
 
-def least_slots(policy: Policy) -> int:
+def least_slots(spec: ControlSpec) -> int:
     """Blending needs ticks between the steps, and so does waiting for a single action."""
-    waits = policy.timing.beside and policy.chunk.steps == 1
-    return max(2 if policy.timing.interpolate or waits else 1, _default_slots(policy))
+    waits = spec.timing.beside and spec.chunk.steps == 1
+    return max(2 if spec.timing.interpolate or waits else 1, _default_slots(spec))
 
 
-def _default_slots(policy: Policy) -> int:
-    return math.ceil(LEAST_BUS_HZ / policy.rate_hz - _ROUNDING)
+def _default_slots(spec: ControlSpec) -> int:
+    return math.ceil(LEAST_BUS_HZ / spec.rate_hz - _ROUNDING)
 
 
-def rates_for(robot: Robot, policy: Policy) -> Rates:
+def rates_for(robot: Robot, spec: ControlSpec) -> Rates:
     """The bus rate is rounded down to a multiple of the policy's."""
-    wanted_hz, default = robot.timing.bus_rate_hz, _default_slots(policy)
-    slots = math.floor(wanted_hz / policy.rate_hz + _ROUNDING) if wanted_hz else default
+    wanted_hz, default = robot.timing.bus_rate_hz, _default_slots(spec)
+    slots = math.floor(wanted_hz / spec.rate_hz + _ROUNDING) if wanted_hz else default
     if slots < default:
         raise InputError(
             f"{robot.path}: timing.bus_rate_hz: must be a multiple of the policy's "
-            f"{policy.rate_hz:g} Hz, and {LEAST_BUS_HZ} or more. Raise it to "
-            f"{default * policy.rate_hz:g}, or leave it out."
+            f"{spec.rate_hz:g} Hz, and {LEAST_BUS_HZ} or more. Raise it to "
+            f"{default * spec.rate_hz:g}, or leave it out."
         )
-    if slots < least_slots(policy):
-        key = "interpolate" if policy.timing.interpolate else "beside"
+    if slots < least_slots(spec):
+        key = "interpolate" if spec.timing.interpolate else "beside"
         raise InputError(
-            f"{policy.path}: timing.{key}: needs ticks between the policy's steps. In "
-            f"{robot.path}, set timing.bus_rate_hz to {2 * policy.rate_hz:g} or more."
+            f"{spec.path}: timing.{key}: needs ticks between the policy's steps. In "
+            f"{robot.path}, set timing.bus_rate_hz to {2 * spec.rate_hz:g} or more."
         )
-    return Rates(policy.period_ns // slots, slots)
+    return Rates(spec.period_ns // slots, slots)
 
 
-def slots_for(policy: Policy, rates: Rates) -> int:
+def slots_for(spec: ControlSpec, rates: Rates) -> int:
     """Of any policy of a service, whose `rates` are those of the fastest."""
-    slots = round(policy.period_ns / rates.bus_ns)
-    if not math.isclose(slots * rates.bus_ns, policy.period_ns, rel_tol=_ROUNDING):
+    slots = round(spec.period_ns / rates.bus_ns)
+    if not math.isclose(slots * rates.bus_ns, spec.period_ns, rel_tol=_ROUNDING):
         raise InputError(
-            f"{policy.path}: rate_hz: the buses run at {NS_PER_S / rates.bus_ns:.4g} Hz, which is "
-            f"no multiple of {policy.rate_hz:g}. In the robot file, set timing.bus_rate_hz to a "
+            f"{spec.path}: rate_hz: the buses run at {NS_PER_S / rates.bus_ns:.4g} Hz, which is "
+            f"no multiple of {spec.rate_hz:g}. In the robot file, set timing.bus_rate_hz to a "
             "multiple of every policy's rate."
         )
-    if slots < least_slots(policy):
+    if slots < least_slots(spec):
         raise InputError(
-            f"{policy.path}: timing.interpolate: needs ticks between the policy's steps. In the "
-            f"robot file, set timing.bus_rate_hz to {2 * policy.rate_hz:g} or more."
+            f"{spec.path}: timing.interpolate: needs ticks between the policy's steps. In the "
+            f"robot file, set timing.bus_rate_hz to {2 * spec.rate_hz:g} or more."
         )
     return slots

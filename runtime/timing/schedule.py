@@ -1,7 +1,5 @@
 """Ticks on absolute deadlines, so that lateness never accumulates."""
 
-from reflexarc.runtime.clock import Clock
-
 
 class Schedule:
     """Time is cut into slots of one bus period, and a tick lasts one or more of them.
@@ -9,11 +7,10 @@ class Schedule:
     A late tick gives up its slot and is counted. It is never made up for.
     """
 
-    def __init__(self, clock: Clock, slot_ns: int) -> None:
+    def __init__(self, slot_ns: int) -> None:
         self.slot_ns = self.period_ns = slot_ns
         self.slot = 0  # the number of the one in which the present tick starts
         self.missed = self.missed_ns = 0
-        self._clock = clock
         self._zero_ns: int | None = None
 
     @property
@@ -24,11 +21,10 @@ class Schedule:
         """Until the next tick is due."""
         return self.start_ns + self.period_ns - now_ns
 
-    def aim(self, slots: int = 1, grace_ns: int = 0) -> int:
+    def aim(self, now_ns: int, slots: int = 1, grace_ns: int = 0) -> int:
         """Choose the next tick's slot, so many after the last, and return its time. One that
         began less than `grace_ns` ago is still taken.
         """
-        now_ns = self._clock.now_ns()
         self.period_ns = slots * self.slot_ns
         if self._zero_ns is None:
             self._zero_ns = now_ns
@@ -38,15 +34,11 @@ class Schedule:
             self._skip(-((last_chance_ns - now_ns) // self.period_ns))
         return self.start_ns
 
-    def wait(self, early_ns: int = 0) -> int:
-        """Sleep until that slot, or until so long before it. Returns how late it woke."""
-        start_ns, period_ns = self.start_ns, self.period_ns
-        self._clock.sleep_until(start_ns - early_ns)
-        late_ns = self._clock.now_ns() - start_ns
-        # Woken late, a tick takes the nearest slot: the next one is half a period away or more.
+    def begin(self, now_ns: int) -> None:
+        """Woken late, a tick takes the nearest slot: the next one is half a period away or more."""
+        late_ns, period_ns = now_ns - self.start_ns, self.period_ns
         if 2 * late_ns >= period_ns:
             self._skip((late_ns + period_ns // 2) // period_ns)
-        return late_ns + early_ns
 
     def _skip(self, ticks: int) -> None:
         self.slot += ticks * self.period_ns // self.slot_ns

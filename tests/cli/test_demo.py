@@ -3,8 +3,8 @@ import math
 
 import pytest
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime import rotations
 from reflexarc.runtime.telemetry.recording import read_recording
 

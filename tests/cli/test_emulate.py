@@ -80,7 +80,7 @@ def test_the_line_that_it_prints_runs_the_robot_and_the_gantry_obeys(tmp_path, b
         assert (ready["gantry"], ready["buses"]["imu"]["devices"]) == (True, ["imu"])
         with Files(robot, policy).session("hardware") as session:
             until_ready(session)
-            assert set(session.loop.safety.gate.origins().values()) == {"emulated"}
+            assert set(session.loop.origins.values()) == {"emulated"}
         os.write(keyboard, b"\n")
         assert "the gantry has let go" in next_line(process.stderr)
         os.kill(ready["pid"], signal.SIGUSR1)

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from reflexarc.cli import operate
 from reflexarc.runtime.control.status import LIMIT_FLAGS
-from reflexarc.runtime.safety.limits import Limiter
+from reflexarc.runtime.core.limits import Limiter
 
 from support import COMMAND, PATIENT, eventually, served
 

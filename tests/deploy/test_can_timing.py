@@ -5,9 +5,9 @@ import json
 import pytest
 
 from reflexarc.deploy.agent.machine import Machine
-from reflexarc.deploy.can_settings import can_settings
-from reflexarc.deploy.doctor.examination import examine
 from reflexarc.deploy.service.can_up import changes_for
+from reflexarc.robot.can_settings import can_settings
+from reflexarc.robot.doctor.examination import examine
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.robot import load_robot
 

@@ -21,9 +21,9 @@ from reflexarc.deploy.agent.manifest import Manifest
 from reflexarc.deploy.agent.runtimes import unpack
 from reflexarc.deploy.approval import approve
 from reflexarc.deploy.service.can_up import changes_for
-from reflexarc.deploy.service.verifying import verify
 from reflexarc.deploy.target import Target
 from reflexarc.models.progress import Quiet
+from reflexarc.robot.service.verifying import verify
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot

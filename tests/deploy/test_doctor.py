@@ -4,8 +4,8 @@ import os
 import pytest
 
 from reflexarc.deploy.agent.machine import Machine
-from reflexarc.deploy.doctor import computer
-from reflexarc.deploy.doctor.examination import examine
+from reflexarc.robot.doctor import computer
+from reflexarc.robot.doctor.examination import examine
 from reflexarc.runtime import realtime
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.robot import Timing

@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
-from reflexarc.deploy.service.aftermath import stop_what_is_on
-from reflexarc.deploy.service.notify import Notifier
+from reflexarc.robot.service.aftermath import stop_what_is_on
+from reflexarc.robot.service.notify import Notifier
 from reflexarc.runtime.control.client import Client
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.files.toml_file import write_atomically
@@ -50,7 +50,7 @@ def systemd(socket_path, monkeypatch):
 def test_only_ticks_feed_the_watchdog(arm, systemd):
     with arm.session() as session:
         notifier = Notifier()
-        session.loop.listeners.append(lambda: notifier.after_tick(session.loop))
+        session.loop.after_tick.append(lambda: notifier.after_tick(session.loop))
         session.run(1.9)
         lines = systemd()
         assert (lines.count("WATCHDOG=1"), lines[-1]) == (4, "WATCHDOG=1")
@@ -64,7 +64,7 @@ def test_systemd_is_asked_for_time_while_the_robot_waits_for_support(arm, system
     with arm.edit({"safety.park": "supported"}).session() as session:
         notifier = Notifier()
         until_holding(session)
-        session.loop.listeners.append(lambda: notifier.after_tick(session.loop))
+        session.loop.after_tick.append(lambda: notifier.after_tick(session.loop))
         session.order("park")
         session.run(1.9)
         lines = systemd()

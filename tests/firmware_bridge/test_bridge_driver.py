@@ -129,8 +129,8 @@ def test_the_balancer_drives_across_the_wrap_of_its_boards_clocks(running, balan
     assert board_of(session, "imu").firmware.pins.now_us < 5_000_000
     assert (session.mode, counts(session)) == ("running", {})
     assert session.rig.outcome()["distance_m"] == pytest.approx(1.65, abs=0.15)
-    assert set(session.loop.safety.gate.origins().values()) == {"emulated"}
-    assert session.loop.sensor_ages["imu"].summary_ms()["max"] < 9
+    assert set(session.loop.origins.values()) == {"emulated"}
+    assert session.loop.meter.sensor_ages["imu"].summary_ms()["max"] < 9
 
 
 @pytest.mark.parametrize("trouble", [(), ("lose:imu,rate=0.15",)])
@@ -156,7 +156,7 @@ def test_the_gyro_is_integrated_over_frames_that_were_lost(balancer):
 def test_a_held_delay_takes_the_sample_of_its_moment_and_not_the_newest(running, balancer):
     timing = {"timing": {"delay_s": 0.012}}
     files = balancer_on_two_boards(balancer, {"sensors.imu.rate_hz": 1000}, timing)
-    ages_ms = running(files).loop.sensor_ages["imu"].summary_ms()
+    ages_ms = running(files).loop.meter.sensor_ages["imu"].summary_ms()
     assert ages_ms["p50"] == pytest.approx(12, abs=1.5)
 
 
@@ -224,7 +224,7 @@ def test_a_geared_joint_is_ambiguous_unless_its_reading_is_absolute(arm, options
             until_holding(session)
             assert true_positions(session) == pytest.approx([-0.3, 0.5], abs=0.07)
         else:
-            assert session.loop.safety.problem[:2] == ("ambiguous_pose", "elbow")
+            assert session.loop.core.problem[:2] == ("ambiguous_pose", "elbow")
 
 
 @pytest.mark.parametrize("target", ["shoulder", "board"])

@@ -159,7 +159,7 @@ def test_an_arm_found_holding_is_left_alone_until_an_order(arm, stop, ticks):
 def test_a_new_runtime_parks_an_arm_that_it_found_holding(running, arm):
     session = running(arm)
     restart(session, arm)
-    session.loop.witnesses.append(session._tell_monitor)
+    session.loop.on_event.append(session._tell_monitor)
     until_ready(session)
     session.order("park")
     assert session.run(4, lambda: session.mode == "idle")

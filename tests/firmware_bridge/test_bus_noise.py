@@ -137,7 +137,7 @@ def test_a_moteus_fault_code_that_is_no_number_is_still_a_fault(arm, code):
         until_ready(session)
         session.rig.devices.wires["can"].to_host(can_frame.packed(0x200, data, fd=True))
         session.run(0.1)
-        assert f"elbow reports fault {code}" in session.loop.safety.problem.message
+        assert f"elbow reports fault {code}" in session.loop.core.problem.message
 
 
 def test_a_faulted_feetech_that_reads_below_zero_can_be_cleared(arm):

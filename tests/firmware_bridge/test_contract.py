@@ -7,9 +7,9 @@ import re
 import numpy as np
 import pytest
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
 from reflexarc.hil.sweep import run_scenario
+from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
@@ -140,7 +140,7 @@ def test_it_starts_idle_moves_as_in_sim_and_parks(files):
             )
             assert (pulling(session), list(session.loop.faults)) == ([False] * 2, [])
             origins, violations = (
-                session.loop.safety.gate.origins(),
+                session.loop.origins,
                 session.rig.outcome()["violations"],
             )
     assert reached["wire"] == pytest.approx(reached["sim"], abs=0.005)
@@ -161,7 +161,7 @@ def test_it_keeps_a_fast_bus_or_a_held_delay(running, files, timing):
     session = running(files.edit(timing, {} if timing else {"timing.delay_s": 0.012}))
     assert (session.mode, session.loop.schedule.missed, counts(session)) == ("running", 0, {})
     expected_ms = session.loop.budget.as_dict(session.loop.pacer.plan)["expected_latency_ms"]
-    assert session.loop.latency.summary_ms()["p50"] == pytest.approx(expected_ms, abs=1)
+    assert session.loop.meter.latency.summary_ms()["p50"] == pytest.approx(expected_ms, abs=1)
 
 
 @each()

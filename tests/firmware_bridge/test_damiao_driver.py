@@ -42,7 +42,7 @@ def test_a_damiao_that_restarted_unnoticed_is_not_armed_without_its_timeout(arm)
         motors(session)[1]._boot()
         session.order("arm")
         session.run(0.1)
-        assert session.loop.safety.fault[:2] == ("drive_rebooted", "elbow")
+        assert session.loop.core.fault[:2] == ("drive_rebooted", "elbow")
 
 
 @pytest.mark.parametrize(

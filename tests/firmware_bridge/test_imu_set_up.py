@@ -51,7 +51,7 @@ def test_an_imu_that_is_late_from_the_start_is_refused_with_its_delay(balancer, 
 def test_a_late_imu_is_at_no_time_ready(balancer, unit, delay_ms):
     with balancer.edit(UNITS[unit]).session() as session:
         session.inject(f"delay:imu,ms={delay_ms}")
-        assert not session.run(8, lambda: session.loop.safety.problem is None)
+        assert not session.run(8, lambda: session.loop.core.problem is None)
 
 
 @pytest.mark.parametrize("unit", UNITS)
@@ -124,7 +124,7 @@ def test_a_hipnuc_that_answers_no_command_is_used_with_what_is_unknown_on_record
 ):
     files = emulated(balancer, "hipnuc", firmware="AT", stored={"rate_hz": stored_hz})
     with files.session() as session:
-        assert session.run(2.5, lambda: session.loop.safety.problem is None)
+        assert session.run(2.5, lambda: session.loop.core.problem is None)
         until_holding(session)
         facts = facts_of(session)["imu"]
         assert not (facts["firmware"].is_proved or facts["delay"].is_proved)

@@ -24,7 +24,7 @@ def built(arm, emulator, joint="elbow"):
 
 
 def facts_of(session):
-    return session.loop.safety.gate._backend.motors.facts.of
+    return session.loop._backend.motors.facts.of
 
 
 def stays_put(session, seconds):

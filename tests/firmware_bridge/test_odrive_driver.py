@@ -57,7 +57,7 @@ def test_an_odrive_whose_encoder_has_other_counts_is_given_no_torque(arm):
         until_ready(session)
         session.order("arm")
         assert not session.run(0.5, lambda: abs(session.rig.twin.torque).max() > 0.001)
-        assert "options.encoder_cpr" in session.loop.safety.fault.message
+        assert "options.encoder_cpr" in session.loop.core.fault.message
 
 
 def test_an_odrive_that_was_silent_for_long_gets_no_target_in_what_may_be_new_turns(running, arm):

@@ -37,7 +37,7 @@ def built(arm, emulator, family="odrive_0.5"):
 
 
 def facts_of(session):
-    return session.loop.safety.gate._backend.motors.facts.of["shoulder"]
+    return session.loop._backend.motors.facts.of["shoulder"]
 
 
 def true_torques(session):

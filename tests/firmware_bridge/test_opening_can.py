@@ -14,7 +14,7 @@ from reflexarc.firmware_bridge.transports.can_link import CanLink, open_can, ope
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.errors import DeviceError, InputError
 from reflexarc.runtime.files.robot import Bus
-from reflexarc.runtime.safety.guardian_link import GuardianProcess
+from reflexarc.runtime.guardian.link import GuardianProcess
 from reflexarc.runtime.statistics import Tally
 
 from adapter_desk import open_pty, read_all

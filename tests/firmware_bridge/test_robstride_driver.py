@@ -159,7 +159,7 @@ def test_a_drive_fault_stops_the_robot_and_clearing_restores_the_drive(balancer)
         until_running(session)
         session.inject("heat:right_wheel+0.05,per_s=1e6")
         session.loop.tick()
-        assert session.loop.safety.fault.message == "right_wheel reports overtemperature"
+        assert session.loop.core.fault.message == "right_wheel reports overtemperature"
         session.run(0.1)
         session.order("clear")
         until_holding(session)
@@ -207,7 +207,7 @@ def test_the_latency_reported_is_the_wire_time_of_a_poll_and_a_command(arm):
     with arm.session() as session:
         until_running(session)
         # From the first poll's arrival: one more poll, two replies and two commands.
-        assert 5 * 160_000 <= session.loop.latency_ns <= 5 * 160_000 + 200_000
+        assert 5 * 160_000 <= session.loop.meter.latency_ns <= 5 * 160_000 + 200_000
 
 
 kinds = st.sampled_from(list(protocol.Type))

@@ -149,7 +149,7 @@ def test_an_overloaded_feetech_is_a_fault_and_gets_no_goal_that_would_revive_it(
     session.rig.twin.model.dof_armature[1] = 1e6
     session.set_command([0, -0.6])
     session.run(3)
-    assert session.loop.safety.fault.message == "elbow reports overload"
+    assert session.loop.core.fault.message == "elbow reports overload"
     assert not session.run(1, lambda: abs(session.rig.twin.torque[1]) > 1)
 
 
@@ -168,7 +168,7 @@ def test_a_dynamixel_is_stored_to_once_and_read_fast_where_its_firmware_can(arm)
             assert [(m[Dynamixel.RETURN_DELAY], m.stored_writes) for m in motors(session)] == [
                 (0, 1)
             ] * 2
-            latency_ns[firmware] = session.loop.latency_ns
+            latency_ns[firmware] = session.loop.meter.latency_ns
     assert latency_ns[44] - latency_ns[45] == pytest.approx(6 * 10_000, abs=2000)  # six bytes fewer
 
 

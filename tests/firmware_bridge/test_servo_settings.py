@@ -5,8 +5,8 @@ import pytest
 
 from reflexarc.firmware_bridge.dynamixel.protocol import Register as Dynamixel
 from reflexarc.firmware_bridge.feetech.protocol import Register as Feetech
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError
 
 from families import SERVOS, each, light_arm
@@ -159,7 +159,7 @@ def test_heat_and_overload_still_stop_it(xl330, fault, named):
     with on_two_cells(xl330) as session:
         session.inject(fault)
         assert session.run(2 * PERIOD_S, lambda: session.mode == "fault")
-        assert session.loop.safety.fault.message == f"elbow reports {named}"
+        assert session.loop.core.fault.message == f"elbow reports {named}"
         session.run(0.3)
         assert session.rig.outcome()["violations"] == []
 
@@ -172,7 +172,7 @@ def test_an_xl330_from_the_factory_says_why_it_will_not_run_on_two_cells(xl330):
         assert "set its Shutdown to 52" in warnings_of(session)[0]
         session.order("arm")
         assert not session.run(1, lambda: any(motor.running for motor in motors(session)))
-        assert session.loop.safety.fault.message == "shoulder reports a supply out of range"
+        assert session.loop.core.fault.message == "shoulder reports a supply out of range"
         session.inject("power+1.5")  # for another supply
         session.run(2.5)
         session.order("clear")

@@ -18,7 +18,7 @@ from reflexarc.hil.wire.slcan_adapter import Canable, Lawicel
 from reflexarc.runtime.clock import RealClock, to_ns
 from reflexarc.runtime.errors import DeviceError, InputError
 from reflexarc.runtime.files.robot import Bus
-from reflexarc.runtime.safety.guardian_link import GuardianProcess
+from reflexarc.runtime.guardian.link import GuardianProcess
 from reflexarc.runtime.statistics import Tally
 
 from adapter_desk import AdapterDesk, open_pty, read_all
@@ -253,7 +253,7 @@ def test_the_port_stays_up_and_locked_until_the_guardian_has_spoken(pty):
     assert termios.tcgetattr(link.fileno())[3] & termios.ECHO == 0
     guardian = GuardianProcess(link.descriptors(), 10**11)
     guardian.feed(time.monotonic_ns())
-    guardian.entrust((0, [], [(link.fileno(), written) for written in link.as_written([STOP])]))
+    guardian.set_stop((0, [], [(link.fileno(), written) for written in link.as_written([STOP])]))
     link.write(slcan.encode(CLASSIC[0])[:9])
     with open(os.devnull) as nothing:  # noqa: PTH123
         os.dup2(nothing.fileno(), link.fileno())  # as the loop's death would close it

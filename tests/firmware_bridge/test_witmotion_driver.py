@@ -7,8 +7,8 @@ from reflexarc.firmware_bridge.witmotion import protocol
 from reflexarc.firmware_bridge.witmotion.driver import ArrivalClock
 from reflexarc.firmware_bridge.witmotion.protocol import Register
 from reflexarc.hil.faults import senses
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime import rotations
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.hal import Moment
@@ -48,7 +48,7 @@ def unit_of(session):
 
 
 def assert_never_ready(session, why):
-    assert not session.run(2.5, lambda: session.loop.safety.problem is None)
+    assert not session.run(2.5, lambda: session.loop.core.problem is None)
     with pytest.raises(RefusedError, match="imu"):
         session.order("arm")
     assert counts(session).keys() == {why}
@@ -72,7 +72,7 @@ def test_a_unit_from_the_factory_is_set_up_without_saving_or_a_late_tick(
         session.run(1)
         assert (registers.items() <= unit.registers.items(), unit.saved) == (True, factory)
         assert (session.loop.schedule.missed, counts(session)) == (0, {})
-        assert session.loop.safety.gate.origins()["imu"] == "emulated"
+        assert session.loop.origins["imu"] == "emulated"
 
 
 def test_a_unit_without_the_emulators_mark_is_real(balancer):
@@ -81,7 +81,7 @@ def test_a_unit_without_the_emulators_mark_is_real(balancer):
         send = unit._send
         unit._send = lambda kind, words: send(kind, [*words[:3], 2869] if kind == 0x52 else words)
         until_ready(session)
-        assert session.loop.safety.gate.origins()["imu"] == "real"
+        assert session.loop.origins["imu"] == "real"
 
 
 def test_a_write_that_was_lost_is_made_again(balancer):
@@ -272,7 +272,7 @@ def test_under_a_held_delay_it_gives_the_nearest_sample_even_one_still_to_come(b
         loop, times_ns = session.loop, session.pipeline.state.sensor_time_ns
         for ahead_ms in range(-30, 5):
             wanted_ns = loop.clock.now_ns() + ahead_ms * 1_000_000
-            loop.safety.gate.receive(0, Moment(wanted_ns, wanted_ns + 10_000_000))
+            loop.core.output.receive(0, Moment(wanted_ns, wanted_ns + 10_000_000))
             assert abs(times_ns["imu"] - wanted_ns) <= 2_510_000
             session.run(0.04)
 

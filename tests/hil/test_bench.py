@@ -61,7 +61,7 @@ def test_the_suite_fails_a_policy_that_falls(balancer):
     [
         ("arm", "speed.SpeedGovernor.govern", "speed_limit"),
         ("go2", "motions.Motions.lie_down", "does_not_fell"),
-        ("arm", "patience.Patience.exhausted_by", "limp"),
+        ("arm", "patience.FaultTimer.exhausted_by", "limp"),
         ("arm", "wear.Supply.check", "supply"),
     ],
 )
@@ -70,7 +70,7 @@ def test_the_suite_catches_a_protection_that_does_not_protect(request, robot, sw
     if robot == "arm":
         files.edit({"defaults.*.max_velocity_rad_s": 2}, {"action.rate_limit": REMOVE})
     files.robot.with_name("sabotage.py").write_text(
-        f"from reflexarc.runtime.safety import {switched_off.split('.')[0]}\n"
+        f"from reflexarc.runtime.core import {switched_off.split('.')[0]}\n"
         f"{switched_off} = lambda *_: {'()' if robot == 'go2' else None}\n"
     )
     tally, output = pytest_on(files, *SUITE, "-p", "sabotage", "-k", test)
@@ -110,7 +110,7 @@ import pytest
 
 @pytest.mark.reflexarc("robot.toml", "policy.toml", gantry=False)
 def test_without_a_stop(bench, monkeypatch):
-    monkeypatch.setattr("reflexarc.runtime.safety.gate.Gate.stop", lambda self: None)
+    monkeypatch.setattr("reflexarc.runtime.core.output.Gate.stop", lambda self: None)
     bench.start(1, 1)
     bench.run(0.1)
     bench.stop()

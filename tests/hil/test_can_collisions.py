@@ -5,7 +5,7 @@ import pytest
 from reflexarc.cli.summary import print_summary
 from reflexarc.firmware_bridge.transports import can_frame
 from reflexarc.hil.faults.active import ActiveFaults
-from reflexarc.hil.run import summarize, wind_down
+from reflexarc.hil.run import summarize
 from reflexarc.hil.wire.can_wire import HOST, CanFrame, CanWire
 from reflexarc.runtime.clock import NS_PER_MS, VirtualClock
 
@@ -127,7 +127,7 @@ def test_the_summary_shows_collisions(arm, capsys):
         .session() as session
     ):
         session.run(0.3)
-        wind_down(session)
+        session.wind_down()
         timing = {"duration_s": 0, "realtime_factor": None}
         summary = summarize(session, session.rig.outcome() | timing)
     print_summary(summary)

@@ -3,9 +3,9 @@
 import pytest
 
 from reflexarc.hil.faults.spec import parse_fault
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
-from reflexarc.hil.wire.real_joints import choose_joints
+from reflexarc.robot.devices import choose_joints
+from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import load_robot
 

@@ -7,12 +7,12 @@ from reflexarc.firmware_bridge import transmission
 from reflexarc.firmware_bridge.robstride import protocol
 from reflexarc.firmware_bridge.robstride.motor import RobstrideMotor
 from reflexarc.hil.faults.host import VirtualGuardian
+from reflexarc.runtime.core import guards, limits, motions
+from reflexarc.runtime.core.core import Core
+from reflexarc.runtime.core.output import Gate
+from reflexarc.runtime.core.postures import Postures
+from reflexarc.runtime.core.speed import SpeedGovernor
 from reflexarc.runtime.hal import Problem
-from reflexarc.runtime.safety import guards, limits, motions
-from reflexarc.runtime.safety.gate import Gate
-from reflexarc.runtime.safety.postures import Postures
-from reflexarc.runtime.safety.speed import SpeedGovernor
-from reflexarc.runtime.safety.supervisor import Supervisor
 
 from support import until_ready, until_running
 
@@ -25,15 +25,15 @@ def no_guard(*_):
     return nothing
 
 
-def rearming_clear(self, clear=Supervisor.clear):
+def rearming_clear(self, clear=Core.clear):
     clear(self)
     self._enter(type(self.mode).ARMING, self._arming())
 
 
-def keep_playing(self, mode, activity=None, enter=Supervisor._enter):
-    was_playing = self.uses_policy
+def keep_playing(self, mode, activity=None, enter=Core._enter):
+    was_playing = self.is_controlled
     enter(self, mode, activity or self._activity)
-    self.uses_policy |= was_playing
+    self.is_controlled |= was_playing
 
 
 def wrong_name(robot, state, max_age_ns, lone_silence=guards.lone_silence):
@@ -57,7 +57,7 @@ def stop_and_clear(session):
 
 def just_arm(session):
     session.run(1)
-    if session.loop.safety.problem is None:
+    if session.loop.core.problem is None:
         session.order("arm")
 
 
@@ -112,7 +112,7 @@ RELEASE, PATIENT_GUARDIAN = {"safety.stop": "release"}, {"safety.hang_timeout_s"
 SABOTAGE = {
     "clearing arms": (
         1,
-        Supervisor,
+        Core,
         "clear",
         rearming_clear,
         stop_and_clear,
@@ -180,7 +180,7 @@ SABOTAGE = {
     "a stop does not reach the motors": (4, Gate, "stop", nothing, moving(order="stop"), {}, {}),
     "the policy goes on after a stop": (
         5,
-        Supervisor,
+        Core,
         "_enter",
         keep_playing,
         moving(order="stop"),

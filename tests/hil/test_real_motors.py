@@ -10,14 +10,14 @@ from click.testing import CliRunner
 
 from reflexarc.cli.main import reflexarc as cli
 from reflexarc.deploy.approval import approve
-from reflexarc.deploy.service import aftermath
 from reflexarc.hil.bench.hardware import HardwareRuntime
-from reflexarc.hil.calibration.dry_run import DryRun
-from reflexarc.hil.options import Options
 from reflexarc.hil.preflight.checks import preflight
 from reflexarc.hil.wire.emulation import Emulation
 from reflexarc.models.importers.robot.init import init_robot
 from reflexarc.models.progress import Quiet
+from reflexarc.robot.calibration.dry_run import DryRun
+from reflexarc.robot.options import Options
+from reflexarc.robot.service import aftermath
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError
 from reflexarc.runtime.files.placeholders import placeholders
 from reflexarc.runtime.files.policy import load_policy
@@ -151,7 +151,7 @@ def test_what_gives_no_torque_needs_none_of_it(arm, monkeypatch, tmp_path):
     monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path))
     mark_the_torque(arm.edit(UNGUARDED))
     assert DryRun(arm.pipeline(), Options(on="wire", duration_s=0.6)).run()["steps"]
-    monkeypatch.setattr("reflexarc.hil.calibration.dry_run._WAKING_NS", 0)
+    monkeypatch.setattr("reflexarc.robot.calibration.dry_run._WAKING_NS", 0)
     with pytest.raises(DeviceError, match="no answer from"):
         take("run ROBOT POLICY --on hardware --dry-run", arm)
     assert aftermath.stop_motors(arm.pipeline()) == []

@@ -9,8 +9,8 @@ import pytest
 
 from reflexarc.firmware_bridge.dynamixel.protocol import Register
 from reflexarc.hil.faults.spec import parse_fault
-from reflexarc.hil.selftest.rehearsal import access_to, hung_up
-from reflexarc.hil.selftest.selftest import before_calibration, selftest
+from reflexarc.hil.selftest_twin import access_to, hung_up
+from reflexarc.robot.selftest.selftest import before_calibration, selftest
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import load_robot
 

@@ -102,7 +102,7 @@ def test_no_sequence_of_orders_and_faults_breaks_a_rule(arm, stop):
             self.session = arm.session(seed=seed)
             prepare(self.session)
             self.modes = [self.session.mode]
-            self.session.loop.witnesses.append(
+            self.session.loop.on_event.append(
                 lambda event: "mode" in event and self.modes.append(event["mode"])
             )
 

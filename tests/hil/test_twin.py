@@ -1,7 +1,7 @@
 import pytest
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import DeviceError, InputError
 
 from support import REMOVE, change_scene, true_positions, until_running

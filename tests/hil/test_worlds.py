@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError
 
 from support import PATIENT, REMOVE, emulated_hardware, example, until_holding
@@ -47,9 +47,7 @@ def test_every_backend_reads_drives_and_lets_go(arm, world):
         assert state.position == pytest.approx([-0.3, 0.5], abs=0.06)
         assert state.torque == pytest.approx([6.4, 2.8], abs=0.4)
         assert state.sensors["imu"][7:] == pytest.approx([-3.3, 0, 9.2], abs=0.5)
-        assert set(session.loop.safety.gate.origins().values()) == {
-            "simulated" if "sim" in world else "emulated"
-        }
+        assert set(session.loop.origins.values()) == {"simulated" if "sim" in world else "emulated"}
         session.order("park")
         assert session.run(10, lambda: session.mode == "idle" and not state.enabled.any())
         assert state.position == pytest.approx([-1.57, 0], abs=0.05)

@@ -16,7 +16,8 @@ from reflexarc.runtime import hal
 from reflexarc.runtime.clock import RealClock, to_ns
 from reflexarc.runtime.errors import DeviceError
 from reflexarc.runtime.files.robot import load_robot
-from reflexarc.runtime.safety.guardian import speak
+from reflexarc.runtime.guardian.process import send_stop
+from reflexarc.runtime.hal import DriveOrder
 from reflexarc.runtime.statistics import Tally
 
 from support import PATIENT, REMOVE, eventually
@@ -114,7 +115,7 @@ def test_it_moves_is_left_holding_and_is_found_so_and_its_e_stop_cuts_the_torque
         assert host.state.sensors["imu"] == pytest.approx([1, 0, 0, 0, 0, 0, 0, 0, 0, 9.81])
         assert set(host.backend.origins().values()) == {"emulated"}
         host.command.position[:] = 1, 0.25
-        for _ in speak((0.1, *host.backend.last_words(host.command, True)), os.write):
+        for _ in send_stop((0.1, *host.backend.stop_frames(host.command, True)), os.write):
             pass
         host.until(lambda: abs(host.state.position - [1, 0.25]).max() < 0.005)
     with Host(arm, qemu) as host:
@@ -133,7 +134,7 @@ def test_its_watchdog_and_a_restart_both_leave_the_joints_off(arm, qemu):
         host.move_to(0.2, 0.2)
         host.until(lambda: all(state.problems))
         assert "heard no command in time" in state.problems[0].message
-        host.backend.clear_faults()
+        host.backend.switch(DriveOrder.CLEAR_FAULTS)
         host.arm()
         host.move_to(0.4, 0.4)
         qemu.monitor.sendall(b"system_reset\n")

@@ -7,10 +7,10 @@ import pytest
 
 from reflexarc.hil.bench.bench import Bench
 from reflexarc.hil.bench.simulated import SimulatedRuntime
-from reflexarc.hil.options import Options
 from reflexarc.hil.replay.replaying import replay
-from reflexarc.hil.session import Session
+from reflexarc.hil.session import TwinSession
 from reflexarc.hil.worlds import open_world
+from reflexarc.robot.options import Options
 from reflexarc.runtime.control.client import Client
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.command import whole_commands
@@ -142,7 +142,7 @@ def as_if_real(files, **options):
     class RealMotors(Options):
         has_real_motors, real_time = True, False
 
-    return Session(files.pipeline(), RealMotors(**options), opener)
+    return TwinSession(files.pipeline(), RealMotors(**options), opener)
 
 
 def gate_result(files, **changes):

@@ -43,16 +43,16 @@ def run_in_the_loop(files, command, steps):
             starts.append({"qpos": twin.qpos.copy(), "qvel": twin.qvel.copy()})
 
         def note():
-            if starts and loop.player.observed:
+            if starts and loop.controller.has_stepped:
                 rows.append([pipeline.observation.copy(), pipeline.action.copy()])
                 rows[-1] += [pipeline.target.copy(), None]
             if starts:
-                rows[-1][3] = loop.safety.gate.applied.values.copy()
+                rows[-1][3] = loop.core.applied.values.copy()
 
         session.set_command(command)
         until_holding(session)
         session.run(0.5)
-        loop.listeners.append(note)
+        loop.after_tick.append(note)
         session.at_next_tick(let_go)
         session.run(60, lambda: len(rows) > steps)
         assert not loop.faults

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError
 from reflexarc.training.env import TwinEnv, TwinVectorEnv
 from reflexarc.training.env.setup import set_up

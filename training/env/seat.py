@@ -1,13 +1,13 @@
 """One robot's controller, with the trainer in the network's place."""
 
+from reflexarc.runtime.core.limits import Limiter
+from reflexarc.runtime.core.postures import Postures
+from reflexarc.runtime.core.speed import SpeedGovernor
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats, JointCommand
+from reflexarc.runtime.policy.action_queue import ActionQueue
 from reflexarc.runtime.policy.harness import Harness
-from reflexarc.runtime.policy.playback import Playback
-from reflexarc.runtime.safety.limits import Limiter
-from reflexarc.runtime.safety.postures import Postures
-from reflexarc.runtime.safety.speed import SpeedGovernor
 from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.timing.rates import Rates
 
@@ -17,7 +17,7 @@ class Seat:
 
     def __init__(self, robot: Robot, policy: Policy, rates: Rates) -> None:
         self.harness = harness = Harness(robot, policy)
-        self.playback = Playback(harness, rates.slots_per_step)
+        self.playback = ActionQueue(harness, rates.slots_per_step)
         stop_kd = Postures(robot, [policy], harness.state).stop_kd
         self._governor = SpeedGovernor(robot, harness.state, stop_kd, rates)
         self.limiter = Limiter(robot, harness.state, Tally(), self._governor)

@@ -14,11 +14,11 @@ from reflexarc.hil.gate.settings import load_settings
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.twin_check import fit_twin, steady_step
 from reflexarc.runtime.clock import NS_PER_S, VirtualClock, to_ns
+from reflexarc.runtime.core.postures import Postures, Ramp, ramp_time_s
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.hal import JointCommand
 from reflexarc.runtime.policy.harness import Harness
-from reflexarc.runtime.safety.postures import Postures, Ramp, ramp_time_s
 from reflexarc.runtime.timing.rates import rates_for
 from reflexarc.training.env.motion import Reward, follow_command
 from reflexarc.training.env.ranges import Randomize

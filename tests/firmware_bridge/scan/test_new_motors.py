@@ -27,7 +27,7 @@ def assign_all(session, files):
 def arms_after_a_power_cut(session, files):
     session.inject("power@0+0.01")
     restart(session, files)
-    session.loop.witnesses.append(session._tell_monitor)
+    session.loop.on_event.append(session._tell_monitor)
     session.run(0.3)
     until_holding(session)
     return session.rig.outcome()["violations"] == []

@@ -173,7 +173,7 @@ def test_a_mended_robot_arms(arm, family):
     searches = searches_of(load_robot(arm.edit({"joints.elbow.id": 2}).robot))
     set_id("can", searches["can"], access_to(session.rig), "elbow", old_id=9)
     restart(session, arm)
-    session.loop.witnesses.append(session._tell_monitor)
+    session.loop.on_event.append(session._tell_monitor)
     until_holding(session)
     assert session.rig.outcome()["violations"] == []
 

@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reflexarc.hil.actuators.excitation import PATTERNS, Exciter, band_for
 from reflexarc.hil.actuators.flight import read_flight
-from reflexarc.hil.actuators.record import Wishes, make_plan, record
 from reflexarc.hil.actuators.scoring import score
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.excitation.patterns import PATTERNS, Exciter, band_for
+from reflexarc.robot.excitation.record import Wishes, make_plan, record
+from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Joint, load_robot
 from reflexarc.runtime.telemetry.recording import read_recording

@@ -7,11 +7,11 @@ import pytest
 from click.testing import CliRunner
 
 from reflexarc.cli.main import reflexarc as cli
-from reflexarc.deploy.service.aftermath import stop_motors
-from reflexarc.hil.options import Options
 from reflexarc.hil.replay.files import files_for
-from reflexarc.hil.session import Session
+from reflexarc.hil.session import TwinSession
 from reflexarc.hil.worlds import robot_for
+from reflexarc.robot.options import Options
+from reflexarc.robot.service.aftermath import stop_motors
 from reflexarc.runtime.errors import DeviceError, InputError
 from reflexarc.runtime.files import calibration_place
 from reflexarc.runtime.files.calibration_place import calibrated, calibration_path
@@ -100,7 +100,7 @@ def test_a_deployed_robot_has_it_in_the_services_folder(arm, path, tmp_path, mon
 def test_a_run_says_that_it_is_used_and_its_recording_holds_it(arm, path, tmp_path):
     robot = calibrated(plain := load_robot(arm.robot))
     options = Options(record=tmp_path / "run.mcap")
-    with Session(Pipeline(robot, load_policy(arm.policy)), options) as session:
+    with TwinSession(Pipeline(robot, load_policy(arm.policy)), options) as session:
         session.run(0.1)
     assert f"{path}, but the robot file's values for elbow" in session.notices[0]
     path.unlink()
@@ -165,7 +165,7 @@ def test_a_servo_that_has_lost_lerobots_offset_refuses_arming(arm, family):
 
     def session():
         robot = calibrated(load_robot(arm.robot))
-        return Session(Pipeline(robot, load_policy(arm.policy)), Options(on="wire"))
+        return TwinSession(Pipeline(robot, load_policy(arm.policy)), Options(on="wire"))
 
     with session() as as_calibrated:
         until_ready(as_calibrated)

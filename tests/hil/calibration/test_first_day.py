@@ -9,9 +9,9 @@ import pytest
 from reflexarc.firmware_bridge.scan.compare import compare
 from reflexarc.firmware_bridge.scan.renumber import set_id
 from reflexarc.firmware_bridge.scan.survey import Access, searches_of, survey
-from reflexarc.hil.calibration.hand import scrambled
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.hil.wire.hand import scrambled
+from reflexarc.robot.options import Options
 from reflexarc.runtime.files.calibration_place import calibrated
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot

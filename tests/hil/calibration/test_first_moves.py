@@ -8,10 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 from reflexarc.cli.main import reflexarc as cli
-from reflexarc.hil.calibration.dry_run import DryRun
-from reflexarc.hil.calibration.hand import scrambled
-from reflexarc.hil.calibration.jog import Jog, weakened
-from reflexarc.hil.options import Options
+from reflexarc.hil.wire.hand import scrambled
+from reflexarc.robot.calibration.dry_run import DryRun
+from reflexarc.robot.jog import Jog, weakened
+from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.robot import load_robot
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from reflexarc.hil.calibration import directions, mounting
-from reflexarc.hil.calibration.angles import parse_pose
-from reflexarc.hil.calibration.hand import ATTITUDES, scrambled
 from reflexarc.hil.faults.spec import parse_faults
+from reflexarc.hil.wire.hand import ATTITUDES, scrambled
+from reflexarc.robot.calibration import directions, mounting
+from reflexarc.robot.calibration.angles import parse_pose
 from reflexarc.runtime import rotations
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError
 from reflexarc.runtime.files.calibration_place import calibrated

@@ -12,9 +12,9 @@ from reflexarc.hil.gate import margins, statistics
 from reflexarc.hil.gate.measured import measure
 from reflexarc.hil.gate.settings import Settings, load_settings
 from reflexarc.hil.gate.sweep import run_gate
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
 from reflexarc.models.progress import Quiet
+from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.telemetry.recording import read_recording
 

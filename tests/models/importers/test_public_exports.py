@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.policy.pipeline import Pipeline

@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
 from reflexarc.hil.trial import trial
 from reflexarc.models.episodes import Outcome
 from reflexarc.models.quantize import quantize_policy, search
+from reflexarc.robot.options import Options
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.policy import load_policy

@@ -123,7 +123,7 @@ def test_a_flood_of_orders_does_not_keep_a_park_waiting(serve, connect):
     session, peer = serve(), connect()
     peer.send(*[{"op": "start"}] * 1000, {"op": "park"})
     orders = []
-    session.loop.witnesses.append(lambda event: orders.append(event.get("order")))
+    session.loop.on_event.append(lambda event: orders.append(event.get("order")))
     tick_until(session, lambda: session.mode == "parking")
     assert orders.count("start") < 100
 

@@ -7,8 +7,8 @@ import pytest
 
 from reflexarc.cli.control import print_status
 from reflexarc.hil.baseline import make_baseline
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime.control.client import Client
 from reflexarc.runtime.drift.monitor import Alarms
 from reflexarc.runtime.drift.watches import Sign

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.policy.network import Network
 from reflexarc.runtime.policy.worker import WorkerInference
@@ -37,12 +37,12 @@ def played(session, steps):
     places = []
     for _ in range(steps):
         session.tick()
-        places.append(round((session.loop.safety.gate.requested.position[1] - 0.5) * 1000))
+        places.append(round((session.loop.core.requested.position[1] - 0.5) * 1000))
     return places
 
 
 def until_a_chunk_begins(session):
-    session.run(1, lambda: session.loop.player.chunk_step == 4)
+    session.run(1, lambda: session.policies.chosen.chunk_step == 4)
 
 
 @both_worlds
@@ -92,7 +92,7 @@ def test_a_slow_policy_beside_the_loop_costs_the_bus_no_tick(running, arm):
     session.inject("slow_policy,ms=11")
     session.run(1)
     assert (session.mode, session.loop.schedule.missed) == ("running", 0)
-    assert session.loop.latency.summary_ms()["max"] == pytest.approx(12.8, abs=0.2)
+    assert session.loop.meter.latency.summary_ms()["max"] == pytest.approx(12.8, abs=0.2)
 
 
 def test_results_that_always_come_after_their_step_are_dropped_until_it_is_a_fault(running, arm):
@@ -120,7 +120,7 @@ def test_a_long_chunk_does_not_outlast_its_command(running, arm, end, after_s):
     if end == "park":
         session.order("park")
     else:
-        session.loop.input.set_command([0, 0.2], expires=True)
+        session.policies.chosen.input.set_command([0, 0.2], expires=True)
     assert session.run(after_s + 0.05, lambda: session.pipeline.action[1] == 0)
 
 
@@ -164,7 +164,9 @@ def test_a_slow_chunks_latency_is_as_the_budget_expects_and_its_delay_is_not_mis
     session.run(1)
     loop = session.loop
     expected_ms = loop.budget.as_dict(loop.pacer.plan)["expected_latency_ms"]
-    assert [expected_ms, loop.latency.summary_ms()["max"]] == pytest.approx([latency_ms] * 2, 0.01)
+    assert [expected_ms, loop.meter.latency.summary_ms()["max"]] == pytest.approx(
+        [latency_ms] * 2, 0.01
+    )
     assert "missed_delay" not in counts(session)
 
 
@@ -203,6 +205,6 @@ def test_a_worker_that_dies_stops_the_robot(chunked):
     ) as session:
         until_running(session, [0, 0.2])
         assert session.run(20, lambda: session.pipeline.state.position[1] > 0.6)
-        session.loop.player.inference.helper.process.kill()
+        session.policies.chosen.inference.helper.process.kill()
         assert session.run(20, lambda: session.loop.faults)
         assert fault_of(session) == ("out_of_actions", "policy")

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mcap.reader import make_reader
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import parse_policy
 from reflexarc.runtime.files.robot import parse_robot

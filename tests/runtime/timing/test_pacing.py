@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime.clock import to_ns
 
 from support import both_worlds, counts, example, fault_of, linear_model, motors, until_ready
@@ -50,17 +50,17 @@ def echo(arm):
 
 def test_the_latency_is_wire_time_and_the_monitor_agrees(running, go2):
     session = running(go2, command=[0.5, 0, 0])
-    assert session.loop.latency.summary_ms()["p99"] == pytest.approx(17 * 0.16, abs=0.01)
+    assert session.loop.meter.latency.summary_ms()["p99"] == pytest.approx(17 * 0.16, abs=0.01)
     assert session.rig.latencies_ns()[-40:] == [17 * 160_000] * 40
 
 
 def test_every_bus_gets_its_first_frame_before_any_gets_its_second(running, go2):
     session, order = running(go2), []
-    for link in session.loop.safety.gate._backend._links[:2]:
+    for link in session.loop._backend._links[:2]:
         link._send = lambda frame, name=link.name, write=link._send: (
             order.append(name) or write(frame)
         )
-    session.loop.safety.gate.send()
+    session.loop.core.output.send()
     assert order[:2] == ["front", "rear"]
 
 
@@ -78,7 +78,7 @@ def test_a_faster_bus_repeats_the_command_and_keeps_the_policys_rate(running, ar
 @pytest.mark.parametrize("timing", [POLLED, FAST])
 def test_guards_run_between_the_policys_steps(running, arm, timing):
     session = running(arm.edit(timing))
-    session.run(1, lambda: session.loop.player.observed)
+    session.run(1, lambda: session.loop.controller.has_stepped)
     session.inject("drive_fault:elbow")
     session.run(0.008)
     assert fault_of(session) == ("drive_fault", "elbow")
@@ -103,7 +103,7 @@ def test_interpolation_spreads_a_step_over_the_ticks_until_the_next(
 )
 def test_the_delay_is_held_as_the_motors_see_it(running, echo, timing, delay_ms):
     session = running(echo.edit(timing, {"timing.delay_s": delay_ms / 1e3}))
-    assert session.loop.latency.summary_ms()["p50"] == pytest.approx(delay_ms, abs=0.05)
+    assert session.loop.meter.latency.summary_ms()["p50"] == pytest.approx(delay_ms, abs=0.05)
     delays_ms = true_delays_ms(session)
     assert len(delays_ms) > 5
     assert delays_ms == pytest.approx(
@@ -117,7 +117,7 @@ def test_a_delay_that_leaves_no_time_after_the_replies_does_not_slip_by_a_period
 ):
     files = go2.edit({"timing.bus_rate_hz": bus_hz}, {"timing.delay_s": delay_ms / 1e3})
     session = running(files)
-    assert session.loop.latency.summary_ms()["max"] == pytest.approx(held_ms, abs=0.35)
+    assert session.loop.meter.latency.summary_ms()["max"] == pytest.approx(held_ms, abs=0.35)
     assert "missed_delay" not in counts(session)
 
 
@@ -126,7 +126,7 @@ def test_a_command_that_cannot_be_on_time_goes_at_once_and_is_counted(running, a
     session = running(arm.edit(policy={"timing.delay_s": 0.003}))
     session.inject(fault)
     session.run(0.3)
-    assert 4 < session.loop.latency.summary_ms()["max"] < 7
+    assert 4 < session.loop.meter.latency.summary_ms()["max"] < 7
     assert 4 <= counts(session)["missed_delay"]["policy"] <= 5
 
 
@@ -136,7 +136,7 @@ def test_a_held_delay_takes_out_the_jitter_of_inference(running, arm, world, del
     session = running(arm.edit(policy={"timing.delay_s": delay_s} if delay_s else {}), world)
     session.inject("slow_policy@0.2+0.2,ms=3", "slow_policy@0.6+0.2,ms=7")
     session.run(1)
-    latency = session.loop.latency.summary_ms()
+    latency = session.loop.meter.latency.summary_ms()
     assert latency["max"] - latency["p50"] == pytest.approx(spread_ms, abs=0.02)
 
 
@@ -155,7 +155,7 @@ def test_upkie_tracks_under_jitter_only_with_its_delay_held(tmp_path, holds, low
 
 def test_the_imu_is_as_old_as_the_joints_under_a_held_delay(running, balancer):
     session = running(balancer.edit(policy={"timing.delay_s": 0.014}))
-    assert session.loop.sensor_ages["imu"].summary_ms()["p50"] == pytest.approx(14, abs=2.6)
+    assert session.loop.meter.sensor_ages["imu"].summary_ms()["p50"] == pytest.approx(14, abs=2.6)
 
 
 def test_a_late_reply_on_a_fast_bus_is_not_taken_for_a_fresh_one(running, arm):
@@ -204,12 +204,14 @@ def test_after_a_stall_the_policy_goes_on_from_a_fresh_state_and_does_not_sprint
 ):
     session, steps_ns = running(arm.edit(*changes)), []
     loop = session.loop
-    loop.listeners.append(lambda: steps_ns.append(loop.tick_ns) if loop.player.observed else None)
+    loop.after_tick.append(
+        lambda: steps_ns.append(loop.tick_ns) if loop.controller.has_stepped else None
+    )
     session.inject("stall@0.1+0.031", "stall@0.307+0.047")
     session.run(1)
     assert session.mode == "running"
     assert loop.schedule.missed_ns == pytest.approx(to_ns(0.078), abs=2 * loop.schedule.slot_ns)
-    assert loop.latency.summary_ms()["max"] < loop.pacer.plan.latency_ns / 1e6 + 1
+    assert loop.meter.latency.summary_ms()["max"] < loop.pacer.plan.latency_ns / 1e6 + 1
     assert np.diff(steps_ns).min() >= to_ns(0.01)
 
 
@@ -226,8 +228,10 @@ def test_extrapolation_moves_a_sample_on_by_its_age(echo, extrapolate, ahead_rad
 
 def test_a_step_that_is_short_of_time_leaves_the_slower_guards_to_the_next_tick(running, arm):
     session, stepped = running(arm.edit(FAST), "sim"), []
-    watch, review = session.loop.safety.watch, session.loop.safety.watch.review
-    watch.review = lambda *given: stepped.append(session.loop.player.observed) or review(*given)
+    watch, review = session.loop.core.guards, session.loop.core.guards.review
+    watch.review = lambda *given: (
+        stepped.append(session.loop.controller.has_stepped) or review(*given)
+    )
     session.inject("slow_policy,ms=0.7")
     session.run(0.1)
     assert (len(stepped), any(stepped)) == (95, False)
@@ -236,7 +240,7 @@ def test_a_step_that_is_short_of_time_leaves_the_slower_guards_to_the_next_tick(
 def test_the_stages_add_up_to_what_the_wire_and_the_delay_take(running, arm):
     session = running(arm.edit(policy={"timing.delay_s": 0.008}))
     session.run(5)
-    medians = {name: stage["p50"] for name, stage in session.loop.stages.summary_us().items()}
+    medians = {name: stage["p50"] for name, stage in session.loop.meter.stages.summary_us().items()}
     assert medians["bus"] + medians["hold"] == pytest.approx(8000 - 160, rel=0.002)
 
 

@@ -1,0 +1,161 @@
+"""`reflexarc run --dry-run`: real sensors and the policy, with no way to the motors."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from reflexarc.robot.calibration.directions import guides_for
+from reflexarc.robot.calibration.expectations import DRIFTING, Input, inputs_of
+from reflexarc.robot.calibration.listener import Listener, refuse_torque
+from reflexarc.robot.options import Options
+from reflexarc.robot.world import Opener
+from reflexarc.runtime import rotations
+from reflexarc.runtime.clock import to_ns
+from reflexarc.runtime.core.guards.samples import watched_sensors
+from reflexarc.runtime.errors import DeviceError
+from reflexarc.runtime.files.calibration_place import calibration_notices, why_uncalibrated
+from reflexarc.runtime.files.command import whole_command
+from reflexarc.runtime.hal import Floats
+from reflexarc.runtime.policy.controller import PolicyController
+from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.policy_set import PolicySet
+from reflexarc.runtime.statistics import Tally
+
+DRIFT = (
+    "No motor follows the policy, so it sees its actions have no effect. Its outputs, and the "
+    "inputs that repeat them, may drift or swing. That is no fault."
+)
+_WAKING_NS, _SILENT_NS = to_ns(5), to_ns(0.5)
+_JUDGED_S = 0.5  # the median of so long, so that noise and a knock do not count
+
+
+class DryRun:
+    """There is no loop, no safety layer and no control socket, so nothing can arm it."""
+
+    def __init__(self, pipeline: Pipeline, options: Options, command: object = None) -> None:
+        self._pipeline, self._options, policy = pipeline, options, pipeline.policy
+        pipeline.command[:] = whole_command(policy.commands, command or {})
+        self._notices = calibration_notices(pipeline.robot)
+        if options.on == "hardware" and (why := why_uncalibrated(pipeline.robot)):
+            self._notices.append(why)
+        self._inputs = inputs_of(pipeline, options.gate, self._site_up())
+        self._newest = np.argsort(pipeline.input_order)[: len(self._inputs)]
+        self._offset, self._scale = np.array([(i.offset, i.scale) for i in self._inputs]).T
+        self._recent: deque[Floats] = deque(maxlen=math.ceil(_JUDGED_S * policy.rate_hz))
+        self._least, self._most = np.full((2, len(self._inputs)), np.nan)
+        self._problems: list[str] = []
+        self._steps = 0
+        robot = pipeline.robot
+        self._sensors = watched_sensors(robot, pipeline.sensors_used)
+        for name in pipeline.inputs_from_clients:
+            self._sensors.remove(name)
+            pipeline.state.sensors[name][:] = (
+                [1] + [0] * 9 if name in robot.sensors_of("imu") else 0
+            )
+            self._notices.append(f"no client is heard in a dry run, so {name} is at rest")
+
+    def _site_up(self) -> Floats | None:
+        robot, ups = self._pipeline.robot, []
+        guides = guides_for(robot)[0]
+        for name in self._pipeline.sensors_used.intersection(robot.sensors_of("imu")):
+            axes = guides[name].site_axes if name in guides else None
+            if not axes and robot.sensors[name].site:
+                self._notices.append(f"without the model, the site of {name} is taken to be z up")
+            ups.append(-np.array(rotations.gravity(axes or (1, 0, 0, 0))))
+        return ups[0] if ups and np.allclose(ups, ups[0], atol=0.01) else None
+
+    def run(
+        self, opener: Opener, should_end: Callable[[], object] = lambda: False
+    ) -> dict[str, Any]:
+        pipeline, duration_s = self._pipeline, self._options.duration_s
+        with ExitStack() as stack:
+            world = opener(PolicyController(PolicySet(pipeline)), self._options, Tally(), stack)
+            listener = Listener(world.backend, world.clock, pipeline.policy.period_ns)
+            give_up_ns = world.clock.now_ns() + _WAKING_NS
+            while self._listen(listener) and world.clock.now_ns() < give_up_ns:
+                if should_end():
+                    break
+            if silent := self._silent(world.clock.now_ns()):
+                raise DeviceError(
+                    f"no answer from {', '.join(silent)}. `reflexarc scan` shows what is there."
+                )
+            pipeline.reset()
+            end_ns = world.clock.now_ns() + (to_ns(duration_s) if duration_s else math.inf)
+            while world.clock.now_ns() < end_ns:
+                self._problems = self._listen(listener)
+                pipeline.time_ns[0] = world.clock.now_ns()
+                if problem := pipeline.step():
+                    self._problems.append(problem.message)
+                    break
+                self._note(pipeline.observation[self._newest] / self._scale - self._offset)
+                if should_end():
+                    break
+            return self.result() | {"devices": world.backend.origins()}
+
+    def _listen(self, listener: Listener) -> list[str]:
+        """Returns what is wrong with the devices."""
+        robot, state = self._pipeline.robot, self._pipeline.state
+        listener.tick()
+        refuse_torque(robot, state, "switch it off with `reflexarc calibrate --release`")
+        problems = [f"{name} is silent" for name in self._silent(listener.clock.now_ns())]
+        return problems + [problem.message for problem in state.problems if problem]
+
+    def _silent(self, now_ns: int) -> list[str]:
+        state = self._pipeline.state
+        times_ns = dict(zip(self._pipeline.robot.joints, state.time_ns.tolist(), strict=True))
+        times_ns |= {name: state.sensor_time_ns[name] for name in self._sensors}
+        return [name for name, time_ns in times_ns.items() if now_ns - time_ns > _SILENT_NS]
+
+    def _note(self, values: Floats) -> None:
+        self._steps += 1
+        self._recent.append(values)
+        self._least, self._most = np.fmin(self._least, values), np.fmax(self._most, values)
+
+    def result(self) -> dict[str, Any]:
+        pipeline, inputs = self._pipeline, []
+        if self._recent:
+            values = np.array([np.median(self._recent, axis=0), self._least, self._most]).T.tolist()
+            inputs = [_judged(each, *row) for each, row in zip(self._inputs, values, strict=True)]
+        targets = zip(pipeline.policy.actions, pipeline.target.tolist(), strict=True)
+        return {
+            "ok": not (self._problems or any(each["status"] == "failed" for each in inputs)),
+            "dry_run": True,
+            "robot": pipeline.robot.name,
+            "policy": pipeline.policy.name,
+            "world": self._options.on,
+            "steps": self._steps,
+            "inputs": inputs,
+            "targets": {name: _number(target) for name, target in targets},
+            "problems": self._problems,
+            "notices": [*self._notices, DRIFT],
+        }
+
+
+def _judged(each: Input, value: float, least: float, most: float) -> dict[str, Any]:
+    status, remark = "ok", ""
+    if each.term in DRIFTING:
+        status = "drifts"
+    elif not each.expected[0] - 1e-4 <= value <= each.expected[1] + 1e-4:
+        status, remark = "failed", each.advice
+    elif not each.clip[0] + 1e-4 < value < each.clip[1] - 1e-4 and each.term != "contact":
+        status, remark = "warning", "It is at its clip, so the true value may be further out."
+    elif each.in_gate and not each.in_gate[0] - 1e-3 <= value <= each.in_gate[1] + 1e-3:
+        status, remark = "warning", "The gate never saw this. A limp robot's pose may explain it."
+    return {
+        "label": each.label,
+        "status": status,
+        "value": _number(value),
+        "network_value": _number((value + each.offset) * each.scale),
+        "seen": [_number(least), _number(most)],
+        "expected": [*map(_number, each.expected)],
+        "gate": each.in_gate and [*map(_number, each.in_gate)],
+        "remark": remark,
+    }
+
+
+def _number(value: float) -> float | None:
+    return round(value, 4) + 0.0 if math.isfinite(value) else None

@@ -1,0 +1,103 @@
+"""A calibration that grows on disk as it is measured, and the report of what has changed."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from reflexarc.robot.calibration.dialogue import Measured
+from reflexarc.robot.calibration.solving import wrap_trouble
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.calibration import (
+    JointCalibration,
+    apply_calibration,
+    calibration_of,
+    keep_a_copy,
+    save_calibration,
+)
+from reflexarc.runtime.files.calibration_place import load_calibration, measurable
+from reflexarc.runtime.files.robot import Robot
+
+
+class Store:
+    """Entries that are not measured again stay, stale ones too: those must go on being refused."""
+
+    def __init__(self, robot: Robot, path: Path) -> None:
+        self._robot, self.path = robot, path
+        if not os.access(path.resolve().parent, os.W_OK):  # before anybody has done any work
+            raise InputError(f"cannot write {path}. Run this as its folder's owner, or with sudo.")
+        previous = load_calibration(path, robot)
+        self._previous = previous.only(measurable(robot)).entries() if previous else {}
+        self.entries = dict(self._previous)
+        self._kept: Path | None = None
+        self._has_saved = False
+        self.results: dict[str, dict[str, Any]] = {}
+
+    def add(self, measured: Mapping[str, Measured]) -> None:
+        """All of them, or none: a coupled pair is of no use by halves."""
+        entries = {name: each.entry for name, each in measured.items()}
+        motors = apply_calibration(
+            self._robot, calibration_of(self._robot.name, entries), self.path
+        ).at_motors()
+        for name in entries.keys() & motors.joints.keys():
+            motor = motors.joints[name]
+            if trouble := wrap_trouble(motor, motor.offset_rad, motor.travel):
+                self.leave_out(entries, "failed", trouble)
+                return
+        self.entries |= entries
+        self._save()
+        for name, (entry, warnings) in measured.items():
+            values = entry.model_dump(include={"sign", "offset_rad", "range_rad", "mounting"})
+            if isinstance(entry, JointCalibration):
+                warnings = [*warnings, *self._changes(name, entry)]
+                values["method"] = entry.method
+            status = "warning" if warnings else "ok"
+            self.results[name] = {"status": status, **values, "remarks": warnings}
+
+    def _changes(self, name: str, entry: JointCalibration) -> list[str]:
+        before, joint = self._previous.get(name), self._robot.joints[name]
+        if not isinstance(before, JointCalibration):
+            is_contradicted = "sign" in joint.model_fields_set and joint.sign != entry.sign
+            return ["its direction is the opposite of the robot file's"] * is_contradicted
+        if before.sign != entry.sign:
+            return ["its direction is the opposite of the last calibration's"]
+        shift = math.remainder(entry.offset_rad - before.offset_rad, math.tau / joint.gear)
+        return [f"its zero has moved by {shift:.3f} rad since last time"] * (abs(shift) > 0.03)
+
+    def leave_out(self, names: Iterable[str], status: str, why: str = "") -> None:
+        for name in names:
+            self.results[name] = {"status": status, "remarks": [why] if why else []}
+
+    def forget(self, names: Iterable[str]) -> None:
+        if known := [name for name in names if self.entries.pop(name, None)]:
+            self._save()
+            self.leave_out(known, "removed", "it has the robot file's values again")
+
+    def _save(self) -> None:
+        if not self._has_saved:
+            self._kept, self._has_saved = keep_a_copy(self.path), True
+        entries = {n: self.entries[n] for n in measurable(self._robot) if n in self.entries}
+        save_calibration(calibration_of(self._robot.name, entries), self.path)
+
+    def report(self) -> dict[str, Any]:
+        statuses = {result["status"] for result in self.results.values()}
+        return {
+            "ok": not statuses & {"failed", "not done"},
+            "robot": self._robot.name,
+            "file": str(self.path) if self._has_saved else None,
+            "previous": self._kept and str(self._kept),
+            "results": self.results,
+            "uncalibrated": [name for name in measurable(self._robot) if name not in self.entries],
+        }
+
+
+def describe(result: Mapping[str, Any]) -> str:
+    parts = []
+    if "sign" in result:
+        parts.append(f"sign {result['sign']:+d}, offset {result['offset_rad']:+.3f} rad")
+    if travel := result.get("range_rad"):
+        parts.append(f"travel narrowed to {travel[0]:.2f} to {travel[1]:.2f}")
+    if axes := result.get("mounting"):
+        parts.append(f"mounting {', '.join(map(str, axes))}")
+    return "; ".join([*parts, *result["remarks"]]) or "left as it was"

@@ -1,0 +1,148 @@
+"""A run whose orders come from a person or a script, and its summary."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from reflexarc.robot.options import Options
+from reflexarc.robot.session import FOREVER_S, Condition, Session
+from reflexarc.runtime.clock import NS_PER_S
+from reflexarc.runtime.controller import Controller
+from reflexarc.runtime.core.modes import Mode
+from reflexarc.runtime.errors import RefusedError
+from reflexarc.runtime.files.command import standing_commands
+from reflexarc.runtime.policy.controller import PolicyController
+from reflexarc.runtime.policy.pipeline import Pipeline
+
+_READY_S, _READY_TICKS = 3.0, 60  # for every device to answer and be set up
+_STEADY_S = 0.5  # holding, before the controller starts
+Summary = dict[str, Any]
+Interruptions = Callable[[], int]  # how many times the run has been asked to end
+
+
+def run_on_hardware(
+    controller: Controller | Pipeline,
+    options: Options,
+    command: object = None,
+    interruptions: Interruptions = lambda: 0,
+) -> Summary:
+    """One interruption parks, and a second stops."""
+    check_command(controller, options, command)
+    with Session(controller, options) as session:
+        if isinstance(controller, Pipeline):
+            session.set_command(command or {})
+        timing = stand_by(session, interruptions)
+        session.wind_down(lambda: interruptions() > 1)
+    return summarize(session, timing)
+
+
+def check_command(controller: Controller | Pipeline, options: Options, command: object) -> None:
+    """So that a bad one is refused before anything is opened."""
+    if isinstance(controller, Pipeline):
+        commands = {p.name: p.commands for p in (controller.policy, *options.other_policies)}
+        standing_commands(commands, controller.policy.name, command or {})
+
+
+def stand_by(
+    session: Session,
+    interruptions: Interruptions,
+    on_first_start: Callable[[], None] = lambda: None,
+) -> Summary:
+    """Leave the orders to a person, until the run's end. Returns its `timing`."""
+    core, was_ready, running_ns = session.loop.core, False, 0
+
+    def has_ended() -> bool:
+        nonlocal was_ready, running_ns
+        was_ready |= core.problem is None
+        if session.mode is Mode.RUNNING:
+            if not running_ns:
+                on_first_start()
+            running_ns += session.loop.schedule.period_ns
+        return interruptions() > 0
+
+    session.tick()
+    was_interrupted = session.run(session.options.duration_s or FOREVER_S, has_ended)
+    if core.problem and not was_ready:
+        message = f"it was never ready: {core.problem.message}"
+        session.note_failure("refused", core.problem.subject, message)
+    # Without a duration, an interruption is how a run ends.
+    is_cut_short = was_interrupted and session.options.duration_s is not None
+    return timing(running_ns / NS_PER_S, running_ns / NS_PER_S, is_cut_short)
+
+
+def arm_and_start(
+    session: Session, should_end: Condition, at_start: Callable[[], None] = lambda: None
+) -> bool:
+    """Give the orders that an operator would. Returns whether it now runs; a refusal is noted."""
+    loop, core = session.loop, session.loop.core
+
+    def has_ended() -> bool:
+        return bool(loop.faults or should_end())
+
+    def start() -> None:
+        loop.order("start")
+        at_start()
+
+    ready_s = max(_READY_S, _READY_TICKS / core.spec.rate_hz)
+    session.run(ready_s, lambda: core.problem is None or has_ended())
+    try:
+        if not has_ended():
+            session.order("arm")
+            session.run(FOREVER_S, lambda: session.mode is not Mode.ARMING or has_ended())
+            session.run(0 if core.is_controlled else _STEADY_S, has_ended)
+        if has_ended():
+            return False
+        session.at_next_tick(start)
+    except RefusedError as error:
+        session.note_failure("refused", "operator", str(error))
+        return False
+    return True
+
+
+def timing(ran_s: float, wall_s: float, is_cut_short: bool = False) -> Summary:
+    speed = ran_s / wall_s if wall_s else math.nan
+    return {
+        "duration_s": round(ran_s, 2),
+        "realtime_factor": round(speed, 1) if ran_s else None,
+        "interrupted": is_cut_short,
+    }
+
+
+def summarize(session: Session, measured: Summary) -> Summary:
+    """Once the session has been closed, since only then is its recording whole."""
+    loop, options, controller = session.loop, session.options, session.controller
+    has_policy, meter = isinstance(controller, PolicyController), loop.meter
+    summary: Summary = {
+        "robot": session.robot.name,
+        "world": options.on,
+        "realtime": options.real_time,
+        "seed": options.seed,
+        "policy": loop.core.spec.name,
+        "policies": list(controller.specs),
+        "precision": session.policies.chosen.pipeline.precision if has_policy else None,
+        "interrupted": False,
+        "fell": None,
+        "park": None,
+        "distance_m": None,
+        "tracking_error_mps": None,
+        "estimator_error_mps": session.estimate_error.rms_mps,
+        "faults": list(loop.faults),
+        "violations": [],
+        "collisions": {},
+        "actuators": {},
+        "missed_deadlines": loop.schedule.missed,
+        "latency_ms": meter.latency.summary_ms(),
+        "sensor_age_ms": {name: ages.summary_ms() for name, ages in meter.sensor_ages.items()},
+        "stages_us": meter.stages.summary_us(),
+        "budget": loop.budget.as_dict(loop.pacer.armed_plan),
+        "counts": loop.tally.as_dict(),
+        "devices": loop.origins,
+        "real_joints": list(session.real_joints),
+        "recording": session.helpers and session.helpers.recording_summary(),
+        "drift": drift.summary() if (drift := session.helpers and session.helpers.drift) else None,
+        "notices": session.notices,
+        **measured,
+    }
+    has_failed = any(summary[key] for key in ("fell", "faults", "violations", "interrupted"))
+    lacks_recording = bool(summary["recording"]) and not summary["recording"]["complete"]
+    return {"ok": not (has_failed or lacks_recording), **summary}

@@ -1,0 +1,1 @@
+"""What a release runs on the robot, under systemd."""

@@ -1,0 +1,50 @@
+"""Stopping motors that a service has left on. It matters if the guardian died with the loop."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+from reflexarc.robot.options import Options
+from reflexarc.robot.service.files import state_folder, with_calibration
+from reflexarc.robot.world import open_hardware_unarmed
+from reflexarc.runtime.clock import to_ns
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.robot import Calibrated
+from reflexarc.runtime.loop import Loop
+from reflexarc.runtime.policy.controller import PolicyController
+from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.policy_set import PolicySet
+from reflexarc.runtime.statistics import Tally
+
+_LISTEN_S, _LEAST_TICKS = 0.5, 10
+
+
+def stop_motors(pipeline: Pipeline) -> list[str]:
+    """Returns the joints whose drives were on."""
+    try:
+        pipeline = with_calibration(pipeline)
+    except InputError:  # damping, or holding what is measured, is right with any sign and offset
+        robot = replace(pipeline.robot, calibration=Calibrated(state_folder(), "", ()))
+        pipeline = Pipeline(robot, pipeline.policy, pipeline.model)
+    with ExitStack() as stack:
+        controller, tally = PolicyController(PolicySet(pipeline)), Tally()
+        world = open_hardware_unarmed(controller, Options(on="hardware"), tally, stack)
+        return stop_what_is_on(Loop(controller, world.backend, world.clock, tally))
+
+
+def stop_what_is_on(loop: Loop) -> list[str]:
+    """It looks before it writes, as at any start. Then they take the robot's own stop behaviour,
+    so a load that is held stays held, and no torque begins.
+    """
+    state, ticks = loop.state, 0
+    give_up_ns = loop.clock.now_ns() + to_ns(_LISTEN_S)
+    while ticks < _LEAST_TICKS or loop.clock.now_ns() < give_up_ns:
+        loop.tick()
+        ticks += 1
+        if (state.time_ns > 0).all():
+            break
+    found = [name for name, on in zip(loop.robot.joints, state.enabled, strict=True) if on]
+    if found:
+        loop.order("stop")
+        loop.tick()
+        loop.close()
+    return found

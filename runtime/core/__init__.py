@@ -1,0 +1,1 @@
+"""Modes, guards, limits and ramps. It knows no policy, reads no clock and does no I/O."""

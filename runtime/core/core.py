@@ -1,0 +1,386 @@
+"""The state machine between a controller and the motors.
+
+The time, the state, orders and a controller's command go in. What is to be sent, and what has
+happened, comes out in `outputs`. Nothing here waits or does I/O, so real time, virtual time and a
+replay all run the same code.
+"""
+
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from reflexarc.runtime.clock import NS_PER_S, Instant
+from reflexarc.runtime.core.guards.guard_set import GuardSet
+from reflexarc.runtime.core.guards.wear import Level
+from reflexarc.runtime.core.messages import Checkpoint, Event, LoopHealth, Output
+from reflexarc.runtime.core.modes import Mode
+from reflexarc.runtime.core.motions import Motions
+from reflexarc.runtime.core.output import MotorOutput
+from reflexarc.runtime.core.postures import Postures
+from reflexarc.runtime.core.starting import against_starting, far_from_default, too_tilted
+from reflexarc.runtime.core.timeouts import Timeouts
+from reflexarc.runtime.errors import RefusedError
+from reflexarc.runtime.files.control import ControlSpec
+from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.hal import DriveOrder, JointCommand, Problem, RobotState
+from reflexarc.runtime.statistics import Tally
+from reflexarc.runtime.timing.rates import Rates
+
+_NOT_YET = Problem("starting", "loop", "the devices are being read. Try again.")
+_NO_GUARDIAN = Problem("guardian", "guardian", "the guardian process is gone. Restart the runtime.")
+_NEEDS_SUPPORT = Problem(
+    "needs_support",
+    "operator",
+    "the robot cannot lie down, so it stays up. Hold it or hang it up, then `reflexarc release`.",
+)
+_EARLIER = Problem("earlier", "recording", "a fault from before this part of the recording")
+_ALARM_EVERY_NS = 5 * NS_PER_S
+
+
+class Core:
+    """Each tick calls `begin_tick`, `guard`, `limit` and `review`. Orders come between ticks.
+
+    `specs` are the controllers that can be switched between. The first is chosen at the start.
+    """
+
+    def __init__(
+        self,
+        robot: Robot,
+        state: RobotState,
+        specs: Sequence[ControlSpec],
+        sensors_used: Collection[str],
+        rates: Rates,
+        timeouts: Timeouts,
+        tally: Tally,
+    ) -> None:
+        self.outputs: deque[Output] = deque()  # to be carried out in this order
+        self._robot, self._state, self._settings, self._tally = robot, state, robot.safety, tally
+        self.timeouts, self._now = timeouts, Instant()
+        self._postures = postures = Postures(robot, specs, state)
+        self.gains = postures.gains  # that the drives will be asked for, under each spec
+        self.max_kp, self.max_kd = np.max([(g.max_kp, g.max_kd) for g in self.gains], axis=0)
+        self.output = output = MotorOutput(
+            robot, state, self._now, postures, rates, tally, self.outputs.append
+        )
+        self.requested, self.applied = output.requested, output.applied  # around the limits
+        self.guards = GuardSet(
+            robot, state, sensors_used, output, self.max_kp, timeouts, tally, self.warn
+        )
+        self._motions = Motions(robot, state, output, postures, self._now)
+        self.held = self._motions.held  # for the joints that the chosen controller does not list
+
+        self.mode = Mode.IDLE
+        self.fault: Problem | None = None
+        self.problem: Problem | None = _NOT_YET  # what stands against arming
+        self.is_controlled = False  # whether the controller's command is used
+        self.awaits_support = False  # in a park, until the operator's `release`
+        self._needs_support, self._is_sinking = robot.needs_support, False
+        self._unusable: Problem | None = _NOT_YET  # what is wrong with this tick's state
+        self._motion: Iterator[Problem | None] = iter(())
+        self._asked_ns = 0
+        self.spec, self._is_blending = specs[0], False
+        self.note_blend(False)
+
+    @property
+    def is_armed(self) -> bool:
+        return self.mode is not Mode.IDLE and self.mode is not Mode.FAULT
+
+    @property
+    def has_hold(self) -> bool:
+        """Armed, and commanding every joint."""
+        return self._motions.has_hold
+
+    @property
+    def energised(self) -> bool:
+        """Whether commands are going out, as they also do in a stop."""
+        return self.output.energised
+
+    # The tick
+
+    def begin_tick(self, now_ns: int) -> None:
+        """Before the state is asked for, since asking may repeat the last command."""
+        self._now.ns = self._asked_ns = now_ns
+        self._trip_on(self.output.stale(self.timeouts.action_ns))
+
+    def guard(self, now_ns: int) -> None:
+        """Decide whether the state that has arrived can be used."""
+        self._now.ns = now_ns
+        # If the loop has stalled since it asked, that time is no device's fault.
+        heard_by_ns = min(now_ns, self._asked_ns + self.timeouts.period_ns // 2)
+        self._unusable = problem = self.guards.check(heard_by_ns, self.has_hold)
+        if problem and not self.fault and (self.is_armed or problem.code == "estop"):
+            self._trip(problem)
+        elif self.fault and not self.energised:
+            self.output.stop()  # for motors found holding that had not been heard at the fault
+
+    def limit(self, now_ns: int, command: JointCommand | None) -> None:
+        """Make this tick's command, from a motion of the core's own or from the controller's."""
+        self._now.ns, output = now_ns, self.output
+        self._trip_on(output.stale(self.timeouts.action_ns))
+        self._trip_on(next(self._motion, None))
+        if command and self.is_controlled:
+            self.requested.values[...] = command.values
+        if not self.energised:
+            return
+        if problem := output.non_finite():
+            self._trip(problem)
+        else:
+            output.send()
+
+    def note_sent(self, now_ns: int) -> None:
+        """When the last command really left."""
+        self.output.sent_ns = now_ns
+
+    def review(self, now_ns: int, health: LoopHealth) -> None:
+        """The guards that watch trends. They run after the send, where they add no latency."""
+        self._now.ns, guards, wear = now_ns, self.guards, self.guards.wear
+        self.output.review()
+        guards.review(now_ns, health)
+        unguarded = _NO_GUARDIAN if health.has_lost_guardian else None
+        if guards.trend and self.is_armed:
+            self._trip(guards.trend)
+        elif reason := wear.at(Level.PARK) or unguarded:
+            self._park_because(reason)
+            if self.mode is Mode.PARKING and wear.at(Level.URGENT):
+                self._motions.is_hurried = True
+        if reason := wear.at(Level.CRITICAL if self._needs_support else Level.PARK):
+            self._sink_because(reason)
+        if not self.is_armed:
+            problem = self._unusable or unguarded or guards.against_arming()
+            self._note_readiness(problem or health.too_slow)
+        elif self.mode is Mode.PARKING:
+            self._note_wait_for_support()
+
+    # Other inputs
+
+    def order(self, now_ns: int, name: str) -> None:
+        """Carry out one of `ORDERS`, or raise `RefusedError` with the reason."""
+        self._now.ns = now_ns
+        getattr(self, f"_{name}")()
+
+    def switch(self, now_ns: int, incoming: ControlSpec) -> None:
+        """Choose another controller, or raise `RefusedError`. An idle robot stays idle."""
+        self._now.ns, order = now_ns, f"switch to {incoming.name}"
+        self._require("switch", Mode.IDLE, Mode.HOLDING, Mode.RUNNING)
+        if self.mode is Mode.IDLE:
+            self.problem = _NOT_YET  # the guards have not seen it with the new tilt limit
+        elif self._is_blending:
+            raise RefusedError(f"cannot {order}: the last switch is still blending. Try again.")
+        else:
+            self._require_no(order, too_tilted(self._robot, self._state, self._max_tilt(incoming)))
+            if self.is_controlled:
+                self._require_no(order, self._against_taking_over(incoming))
+                self._motions.hold_others_too(self.spec)
+            else:
+                self._enter(Mode.ARMING, self._settling())
+        self.guards.max_tilt_rad = max(map(self._max_tilt, (self.spec, incoming)))
+        self.spec = incoming
+
+    def note_blend(self, is_blending: bool) -> None:
+        """Until a switch has blended, the wider of the two tilt limits holds."""
+        self._is_blending = is_blending
+        if not is_blending:
+            self.guards.max_tilt_rad = self._max_tilt(self.spec)
+
+    def intervene(self, now_ns: int, problem: Problem, response: str = "stop") -> None:
+        """For a problem that was found outside the core: "park", "sink", or else the stop."""
+        self._now.ns = now_ns
+        {"park": self._park_because, "sink": self._sink_because}.get(response, self._trip)(problem)
+
+    def warn(self, problem: Problem) -> None:
+        self._tally.add(f"{problem.code}_warning", problem.subject)
+        self._report("warning", **problem._asdict())
+
+    def shut_down(self, now_ns: int) -> None:
+        """For when the loop ends, however it ends. The last fallback is then to be sent."""
+        self._now.ns = now_ns
+        if self.is_armed:
+            self._trip(Problem("exit", "loop", "the loop ended while the robot was armed"))
+        self.output.shut_down()
+
+    def resume(self, now_ns: int, spec: ControlSpec, checkpoint: Checkpoint) -> None:
+        """Go on from the middle of a recording, whose sample of that moment is in the state."""
+        self._now.ns, self.spec, output = now_ns, spec, self.output
+        self.note_blend(False)
+        self.requested.values[...] = self.held.values[...] = checkpoint.requested
+        self.applied.values[...], output.sent_ns = checkpoint.applied, checkpoint.sent_ns
+        self._enter(checkpoint.mode)
+        self._motions.has_hold = self.is_armed
+        self.fault = _EARLIER if self.mode is Mode.FAULT else None
+        self._unusable = self.problem = None
+        if self.is_armed or checkpoint.requested.any():
+            output.energise(stopped=not self.is_armed)
+        if self.is_armed:
+            output.limiter.widen_travel(None)
+        self.guards.resume(now_ns, checkpoint)
+        self.outputs.clear()
+
+    # Orders
+
+    def _arm(self) -> None:
+        self._require("arm", Mode.IDLE)
+        self._require_no("arm", self.problem)
+        if self._settings.hold == "policy":
+            self._require_no("arm", against_starting(self._robot, self._state, self.spec))
+        self.guards.overruns.forget()
+        self._enter(Mode.ARMING, self._arming())
+
+    def _start(self) -> None:
+        self._require("start", Mode.HOLDING)
+        if not self.is_controlled:
+            self._require_no("start", self._against_taking_over(self.spec))
+        self._enter(Mode.RUNNING)
+
+    def _park(self) -> None:
+        """Come to rest gently, then switch off."""
+        if self.mode is Mode.PARKING or (self.mode is Mode.IDLE and not self._holds_a_load()):
+            return
+        self._require("park", Mode.IDLE, Mode.ARMING, Mode.HOLDING, Mode.RUNNING)
+        self._require_no("park", self._unusable)
+        if self.mode is Mode.ARMING and not self.output.has_torque:
+            self._switch_off()
+        else:
+            self._enter(Mode.PARKING, self._parking())
+            self.awaits_support = self._needs_support
+            self._note_wait_for_support()
+
+    def _stop(self) -> None:
+        self._trip(Problem("stop", "operator", "the operator ordered a stop"))
+
+    def _clear(self) -> None:
+        """Leave a fault for idle. A robot whose stop behaviour is to hold goes on holding."""
+        self._require("clear", Mode.FAULT, Mode.IDLE)  # an idle drive can latch a fault too
+        self._require_no("clear", self.guards.estop())
+        if self.energised and self._settings.stop != "hold":
+            self.output.switch_off()
+        self.outputs.append(DriveOrder.CLEAR_FAULTS)
+        self.fault = None
+        self._enter(Mode.IDLE)
+
+    def _release(self) -> None:
+        """The operator supports the robot. A park that waits for that goes on. Otherwise every
+        drive is switched off at once, whatever it holds.
+        """
+        if self.awaits_support:
+            self.awaits_support = False
+            self._note_wait_for_support()
+            return
+        self._require("release", Mode.IDLE, Mode.FAULT)
+        self._motion, self._is_sinking = iter(()), False
+        self.output.switch_off()
+        self._unusable = self.problem = _NOT_YET
+
+    def _require(self, order: str, *modes: Mode) -> None:
+        if self.mode in modes:
+            return
+        if self.fault:
+            raise RefusedError(f"cannot {order} in a fault ({self.fault.message}). Clear it first.")
+        raise RefusedError(f"cannot {order}: the state is {self.mode}, not {' or '.join(modes)}")
+
+    def _require_no(self, order: str, problem: Problem | None) -> None:
+        if problem:
+            raise RefusedError(f"cannot {order}: {problem.message}")
+
+    def _against_taking_over(self, spec: ControlSpec) -> Problem | None:
+        unready = against_starting(self._robot, self._state, spec)
+        return unready or far_from_default(self._robot, self._postures, spec)
+
+    def _max_tilt(self, spec: ControlSpec) -> float:
+        return spec.max_tilt_rad or self._settings.max_tilt_rad
+
+    def _holds_a_load(self) -> bool:
+        """If every drive has dropped out, there is nothing to lower, and none may be enabled."""
+        return self.output.has_torque and bool(self._state.enabled.any())
+
+    # Interventions, from the mildest
+
+    def _park_because(self, problem: Problem) -> None:
+        if self.is_armed and self.mode is not Mode.PARKING:
+            self._report("fault", **problem._asdict(), response="park")
+            self._park()
+
+    def _sink_because(self, problem: Problem) -> None:
+        """A robot that waits for its operator with torque on can wait no longer."""
+        is_holding = not self.is_armed and self._settings.stop == "hold" and self._holds_a_load()
+        if self._is_sinking or not (self.awaits_support or is_holding):
+            return
+        if self._settings.stop == "hold":
+            self._trip(problem)
+        self._report("fault", **problem._asdict(), response="sink")
+        self._motion = self._motions.give_way() if self.fault else self._sinking()
+        self._is_sinking = True
+        self.is_controlled = self.awaits_support = False
+
+    def _trip(self, problem: Problem) -> None:
+        """Latch a fault and begin the stop behaviour now. The first fault is the one kept."""
+        if self.fault:
+            return
+        self.fault = problem
+        self.output.stop()
+        self._report("fault", **problem._asdict(), response=self._settings.stop)
+        self._enter(Mode.FAULT)
+
+    def _trip_on(self, problem: Problem | None) -> None:
+        if problem:
+            self._trip(problem)
+
+    # Modes
+
+    def _enter(self, mode: Mode, motion: Iterator[Problem | None] | None = None) -> None:
+        self.is_controlled = (
+            mode is Mode.RUNNING
+            or (mode is Mode.HOLDING and self._settings.hold == "policy")
+            or (mode is Mode.PARKING and self.is_controlled)
+        )
+        self.mode, self._motion = mode, motion or iter(())
+        self.awaits_support = self._is_sinking = self._motions.is_hurried = False
+        if not self.is_armed:
+            self._motions.has_hold = False
+            self._unusable = self.problem = _NOT_YET  # the drives have just been told something new
+        self._report("mode", mode=mode.value)
+
+    def _arming(self) -> Iterator[Problem | None]:
+        yield from self._motions.take_hold()
+        yield from self._settling()
+
+    def _settling(self) -> Iterator[None]:
+        yield from self._motions.go_to_default(self.spec)
+        self._enter(Mode.HOLDING)
+
+    def _parking(self) -> Iterator[Problem | None]:
+        if self.is_controlled:
+            yield from self._motions.settle()
+        if not self.has_hold:
+            yield from self._motions.take_hold()
+        alarm_ns = 0
+        while self.awaits_support:  # it stays up as it was: by its controller, or in its last pose
+            if self._now.ns >= alarm_ns:
+                alarm_ns = self._now.ns + _ALARM_EVERY_NS
+                self.warn(_NEEDS_SUPPORT)
+            yield None
+        if self.is_controlled:
+            self.is_controlled = False
+            self._motions.catch_loose_joints(self.spec)
+        yield from self._motions.lie_down()
+        self._switch_off()
+
+    def _sinking(self) -> Iterator[None]:
+        yield from self._motions.sink()
+        self._switch_off()
+
+    def _switch_off(self) -> None:
+        self.output.switch_off()
+        self._enter(Mode.IDLE)
+
+    def _note_wait_for_support(self) -> None:
+        self._note_readiness(_NEEDS_SUPPORT if self.awaits_support else None)
+
+    def _note_readiness(self, problem: Problem | None) -> None:
+        if (problem and problem[:2]) != (self.problem and self.problem[:2]):
+            self._report("readiness", waiting_for=problem and problem.message)
+        self.problem = problem
+
+    def _report(self, kind: str, **details: Any) -> None:
+        self.outputs.append(Event(kind, details))

@@ -1,0 +1,17 @@
+"""idle -> arming -> holding -> running -> parking -> idle, and from any of these to fault."""
+
+import enum
+
+ORDERS = ("arm", "start", "park", "stop", "clear", "release")
+
+
+class Mode(enum.StrEnum):
+    IDLE = "idle"
+    ARMING = "arming"
+    HOLDING = "holding"
+    RUNNING = "running"
+    PARKING = "parking"
+    FAULT = "fault"
+
+
+MODES = list(Mode)  # a recording has a mode's place in this list

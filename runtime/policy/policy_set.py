@@ -1,0 +1,49 @@
+"""The policies of one service, and what they must have in common."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.policy import Policy
+from reflexarc.runtime.policy.pipeline import Pipeline
+
+MAX_POLICIES = 16
+# The layout of a tick is fixed at arming, and these decide it.
+_SHARED = {
+    "timing.delay_s": attrgetter("timing.delay_s"),
+    "timing.beside": attrgetter("timing.beside"),
+    "action.chunk": attrgetter("chunk"),
+}
+
+
+class PolicySet:
+    """All read one state. The first is the one that a run begins with."""
+
+    def __init__(self, first: Pipeline, others: Sequence[Policy] = ()) -> None:
+        if len(others) >= MAX_POLICIES:
+            raise InputError(f"a service has at most {MAX_POLICIES} policies. Give fewer.")
+        self.robot, self.state, self.sensors_used = first.robot, first.state, first.sensors_used
+        self.pipelines = {first.policy.name: first}
+        for policy in others:
+            _check_fit(policy, self.policies)
+            self.pipelines[policy.name] = Pipeline(first.robot, policy, shares_with=first)
+        self.commands = {policy.name: policy.commands for policy in self.policies}
+
+    @property
+    def policies(self) -> list[Policy]:
+        return [pipeline.policy for pipeline in self.pipelines.values()]
+
+
+def _check_fit(policy: Policy, earlier: Sequence[Policy]) -> None:
+    for other in earlier:
+        if other.name == policy.name:
+            raise InputError(
+                f"{policy.path}: name: is '{policy.name}', as is that of {other.path}. "
+                'Give each its own, as in name = "walk".'
+            )
+    for key, of in _SHARED.items():
+        if of(policy) != of(earlier[0]):
+            raise InputError(
+                f"{policy.path}: {key}: differs from that of {earlier[0].path}, and the policies "
+                "of one service share it. Make them the same, or run them apart."
+            )

@@ -1,1 +1,0 @@
-"""Guards, limits and the state machine. Nothing else writes to motors."""
