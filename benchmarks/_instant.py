@@ -8,7 +8,7 @@ from _light_devices import IMU_PERIOD_NS, Motor, answer, imu_frame, poses
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.firmware_bridge.transports.can_link import CanPort
-from reflexarc.hil.worlds import World
+from reflexarc.robot.world import World
 from reflexarc.runtime.clock import VirtualClock
 
 
@@ -18,17 +18,17 @@ class InstantWorld:
     def __init__(self):
         self.devices_ns = 0
 
-    def open(self, pipeline, options, tally, stack):
-        robot, clock = pipeline.robot, VirtualClock()
-        self.motors = {i: Motor(i, position) for i, position in poses(robot, pipeline.policy)}
-        backend = DeviceBackend(robot, pipeline.state, clock, tally)
+    def open(self, controller, options, tally, stack):
+        robot, clock = controller.robot, VirtualClock()
+        self.motors = {i: Motor(i, position) for i, position in poses(robot, controller.fastest)}
+        backend = DeviceBackend(robot, controller.state, clock, tally)
         backend.open(
             robot.buses,
             lambda name, _: CanPort(can.Bus(name, "virtual", ignore_config=True), Bus(self)),
             lambda *_: Imu(clock),
         )
         stack.callback(backend.close)
-        return World(clock, backend, None)
+        return World(clock, backend)
 
 
 class Bus:

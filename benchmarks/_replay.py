@@ -5,9 +5,9 @@ import time
 import numpy as np
 
 from reflexarc.hil.run import run
-from reflexarc.hil.worlds import World, real_clock
 from reflexarc.robot.options import Options
-from reflexarc.runtime.hal import Backend
+from reflexarc.robot.world import World, real_clock
+from reflexarc.runtime.hal import Backend, DriveOrder
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 COMMAND = [0.5, 0, 0]
@@ -59,16 +59,13 @@ class Replay(Backend):
         self.stopwatch.start()
         return 0
 
-    def enable(self):
-        self._state.enabled[:] = 1
+    def switch(self, order):
+        self._state.enabled[:] = order is DriveOrder.ENABLE
 
     def send(self, command):
         if self.walking:
             self.stopwatch.stop()
         return time.monotonic_ns()
 
-    def disable(self):
-        self._state.enabled[:] = 0
-
-    def open(self, pipeline, options, tally, stack):
-        return World(real_clock(pipeline), self, None)
+    def open(self, controller, options, tally, stack):
+        return World(real_clock(controller), self)

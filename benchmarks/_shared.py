@@ -86,8 +86,8 @@ def with_model(policy, model):
 
 
 def start_policy(session, command, at_start=lambda: None):
-    safety = session.loop.core
-    assert session.run(5, lambda: safety.problem is None), safety.problem
+    core = session.loop.core
+    assert session.run(5, lambda: core.problem is None), core.problem
     session.order("arm")
     session.run(10, lambda: session.mode != "arming")
     session.set_command(command)

@@ -14,8 +14,8 @@ import _shared
 from _instant import InstantWorld
 from _responder import light_go2
 
-from reflexarc.hil.session import TwinSession
 from reflexarc.robot.options import Options
+from reflexarc.robot.session import Session
 from reflexarc.runtime.control.client import Client
 from reflexarc.runtime.errors import DeviceError
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -72,9 +72,7 @@ def growth_mb(ticks):
     """In virtual time, at a bus rate of 250 Hz, with the collector off as on an armed robot."""
     robot, policy = _shared.retimed(*_shared.example(_shared.GO2), bus_rate_hz=250)
     options = Options(on="wire", socket=SOCKET)
-    with TwinSession(
-        Pipeline(_shared.patient(robot), policy), options, InstantWorld().open
-    ) as session:
+    with Session(Pipeline(_shared.patient(robot), policy), options, InstantWorld().open) as session:
         _shared.start_policy(session, [0.5, 0, 0])
         gc.disable()
         readings = []

@@ -17,8 +17,8 @@ import time
 import _shared
 from _responder import light_go2
 
-from reflexarc.hil.session import TwinSession
 from reflexarc.robot.options import Options
+from reflexarc.robot.session import Session
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 
@@ -53,7 +53,7 @@ def side_by_side(buses, rate_hz, ticks, **timing):
     with (
         light_go2(buses, rate_hz, **timing) as files,
         stress(),
-        TwinSession(Pipeline(*files), Options(on="hardware")) as session,
+        Session(Pipeline(*files), Options(on="hardware")) as session,
     ):
         loop, late_us = session.loop, []
         _shared.start_policy(session, [0.5, 0, 0])

@@ -6,8 +6,8 @@ from pathlib import Path
 import _shared
 from _responder import light_go2
 
-from reflexarc.hil.session import TwinSession
 from reflexarc.robot.options import Options
+from reflexarc.robot.session import Session
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 BUSES, RATE_HZ = 6, 1000
@@ -15,7 +15,7 @@ BUSES, RATE_HZ = 6, 1000
 
 def measure(arguments):
     options = Options(on="hardware", socket=Path(_shared.SCRATCH.name, "control.sock"))
-    with light_go2(BUSES, RATE_HZ) as files, TwinSession(Pipeline(*files), options) as session:
+    with light_go2(BUSES, RATE_HZ) as files, Session(Pipeline(*files), options) as session:
         loop, schedule = session.loop, session.loop.schedule
         _shared.start_policy(session, [0.5, 0, 0])
         before = schedule.slot, schedule.missed, lost(loop), time.thread_time()

@@ -11,8 +11,8 @@ import numpy as np
 import tomlkit
 from _instant import InstantWorld
 
-from reflexarc.hil.session import TwinSession
 from reflexarc.robot.options import Options
+from reflexarc.robot.session import Session
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -67,7 +67,7 @@ def measure(_):
         robots = []
         for count in JOINT_COUNTS:
             world = InstantWorld()
-            session = TwinSession(Pipeline(*files(count)), Options(on="wire"), world.open)
+            session = Session(Pipeline(*files(count)), Options(on="wire"), world.open)
             _shared.start_policy(stack.enter_context(session), [])
             robots.append((session, world))
         rounds = [[tick_us(*robot) for robot in robots] for _ in range(ROUNDS)]

@@ -13,8 +13,8 @@ import efferent
 import numpy as np
 from _replay import COMMAND, Replay, Stopwatch, record_walk
 
-from reflexarc.hil.session import TwinSession
 from reflexarc.robot.options import Options
+from reflexarc.robot.session import Session
 from reflexarc.runtime import realtime
 from reflexarc.runtime.files.toml_file import resolve_path
 from reflexarc.runtime.policy.network import Network, read_model
@@ -29,7 +29,7 @@ def ours(robot, policy, states, folder):
     pipeline = Pipeline(robot, policy)
     backend = Replay(states, pipeline.state)
     options = Options(on="hardware", record=folder / "tick.mcap")
-    with TwinSession(pipeline, options, backend.open) as session:
+    with Session(pipeline, options, backend.open) as session:
         _shared.start_policy(session, COMMAND, lambda: setattr(backend, "walking", True))
         cpu_ns = time.thread_time_ns()
         for _ in range(STEPS - 1):

@@ -62,7 +62,7 @@ def approve(
             raise RefusedError(f"{policy.path} fails `reflexarc check`:{lines}\n{ending}")
         warnings += said["warning"]
     pipelines = list(PolicySet(Pipeline(robot, policies[0]), policies[1:]).pipelines.values())
-    require_devices(pipelines[0], "hardware")
+    require_devices(robot, pipelines[0].sensors_used, "hardware")
     if not uses_twin:
         return pipelines, [*warnings, "it was not tried on the twin"]
     if pipelines[0].inputs_from_clients:

@@ -65,12 +65,12 @@ class TwinSession(Session):
         loop = self.loop
         if self.options.on == "sim":
             return
-        if not isinstance(loop.clock, VirtualClock):
+        if isinstance(loop.clock, VirtualClock):
+            loop.stop_frames.guardian = VirtualGuardian(
+                loop.clock, loop.stop_frames.write, loop.core.timeouts.hang_ns, self._kill_loop
+            )
+        else:
             super()._start_guardian(stack)
-            return
-        loop.stop_frames.guardian = VirtualGuardian(
-            loop.clock, loop.stop_frames.write, loop.core.timeouts.hang_ns, self._kill_loop
-        )
 
     def _tell_monitor(self, event: Event) -> None:
         if event["event"] in ("order", "mode", "fault", "ended"):

@@ -158,7 +158,7 @@ class Jog:
         if not low <= asked <= high:
             why = f"Its travel is {low:g} to {high:g} rad."
         elif self.has_stopped:
-            why = "Something resists: a stop, or else its own weight or friction. For those, raise --torque."
+            why = "It met a stop, or else its weight or friction needs a higher --torque."
         else:
             why = "The jog ended early."
         return f"It moved {moved:.3f} of the {wanted:.3f} rad asked. {why}"

@@ -115,6 +115,8 @@ class Session:
         runner.inference = worker
 
     def _start_guardian(self, stack: ExitStack) -> None:
+        if not self.options.real_time:  # a process can watch only the real clock
+            return
         frames, timeout_ns = self.loop.stop_frames, self.loop.core.timeouts.hang_ns
         frames.guardian = guardian = GuardianProcess(frames.descriptors(), timeout_ns)
         stack.callback(guardian.close)

@@ -1,4 +1,4 @@
-"""A world gives the loop a clock and a backend. This one is the real robot; `hil` has the twin's."""
+"""A world gives the loop a clock and a backend. This is the real one; `hil` has the twin's."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing

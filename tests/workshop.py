@@ -5,14 +5,14 @@ from contextlib import closing
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.rig import Rig
-from reflexarc.hil.session import TwinSession
 from reflexarc.hil.wire.hand import Hand
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
-from reflexarc.hil.worlds import World
 from reflexarc.robot.calibration.procedure import Procedure, Wishes, chosen_parts
 from reflexarc.robot.calibration.readings import Readings
 from reflexarc.robot.calibration.store import Store
 from reflexarc.robot.options import Options
+from reflexarc.robot.session import Session
+from reflexarc.robot.world import World
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.calibration_place import calibration_path
 
@@ -40,15 +40,18 @@ class Workshop:
         running = {n for n in self.truth.joints if getattr(emulators[n], "running", False)}
         return obeying | {name for name in running if not is_on_trial(emulators[name])}
 
-    def open_world(self, pipeline, options, tally, stack):
-        backend = DeviceBackend(pipeline.robot, pipeline.state, self.clock, tally)
-        backend.open(pipeline.robot.buses, self.ports.open_bus, self.ports.open_port)
+    def open_world(self, controller, options, tally, stack):
+        backend = DeviceBackend(controller.robot, controller.state, self.clock, tally)
+        backend.open(controller.robot.buses, self.ports.open_bus, self.ports.open_port)
         stack.callback(backend.close)
-        return World(self.clock, backend, None)
+        return World(self.clock, backend)
+
+    def session(self, controller, options):
+        return Session(controller, options, self.open_world)
 
     def hold(self, files):
         """As a runtime leaves a robot whose stop is to hold."""
-        with TwinSession(files.pipeline(), Options(on="wire"), self.open_world) as session:
+        with Session(files.pipeline(), Options(on="wire"), self.open_world) as session:
             until_holding(session)
         self.clock.sleep_until(self.clock.now_ns() + 10**8)
 

@@ -1,1 +1,1 @@
-"""Brings the CAN interfaces up at boot. Installed units name this module, whichever release runs."""
+"""Brings the CAN interfaces up at boot. The installed unit finds it here in every release."""

@@ -1,4 +1,4 @@
-"""The commands that do not come from a controller: holding, resting, stopping, and ramps between."""
+"""The core's own commands: holding, resting, stopping, and ramps between."""
 
 import math
 from collections.abc import Sequence

@@ -32,7 +32,7 @@ class Guardian(Protocol):
 
 
 class GuardianProcess:
-    """`descriptors` are the open ports and their locks, which it keeps until it has sent the stop."""
+    """`descriptors` are the open ports and their locks, which it keeps to send the stop."""
 
     def __init__(self, descriptors: Sequence[int], timeout_ns: int) -> None:
         self._memory = SharedMemory.create(process.MEMORY_BYTES)

@@ -110,7 +110,7 @@ import pytest
 
 @pytest.mark.reflexarc("robot.toml", "policy.toml", gantry=False)
 def test_without_a_stop(bench, monkeypatch):
-    monkeypatch.setattr("reflexarc.runtime.core.output.Gate.stop", lambda self: None)
+    monkeypatch.setattr("reflexarc.runtime.core.output.MotorOutput.stop", lambda self: None)
     bench.start(1, 1)
     bench.run(0.1)
     bench.stop()

@@ -7,9 +7,10 @@ from reflexarc.firmware_bridge import transmission
 from reflexarc.firmware_bridge.robstride import protocol
 from reflexarc.firmware_bridge.robstride.motor import RobstrideMotor
 from reflexarc.hil.faults.host import VirtualGuardian
-from reflexarc.runtime.core import guards, limits, motions
+from reflexarc.runtime.core import limits, motions
 from reflexarc.runtime.core.core import Core
-from reflexarc.runtime.core.output import Gate
+from reflexarc.runtime.core.guards import samples as guards
+from reflexarc.runtime.core.output import MotorOutput
 from reflexarc.runtime.core.postures import Postures
 from reflexarc.runtime.core.speed import SpeedGovernor
 from reflexarc.runtime.hal import Problem
@@ -25,14 +26,14 @@ def no_guard(*_):
     return nothing
 
 
-def rearming_clear(self, clear=Core.clear):
+def rearming_clear(self, clear=Core._clear):
     clear(self)
     self._enter(type(self.mode).ARMING, self._arming())
 
 
 def keep_playing(self, mode, activity=None, enter=Core._enter):
     was_playing = self.is_controlled
-    enter(self, mode, activity or self._activity)
+    enter(self, mode, activity or self._motion)
     self.is_controlled |= was_playing
 
 
@@ -113,7 +114,7 @@ SABOTAGE = {
     "clearing arms": (
         1,
         Core,
-        "clear",
+        "_clear",
         rearming_clear,
         stop_and_clear,
         {"safety.stop": "hold"} | RELEASE,
@@ -177,7 +178,15 @@ SABOTAGE = {
         {},
         {},
     ),
-    "a stop does not reach the motors": (4, Gate, "stop", nothing, moving(order="stop"), {}, {}),
+    "a stop does not reach the motors": (
+        4,
+        MotorOutput,
+        "stop",
+        nothing,
+        moving(order="stop"),
+        {},
+        {},
+    ),
     "the policy goes on after a stop": (
         5,
         Core,
@@ -189,7 +198,7 @@ SABOTAGE = {
     ),
     "no limit on an action's age": (
         5,
-        Gate,
+        MotorOutput,
         "stale",
         nothing,
         moving("stall+0.15"),
@@ -207,7 +216,15 @@ SABOTAGE = {
         {},
         {},
     ),
-    "a hold switches off": (7, Gate, "stop", Gate.switch_off, raised("stop"), HOLD, {}),
+    "a hold switches off": (
+        7,
+        MotorOutput,
+        "stop",
+        MotorOutput.switch_off,
+        raised("stop"),
+        HOLD,
+        {},
+    ),
     "a park just lets go": (7, motions.Motions, "lie_down", lambda _: (), raised("park"), {}, {}),
     "arming has no ramp": (7, motions, "ramp_time_s", lambda *_: 1e-3, just_arm, {}, {}),
     "no speed limit": (7, SpeedGovernor, "govern", nothing, step_down, SLOW, FAST),

@@ -9,11 +9,11 @@ from reflexarc.cli.scan_ids import assign
 from reflexarc.firmware_bridge.scan.compare import compare
 from reflexarc.firmware_bridge.scan.survey import searches_of, survey
 from reflexarc.hil.selftest_twin import access_to
-from reflexarc.hil.session import TwinSession
 from reflexarc.hil.wire.hand import scrambled
 from reflexarc.hil.wire.new_motors import NewMotors, with_factory_ids
 from reflexarc.robot.options import Options
 from reflexarc.robot.selftest.selftest import before_calibration, selftest
+from reflexarc.robot.session import Session
 from reflexarc.runtime.files.calibration_place import calibrated
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import EmulatorSettings, load_robot
@@ -73,7 +73,7 @@ def test_a_new_arm_is_numbered_tested_calibrated_and_run(arm, family, monkeypatc
     assert len(changes) == (0 if family in ("cubemars", "odrive_0.5", "bridge") else 2)
     shop.clock.sleep_until(shop.clock.now_ns() + 3 * 10**9)  # it swings down
     pipeline = Pipeline(calibrated(load_robot(files.robot)), load_policy(files.policy))
-    with TwinSession(pipeline, Options(on="wire"), shop.open_world) as session:
+    with Session(pipeline, Options(on="wire"), shop.open_world) as session:
         session.loop.on_event.append(shop.rig.hear)
         until_holding(session)
         session.order("start")

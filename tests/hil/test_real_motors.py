@@ -13,6 +13,7 @@ from reflexarc.deploy.approval import approve
 from reflexarc.hil.bench.hardware import HardwareRuntime
 from reflexarc.hil.preflight.checks import preflight
 from reflexarc.hil.wire.emulation import Emulation
+from reflexarc.hil.worlds import open_twin_unarmed
 from reflexarc.models.importers.robot.init import init_robot
 from reflexarc.models.progress import Quiet
 from reflexarc.robot.calibration.dry_run import DryRun
@@ -150,7 +151,9 @@ def test_the_bench_is_refused_alike(arm, prepare, why):
 def test_what_gives_no_torque_needs_none_of_it(arm, monkeypatch, tmp_path):
     monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path))
     mark_the_torque(arm.edit(UNGUARDED))
-    assert DryRun(arm.pipeline(), Options(on="wire", duration_s=0.6)).run()["steps"]
+    assert DryRun(arm.pipeline(), Options(on="wire", duration_s=0.6)).run(open_twin_unarmed)[
+        "steps"
+    ]
     monkeypatch.setattr("reflexarc.robot.calibration.dry_run._WAKING_NS", 0)
     with pytest.raises(DeviceError, match="no answer from"):
         take("run ROBOT POLICY --on hardware --dry-run", arm)

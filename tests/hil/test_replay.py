@@ -111,7 +111,7 @@ def test_orders_switches_expiries_and_faults_replay_bit_for_bit(arm, tmp_path, t
         session.switch("other")
         with pytest.raises(RefusedError):
             session.order("arm")
-        session.loop.set_commands({"other": [0.1, 0.2]}, expires=True)
+        session.policies.set_commands({"other": [0.1, 0.2]}, expires=True)
         session.inject("stall@0.1+0.022")
         session.run(0.8)
         session.inject("drive_fault:elbow")

@@ -16,10 +16,10 @@ from hypothesis.stateful import (
 from reflexarc.hil.false_stops import run_healthy
 from reflexarc.hil.faults.spec import KINDS, parse_fault, parse_faults
 from reflexarc.hil.sweep import random_fault, run_scenario
+from reflexarc.runtime.core.modes import ORDERS
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
-from reflexarc.runtime.loop import ORDERS
 
 from support import ESTOP, until_ready, until_running
 

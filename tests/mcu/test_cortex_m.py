@@ -87,7 +87,7 @@ class Host:
 
     def arm(self):
         self.until(lambda: not any(self.state.problems) and self.state.time_ns.min() > 0)
-        self.until(self.state.enabled.all, self.backend.enable)
+        self.until(self.state.enabled.all, lambda: self.backend.switch(DriveOrder.ENABLE))
 
     def move_to(self, *targets, until=None):
         self.command.position[:], self.command.kp[:], self.command.kd[:] = targets, 20, 0.6
@@ -115,7 +115,7 @@ def test_it_moves_is_left_holding_and_is_found_so_and_its_e_stop_cuts_the_torque
         assert host.state.sensors["imu"] == pytest.approx([1, 0, 0, 0, 0, 0, 0, 0, 0, 9.81])
         assert set(host.backend.origins().values()) == {"emulated"}
         host.command.position[:] = 1, 0.25
-        for _ in send_stop((0.1, *host.backend.stop_frames(host.command, True)), os.write):
+        for _ in send_stop((0.1, *host.backend.ports[0].stop_frames(host.command, True)), os.write):
             pass
         host.until(lambda: abs(host.state.position - [1, 0.25]).max() < 0.005)
     with Host(arm, qemu) as host:

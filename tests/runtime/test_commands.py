@@ -9,7 +9,7 @@ from reflexarc.hil.bench.bench import Bench
 from reflexarc.hil.bench.simulated import SimulatedRuntime
 from reflexarc.hil.replay.replaying import replay
 from reflexarc.hil.session import TwinSession
-from reflexarc.hil.worlds import open_world
+from reflexarc.hil.worlds import open_twin
 from reflexarc.robot.options import Options
 from reflexarc.runtime.control.client import Client
 from reflexarc.runtime.errors import InputError
@@ -31,8 +31,8 @@ def quick_arm(arm):
 
 def from_a_client(session, **named):
     loop = session.loop
-    commands = whole_commands(loop.repertoire.commands, loop.pipeline.policy.name, named)
-    loop.set_commands(commands, expires=True)
+    commands = whole_commands(loop.controller.policies.commands, loop.core.spec.name, named)
+    loop.controller.set_commands(commands, expires=True)
 
 
 def elbow_path(session, seconds):
@@ -137,7 +137,7 @@ def test_the_duck_stops_walking_and_keeps_its_head_when_its_command_expires(runn
 
 def as_if_real(files, **options):
     def opener(pipeline, _, tally, stack):
-        return open_world(pipeline, Options(), tally, stack)
+        return open_twin(pipeline, Options(), tally, stack)
 
     class RealMotors(Options):
         has_real_motors, real_time = True, False

@@ -4,8 +4,10 @@ import time
 
 import pytest
 
-from reflexarc.hil.worlds import real_clock
+from reflexarc.robot.world import real_clock
 from reflexarc.runtime import realtime
+from reflexarc.runtime.policy.controller import PolicyController
+from reflexarc.runtime.policy.policy_set import PolicySet
 
 
 def test_what_is_denied_gives_a_notice_and_not_an_error(monkeypatch):
@@ -49,7 +51,7 @@ def test_keeping_awake_asks_for_no_wake_latency_or_says_that_it_may_not(monkeypa
     ("timing", "spin_s"), [({}, 0.0002), ({"spin_s": 0}, 0), ({"bus_rate_hz": 2000}, 0.0001)]
 )
 def test_the_spin_is_short_and_can_be_switched_off(arm, monkeypatch, timing, spin_s):
-    clock = real_clock(arm.edit({"timing": timing}).pipeline())
+    clock = real_clock(PolicyController(PolicySet(arm.edit({"timing": timing}).pipeline())))
     readings_ns, slept_s = iter([0, 10_000_000]), []
     with monkeypatch.context() as patch:
         patch.setattr(time, "monotonic_ns", lambda: next(readings_ns))

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from reflexarc.hil.run import run
-from reflexarc.hil.worlds import require_devices
 from reflexarc.robot.options import Options
+from reflexarc.robot.world import require_devices
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
@@ -27,7 +27,7 @@ def go1(tmp_path):
 
 
 def test_the_go1_walks_over_the_wire_on_its_estimator_alone(go1):
-    require_devices(go1.pipeline(), "hardware")
+    require_devices(go1.pipeline().robot, go1.pipeline().sensors_used, "hardware")
     summary = run(go1.pipeline(), Options(on="wire", duration_s=20), [0.5, 0, 0])
     assert summary["ok"] and set(summary["devices"].values()) == {"emulated"}
     assert summary["distance_m"] == pytest.approx(10.02, rel=0.15)

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from reflexarc.hil.actuators.flight import read_flight
 from reflexarc.hil.actuators.scoring import score
 from reflexarc.hil.run import run
+from reflexarc.hil.session import hanging_session
 from reflexarc.robot.excitation.patterns import PATTERNS, Exciter, band_for
-from reflexarc.robot.excitation.record import Wishes, make_plan, record
+from reflexarc.robot.excitation.record import RecordSettings, make_plan, record
 from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Joint, load_robot
@@ -25,8 +26,8 @@ def recorded(files, world, interruptions=lambda: 0, **wishes):
         load_robot(files.robot),
         Options(on=world, record=files.robot.with_name("a.mcap")),
     )
-    plan = make_plan(robot, Wishes(**wishes), options)
-    return record(robot, plan, options, interruptions), options.record
+    plan = make_plan(robot, RecordSettings(**wishes), options, hanging_session)
+    return record(robot, plan, options, hanging_session, interruptions), options.record
 
 
 def column(path, topic, field, joint):
@@ -88,7 +89,7 @@ def test_an_interruption_during_a_release_catches_the_joint_and_parks(arm, monke
 def test_gains_are_not_guessed_for_real_motors(arm):
     robot = load_robot(arm.edit({"defaults.*.hold_kp": REMOVE}).robot)
     with pytest.raises(InputError, match="not guessed for real motors"):
-        make_plan(robot, Wishes(), Options(on="hardware"))
+        make_plan(robot, RecordSettings(), Options(on="hardware"), hanging_session)
 
 
 @pytest.mark.parametrize("family", ["moteus", "dynamixel"])
@@ -157,7 +158,12 @@ def test_a_joint_keeps_its_holding_gains_where_nothing_better_suits(arm):
         {"joints.shoulder.range_rad": REMOVE, "joints.shoulder.continuous": True},
         {"action.mode": "torque", "gains.kp": 0, "gains.kd": 0},
     )
-    plan = make_plan(load_robot(arm.robot), Wishes(policy=arm.pipeline().policy), Options())
+    plan = make_plan(
+        load_robot(arm.robot),
+        RecordSettings(policy=arm.pipeline().policy),
+        Options(),
+        hanging_session,
+    )
     shoulder = plan.joints["shoulder"]
     assert (shoulder.default_rad, shoulder.kp, shoulder.kd) == pytest.approx(
         (-1.57, 150, 4), abs=0.01

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from reflexarc.cli.main import reflexarc as cli
 from reflexarc.hil.replay.files import files_for
 from reflexarc.hil.session import TwinSession
-from reflexarc.hil.worlds import robot_for
+from reflexarc.robot.devices import robot_for
 from reflexarc.robot.options import Options
 from reflexarc.robot.service.aftermath import stop_motors
 from reflexarc.runtime.errors import DeviceError, InputError

@@ -25,7 +25,7 @@ WIRE = Options(on="wire")
 def jog(shop, robot, name, by, torque_nm=None, each_tick=lambda session: None):
     """Returns the result, and the most torque that the twin's joint has had."""
     sessions, torques = [], [0.0]
-    jogger = Jog(weakened(robot, name, torque_nm), name, WIRE, shop.open_world)
+    jogger = Jog(weakened(robot, name, torque_nm), name, WIRE, shop.session)
     jogger.go_to(jogger.start + by)
 
     def operate():

@@ -268,4 +268,4 @@ def test_a_mode_that_is_taken_up_for_a_replay_starts_no_torque(arm):
     with arm.session("sim") as session:
         safety = session.loop.core
         safety.take_up(Mode.RUNNING, None)
-        assert (safety.is_controlled, safety.gate.energised) == (True, False)
+        assert (safety.is_controlled, safety.energised) == (True, False)

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from reflexarc.runtime.core.modes import ORDERS
 from reflexarc.runtime.core.torque import asked_torque
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.command import Bounds, whole_commands
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.hal import JointCommand
-from reflexarc.runtime.loop import ORDERS
 from reflexarc.runtime.policy.blend import Blend
 from reflexarc.runtime.telemetry.recording import read_recording
 
@@ -70,7 +70,7 @@ def test_a_balancer_stays_up_between_policies_of_different_rates_and_parks_in_a_
 ):
     fast = another(balancer, "fast", {"rate_hz": 100, "start.blend_s": 2})
     session = running(balancer, command={"vx": 0.5}, other_policies=[fast])
-    old, new = session.loop.repertoire.pipelines.values()
+    old, new = session.policies.policies.pipelines.values()
     steps = old.steps[0]
     session.switch("fast")
     session.run(1)
@@ -85,7 +85,7 @@ def test_a_balancer_stays_up_between_policies_of_different_rates_and_parks_in_a_
     session.switch("fast")
     session.order("park")
     assert session.run(6, lambda: session.mode == "idle")
-    assert (session.loop.repertoire.outgoing, list(session.loop.faults)) == (None, [])
+    assert (session.policies.is_blending, list(session.loop.faults)) == (False, [])
 
 
 def test_a_policy_begins_afresh_each_time(arm, running):
@@ -127,7 +127,7 @@ def test_a_policy_that_gets_up_has_its_own_tilt_until_it_has_handed_over(balance
             session.switch("balancer")
         session.run(3)
         session.switch("balancer")
-        assert (true_tilt(session) < 0.02, session.loop.repertoire.max_tilt_rad > 0.5) == (1, 1)
+        assert (true_tilt(session) < 0.02, session.loop.core.guards.max_tilt_rad > 0.5) == (1, 1)
         session.run(1)
         session.inject("push@0,vx=2")
         session.run(1)
@@ -171,7 +171,7 @@ def test_a_joint_that_the_new_policy_leaves_alone_is_held_and_sags_only_once(arm
 def test_either_policy_stops_the_robot_if_it_gives_no_number_in_a_blend(arm, running, broken):
     session = running(arm, other_policies=[another(arm, "point", POINT)])
     session.switch("point")
-    session.loop.cast.roles[broken].input.set_command([np.nan, 0], expires=False)
+    session.policies.runners[broken].input.set_command([np.nan, 0], expires=False)
     session.run(0.1)
     assert fault_of(session)[0] == "non_finite"
 

@@ -60,7 +60,7 @@ def test_every_bus_gets_its_first_frame_before_any_gets_its_second(running, go2)
         link._send = lambda frame, name=link.name, write=link._send: (
             order.append(name) or write(frame)
         )
-    session.loop.core.output.send()
+    session.loop._backend.send(session.loop.core.applied)
     assert order[:2] == ["front", "rear"]
 
 

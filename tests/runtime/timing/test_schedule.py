@@ -9,10 +9,10 @@ PERIOD = 1000
 
 def starts(work, clock=None):
     clock = clock or VirtualClock()
-    schedule, times = Schedule(clock, PERIOD), []
+    schedule, times = Schedule(PERIOD), []
     for duration in work:
-        schedule.aim()
-        schedule.wait()
+        clock.sleep_until(schedule.aim(clock.now_ns()))
+        schedule.begin(clock.now_ns())
         times.append(clock.now_ns())
         clock.sleep_until(clock.now_ns() + duration)
     return times, schedule.missed
