@@ -57,7 +57,7 @@ def replay(
 ) -> None:
     """Put RECORDING's sensor data and orders through the tick again, and compare the commands.
 
-    Exits with 1 if they part, and says where. Nothing is simulated, and no motor is touched.
+    Exits with 1 if they differ, and says where. Nothing is simulated, and no motor is touched.
     """
     from reflexarc.deploy.service.files import load_release
     from reflexarc.hil.replay import replaying
@@ -85,16 +85,27 @@ def _print(result: dict[str, Any]) -> None:
     ticks, first, rows = result["ticks"], result["first_difference"], []
     if first:
         where = _STAGES[first["stage"]].format(**first)
-        verdict = f"They part at {first['time_s']:.3f} s ({first['state']}), in {where}"
+        verdict = (
+            f"The replay first differs at {first['time_s']:.3f} s ({first['state']}), in {where}"
+        )
         rows += [(key, _value(first[key], first["unit"])) for key in ("recorded", "replayed")]
-        rows += [("apart by", _value(first["by"], first["unit"]))] * (first["by"] is not None)
-    else:
+        if first["by"] is not None:
+            rows.append(("apart by", _value(first["by"], first["unit"])))
+        colour = "red"
+    elif result["whole"]:
         how = "bit for bit" if result["exact"] else f"within {result['tolerance']:g}"
-        verdict = f"The same commands, {how}"
-    click.echo(click.style(verdict, fg="red" if first else "green", bold=True) + "\n")
+        verdict, colour = f"The same commands, {how}", "green"
+    else:
+        over = "" if result["exact"] else f" over {result['tolerance']:g}"
+        verdict = (
+            f"Only part of the run was compared: no difference{over} in {ticks['compared']} ticks"
+        )
+        colour = "yellow"
+    click.echo(click.style(verdict, fg=colour, bold=True) + "\n")
     compared = f"{ticks['compared']} of {ticks['recorded']}, {ticks['with_policy']} with a policy"
-    rows.append(("ticks compared", compared + f", {ticks['parted']} differing" * bool(first)))
-    rows += [("changed", ", ".join(result["changed"]))] * bool(result["changed"])
+    rows.append(("ticks compared", compared + (f", {ticks['parted']} differing" if first else "")))
+    if result["changed"]:
+        rows.append(("changed", ", ".join(result["changed"])))
     for name, most in result["largest_differences"].items():
         text = f"{most['by']:.3g} {UNITS[name]}, {most['joint']} at {most['time_s']:.3f} s"
         rows.append((f"most in {name}", text))

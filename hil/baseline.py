@@ -110,8 +110,6 @@ def _seconds(recording: Recording) -> Iterator[Second]:
     samplers = {policy.name: Sampler(policy.rate_hz) for policy in policies}
     joints, imus, last = list(robot.joints), robot.sensors_of("imu")[:1], None
     for tick in Ticks(recording):
-        if "replay" not in tick.topics:
-            raise InputError(f"{recording.path} lacks the times of its commands. Record anew.")
         loop, name = tick.loop, tick.chosen or policies[0].name
         plays = loop["mode"] in FOLLOWING and loop["policy_is_on"] and loop["blend"] == 1
         if tick.lost_before or name != last:

@@ -11,7 +11,7 @@ from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 
-class Act(NamedTuple):
+class Step(NamedTuple):
     caption: str
     seconds: float
     command: list[float]  # vx, vy and yaw rate
@@ -20,13 +20,13 @@ class Act(NamedTuple):
 
 LOST_MOTOR = "rear_left_knee"
 WALK = (
-    Act("it walks", 2.0, [0.6, 0, 0]),
-    Act("one CAN frame in twenty is lost", 2.0, [0.6, 0, 0], "lose:*_*+2,rate=0.05"),
-    Act("it turns", 2.0, [0.3, 0, 0.9]),
-    Act("it steps sideways", 2.0, [0, 0.4, 0]),
-    Act("it is pushed from the side", 2.0, [0.4, 0, 0], "push,vy=-0.8"),
+    Step("it walks", 2.0, [0.6, 0, 0]),
+    Step("one CAN frame in twenty is lost", 2.0, [0.6, 0, 0], "lose:*_*+2,rate=0.05"),
+    Step("it turns", 2.0, [0.3, 0, 0.9]),
+    Step("it steps sideways", 2.0, [0, 0.4, 0]),
+    Step("it is pushed from the side", 2.0, [0.4, 0, 0], "push,vy=-0.8"),
 )
-MISHAP = Act("a knee's motor loses its power", 1.0, [0.4, 0, 0], f"power:{LOST_MOTOR}")
+MOTOR_LOSS = Step("a knee's motor loses its power", 1.0, [0.4, 0, 0], f"power:{LOST_MOTOR}")
 _SINKING_S = 1.5
 
 
@@ -44,15 +44,15 @@ def play_demo(
         try:
             if runs.start_in_gantry(session, [0, 0, 0]):
                 began_s, wall_began_s = session.time_s, time.perf_counter()
-                for act in (*WALK, MISHAP):
+                for step in (*WALK, MOTOR_LOSS):
                     if not should_end():
-                        _begin(session, act)
-                        session.run(act.seconds, should_end)
+                        _begin(session, step)
+                        session.run(step.seconds, should_end)
         except RefusedError as error:
             session.note_failure("refused", "operator", str(error))
         timing = runs.timing(max(session.time_s - began_s, 0), time.perf_counter() - wall_began_s)
         rig.stop_measuring()  # to sink onto its belly is its way to stop, and no fall
-        session.run(_SINKING_S * bool(loop.faults))
+        session.run(_SINKING_S if loop.faults else 0)
         runs.wind_down(session, lambda: interruptions() > 1)
         outcome = rig.outcome()
     summary = runs.summarize(session, outcome | timing)
@@ -61,8 +61,8 @@ def play_demo(
     return summary | {"ok": summary["ok"] if interruptions() else as_planned and stayed_safe}
 
 
-def _begin(session: Session, act: Act) -> None:
-    session.at_next_tick(lambda: session.loop.report("caption", message=act.caption))
-    session.set_command(act.command)
-    if act.fault:
-        session.inject(act.fault)
+def _begin(session: Session, step: Step) -> None:
+    session.at_next_tick(lambda: session.loop.report("caption", message=step.caption))
+    session.set_command(step.command)
+    if step.fault:
+        session.inject(step.fault)

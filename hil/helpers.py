@@ -127,6 +127,7 @@ class Helpers:
             )
         finally:
             os.close(descriptor)
+        self.recorder.wants_snapshots = True  # where a replay can go on after damage
         return self.recorder
 
     def _start_server(self, control: ControlSocket, stack: ExitStack) -> Reader:

@@ -17,13 +17,13 @@ _NOT_REAL = {
 
 def real_joints(reader: Reader) -> list[str]:
     """Once it has been read. Nothing real moves in `sim` or in virtual time, whatever it says."""
-    if reader.about.get("world") == "sim" or reader.about.get("clock") != "real":
+    if reader.about["world"] == "sim" or reader.about["clock"] != "real":
         return []
     return [name for name in reader.robot.joints if reader.origins.get(name) == "real"]
 
 
 def origin_of(reader: Reader) -> str:
-    world, said = reader.about.get("world"), set(reader.origins.values())
+    world, said = reader.about["world"], set(reader.origins.values())
     if real := real_joints(reader):
         is_all = world == "hardware" and said == {"real"} and len(real) == len(reader.robot.joints)
         return "real" if is_all else "mixed"

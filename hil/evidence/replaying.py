@@ -7,8 +7,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from reflexarc.hil.evidence.guided_twin import SETTLING_S, GuidedTwin
 from reflexarc.hil.evidence.posing import Poser
-from reflexarc.hil.evidence.puppet import SETTLING_S, Puppet
 from reflexarc.hil.evidence.stretch import Stretch
 from reflexarc.hil.evidence.ticks import Ticks
 from reflexarc.hil.twin import Twin
@@ -46,7 +46,7 @@ class Replayer:
         self.robot = robot
         self.twin = Twin(robot, VirtualClock())
         self.poser = Poser(self.twin, robot)
-        self._puppet = Puppet(robot) if self.twin.floats and robot.sensors_of("imu") else None
+        self._guided = GuidedTwin(robot) if self.twin.floats and robot.sensors_of("imu") else None
 
     def replay(self, stretches: Sequence[Ticks], recorded: Robot) -> list[Window]:
         order = [list(recorded.joints).index(name) for name in self.robot.joints]
@@ -56,10 +56,14 @@ class Replayer:
         """No recording says whether the robot stood or hung, so its first windows decide."""
         kp, kd = stretch.commands[:, 2:4].max(0)
         fit_twin(self.twin, self.robot, kp, kd, to_ns(stretch.period_s))
-        spans = list(stretch.windows(WINDOW_S, SETTLING_S if self._puppet else _LEAD_S))
+        spans = list(stretch.windows(WINDOW_S, SETTLING_S if self._guided else _LEAD_S))
         ways: list[Floats | None] = [None]
         step_s = self.twin.model.opt.timestep
-        if spans and self._puppet and (bases := self._puppet.lead(stretch, step_s)) is not None:
+        if (
+            spans
+            and self._guided
+            and (bases := self._guided.base_motion(stretch, step_s)) is not None
+        ):
             ways.append(bases)
 
         def trial(bases: Floats | None) -> float:
@@ -70,7 +74,7 @@ class Replayer:
 
     def _play(self, stretch: Stretch, span: slice, bases: Floats | None) -> Window:
         twin, first, step_s = self.twin, span.start, self.twin.model.opt.timestep
-        start_s, lead = stretch.time_s[first], round(_LEAD_S / step_s) * bool(self.twin.modelled)
+        start_s, lead = stretch.time_s[first], round(_LEAD_S / step_s) if twin.modelled else 0
         steps = int(np.ceil((stretch.time_s[span.stop - 1] - start_s) / step_s)) + 1
         middles_s = start_s + (np.arange(-lead, steps) + 0.5) * step_s
         in_force = np.maximum(np.searchsorted(stretch.arrival_s, middles_s) - 1, 0).tolist()

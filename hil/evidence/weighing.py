@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,7 +56,8 @@ def weigh(robot: Robot, recordings: Sequence[Path]) -> dict[str, Any]:
             windows += found
             were_real |= set(real)
         about = {"file": str(reader.path), "sha256": sha256, "origin": origins.origin_of(reader)}
-        entries.append(about | {"counts": reason is None, "why_not": reason})
+        damage = [asdict(part) for part in reader.recording.damage]
+        entries.append(about | {"counts": reason is None, "why_not": reason, "damage": damage})
     errors = by_joint(list(robot.joints), windows)
     return {
         "verdict": CHECKED if errors else SIMULATION_ONLY,

@@ -30,7 +30,7 @@ class Difference(NamedTuple):
     unit: str = ""
 
 
-def of_course(rerun: Rerun, tick: Tick) -> Difference | None:
+def of_mode(rerun: Rerun, tick: Tick) -> Difference | None:
     """In what the robot did at all: after this, their commands cannot be compared."""
     joints, mode = rerun.loop.pipeline.robot.joints, rerun.loop.safety.mode
     for event in rerun.events:

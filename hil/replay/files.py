@@ -29,7 +29,7 @@ class Files(NamedTuple):
 
 
 def recorded_robot(recording: Recording) -> Robot:
-    robot = parse_robot(_attached(recording, "robot.toml"), Path(recording.about["robot_path"]))
+    robot = parse_robot(recording.attached("robot.toml"), Path(recording.about["robot_path"]))
     return _as_calibrated(robot, recording)
 
 
@@ -43,11 +43,9 @@ def _as_calibrated(robot: Robot, recording: Recording) -> Robot:
 
 def recorded_policies(recording: Recording) -> list[Policy]:
     """Their models are not looked for."""
-    names = list(json.loads(recording.about.get("policies", '["policy"]')))
-    beside_the_robot = Path(recording.about["robot_path"]).with_name("policy.toml")
-    paths = json.loads(recording.about.get("policy_paths", "[]")) or [beside_the_robot] * len(names)
+    names, paths = (json.loads(recording.about[key]) for key in ("policies", "policy_paths"))
     return [
-        replace(parse_policy(_attached(recording, f"{topic}.toml"), Path(path)), name=name)
+        replace(parse_policy(recording.attached(f"{topic}.toml"), Path(path)), name=name)
         for (name, topic), path in zip(policy_topics(names).items(), paths, strict=True)
     ]
 
@@ -60,17 +58,17 @@ def files_for(
         _check_devices(robot, own_robot)
         with suppress(InputError):  # other motors: then the replay says that the robot differs
             robot = _as_calibrated(robot, recording)
-    stand_ins = _paired(given, [policy.name for policy in own])
+    others = _paired(given, [policy.name for policy in own])
     folders = [*places, recording.path.parent, own_robot.path.parent, Path()]
     policies = [
-        replace(stand_ins[p.name], name=p.name) if p.name in stand_ins else _with_model(p, folders)
+        replace(others[p.name], name=p.name) if p.name in others else _with_model(p, folders)
         for p in own
     ]
     changed = [a.name for a, b in zip(own, policies, strict=True) if _gist(a) != _gist(b)]
     robot = robot or own_robot
     is_changed = replace(robot, path=own_robot.path, text=own_robot.text, twin=own_robot.twin)
-    is_this_release = recording.about.get("release") == version("reflexarc")
-    had_drivers = recording.about.get("world") != "sim"
+    is_this_release = recording.about["release"] == version("reflexarc")
+    had_drivers = recording.about["world"] != "sim"
     return Files(robot, policies, changed, is_changed != own_robot, is_this_release, had_drivers)
 
 
@@ -88,12 +86,6 @@ def _moved(policy: Policy, file_of: Callable[[NetworkSettings], str]) -> Policy:
     if estimator := policy.estimator:
         estimator = estimator.model_copy(update={"network": moved(estimator.network)})
     return replace(policy, network=moved(policy.network), estimator=estimator, reference=None)
-
-
-def _attached(recording: Recording, name: str) -> str:
-    if name not in recording.files:
-        raise InputError(f"{recording.path} ends before its copy of {name}. Use another recording.")
-    return recording.files[name]
 
 
 def _check_devices(robot: Robot, recorded: Robot) -> None:

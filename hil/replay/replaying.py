@@ -1,6 +1,7 @@
 """A whole replay, and its result."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -36,33 +37,33 @@ def replay(
     tolerance: float | None = None,
 ) -> Result:
     """`robot` and `policies` take the place of the recorded ones. `models` are places to look."""
-    recording = read_recording(path)
+    recording = read_recording(path, quiet=True)
     replaying = _Replay(recording, files_for(recording, robot, policies, models), tolerance)
-    ticks = Ticks(recording)
-    for tick in ticks:
+    for tick in Ticks(recording):
         replaying.take(tick)
-    return replaying.result(ticks.is_truncated)
+    return replaying.result()
 
 
 class _Replay:
     def __init__(self, recording: Recording, files: Files, tolerance: float | None) -> None:
         self._recording, self._files, about = recording, files, recording.about
-        self._is_same_processor = about.get("processor") == processor()
+        self._is_same_processor = about["processor"] == processor()
         usual = 0.0 if self._is_same_processor else ACROSS_PROCESSORS
         self._tolerance = usual if tolerance is None else tolerance
         self._repertoire = Repertoire(Pipeline(files.robot, files.policies[0]), files.policies[1:])
         self._own_requests = [p.request.values.copy() for p in self._repertoire.pipelines.values()]
         self._recorded, self._started_ns = recorded_policies(recording), int(about["started_ns"])
-        self._cues = CueReader(self._recorded, self._started_ns, self._slot_ns())
+        self._check_timing()
+        self._cues = CueReader(self._recorded, self._started_ns)
         self._joints = list(files.robot.joints)
         self._rerun: Rerun | None = None
         self._counts = dict.fromkeys(("recorded", "compared", "with_policy", "parted", "lost"), 0)
         self._first: Result | None = None
         self._largest, self._largest_s = np.zeros((2, len(JointCommand.FIELDS), len(self._joints)))
         self._faults: list[Result] = []
-        self._is_exact, self._has_cues, self._began_afresh = True, True, False
+        self._is_exact, self._began_afresh = True, False
 
-    def _slot_ns(self) -> int:
+    def _check_timing(self) -> None:
         """A replay has only the recorded ticks, so it cannot lay out others."""
         fastest = max(self._recorded, key=lambda policy: policy.rate_hz)
         theirs = rates_for(recorded_robot(self._recording), fastest).bus_ns
@@ -77,13 +78,11 @@ class _Replay:
                 f"{self._files.policies[0].path}: timing.delay_s: differs from the recording's, "
                 "whose samples were timed by it. Make it the same, or compare with `run`."
             )
-        return theirs
 
     def take(self, tick: Tick) -> None:
         cues, counts = self._cues.read(tick), self._counts
         counts["recorded"] += 1
         counts["lost"] += tick.lost_before
-        self._has_cues = "replay" in tick.topics
         if tick.lost_before:
             self._rerun = None
         if not (rerun := self._rerun or self._begin(tick, cues)):
@@ -92,7 +91,7 @@ class _Replay:
         counts["compared"] += 1
         counts["with_policy"] += rerun.loop.cast.is_on
         time_s = round((cues.ns["tick"] - self._started_ns) / NS_PER_S, 6)
-        if difference := comparison.of_course(rerun, tick):
+        if difference := comparison.of_mode(rerun, tick):
             self._rerun = None
         else:
             difference = comparison.of_values(rerun, tick, self._tolerance)
@@ -106,8 +105,9 @@ class _Replay:
 
     def _begin(self, tick: Tick, cues: Cues) -> Rerun | None:
         """Returns the new stretch if it can run this very tick."""
+        if tick.budget is None or not (tick.knows_chosen or tick.bookmark):  # lost to damage
+            return None
         is_first = self._counts["recorded"] == 1 and cues.slot == 0
-        is_first &= self._has_cues or (tick.mode is Mode.IDLE and tick.chosen is None)
         is_at_rest = tick.mode in (Mode.IDLE, Mode.FAULT, Mode.HOLDING)
         is_at_rest &= not tick.loop["policy_is_on"]
         goes_on = self._can_go_on(tick)
@@ -155,21 +155,25 @@ class _Replay:
                 told = {key: event[key] for key in ("code", "subject", "message")}
                 self._faults.append({"time_s": time_s, **told, "given": event["code"] in given})
 
-    def result(self, is_truncated: bool) -> Result:
-        counts = self._counts
+    def result(self) -> Result:
+        counts, damage = self._counts, self._recording.damage
         if not counts["compared"]:
+            why = f"It is {damage[0]}. Use another copy." if damage else "Use a longer recording."
             raise InputError(
                 f"{self._recording.path} has no tick from which a replay can begin, among its "
-                f"{counts['recorded']}. Use a longer recording."
+                f"{counts['recorded']}. {why}"
             )
         return {
             "ok": self._first is None,
             "exact": self._is_exact,
             "tolerance": self._tolerance,
             "same_processor": self._is_same_processor,
-            "changed": ["robot"] * self._files.robot_is_changed + self._files.changed_policies,
+            "changed": (["robot"] if self._files.robot_is_changed else [])
+            + self._files.changed_policies,
             "ticks": counts,
-            "truncated": is_truncated,
+            "whole": not (damage or counts["lost"]) and counts["compared"] == counts["recorded"],
+            "damage": [asdict(part) for part in damage],
+            "truncated": any(part.end_s is None for part in damage),
             "first_difference": self._first,
             "largest_differences": {
                 name: {"by": row[i], "joint": self._joints[i], "time_s": times_s[i]}
@@ -182,22 +186,20 @@ class _Replay:
                 if row[i := int(np.argmax(row))]
             },
             "faults": self._faults,
-            "notices": self._notices(is_truncated),
+            "notices": self._notices(),
         }
 
-    def _notices(self, is_truncated: bool) -> list[str]:
+    def _notices(self) -> list[str]:
         about, counts = self._recording.about, self._counts
         skipped = counts["recorded"] - counts["compared"]
         notices = {
-            "the file was cut short, and is replayed as far as it is whole": is_truncated,
-            f"{counts['lost']} ticks were lost while recording": counts["lost"],
+            **{f"the recording is {part}": True for part in self._recording.damage},
+            f"{counts['lost']} ticks are missing from the recording": counts["lost"],
             f"{skipped} ticks were passed over, until the loop's state was known again": skipped,
-            "it is an earlier kind of recording, whose times within a tick are estimated: a ramp, "
-            "a blend or a chunk may differ for that reason alone": not self._has_cues,
-            f"it was recorded on {about.get('processor')}, and this is {processor()}": (
-                "processor" in about and not self._is_same_processor
+            f"it was recorded on {about['processor']}, and this is {processor()}": (
+                not self._is_same_processor
             ),
-            f"it was recorded by reflexarc {about.get('release')}, whose limits and parks may "
+            f"it was recorded by reflexarc {about['release']}, whose limits and parks may "
             "differ from this one's": not self._files.is_this_release,
             "the recorded memory does not fit the policy, which began afresh": self._began_afresh,
             "a recording is in joint units, so other signs, offsets, gears and mountings have no "

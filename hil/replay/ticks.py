@@ -1,6 +1,6 @@
-"""A recording's messages, gathered into ticks."""
+"""A recording's ticks, each with the events that led up to it."""
 
-import os
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,11 +9,11 @@ import numpy as np
 
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.safety.supervisor import Mode
-from reflexarc.runtime.telemetry.recording import Recording
+from reflexarc.runtime.telemetry.feed import policy_topics
+from reflexarc.runtime.telemetry.recording import Damage, Recording
 
 Message = dict[str, Any]
 MODES = list(Mode)
-_END = b"\x89MCAP0\r\n"
 
 
 @dataclass
@@ -24,8 +24,9 @@ class Tick:
     events: list[Message] = field(default_factory=list)
     memory: list[float] | None = None
     bookmark: list[float] | None = None
-    lost_before: int = 0
+    lost_before: int = 0  # after damage, going by the time that is missing
     chosen: str | None = None  # the policy last switched to, by the end of this tick
+    knows_chosen: bool = True  # damage may have hidden a switch
     budget: Message | None = None
 
     @property
@@ -45,33 +46,43 @@ class Tick:
 class Ticks:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self.is_truncated = False  # known once all have been read
+        self._policies = policy_topics(json.loads(recording.about["policies"]))
 
     def __iter__(self) -> Iterator[Tick]:
-        tick, coming, topic = None, Tick(), ""
-        for topic, message in self._recording.messages():
-            match topic:
-                case "/loop":
-                    if tick:
-                        yield tick
-                    tick, coming = coming, Tick(chosen=coming.chosen, budget=coming.budget)
-                    tick.topics["loop"] = message
-                case "/events":
-                    _note(coming, message)
-                case "/pipeline":  # events before it are those of ticks that were lost
-                    coming.memory, coming.bookmark, coming.events = message["memory"], None, []
-                case "/bookmark":
-                    coming.bookmark = message["at"]
-                case _ if tick:
-                    tick.topics[topic[1:]] = message
-        self.is_truncated = not (topic == "/stages" and self._has_its_end())
-        if tick and (not self.is_truncated or topic in ("/events", "/replay", "/stages")):
-            yield tick
+        tick, damage = Tick(), None
+        for group in self._recording.groups():
+            if isinstance(group, Damage):
+                tick, damage = Tick(chosen=tick.chosen, budget=tick.budget), group
+                tick.knows_chosen = len(self._policies) == 1
+                continue
+            found = {topic[1:]: self._recording.parse(data) for topic, data in group.items()}
+            if "events" in found:
+                _note(tick, found["events"])
+            elif "pipeline" in found:  # events before it are those of ticks that were lost
+                tick.memory, tick.bookmark, tick.events = found["pipeline"]["memory"], None, []
+            elif "bookmark" in found:
+                tick.bookmark = found["bookmark"]["at"]
+            elif "loop" in found:
+                tick.topics = found
+                if damage:
+                    tick.lost_before, damage = _ticks_in(damage, tick.budget), None
+                if not tick.knows_chosen:
+                    self._find_chosen(tick)
+                yield tick
+                tick = Tick(chosen=tick.chosen, knows_chosen=tick.knows_chosen, budget=tick.budget)
 
-    def _has_its_end(self) -> bool:
-        with self._recording.path.open("rb") as file:
-            file.seek(-len(_END), os.SEEK_END)
-            return file.read() == _END
+    def _find_chosen(self, tick: Tick) -> None:
+        """Outside a blend, it is the only policy that acts."""
+        acting = [name for name, topic in self._policies.items() if topic in tick.topics]
+        if len(acting) == 1 and tick.loop["blend"] == 1:
+            tick.chosen, tick.knows_chosen = acting[0], True
+
+
+def _ticks_in(damage: Damage, budget: Message | None) -> int:
+    if budget is None or damage.begin_s is None or damage.end_s is None:
+        return 1
+    periods: float = (damage.end_s - damage.begin_s) * budget["bus_rate_hz"]
+    return max(round(periods) - 1, 1)
 
 
 def _note(tick: Tick, event: Message) -> None:
@@ -81,5 +92,5 @@ def _note(tick: Tick, event: Message) -> None:
         case "budget":
             tick.budget = event
         case "policy":
-            tick.chosen = event["name"]
+            tick.chosen, tick.knows_chosen = event["name"], True
     tick.events.append(event)

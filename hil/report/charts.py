@@ -69,10 +69,14 @@ class Charts:
             over_time("Supply", "V", self.time, supply, limits=range_v, least_span=2),
         ]
 
-    def joints(self, what: str = "motion", only: Sequence[str] = ()) -> Html:
+    def joints(
+        self, what: str = "motion", only: Sequence[str] = (), with_torque: bool = False
+    ) -> Html:
         """`what` is "motion", which for a wheel is its speed, or "torque"."""
         keys = legend(*((colour, name.strip() or "measured") for colour, name in _COMMANDS))
-        return join(keys, grid(self.joint(name, what) for name in only or self.robot.joints))
+        kinds = [what, "torque"] if with_torque else [what]
+        names = only or self.robot.joints
+        return join(keys, grid(self.joint(name, kind) for kind in kinds for name in names))
 
     def joint(self, name: str, what: str) -> Html | None:
         joint, column = self.robot.joints[name], list(self.robot.joints).index(name)

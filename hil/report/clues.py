@@ -13,12 +13,18 @@ from reflexarc.runtime.telemetry.console import describe
 
 _UNUSUAL = 1.5  # times the most that had been seen, plus the signal's own allowance
 _MOST_NAMED, _MOST_EVENTS = 2, 10
+_SETTLED_S = 0.5  # after so long with nothing unusual, what came before is over
+# How the robot moved can lead to these. Any other fault begins in its device or in the computer.
+FAULTS_OF_MOTION = {"tilt", "tracking", "overspeed", "outside_travel"}
+_OF_TIMING = {"interval", "latency", "silence", "imu age"}
 
 
 class Clue(NamedTuple):
     time_s: float
     text: str
     subject: str = ""
+    signal: str = ""  # none for an event
+    lasted_s: float = 0.0
 
 
 class _Watch(NamedTuple):
@@ -31,7 +37,7 @@ class _Watch(NamedTuple):
 _WATCHES = {
     "interval": _Watch(2, "ms", "a tick came late: {} after the last"),
     "latency": _Watch(2, "ms", "latency rose to {}"),
-    "age": _Watch(8, "ms", "stopped answering: its sample grew {} old", True),
+    "silence": _Watch(8, "ms", "stopped answering, for {}", True),
     "imu age": _Watch(8, "ms", "the IMU's sample grew {} old"),
     "shortfall": _Watch(0.3, "N m", "made up to {} less torque than it was asked for", True),
     "limited": _Watch(0.5, "", "was held back by a limit, as it had not been before", True),
@@ -65,28 +71,57 @@ def find_clues(
     inside, clues = (time_s >= begin_s) & (time_s <= end_s), []
     for name, values in watched(signals).items():
         most = np.fmax(usual.get(name, np.nan), peaks(values[is_running & (time_s < begin_s)]))
-        clues += _departures(_WATCHES[name], time_s[inside], values[inside], most, joints)
+        clues += _departures(name, time_s[inside], values[inside], most, joints)
     return clues
 
 
 def _departures(
-    watch: _Watch, time_s: Floats, values: Floats, usual: Floats, joints: Sequence[str]
-) -> list[Clue]:
-    is_out, found = values > _UNUSUAL * usual + watch.allowance, []
+    signal: str, time_s: Floats, values: Floats, usual: Floats, joints: Sequence[str]
+) -> Iterator[Clue]:
+    watch = _WATCHES[signal]
+    is_out = values > _UNUSUAL * usual + watch.allowance
     for column in np.flatnonzero(is_out.any(0)).tolist():
-        text = watch.text.format(number(peaks(values)[column], watch.unit))
-        if watch.unit:
-            text += f" (until then, at most {number(usual[column])})"
-        subject = joints[column] if watch.by_joint else ""
-        found.append(Clue(time_s[is_out[:, column]][0], f"{subject} {text}".strip(), subject))
-    found.sort()
-    if len(found) <= _MOST_NAMED:
-        return found
-    # Once a robot is going over, all its joints do something new. The first is the one to know.
-    first = found[0]
-    if found[-1].time_s == first.time_s:
-        return [Clue(first.time_s, f"{first.text}, and at once so did {len(found) - 1} more")]
-    return [first._replace(text=f"{first.text}; {len(found) - 1} more joints followed")]
+        rows, subject = np.flatnonzero(is_out[:, column]), joints[column] if watch.by_joint else ""
+        for burst in np.split(rows, np.flatnonzero(np.diff(time_s[rows]) > _SETTLED_S) + 1):
+            text = watch.text.format(number(values[burst, column].max(), watch.unit))
+            if watch.unit:
+                text += f" (until then, at most {number(usual[column])})"
+            begin_s, end_s = time_s[burst[[0, -1]]].tolist()
+            yield Clue(begin_s, f"{subject} {text}".strip(), subject, signal, end_s - begin_s)
+
+
+def leading_to(time_s: float, fault: Event | None, clues: Sequence[Clue]) -> list[Clue]:
+    """The unbroken chain that ends in the fault, or in a fall, and what names its device."""
+    subject = fault["subject"] if fault else None
+    if fault and fault["code"] not in FAULTS_OF_MOTION:
+        clues = [c for c in clues if c.signal in ("", *_OF_TIMING) or c.subject == subject]
+    signs = [clue for clue in clues if clue.signal]
+    for clue in sorted(signs, key=lambda clue: -clue.time_s - clue.lasted_s):
+        if clue.time_s + clue.lasted_s >= time_s - _SETTLED_S:
+            time_s = min(time_s, clue.time_s)
+    return [
+        clue
+        for clue in clues
+        if clue.time_s + clue.lasted_s >= time_s - _SETTLED_S
+        or (subject and not clue.signal and subject in clue.text)
+    ]
+
+
+def condensed(clues: Sequence[Clue]) -> list[Clue]:
+    """Once a robot is going over, all its joints do something new. The first is the one to know."""
+    by_signal: dict[str, dict[str, Clue]] = {}
+    for clue in sorted(clue for clue in clues if clue.signal):
+        by_signal.setdefault(clue.signal, {}).setdefault(clue.subject, clue)
+    kept = [clue for clue in clues if not clue.signal]
+    for by_subject in by_signal.values():
+        first, *others = by_subject.values()
+        if len(others) < _MOST_NAMED:
+            kept += [first, *others]
+        elif others[-1].time_s == first.time_s:
+            kept.append(first._replace(text=f"{first.text}, and at once so did {len(others)} more"))
+        else:
+            kept.append(first._replace(text=f"{first.text}; {len(others)} more joints followed"))
+    return sorted(kept, key=lambda clue: clue.time_s)
 
 
 def command_changes(

@@ -1,15 +1,14 @@
 """A recording's page: how it ended and what came just before, and then the whole of it."""
 
+from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
 from reflexarc.hil.evidence.origins import origin_of
-from reflexarc.hil.evidence.ticks import FAULT
 from reflexarc.hil.report import clues as reasoning
-from reflexarc.hil.report.charts import MODES, Charts
-from reflexarc.hil.report.clues import Clue
+from reflexarc.hil.report.charts import Charts
 from reflexarc.hil.report.envelope import Envelope
 from reflexarc.hil.report.markup import (
     Html,
@@ -20,10 +19,11 @@ from reflexarc.hil.report.markup import (
     number,
     page,
     section,
-    sentence,
     table,
     tag,
+    with_code,
 )
+from reflexarc.hil.report.outcome import Outcome, outcome_of
 from reflexarc.hil.report.plots import Axis, grid
 from reflexarc.hil.report.signals import LIMITS
 from reflexarc.hil.report.survey import AFTER_S, BEFORE_S, Survey
@@ -46,8 +46,7 @@ _FEATURED = 3
 
 def flight_page(survey: Survey, twin: Html, video: Html | None) -> tuple[bytes, dict[str, Any]]:
     reader, whole = survey.reader, survey.envelope
-    tone, headline, remarks = _outcome(survey)
-    close_up, clues = _close_up(survey, video)
+    outcome, damage = outcome_of(survey), reader.recording.damage
     marks = [fault["time_s"] for fault in survey.faults]
     charts = Charts(whole, reader.robot, Axis(whole.begin_s, whole.end_s, "s", marks))
     origin, bins = (
@@ -55,15 +54,16 @@ def flight_page(survey: Survey, twin: Html, video: Html | None) -> tuple[bytes, 
         f"Bands show the least and the most in every {number(whole.bin_s, 's')}.",
     )
     text = page(
-        f"{reader.robot.name}: {headline}",
+        f"{reader.robot.name}: {outcome.headline}",
         banner(
             f"{reader.robot.name} · {reader.path.name} · {_ORIGINS[origin]}",
-            tone,
-            headline,
-            (tag("p", remark) for remark in remarks),
+            outcome.tone,
+            outcome.headline,
+            tag("p.check", with_code(outcome.check)) if outcome.check else None,
+            (tag("p", remark) for remark in outcome.remarks),
         ),
         _figures(survey),
-        close_up,
+        _close_up(survey, outcome, video),
         section(
             "The whole recording",
             bins,
@@ -77,7 +77,7 @@ def flight_page(survey: Survey, twin: Html, video: Html | None) -> tuple[bytes, 
             charts.joints(),
             tag("details", tag("summary", "Torque"), charts.joints("torque")),
         ),
-        section("Limits that acted", None, charts.limits() or tag("p.note", "None did.")),
+        section("Limits that acted", None, charts.limits() or tag("p.note", "None is on record.")),
         section("Timing", _budget(survey), grid(charts.timing()), _stage_table(survey)),
         section("Temperature and supply", None, _or_none(charts.health())),
         twin,
@@ -85,53 +85,20 @@ def flight_page(survey: Survey, twin: Html, video: Html | None) -> tuple[bytes, 
         _about(survey),
     )
     return text, {
-        "headline": headline,
+        "headline": outcome.headline,
+        "check": outcome.check,
+        "remarks": outcome.remarks,
         "robot": reader.robot.name,
         "origin": origin,
-        "whole": reader.is_whole,
+        "whole": not damage,
+        "damage": [asdict(part) for part in damage],
         "duration_s": round(whole.end_s - whole.begin_s, 3),
         "ticks": survey.ticks,
         "fault": next(iter(survey.faults), None),
         "fell_s": survey.fell_s,
         "close_up_s": round(survey.close_up.time_s, 3),
-        "clues": [{"time_s": round(float(c.time_s), 3), "text": c.text} for c in clues],
+        "clues": [{"time_s": round(float(c.time_s), 3), "text": c.text} for c in outcome.clues],
     }
-
-
-def _outcome(survey: Survey) -> tuple[str, str, list[str]]:
-    remarks, end_s, fell_s = [], survey.envelope.end_s, survey.fell_s
-    if not survey.reader.is_whole:
-        remarks.append(f"The file is cut short at {end_s:.2f} s, as by a power cut or a full disk.")
-    if survey.counts.get(("needs_support_warning", "operator")):
-        remarks.append("It cannot lie down, so its park waited for somebody to support it.")
-    if sink := next((fault for fault in survey.faults if fault.get("response") == "sink"), None):
-        when = f"At {sink['time_s']:.2f} s it could wait no longer, and came down by itself"
-        remarks.append(sentence(f"{when}: {sink['message']}"))
-    if survey.faults:
-        first, *later = survey.faults
-        said = f"Fault at {first['time_s']:.2f} s: {first['message']}"
-        response = f"The response was to {first.get('response', 'stop')}."
-        if later:
-            last = f"at {later[-1]['time_s']:.2f} s: {later[-1]['message']}"
-            response += " " + sentence(
-                f"{counted(len(later), 'more fault')} followed, the last {last}"
-            )
-        if fell_s is not None and fell_s < first["time_s"] - AFTER_S:
-            return "bad", f"It fell at {fell_s:.2f} s", [sentence(said), *remarks]
-        return "bad", said, [response, *remarks]
-    if fell_s is not None:
-        return "bad", f"It fell at {fell_s:.2f} s", ["No guard noticed.", *remarks]
-    if survey.ends_armed:
-        why = "The loop was killed, or a service went on in its next file."
-        return "unsure", f"No fault, but it ends while {MODES[survey.last_mode]}", remarks or [why]
-    if survey.sums["mode"][FAULT]:
-        return "bad", "It was in a fault from before this file", remarks
-    if not survey.armed_ticks:
-        waits = [e["waiting_for"] for e in survey.events.values() if e.get("waiting_for")]
-        return "unsure", "It was never armed", [*(f"It waited: {w}" for w in waits[-1:]), *remarks]
-    warnings = sum(e["times"] for e in survey.events.values() if e["event"] == "warning")
-    headline = f"No fault, and {counted(warnings, 'warning')}" if warnings else "No fault"
-    return "unsure" if warnings or remarks else "good", headline, remarks
 
 
 def _figures(survey: Survey) -> Html:
@@ -156,18 +123,14 @@ def _figures(survey: Survey) -> Html:
     return figures(pairs)
 
 
-def _close_up(survey: Survey, video: Html | None) -> tuple[Html, list[Clue]]:
+def _close_up(survey: Survey, outcome: Outcome, video: Html | None) -> Html:
     moment, robot = survey.close_up, survey.reader.robot
     part, span = moment.whole(), (moment.time_s - BEFORE_S, moment.time_s)
-    ticks, names = part.ticks, list(robot.joints)
-    with survey.reader.understanding():
-        clues = reasoning.event_clues(part.events, span)
-    clues += reasoning.command_changes(ticks, survey.reader.commands, span)
-    clues += reasoning.find_clues(ticks, part.signals, moment.usual, span, names)
-    clues.sort(key=lambda clue: clue.time_s)
+    ticks, names, clues = part.ticks, list(robot.joints), outcome.clues
     faults = [fault for fault in survey.faults if span[0] <= fault["time_s"] <= span[1] + AFTER_S]
-    suspects = [*(fault["subject"] for fault in faults), *(clue.subject for clue in clues)]
-    blamed = [name for name in dict.fromkeys(suspects) if name in names and faults][:_FEATURED]
+    blamed = [fault["subject"] for fault in faults]
+    named = dict.fromkeys([*blamed, *(clue.subject for clue in clues)])
+    featured = [name for name in named if name in names and faults][:_FEATURED]
 
     inside, envelope = (ticks.time_s >= span[0]) & (ticks.time_s <= span[1] + AFTER_S), Envelope()
     inside[np.abs(ticks.time_s - moment.time_s).argmin()] = True  # the moment may lie in a gap
@@ -175,27 +138,30 @@ def _close_up(survey: Survey, video: Html | None) -> tuple[Html, list[Clue]]:
     charts = Charts(
         envelope, robot, Axis(envelope.begin_s, envelope.end_s, "s", [moment.time_s]), blamed
     )
+
+    def timeline(rows: list[tuple[float, object]]) -> Html:
+        lines = [(f"{t:.2f} s", f"{t - moment.time_s:+.2f} s", said) for t, said in rows]
+        return table((), lines, (0, 1))
+
     rows: list[tuple[float, object]] = [(clue.time_s, clue.text) for clue in clues]
     rows += [(fault["time_s"], tag("b.bad", fault["message"])) for fault in faults[:3]]
-    lines = [(f"{t:.2f} s", f"{t - moment.time_s:+.2f} s", said) for t, said in rows]
-    note = "What changed, in order." + " Look for the cause among the first lines." * bool(faults)
-    body = [
-        table((), lines, (0, 1)) if lines else None,
-        video,
-        grid([*charts.body(survey.reader.commands), *charts.timing()[::2]]),
-    ]
+    body = [timeline(rows) if rows else None]
+    if outcome.unrelated:
+        others = timeline([(clue.time_s, clue.text) for clue in outcome.unrelated])
+        body.append(tag("details", tag("summary", "What else happened in these seconds"), others))
+    if featured and len(names) > _FEATURED:
+        body += [charts.joints("motion", featured, with_torque=True)]
+    body += [video, grid([*charts.body(survey.reader.commands), *charts.timing()[::2]])]
     if any(fault["code"] in ("temperature", "supply") for fault in faults):
         body.append(grid(charts.health()))
     if limits := charts.limits():
         body += [tag("h3", "Limits that acted"), limits]
-    if blamed and len(names) > _FEATURED:
-        body += [tag("h3", "The joints named above"), charts.joints("motion", blamed)]
-        body += [grid(charts.joint(name, "torque") for name in blamed)]
     every = charts.joints(), tag("h3", "Torque"), charts.joints("torque")
     is_open = "" if len(names) <= _FEATURED else None
     body.append(tag("details", tag("summary", "Every joint in these seconds"), every, open=is_open))
-    note = note if clues else "Nothing left the range that it had kept to until then."
-    return section(_MOMENTS[moment.kind].format(moment.time_s), note, body), clues
+    note = "What led to it, in order." if moment.kind == "incident" else "What changed, in order."
+    note = note if clues else "No signal that is watched left its usual range just before."
+    return section(_MOMENTS[moment.kind].format(moment.time_s), note, body)
 
 
 def _joint_table(survey: Survey) -> Html:
@@ -231,13 +197,13 @@ def _budget(survey: Survey) -> str:
     if survey.budget:
         rates = [survey.budget.get(f"{what}_rate_hz") for what in ("policy", "bus")]
         said += f" The policy ran at {number(rates[0])} Hz, and the buses at {number(rates[1])} Hz."
-    return said + " Time was virtual, so computing took none." * (
-        survey.reader.about.get("clock") == "virtual"
-    )
+    if survey.reader.about["clock"] == "virtual":
+        said += " Time was virtual, so computing took none."
+    return said
 
 
 def _stage_table(survey: Survey) -> Html | None:
-    with survey.reader.understanding():
+    with survey.reader.recording.expecting_our_messages():
         rows = [
             (name, *(number(stage[key]) for key in ("p50", "p99", "max")))
             for name, stage in survey.reader.stages.items()
@@ -253,10 +219,10 @@ def _or_none(plots: list[Html | None]) -> Html:
 def _events(survey: Survey) -> Html:
     tones, rows = {"fault": "b.bad", "warning": "b.unsure"}, []
     for event in survey.events.values():
-        with survey.reader.understanding():
+        with survey.reader.recording.expecting_our_messages():
             said = reasoning.say(event)
         if said and not (event["event"] == "readiness" and survey.armed_ticks):
-            again = f" ({event['times']:,} times)" * (event["times"] > 1)
+            again = f" ({event['times']:,} times)" if event["times"] > 1 else ""
             rows.append(
                 (f"{event['time_s']:.2f} s", tag(tones.get(event["event"], "span"), said, again))
             )
@@ -281,6 +247,6 @@ def _about(survey: Survey) -> Html:
     rows = [(key.replace("_", " "), about[key]) for key in keys if key in about]
     files = [
         tag("details", tag("summary", name), tag("div.scroll", tag("pre", tag("code", text))))
-        for name, text in survey.reader.files.items()
+        for name, text in survey.reader.recording.files.items()
     ]
     return section("What was run", None, table((), rows), files)

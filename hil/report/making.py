@@ -87,7 +87,7 @@ def _of_recording(
     video_s: float | None,
     progress: Progress,
 ) -> tuple[bytes, dict[str, Any]]:
-    reader, movie = Reader(read_recording(path)), output.with_name(f"{output.stem}.mp4")
+    reader, movie = Reader(read_recording(path, quiet=True)), output.with_name(f"{output.stem}.mp4")
     if video_s:
         require_extra("sim", "mujoco")
         require_extra("video", "av")

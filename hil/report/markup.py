@@ -37,6 +37,11 @@ def tag(name: str, *children: object, **attributes: object) -> Html:
     return Html(f"<{name}{pairs}>{join(*children)}</{name}>")
 
 
+def with_code(text: str) -> Html:
+    """What is between backticks is set as code."""
+    return join(tag("code", part) if i % 2 else part for i, part in enumerate(text.split("`")))
+
+
 def table(
     header: Sequence[str], rows: Iterable[Sequence[object]], numbers: Iterable[int] = ()
 ) -> Html:
@@ -44,7 +49,9 @@ def table(
     right = set(numbers)
 
     def line(cell: str, values: Sequence[object]) -> Html:
-        return tag("tr", (tag(cell + ".n" * (i in right), v) for i, v in enumerate(values)))
+        return tag(
+            "tr", (tag(f"{cell}.n" if i in right else cell, v) for i, v in enumerate(values))
+        )
 
     head = tag("thead", line("th", header)) if header else None
     return tag("div.scroll", tag("table", head, tag("tbody", (line("td", row) for row in rows))))
@@ -77,7 +84,7 @@ def number(value: float | None, unit: str = "") -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def sentence(text: str) -> str:

@@ -74,7 +74,7 @@ def over_time(
     keys = legend(*((line.colour, line.label) for line in lines if line.label))
     frame = _frame(time, y, [_drawn(line, time, y) for line in lines], _span(time))
     caption = tag("figcaption", title, tag("small", unit), keys)
-    return tag("figure" + ".blamed" * is_blamed, caption, frame)
+    return tag("figure.blamed" if is_blamed else "figure", caption, frame)
 
 
 def scatter(
@@ -85,7 +85,7 @@ def scatter(
         for colour, xs, ys in groups
     ]
     caption = tag("figcaption", title, tag("small", x.unit))
-    return tag("figure" + ".blamed" * is_blamed, caption, _frame(x, y, paths, None))
+    return tag("figure.blamed" if is_blamed else "figure", caption, _frame(x, y, paths, None))
 
 
 def lanes(time: Axis, rows: Sequence[tuple[str, Sequence[tuple[str, float, float]]]]) -> Html:
@@ -128,7 +128,7 @@ def _drawn(line: Line, x: Axis, y: Axis) -> Html:
         if is_band:
             points += _points(x, y, time_s[part], low[part])[::-1]
         shape += f"M{' '.join(points)}{'z' if is_band else 'h0'}"
-    return tag(f"path.{line.colour}" + ".band" * is_band, d=shape)
+    return tag(f"path.{line.colour}.band" if is_band else f"path.{line.colour}", d=shape)
 
 
 def _marks(x: Axis, y: Axis | None, kind: str = "mark") -> Html:
@@ -145,7 +145,7 @@ def _svg(*shapes: object) -> Html:
 
 
 def _x_labels(x: Axis, most: int) -> Html:
-    unit = " s" * (x.unit == "s")
+    unit = " s" if x.unit == "s" else ""
     return join(
         tag("span.x", f"{at:.9g}{unit}", style=f"left:{x.share(at):.1%}") for at in x.ticks(most)
     )

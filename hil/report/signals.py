@@ -1,5 +1,7 @@
 """What is plotted and watched, worked out from the ticks. Each is a row a tick, by columns."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from reflexarc.hil.evidence.ticks import ARMING, FAULT, PARKING, Ticks
@@ -8,12 +10,22 @@ from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.safety.limits import Limiter
 
 LIMITS = {"position": Limiter.POSITION, "velocity": Limiter.VELOCITY, "torque": Limiter.TORQUE}
+_STALE_S = 0.05
+_MEASURED = "position", "velocity", "torque", "temperature", "voltage"
 Signals = dict[str, Floats]
 
 
 def signals_of(ticks: Ticks, before: Ticks | None, height_at: int | None) -> Signals:
     """`before` holds the ticks that came earlier, and `height_at` is the base's place in qpos."""
     earlier = before or ticks.rows(slice(1))
+    # A recording repeats a silent device's last sample, which soon is no measurement any more.
+    silence_s = _silence_s(ticks.sent_s[:, None], ticks.sample_s, earlier.sample_s)
+    is_stale = _silence_s(ticks.sent_s, ticks.imu_s, earlier.imu_s)[:, None] > _STALE_S
+    ticks = replace(
+        ticks,
+        imu=np.where(is_stale, np.nan, ticks.imu),
+        **{key: np.where(silence_s > _STALE_S, np.nan, getattr(ticks, key)) for key in _MEASURED},
+    )
     is_armed = ((ticks.mode >= ARMING) & (ticks.mode <= PARKING))[:, None]
     is_on = np.where(ticks.enabled > 0, 1.0, np.nan)
     found = {"position": ticks.position, "velocity": ticks.velocity, "torque": ticks.torque}
@@ -41,11 +53,18 @@ def signals_of(ticks: Ticks, before: Ticks | None, height_at: int | None) -> Sig
         "limited": (flags > 0) * 1.0,
         "error": np.abs(found["applied position"] - ticks.position),
         "age": 1e3 * (ticks.sent_s[:, None] - ticks.sample_s),
+        "silence": 1e3 * silence_s,
         "temperature": ticks.temperature,
         "voltage": ticks.voltage,
         "command": ticks.command,
         "mode": (ticks.mode[:, None] == np.arange(FAULT + 1)) * 1.0,
     }
+
+
+def _silence_s(now_s: Floats, sample_s: Floats, earlier_s: Floats) -> Floats:
+    """The age of a sample that the tick before had too, and 0 for a new one."""
+    is_repeated = np.diff(sample_s, axis=0, prepend=earlier_s[-1:]) == 0
+    return np.where(is_repeated, now_s - sample_s, 0)
 
 
 def _attitude(imu: Floats) -> Signals:

@@ -61,6 +61,7 @@ class Survey:
     latency: Histogram = field(default_factory=Histogram)
     sums: dict[str, Floats] = field(default_factory=dict)
     ticks: int = 0
+    dropped_ticks: int = 0
     events: dict[object, Event] = field(default_factory=dict)  # with `times`, if they repeat
     events_left_out: int = 0
     counts: dict[tuple[str, str], int] = field(default_factory=dict)
@@ -82,9 +83,8 @@ class Survey:
                 self._take(block)
                 advance()
         if not self.ticks:
-            raise InputError(
-                f"{self.reader.path} was cut short before its first tick. Record again."
-            )
+            why = next(iter(self.reader.recording.damage), "empty")
+            raise InputError(f"{self.reader.path} has no whole tick: it is {why}. Record again.")
         begin_s, end_s = self.envelope.begin_s, self.envelope.end_s
         if self.at_s is not None and not begin_s <= self.at_s <= end_s:
             raise InputError(
@@ -105,13 +105,13 @@ class Survey:
         ticks = block.ticks
         if self.height_at is not None and self.height_at >= ticks.qpos.shape[1]:
             self.height_at = None
-        before = self._recent[-1].ticks if self._recent else None
+        before = self._recent[-1].ticks if self._recent and not block.follows_gap else None
         part = Part(ticks, signals_of(ticks, before, self.height_at), block.events)
         self.sampler.offer(block)
         self.envelope.add(ticks.time_s, part.signals)
         self._add_up(part)
         self._keep(part)
-        with self.reader.understanding():
+        with self.reader.recording.expecting_our_messages():
             for event in block.events:
                 self._note(event)
         self._look_for_the_moment(part)
@@ -146,9 +146,12 @@ class Survey:
         elif kind == "budget":
             self.budget = event
         elif kind != "device":
+            if kind == "gap":
+                self.dropped_ticks += event["ticks"]
             if kind == "fault" and len(self.faults) < MOST_EVENTS:
                 self.faults.append(
-                    event | {key: str(event[key]) for key in ("message", "code", "subject")}
+                    event
+                    | {key: str(event[key]) for key in ("message", "code", "subject", "response")}
                 )
             said = str([value for key, value in event.items() if key != "time_s"])
             key = without_figures(said) if kind in _REPEATING else object()

@@ -39,7 +39,7 @@ def prune(folder: Path, budget_bytes: int) -> None:
             excess -= sizes[path]
 
 
-class Logbook:
+class RotatingRecorder:
     def __init__(self, feed: Feed, settings: Settings) -> None:
         self._feed, self._settings, self._folder = feed, settings, Path(settings["path"])
         self._open: tuple[Recorder, BinaryIO] | None = None
@@ -59,7 +59,7 @@ class Logbook:
             elif was_armed:
                 self._until_ns = self._now_ns + _AFTER_NS
         self._recent.append((self._now_ns, kind, message))
-        with self._riding_out_the_disk():
+        with self._surviving_disk_errors():
             self._write(kind)
         while self._recent and self._recent[0][0] < self._now_ns - _BEFORE_NS:
             self._remember(*self._recent.popleft()[1:])
@@ -104,7 +104,7 @@ class Logbook:
         return time.time_ns() - running_ns if self._settings["real_time"] else 0
 
     def sync(self) -> None:
-        with self._riding_out_the_disk():
+        with self._surviving_disk_errors():
             if self._open:
                 self._open[0].sync()
 
@@ -116,7 +116,7 @@ class Logbook:
             prune(self._folder, self._settings["budget_bytes"])
 
     @contextlib.contextmanager
-    def _riding_out_the_disk(self) -> Iterator[None]:
+    def _surviving_disk_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -127,12 +127,12 @@ class Logbook:
 
 
 def _start(settings: Settings) -> tuple[Settings, Callable[[], None]]:
-    logbook = Logbook(feed := Feed(settings), settings)
+    recorder = RotatingRecorder(feed := Feed(settings), settings)
 
     def work() -> None:
-        follow(feed, logbook.take, logbook.sync, settings["real_time"])
+        follow(feed, recorder.take, recorder.sync, settings["real_time"])
         with contextlib.suppress(OSError):
-            logbook.close()
+            recorder.close()
 
     return {}, work
 

@@ -13,17 +13,19 @@ from mcap.writer import Writer
 
 from reflexarc.runtime.helper_process import Settings, serve
 from reflexarc.runtime.telemetry.feed import BOOKMARK, EVENT, TICK, Feed, Field, policy_topics
-from reflexarc.runtime.telemetry.recording import FORMAT, METADATA_NAME
 from reflexarc.runtime.timing.stages import STAGES, StageHistograms
 
+FORMAT = 1
+METADATA_NAME = "reflexarc"
+_CHUNK_BYTES = 256 << 10  # before compression. One bad bit costs its whole chunk
 _READ_EVERY_S = 0.02
 _SYNC_EVERY_S = 0.5
 _STAGES_EVERY_NS = 2_000_000_000
 _NUMBER = {"type": "number"}
+# `bins` is written but not declared: Lichtblick refuses a schema with an array of arrays.
 _HISTOGRAM = {
     "type": "object",
-    "properties": dict.fromkeys(("count", "p50", "p99", "max"), _NUMBER)
-    | {"bins": {"type": "array", "items": {"type": "array", "items": _NUMBER}}},
+    "properties": dict.fromkeys(("count", "p50", "p99", "max"), _NUMBER),
 }
 _EVENT_KEYS = (
     "event",
@@ -37,6 +39,7 @@ _EVENT_KEYS = (
     "what",
     "name",
     "origin",
+    "waiting_for",
 )
 _EVENT = {key: {"type": "string"} for key in _EVENT_KEYS} | dict.fromkeys(
     ("time_s", "count", "ticks"), _NUMBER
@@ -61,7 +64,7 @@ class Recorder:
         self._epoch_ns = epoch_ns  # the date at which the loop started
         self._first_ns = self._log_ns = epoch_ns
         self._stages_due_ns = epoch_ns + _STAGES_EVERY_NS
-        self._writer = writer = Writer(file)
+        self._writer = writer = Writer(file, chunk_size=_CHUNK_BYTES)
         writer.start()
         about = {"format": FORMAT, **feed.about, "policies": json.dumps(feed.about["policies"])}
         writer.add_metadata(METADATA_NAME, {key: str(value) for key, value in about.items()})
@@ -77,6 +80,7 @@ class Recorder:
         schemas |= {"events": _EVENT, "pipeline": {"memory": numbers}, "bookmark": {"at": numbers}}
         schemas["stages"] = dict.fromkeys(STAGES, _HISTOGRAM)
         self._stages = StageHistograms()
+        self._budget: dict[str, Any] | None = None
         self._channels = {topic: self._register(topic, keys) for topic, keys in schemas.items()}
 
     def _register(self, topic: str, properties: dict[str, Any]) -> int:
@@ -105,9 +109,13 @@ class Recorder:
         elif kind == EVENT:
             event = self._feed.event(message)
             self._add("events", event, self._epoch_ns + round(event["time_s"] * 1e9))
+            if event["event"] == "budget":
+                self._budget = event
         elif kind == BOOKMARK:
             self._add("bookmark", {"at": self._feed.numbers(message)}, self._log_ns)
         else:
+            if self._budget:  # a replay needs it to go on from here, and the first may be damaged
+                self._add("events", self._budget, self._log_ns)
             self._add("pipeline", {"memory": self._feed.numbers(message)}, self._log_ns)
 
     def _add(self, topic: str, values: dict[str, Any], log_ns: int) -> None:

@@ -1,83 +1,217 @@
-"""The flight recording's file: where it goes, and reading it back. See docs/recordings.md."""
+"""A recording's file: where it goes, and reading it back. See docs/recordings.md."""
 
 import contextlib
+import fcntl
+import functools
 import itertools
-import json
+import logging
 import os
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from mcap import records
-from mcap.stream_reader import StreamReader
+from pydantic_core import from_json  # three times as fast as json on these messages
 
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.telemetry.mcap_file import MAGIC, Loss, records_of, topics_in_summary
+from reflexarc.runtime.telemetry.recorder import FORMAT, METADATA_NAME
 
-FORMAT = 1
-METADATA_NAME = "reflexarc"
-_MAGIC = b"\x89MCAP"
+Message = dict[str, Any]
+Group = dict[str, bytes]  # JSON by topic: a whole tick, or one message from between two ticks
+_BETWEEN_TICKS = {"/events", "/stages", "/pipeline", "/bookmark"}
+_FIRST_OF_TICK, _LAST_OF_TICK = "/loop", "/replay"
+_ABOUT = {"release", "robot", "robot_path", "world", "clock", "processor", "started_ns"}
 
 
 def create(path: Path) -> tuple[int, Path | None]:
-    """Open a new recording. Returns its descriptor, and where an earlier one there was moved."""
-    kept = None
+    """Open a new recording. Returns its descriptor, and where an earlier one there was moved.
+
+    The file is locked for as long as the descriptor, or a copy of it, is open.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_file() and path.stat().st_size:
-            with path.open("rb") as earlier:
-                if earlier.read(len(_MAGIC)) != _MAGIC:
-                    raise InputError(f"{path} exists and is not a recording. Choose another name.")
-            names = (path.with_stem(f"{path.stem}.{n}") for n in itertools.count(1))
-            kept = path.rename(next(name for name in names if not name.exists()))
-        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666), kept
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
+            fcntl.flock(folder, fcntl.LOCK_EX)  # runs that start together take turns
+            kept = _move_aside(path) if path.is_file() else None
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666)
+            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return descriptor, kept
+    except BlockingIOError:
+        raise InputError(f"another run is recording to {path}. Choose another name.") from None
     except OSError as error:
         raise InputError(
             f"cannot record to {path}: {error.strerror}. Choose another place."
         ) from None
 
 
+def _move_aside(path: Path) -> Path | None:
+    with path.open("rb") as earlier:
+        fcntl.flock(earlier, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        if not (head := earlier.read(len(MAGIC))):
+            return None
+    if head != MAGIC:
+        raise InputError(f"{path} exists and is not a recording. Choose another name.")
+    names = (path.with_stem(f"{path.stem}.{n}") for n in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
+
+
+@dataclass
+class Damage:
+    """What cannot be read, between two whole ticks. None is the file's start, or its end."""
+
+    begin_s: float | None
+    end_s: float | None = None
+    is_cut: bool = False
+
+    def __str__(self) -> str:
+        begin = "its start" if self.begin_s is None else f"{self.begin_s:.2f} s"
+        end = "its end" if self.end_s is None else f"{self.end_s:.2f} s"
+        return f"cut short at {begin}" if self.is_cut else f"damaged from {begin} to {end}"
+
+
 @dataclass
 class Recording:
-    """`about` describes the run, and `files` holds the text of the files that it was given."""
+    """`about` describes the run, and `files` holds the text of the files that it was given.
+    `damage` lists what the last reading had to skip.
+    """
 
     path: Path
+    quiet: bool = False
     about: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
+    damage: list[Damage] = field(default_factory=list)
 
-    def messages(self, *topics: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Topic and message, in the order written, for as far as the file is whole."""
-        names, wanted = {}, {f"/{topic.lstrip('/')}" for topic in topics}
-        for record in _records(self.path):
-            if isinstance(record, records.Channel):
-                names[record.id] = record.topic
-            elif isinstance(record, records.Message) and (
-                not topics or names[record.channel_id] in wanted
-            ):
-                yield names[record.channel_id], json.loads(record.data)
+    def attached(self, name: str) -> str:
+        if name not in self.files:
+            raise InputError(
+                f"{self.path} is damaged or cut short in its copy of {name}. Use another copy of "
+                "the recording."
+            )
+        return self.files[name]
+
+    def messages(self, *topics: str) -> Iterator[tuple[str, Message]]:
+        """Topic and message, in the order written. A tick comes whole or not at all."""
+        wanted = {f"/{topic.lstrip('/')}" for topic in topics}
+        for group in self.groups():
+            if not isinstance(group, Damage):
+                for topic, data in group.items():
+                    if not wanted or topic in wanted:
+                        yield topic, self.parse(data)
+
+    def groups(self) -> Iterator[Group | Damage]:
+        """In bounded memory, and not yet parsed. A `Damage` gets its end with the next tick."""
+        self.damage, tick, last_tick, damage = [], Group(), None, None
+        for found in self._raw_messages():
+            if isinstance(found, Loss):
+                tick = {}
+                if damage is None:
+                    damage = Damage(self._time_s(last_tick), is_cut=found is Loss.CUT)
+                    self.damage.append(damage)
+                    yield damage
+                continue
+            topic, data = found
+            if topic in _BETWEEN_TICKS:
+                yield {topic: data}
+            elif topic == _FIRST_OF_TICK:
+                tick = {topic: data}
+            elif tick:
+                tick[topic] = data
+                if topic == _LAST_OF_TICK:
+                    if damage:
+                        damage.end_s = self._time_s(tick)
+                        self._warn(damage)
+                    yield tick
+                    last_tick, tick, damage = tick, {}, None
+        if damage:
+            self._warn(damage)
+
+    def parse(self, data: bytes) -> Message:
+        with self.expecting_our_messages():
+            message: Message = from_json(data)
+            return message
+
+    @contextlib.contextmanager
+    def expecting_our_messages(self) -> Iterator[None]:
+        """Turns a missing key or a wrong type in a message into an `InputError`."""
+        try:
+            yield
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise InputError(
+                f"{self.path} has messages that reflexarc did not write. Use the original file."
+            ) from None
+
+    def _raw_messages(self) -> Iterator[tuple[str, bytes] | Loss]:
+        with _open(self.path) as file:
+            topics: dict[int, str] = {}
+            for record in records_of(file):
+                if isinstance(record, records.Message):
+                    topic = topics.get(record.channel_id)
+                    yield (topic, record.data) if topic else Loss.DAMAGED
+                elif isinstance(record, records.Channel):
+                    topics[record.id] = record.topic
+                elif isinstance(record, Loss):
+                    topics = topics or topics_in_summary(file)  # the first chunk names them
+                    yield record
+
+    def _time_s(self, tick: Group | None) -> float | None:
+        if tick is None:
+            return None
+        with self.expecting_our_messages():
+            return float(from_json(tick["/loop"])["time_ns"] - int(self.about["started_ns"])) / 1e9
+
+    def _warn(self, damage: Damage) -> None:
+        if not self.quiet:
+            _warn_once(f"warning: {self.path} is {damage}. The rest of it is used.")
 
 
-def read_recording(path: str | Path) -> Recording:
-    recording = Recording(Path(path))
-    for record in _records(recording.path):
-        if isinstance(record, records.Metadata) and record.name == METADATA_NAME:
-            recording.about = record.metadata
-        elif isinstance(record, records.Attachment):
-            recording.files[record.name] = record.data.decode(errors="replace")
-        elif isinstance(record, records.Message):
-            break
-    if not recording.about.get("format", "").isdigit():
-        raise InputError(f"{path} is not a reflexarc recording. Make one with `run --record`.")
-    if int(recording.about["format"]) > FORMAT:
+@functools.cache  # some commands read a file twice
+def _warn_once(text: str) -> None:
+    logging.getLogger("reflexarc").warning(text)
+
+
+def read_recording(path: str | Path, quiet: bool = False) -> Recording:
+    """Damage is logged as a warning when it is met, unless `quiet`."""
+    recording = Recording(Path(path), quiet)
+    with _open(recording.path) as file:
+        if file.read(len(MAGIC)) != MAGIC:
+            raise InputError(f"{path} is not a reflexarc recording. Make one with `run --record`.")
+        for record in records_of(file):
+            if isinstance(record, records.Metadata) and record.name == METADATA_NAME:
+                recording.about = record.metadata
+            elif isinstance(record, records.Attachment):
+                recording.files[record.name] = record.data.decode(errors="replace")
+            elif isinstance(record, records.Message):
+                break
+    about = recording.about
+    if about.get("format", "").isdecimal() and int(about["format"]) > FORMAT:
         raise InputError(f"{path} was recorded by a newer release. Upgrade reflexarc.")
+    if not _is_whole(about):
+        raise InputError(
+            f"{path} is not a reflexarc recording, or its first bytes are damaged or cut short. "
+            "Use another copy, or make one with `run --record`."
+        )
     return recording
 
 
-def _records(path: Path) -> Iterator[records.McapRecord]:
+def _is_whole(about: dict[str, str]) -> bool:
+    """MCAP has no checksum for metadata."""
     try:
-        file = path.open("rb")
+        policies, paths = from_json(about["policies"]), from_json(about["policy_paths"])
+        numbers = int(about["format"]), int(about["started_ns"])
+        return about.keys() >= _ABOUT and len(policies) == len(paths) and min(numbers) >= 0
+    except (ValueError, LookupError, TypeError):
+        return False
+
+
+def _open(path: Path) -> BinaryIO:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a plain file. Name one recording.")
+    try:
+        return path.open("rb")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    # A power cut leaves a cut or garbled tail, on which mcap and zstd raise errors of many kinds.
-    with file, contextlib.suppress(Exception):
-        yield from StreamReader(file, validate_crcs=True, record_size_limit=256 << 20).records

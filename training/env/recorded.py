@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reflexarc.hil.evidence.guided_twin import SETTLING_S, GuidedTwin
 from reflexarc.hil.evidence.origins import other_robot
 from reflexarc.hil.evidence.posing import Poser
-from reflexarc.hil.evidence.puppet import SETTLING_S, Puppet
 from reflexarc.hil.evidence.sampling import Sampler
 from reflexarc.hil.evidence.stretch import Stretch
 from reflexarc.hil.evidence.ticks import RUNNING, Reader
@@ -45,10 +45,10 @@ def recorded_starts(robot: Robot, policy: Policy, paths: Sequence[Path]) -> list
     poser = Poser(twin := Twin(robot, VirtualClock()), robot)
     if twin.floats and not robot.sensors_of("imu"):
         raise InputError(f"{robot.path} has no IMU, so no recording says how its base stood")
-    puppet, starts = Puppet(robot) if twin.floats else None, []
+    guided, starts = GuidedTwin(robot) if twin.floats else None, []
     for path in paths:
         found = [
-            s for each in _stretches(robot, path) for s in _starts(each, policy, poser, puppet)
+            s for each in _stretches(robot, path) for s in _starts(each, policy, poser, guided)
         ]
         if not found:
             raise InputError(
@@ -69,10 +69,12 @@ def _stretches(robot: Robot, path: Path) -> list[Stretch]:
     return [Stretch(t, order) for t in sampler.stretches() if (t.mode == RUNNING).all()]
 
 
-def _starts(stretch: Stretch, policy: Policy, poser: Poser, puppet: Puppet | None) -> list[Start]:
+def _starts(
+    stretch: Stretch, policy: Policy, poser: Poser, guided: GuidedTwin | None
+) -> list[Start]:
     twin, timing, starts = poser.twin, _timing(stretch, policy), []
-    bases = puppet.lead(stretch, twin.model.opt.timestep) if puppet else None
-    if puppet and bases is None:
+    bases = guided.base_motion(stretch, twin.model.opt.timestep) if guided else None
+    if guided and bases is None:
         return []
     is_usable = stretch.is_heard.all(axis=1) & (stretch.time_s > stretch.time_s[0] + SETTLING_S)
     for tick in np.flatnonzero(is_usable).tolist():
