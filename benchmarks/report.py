@@ -9,9 +9,10 @@ import time
 from pathlib import Path
 
 import _shared
-from mcap import records
-from mcap.stream_reader import StreamReader
 from mcap.writer import Writer
+
+from reflexarc.runtime.telemetry.recorder import CHUNK_BYTES, METADATA_NAME
+from reflexarc.runtime.telemetry.recording import read_recording
 
 COMMAND = [sys.executable, "-m", "reflexarc.cli"]
 LAP_NS = 10**10, 2 * 10**10  # the part of the run that is repeated
@@ -19,31 +20,20 @@ LAP_NS = 10**10, 2 * 10**10  # the part of the run that is repeated
 
 def lengthen(source, target, minutes):
     """Walking for an hour would take longer than the report, so ten seconds of it come again."""
-    lap, laps = [], round(minutes * 60e9 / (LAP_NS[1] - LAP_NS[0]))
-    with source.open("rb") as short, target.open("wb") as long:
-        (writer := Writer(long)).start()
-        channels, schemas = {}, {}
-        for record in StreamReader(short).records:
-            match record:
-                case records.DataEnd():
-                    break
-                case records.Metadata():
-                    writer.add_metadata(record.name, record.metadata)
-                case records.Attachment():
-                    writer.add_attachment(0, 0, record.name, record.media_type, record.data)
-                case records.Schema():
-                    schemas[record.id] = writer.register_schema(
-                        record.name, record.encoding, record.data
-                    )
-                case records.Channel():
-                    channels[record.id] = writer.register_channel(
-                        record.topic, "json", schemas[record.schema_id]
-                    )
-                case records.Message() if LAP_NS[0] <= record.log_time < LAP_NS[1]:
-                    if b'"event"' not in record.data:
-                        lap.append(
-                            (channels[record.channel_id], record.log_time, *times_in(record.data))
-                        )
+    recording, laps = read_recording(source), round(minutes * 60e9 / (LAP_NS[1] - LAP_NS[0]))
+    ticks = [(json.loads(g["/loop"])["time_ns"], g) for g in recording.groups() if "/loop" in g]
+    ticks = [(time_ns, tick) for time_ns, tick in ticks if LAP_NS[0] <= time_ns < LAP_NS[1]]
+    with target.open("wb") as long:
+        (writer := Writer(long, chunk_size=CHUNK_BYTES)).start()
+        writer.add_metadata(METADATA_NAME, recording.about)
+        for name, text in recording.files.items():
+            writer.add_attachment(0, 0, name, "application/toml", text.encode())
+        channels = {topic: writer.register_channel(topic, "json", 0) for topic in ticks[0][1]}
+        lap = [
+            (channels[topic], time_ns, *times_in(data))
+            for time_ns, tick in ticks
+            for topic, data in tick.items()
+        ]
         for number in range(laps):
             shift_ns = number * (LAP_NS[1] - LAP_NS[0])
             for channel, log_ns, template, times_ns in lap:

@@ -52,7 +52,8 @@ def report(
         print_json(made)
         return
     clues = made["clues"] if made.get("fault") or made.get("fell_s") or at is not None else []
-    lines = [made["headline"], *filter(None, [made.get("check")]), *made.get("remarks", [])]
+    lines = [made[key] for key in ("headline", "first_sign", "check") if made.get(key)]
+    lines += made.get("remarks", [])
     lines += [f"  {clue['time_s']:8.2f} s  {clue['text']}" for clue in clues]
     if made.get("twin_left_out"):
         lines.append(f"The twin is left out: {made['twin_left_out']}")

@@ -112,7 +112,7 @@ def _seconds(recording: Recording) -> Iterator[Second]:
     for tick in Ticks(recording):
         loop, name = tick.loop, tick.chosen or policies[0].name
         plays = loop["mode"] in FOLLOWING and loop["policy_is_on"] and loop["blend"] == 1
-        if tick.lost_before or name != last:
+        if tick.follows_gap or name != last:
             samplers[name].interrupt()
         if not (last := name if plays else None):
             continue

@@ -25,10 +25,9 @@ class Sampler:
         self._running, self._armed = _Evenly(), _Evenly()
 
     def offer(self, block: Block) -> None:
-        modes = block.modes()
-        if RUNNING in modes:
+        if RUNNING in block.modes:
             self._running.offer(block)
-        elif len(modes) > 1 or modes & {ARMING, HOLDING, PARKING}:
+        elif block.modes & {ARMING, HOLDING, PARKING}:
             self._armed.offer(block)
 
     def stretches(self) -> list[Ticks]:

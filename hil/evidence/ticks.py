@@ -1,6 +1,6 @@
 """A recording as blocks of a few seconds, so that one of any length is read in bounded memory.
 
-A block's JSON is parsed only if its `ticks` are asked for.
+Most of a block's JSON is parsed only if its `ticks` are asked for.
 """
 
 import tomllib
@@ -67,11 +67,7 @@ class Block:
     follows_gap: bool = False
     rows: list[Group] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
-
-    def modes(self) -> set[int]:
-        """At its two ends."""
-        with self.reader.recording.expecting_our_messages():
-            return {from_json(self.rows[i]["/loop"])["mode"] for i in (0, -1)}
+    modes: set[int] = field(default_factory=set)
 
     def end_s(self) -> float:
         return float(self.reader.parse(self.rows[-1:]).time_s[0])
@@ -107,12 +103,14 @@ class Reader:
                     events.append(event := self._event(group["/events"]))
                     follows_gap |= event["event"] == "gap"
                 elif "/loop" in group:
-                    time_ns = from_json(group["/loop"])["time_ns"]
+                    loop = from_json(group["/loop"])
+                    time_ns = loop["time_ns"]
                     if follows_gap or time_ns >= ends_ns or len(block.rows) >= _MOST_TICKS:
                         if block.rows:
                             yield block
                         block, ends_ns = Block(self, follows_gap), time_ns + round(BLOCK_S * 1e9)
                     block.rows.append(group)
+                    block.modes.add(loop["mode"])
                     block.events += events
                     events, follows_gap = [], False
         block.events += events

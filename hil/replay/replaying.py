@@ -83,7 +83,7 @@ class _Replay:
         cues, counts = self._cues.read(tick), self._counts
         counts["recorded"] += 1
         counts["lost"] += tick.lost_before
-        if tick.lost_before:
+        if tick.follows_gap:
             self._rerun = None
         if not (rerun := self._rerun or self._begin(tick, cues)):
             return
@@ -132,7 +132,7 @@ class _Replay:
         policy, budget = self._recorded[0], tick.budget or {}
         is_plain = policy.chunk.steps == 1 and budget.get("inference") != "beside"
         is_plain &= budget.get("bus_rate_hz") == policy.rate_hz and not policy.timing.delay_s
-        is_steady = tick.mode is Mode.RUNNING and tick.loop.get("blend", 1) == 1
+        is_steady = tick.mode is Mode.RUNNING and tick.loop["blend"] == 1
         has_orders = any(event["event"] == "order" for event in tick.events)
         return bool(tick.memory and is_plain and is_steady and not has_orders)
 
@@ -194,7 +194,7 @@ class _Replay:
         skipped = counts["recorded"] - counts["compared"]
         notices = {
             **{f"the recording is {part}": True for part in self._recording.damage},
-            f"{counts['lost']} ticks are missing from the recording": counts["lost"],
+            f"{counts['lost']} ticks were lost while recording": counts["lost"],
             f"{skipped} ticks were passed over, until the loop's state was known again": skipped,
             f"it was recorded on {about['processor']}, and this is {processor()}": (
                 not self._is_same_processor

@@ -24,7 +24,8 @@ class Tick:
     events: list[Message] = field(default_factory=list)
     memory: list[float] | None = None
     bookmark: list[float] | None = None
-    lost_before: int = 0  # after damage, going by the time that is missing
+    lost_before: int = 0  # ticks that the recorder dropped
+    follows_gap: bool = False  # of those, or of damage
     chosen: str | None = None  # the policy last switched to, by the end of this tick
     knows_chosen: bool = True  # damage may have hidden a switch
     budget: Message | None = None
@@ -49,10 +50,10 @@ class Ticks:
         self._policies = policy_topics(json.loads(recording.about["policies"]))
 
     def __iter__(self) -> Iterator[Tick]:
-        tick, damage = Tick(), None
+        tick = Tick()
         for group in self._recording.groups():
             if isinstance(group, Damage):
-                tick, damage = Tick(chosen=tick.chosen, budget=tick.budget), group
+                tick = Tick(chosen=tick.chosen, budget=tick.budget, follows_gap=True)
                 tick.knows_chosen = len(self._policies) == 1
                 continue
             found = {topic[1:]: self._recording.parse(data) for topic, data in group.items()}
@@ -64,8 +65,6 @@ class Ticks:
                 tick.bookmark = found["bookmark"]["at"]
             elif "loop" in found:
                 tick.topics = found
-                if damage:
-                    tick.lost_before, damage = _ticks_in(damage, tick.budget), None
                 if not tick.knows_chosen:
                     self._find_chosen(tick)
                 yield tick
@@ -78,17 +77,11 @@ class Ticks:
             tick.chosen, tick.knows_chosen = acting[0], True
 
 
-def _ticks_in(damage: Damage, budget: Message | None) -> int:
-    if budget is None or damage.begin_s is None or damage.end_s is None:
-        return 1
-    periods: float = (damage.end_s - damage.begin_s) * budget["bus_rate_hz"]
-    return max(round(periods) - 1, 1)
-
-
 def _note(tick: Tick, event: Message) -> None:
     match event["event"]:
         case "gap":
             tick.lost_before += event["ticks"]
+            tick.follows_gap = True
         case "budget":
             tick.budget = event
         case "policy":

@@ -6,8 +6,8 @@ from reflexarc.hil.evidence.ticks import Event
 from reflexarc.runtime.files.robot import Robot
 
 FALL = (
-    "Check whether it was pushed, slipped or got a new command, and whether a joint fell short of "
-    "its torque. If none did, run `reflexarc gate` with this recording."
+    "Check for a push, a slip, a new command or a weak joint. If there was none, give this "
+    "recording to `reflexarc gate --recording`."
 )
 _COMPUTER = "Check what else the computer was doing, and run `reflexarc doctor` on it."
 _PROCESS = "Look in the system's log for why the process ended, such as a lack of memory."

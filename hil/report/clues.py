@@ -84,7 +84,7 @@ def _departures(
         rows, subject = np.flatnonzero(is_out[:, column]), joints[column] if watch.by_joint else ""
         for burst in np.split(rows, np.flatnonzero(np.diff(time_s[rows]) > _SETTLED_S) + 1):
             text = watch.text.format(number(values[burst, column].max(), watch.unit))
-            if watch.unit:
+            if watch.unit and usual[column]:
                 text += f" (until then, at most {number(usual[column])})"
             begin_s, end_s = time_s[burst[[0, -1]]].tolist()
             yield Clue(begin_s, f"{subject} {text}".strip(), subject, signal, end_s - begin_s)

@@ -59,6 +59,7 @@ def flight_page(survey: Survey, twin: Html, video: Html | None) -> tuple[bytes, 
             f"{reader.robot.name} · {reader.path.name} · {_ORIGINS[origin]}",
             outcome.tone,
             outcome.headline,
+            tag("p", outcome.first_sign) if outcome.first_sign else None,
             tag("p.check", with_code(outcome.check)) if outcome.check else None,
             (tag("p", remark) for remark in outcome.remarks),
         ),
@@ -86,6 +87,7 @@ def flight_page(survey: Survey, twin: Html, video: Html | None) -> tuple[bytes, 
     )
     return text, {
         "headline": outcome.headline,
+        "first_sign": outcome.first_sign,
         "check": outcome.check,
         "remarks": outcome.remarks,
         "robot": reader.robot.name,
@@ -149,9 +151,11 @@ def _close_up(survey: Survey, outcome: Outcome, video: Html | None) -> Html:
     if outcome.unrelated:
         others = timeline([(clue.time_s, clue.text) for clue in outcome.unrelated])
         body.append(tag("details", tag("summary", "What else happened in these seconds"), others))
-    if featured and len(names) > _FEATURED:
-        body += [charts.joints("motion", featured, with_torque=True)]
-    body += [video, grid([*charts.body(survey.reader.commands), *charts.timing()[::2]])]
+    plots = [video, grid([*charts.body(survey.reader.commands), *charts.timing()[::2]])]
+    if featured and len(names) > _FEATURED:  # a joint that is at fault comes before the body
+        where = 0 if featured[0] in blamed else len(plots)
+        plots.insert(where, charts.joints("motion", featured, with_torque=True))
+    body += plots
     if any(fault["code"] in ("temperature", "supply") for fault in faults):
         body.append(grid(charts.health()))
     if limits := charts.limits():

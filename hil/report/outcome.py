@@ -18,6 +18,7 @@ class Outcome:
     tone: str  # good, unsure or bad
     headline: str
     remarks: list[str] = field(default_factory=list)
+    first_sign: str | None = None
     check: str | None = None
     clues: list[Clue] = field(default_factory=list)
     unrelated: list[Clue] = field(default_factory=list)
@@ -36,7 +37,7 @@ def outcome_of(survey: Survey) -> Outcome:
             outcome.check = advice.FALL
         first = next((clue for clue in outcome.clues if clue.signal not in ("", "limited")), None)
         if first and (not fault or fault["code"] in reasoning.FAULTS_OF_MOTION):
-            outcome.remarks.insert(0, f"The first sign, at {first.time_s:.2f} s: {first.text}.")
+            outcome.first_sign = f"It began at {first.time_s:.2f} s, when {first.text}."
     else:
         outcome.clues = reasoning.condensed(clues)
     outcome.remarks += _not_seen(survey) + _support(survey)

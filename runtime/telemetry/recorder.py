@@ -17,7 +17,7 @@ from reflexarc.runtime.timing.stages import STAGES, StageHistograms
 
 FORMAT = 1
 METADATA_NAME = "reflexarc"
-_CHUNK_BYTES = 256 << 10  # before compression. One bad bit costs its whole chunk
+CHUNK_BYTES = 256 << 10  # before compression. One bad bit costs its whole chunk
 _READ_EVERY_S = 0.02
 _SYNC_EVERY_S = 0.5
 _STAGES_EVERY_NS = 2_000_000_000
@@ -64,7 +64,7 @@ class Recorder:
         self._epoch_ns = epoch_ns  # the date at which the loop started
         self._first_ns = self._log_ns = epoch_ns
         self._stages_due_ns = epoch_ns + _STAGES_EVERY_NS
-        self._writer = writer = Writer(file, chunk_size=_CHUNK_BYTES)
+        self._writer = writer = Writer(file, chunk_size=CHUNK_BYTES)
         writer.start()
         about = {"format": FORMAT, **feed.about, "policies": json.dumps(feed.about["policies"])}
         writer.add_metadata(METADATA_NAME, {key: str(value) for key, value in about.items()})

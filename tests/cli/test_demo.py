@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import pytest
 
@@ -24,7 +25,10 @@ def test_it_stands_up_rides_out_trouble_stops_safely_and_leaves_a_report(tmp_pat
         ("rear_left_knee", "damp")
     ]
     assert sum(summary["counts"]["lost_replies"].values()) > 50
-    assert "rear_left_knee" in (tmp_path / summary["report"]).read_text()
+    page = (tmp_path / summary["report"]).read_text()
+    lead = page[page.index("<h1>") : page.index("<details>")]
+    assert "cable of rear_left_knee" in lead and not re.search("_hip|sideways|push", lead)
+    assert set(re.findall(r'"blamed"><figcaption>(\w+)', page)) == {"rear_left_knee"}
 
     poses = [twin["qpos"] for _, twin in read_recording(tmp_path / "demo.mcap").messages("twin")]
     heights = [pose[2] for pose in poses]

@@ -24,7 +24,6 @@ from support import (
     ROOT,
     Files,
     counts,
-    data_folder,
     edit,
     linear_model,
     reflexarc,
@@ -198,17 +197,6 @@ def test_a_truncated_file_replays_as_far_as_it_is_whole(recorded, tmp_path):
         replay(cut)
 
 
-def test_an_earlier_kind_of_recording_replays_and_says_so(recorded, tmp_path):
-    def without_cues(topic, message):
-        return None if topic == "/replay" else message
-
-    about = {"processor": None, "policy_paths": None}
-    result = replay(rewritten(recorded[1], tmp_path / "old.mcap", without_cues, about))
-    assert (result["ok"], result["exact"]) == (True, True)
-    assert result["ticks"]["compared"] == result["ticks"]["recorded"]
-    assert "earlier kind" in result["notices"][0]
-
-
 @pytest.mark.parametrize(("error", "ok"), [(0.002, True), (0.05, False)])
 def test_across_processors_there_is_a_tolerance(recorded, tmp_path, error, ok):
     def rounded_otherwise(topic, message):
@@ -290,10 +278,3 @@ def test_the_speed_limit_a_wait_for_support_and_a_sinking_replay(arm, tmp_path, 
         )
     result = replay(tmp_path / "run.mcap")
     assert (result["exact"], result["first_difference"]) == (True, None)
-
-
-def test_the_first_releases_recording_replays_with_the_fault_that_it_had():
-    folder = data_folder() / "released/89df683/balancer"
-    result = replay(folder / "run.mcap", models=[folder])
-    assert (result["ok"], result["ticks"]["compared"]) == (True, 174)
-    assert [fault["code"] for fault in result["faults"]] == ["stale_joint"]

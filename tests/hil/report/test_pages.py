@@ -8,13 +8,16 @@ from urllib.parse import unquote
 import numpy as np
 import pytest
 
+from reflexarc.hil.evidence.ticks import Reader
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.hil.gate.sweep import run_gate
 from reflexarc.hil.report.envelope import BINS, Envelope
 from reflexarc.hil.report.making import make_report
 from reflexarc.hil.report.markup import number
+from reflexarc.hil.report.survey import Survey
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.telemetry.logbook import recordings_in
+from reflexarc.runtime.telemetry.recording import read_recording
 
 from support import reflexarc, until_running
 
@@ -57,6 +60,36 @@ def test_it_begins_with_the_first_fault_and_names_what_came_before(report, misha
     first = made["clues"][[c["text"].startswith("left_wheel") for c in made["clues"]].index(True)]
     assert "stopped answering" in first["text"]
     assert 0 < made["fault"]["time_s"] - first["time_s"] < 0.2
+
+
+def test_it_says_what_to_check_and_draws_no_silent_motor(report, mishap):
+    made, page = report(mishap)
+    assert made["check"].startswith("Check the power, connectors and cable of left_wheel")
+    assert page.index(made["check"]) < page.index("<h2>")
+    assert not any("right_wheel" in clue["text"] for clue in made["clues"])
+    (survey := Survey(Reader(read_recording(mishap)))).read()
+    for signal in ("velocity", "torque", "temperature"):
+        (time_s, left, _), (_, right, _) = (survey.envelope.band(signal, i) for i in (0, 1))
+        late = time_s > made["fault"]["time_s"] + 0.05
+        assert np.isnan(left[late]).all() and np.isfinite(right[late]).sum() > 10
+
+
+def test_a_dead_bus_is_not_blamed_on_one_motor(report, record, two_wheeler, tmp_path):
+    made, _ = report(record(two_wheeler, tmp_path / "bus.mcap", 1.5, fault="unplug:wheels@1"))
+    assert made["check"].startswith("Every motor on the bus 'wheels' went silent")
+
+
+def test_a_fall_begins_with_its_push_and_not_with_one_that_it_rode_out(
+    report, two_wheeler, tmp_path
+):
+    with two_wheeler.session("sim", record=tmp_path / "fall.mcap") as session:
+        until_running(session)
+        session.inject("push@4,vx=0.3", "push@7,vy=3")
+        session.run(8)
+    made, page = report(tmp_path / "fall.mcap")
+    assert made["fault"]["code"] == "tilt" and "the body" in made["first_sign"]
+    assert made["clues"][0]["text"] == "injected: push@7,vy=3"
+    assert "injected: push@4" in page and 'class="blamed"' not in page
 
 
 def test_a_fall_that_no_guard_noticed_is_the_headline(report, drive, rewrite):

@@ -75,6 +75,22 @@ def test_it_is_indexed_mcap_whose_messages_fit_their_json_schemas(recorded):
             assert values.keys() <= json.loads(schema.data)["properties"].keys()
 
 
+def test_every_schema_keeps_to_the_types_that_lichtblick_parses(recorded):
+    def check(schema, may_be_array=True):
+        assert schema["type"] in ["number", "string", "object", *["array"] * may_be_array]
+        if schema["type"] == "array":
+            check(schema["items"], may_be_array=False)
+        elif schema["type"] == "object":
+            for field in schema["properties"].values():
+                check(field)
+
+    with recorded.open("rb") as file:
+        schemas = make_reader(file).get_summary().schemas.values()
+    assert "reflexarc.stages" in [schema.name for schema in schemas]
+    for schema in schemas:
+        check(json.loads(schema.data), may_be_array=False)
+
+
 def test_a_recording_cut_by_a_power_failure_opens_up_to_its_last_sync(balancer, tmp_path):
     path, cut = tmp_path / "run.mcap", tmp_path / "cut.mcap"
     with balancer.session("sim", realtime=True, record=path) as session:
@@ -125,6 +141,18 @@ def test_nothing_is_overwritten(recorded, balancer):
         balancer.session(record=balancer.robot)
     with pytest.raises(InputError, match="is not a reflexarc recording"):
         read_recording(balancer.robot)
+
+
+@pytest.mark.parametrize("seconds", [0, 2])
+def test_a_second_run_cannot_take_a_recording_that_is_being_made(balancer, tmp_path, seconds):
+    path = tmp_path / "run.mcap"
+    with balancer.session("sim", record=path) as first:
+        first.run(seconds)
+        with pytest.raises(InputError, match="another run is recording"):
+            balancer.session("sim", record=path)
+        first.run(0.5)
+    assert list(tmp_path.glob("*.mcap")) == [path]
+    assert len(list(read_recording(path).messages("/loop"))) >= 50 * seconds + 24
 
 
 @given(st.lists(st.none() | st.binary(max_size=16), max_size=60))
