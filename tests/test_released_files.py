@@ -81,7 +81,8 @@ def test_the_balancer_runs_with_its_faults_baseline_and_gate_result(released):
 
 def test_the_calibration_applies_to_the_joint_and_the_sensor_that_it_names(released):
     robot = calibrated(load_robot(released / "balancer/robot.toml"))
-    assert robot.calibration.text == (released / "balancer/robot.calibration.toml").read_text()
+    stored = (released / "balancer/robot.calibration.toml").read_text()
+    assert tomllib.loads(robot.calibration.text) == tomllib.loads(stored)
     assert uncalibrated(robot) == ["left_wheel"]
 
 

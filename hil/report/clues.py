@@ -68,7 +68,8 @@ def find_clues(
     is_running = (ticks.mode == RUNNING) & (time_s <= end_s)
     if is_running.any() and not np.isfinite(usual.get("interval", np.nan)).all():
         begin_s = max(begin_s, (time_s[is_running][0] + end_s) / 2)
-    inside, clues = (time_s >= begin_s) & (time_s <= end_s), []
+    inside = (time_s >= begin_s) & (time_s <= end_s)
+    clues: list[Clue] = []
     for name, values in watched(signals).items():
         most = np.fmax(usual.get(name, np.nan), peaks(values[is_running & (time_s < begin_s)]))
         clues += _departures(name, time_s[inside], values[inside], most, joints)
@@ -141,6 +142,8 @@ def event_clues(events: Sequence[Event], span: tuple[float, float]) -> list[Clue
     for event in events:
         kind, subject = event["event"], str(event.get("subject", ""))
         if not span[0] <= event["time_s"] <= span[1]:
+            continue
+        if kind == "mode" and event["time_s"] == span[1]:  # the response to a fault, and no cause
             continue
         if kind == "count" and not event["what"].endswith(("limit", "limits", "warning")):
             text = f"{event['what'].replace('_', ' ')} were counted on {subject}"

@@ -155,16 +155,16 @@ def _close_up(survey: Survey, outcome: Outcome, video: Html | None) -> Html:
     if featured and len(names) > _FEATURED:  # a joint that is at fault comes before the body
         where = 0 if featured[0] in blamed else len(plots)
         plots.insert(where, charts.joints("motion", featured, with_torque=True))
-    body += plots
     if any(fault["code"] in ("temperature", "supply") for fault in faults):
-        body.append(grid(charts.health()))
+        plots.insert(0, grid(charts.health()))
+    body += plots
     if limits := charts.limits():
         body += [tag("h3", "Limits that acted"), limits]
     every = charts.joints(), tag("h3", "Torque"), charts.joints("torque")
     is_open = "" if len(names) <= _FEATURED else None
     body.append(tag("details", tag("summary", "Every joint in these seconds"), every, open=is_open))
     note = "What led to it, in order." if moment.kind == "incident" else "What changed, in order."
-    note = note if clues else "No signal that is watched left its usual range just before."
+    note = note if clues else "The ticks on record show nothing unusual just before."
     return section(_MOMENTS[moment.kind].format(moment.time_s), note, body)
 
 

@@ -85,7 +85,8 @@ def _ending(survey: Survey) -> Outcome:
         return Outcome("bad", faults[0], remarks)
     damage, last_mode = survey.reader.recording.damage, MODES[survey.last_mode]
     if survey.sums["mode"][FAULT]:
-        where = "in a part that cannot be read" if damage else "before this file"
+        has_hole = any(part.end_s is not None for part in damage)
+        where = "in a part that cannot be read" if has_hole else "before this file"
         return Outcome("bad", f"It was in a fault that began {where}")
     if damage:
         ending = f", while {last_mode}" if damage[0].is_cut else ""

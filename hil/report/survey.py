@@ -19,7 +19,7 @@ from reflexarc.runtime.statistics import Histogram
 BEFORE_S, AFTER_S = 5.0, 1.5
 MOST_EVENTS = 300
 FALLEN_DEGREES = 60  # or half its height, as in a run's summary
-_KEPT_BLOCKS = 3  # so that BEFORE_S always lies within them
+_MOST_BLOCKS = 20  # kept for BEFORE_S. Gaps make them short
 _SUMMED = "limited", "position limit", "velocity limit", "torque limit", "missed", "mode"
 _REPEATING = "warning", "refused", "readiness", "notice", "gap"
 
@@ -130,7 +130,8 @@ class Survey:
         if self.close_up.parts and part.ticks.time_s[0] < self.close_up.time_s + AFTER_S:
             self.close_up.parts.append(part)
         self._recent.append(part)
-        if len(self._recent) > _KEPT_BLOCKS:
+        begin_s = part.ticks.time_s[0] - BEFORE_S
+        while len(self._recent) > _MOST_BLOCKS or self._recent[0].ticks.time_s[-1] < begin_s:
             old = self._recent.popleft()
             self._usual = {
                 name: np.fmax(

@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -140,7 +141,8 @@ def test_the_guards_find_the_fall_again_without_mujoco(balancer, tmp_path):
         session.inject("bias:imu,rad=0.2", "nan:imu@0.2")
         session.run(1)
     (tmp_path / "mujoco.py").write_text("raise ImportError")
-    done = reflexarc("replay", tmp_path / "fall.mcap", env=os.environ | {"PYTHONPATH": tmp_path})
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    done = reflexarc("replay", tmp_path / "fall.mcap", env=os.environ | {"PYTHONPATH": path})
     assert done.returncode == 0
     assert "bit for bit" in done.stdout
     assert "found by the guards: imu gave a value" in done.stdout

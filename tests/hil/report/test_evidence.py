@@ -120,8 +120,7 @@ def test_a_long_recording_is_sampled_evenly_and_few_blocks_are_parsed(drive):
     ticks, parsed = next(Reader(read_recording(drive)).blocks()).ticks, []
 
     class Block(SimpleNamespace):
-        def modes(self):
-            return {RUNNING}
+        modes = frozenset({RUNNING})
 
         @property
         def ticks(self):
