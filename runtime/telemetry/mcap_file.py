@@ -18,15 +18,17 @@ from typing import BinaryIO
 from mcap.data_stream import ReadDataStream
 from mcap.opcode import Opcode
 from mcap.reader import SeekingReader
-from mcap.records import Attachment, Chunk, McapRecord, Message, Metadata
-from mcap.stream_reader import breakup_chunk
+from mcap.records import Attachment, Channel, Chunk, Metadata
+from mcap.stream_reader import get_chunk_data_stream
 
 MAGIC = b"\x89MCAP0\r\n"
 MAX_RECORD_BYTES = 256 << 20
 _PREFIX = struct.Struct("<BQ")  # of every record: its opcode and its length
+_MESSAGE_HEAD = struct.Struct("<H20x")  # its channel, and then its sequence number and times
 _CHUNK_START = re.compile(rb"\x06.{36}(?:\x04\0\0\0zstd|\x03\0\0\0lz4)", re.DOTALL)
 _DATA_END_BYTES = _PREFIX.size + 4
 _FOOTER = struct.Struct("<Q12x8s")  # where the summary starts, and the closing magic
+Record = Metadata | Attachment | Channel | tuple[int, bytes]  # the last is a message, by channel
 
 
 class Loss(Enum):
@@ -34,7 +36,7 @@ class Loss(Enum):
     CUT = auto()  # the file was never finished
 
 
-def records_of(file: BinaryIO) -> Iterator[McapRecord | Loss]:
+def records_of(file: BinaryIO) -> Iterator[Record | Loss]:
     """Metadata, attachments, channels and messages in the order written, and what is lost."""
     at, index_end, end = len(MAGIC), 0, _end_of_data(file)
     while at != end:
@@ -68,17 +70,17 @@ def topics_in_summary(file: BinaryIO) -> dict[int, str]:
     return {}
 
 
-def _decode(opcode: int, length: int, file: BinaryIO) -> list[McapRecord]:
+def _decode(opcode: int, length: int, file: BinaryIO) -> list[Record]:
     """A wrong opcode or length would hide a chunk, so each record has to fit its own."""
     if length > MAX_RECORD_BYTES:
         raise ValueError("too long")
     stream = ReadDataStream(BytesIO(body := file.read(length)))
-    found: list[McapRecord] = []
+    found: list[Record] = []
     match opcode:
         case Opcode.CHUNK:
             chunk = Chunk.read(stream)
             fits = stream.count == length and chunk.uncompressed_size <= MAX_RECORD_BYTES
-            found = breakup_chunk(chunk, validate_crc=True) if fits else []
+            found = _records_in(chunk) if fits else []
         case Opcode.MESSAGE_INDEX:
             fits = int.from_bytes(body[2:6], "little") == length - 6
         case Opcode.ATTACHMENT:
@@ -94,9 +96,26 @@ def _decode(opcode: int, length: int, file: BinaryIO) -> list[McapRecord]:
     return found
 
 
-def _index_bytes(chunk: list[McapRecord]) -> int:
+def _records_in(chunk: Chunk) -> list[Record]:
+    """The library's `breakup_chunk` makes an object of each message, which is much slower."""
+    stream, size = get_chunk_data_stream(chunk, validate_crc=True)
+    data, at, message_code = stream.read(size), 0, int(Opcode.MESSAGE)
+    found: list[Record] = []
+    while at < size:
+        opcode, length = _PREFIX.unpack_from(data, at)
+        start = at + _PREFIX.size
+        at = start + length
+        if opcode == message_code:
+            (channel,) = _MESSAGE_HEAD.unpack_from(data, start)
+            found.append((channel, data[start + _MESSAGE_HEAD.size : at]))
+        elif opcode == Opcode.CHANNEL:
+            found.append(Channel.read(ReadDataStream(BytesIO(data[start:at]))))
+    return found
+
+
+def _index_bytes(chunk: list[Record]) -> int:
     """A chunk is followed by a record for each of its channels, with an entry for each message."""
-    channels = [record.channel_id for record in chunk if isinstance(record, Message)]
+    channels = [record[0] for record in chunk if isinstance(record, tuple)]
     return (_PREFIX.size + 6) * len(set(channels)) + 16 * len(channels)
 
 

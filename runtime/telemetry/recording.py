@@ -149,9 +149,9 @@ class Recording:
         with _open(self.path) as file:
             topics: dict[int, str] = {}
             for record in records_of(file):
-                if isinstance(record, records.Message):
-                    topic = topics.get(record.channel_id)
-                    yield (topic, record.data) if topic else Loss.DAMAGED
+                if isinstance(record, tuple):
+                    topic = topics.get(record[0])
+                    yield (topic, record[1]) if topic else Loss.DAMAGED
                 elif isinstance(record, records.Channel):
                     topics[record.id] = record.topic
                 elif isinstance(record, Loss):
@@ -185,7 +185,7 @@ def read_recording(path: str | Path, quiet: bool = False) -> Recording:
                 recording.about = record.metadata
             elif isinstance(record, records.Attachment):
                 recording.files[record.name] = record.data.decode(errors="replace")
-            elif isinstance(record, records.Message):
+            elif isinstance(record, tuple):
                 break
     about = recording.about
     if about.get("format", "").isdecimal() and int(about["format"]) > FORMAT:
