@@ -19,7 +19,7 @@ from reflexarc.runtime.statistics import Histogram
 BEFORE_S, AFTER_S = 5.0, 1.5
 MOST_EVENTS = 300
 FALLEN_DEGREES = 60  # or half its height, as in a run's summary
-_KEPT_BLOCKS = 3  # so that BEFORE_S always lies within them
+_MOST_BLOCKS = 20  # kept for BEFORE_S. Gaps make them short
 _SUMMED = "limited", "position limit", "velocity limit", "torque limit", "missed", "mode"
 _REPEATING = "warning", "refused", "readiness", "notice", "gap"
 
@@ -61,6 +61,7 @@ class Survey:
     latency: Histogram = field(default_factory=Histogram)
     sums: dict[str, Floats] = field(default_factory=dict)
     ticks: int = 0
+    dropped_ticks: int = 0
     events: dict[object, Event] = field(default_factory=dict)  # with `times`, if they repeat
     events_left_out: int = 0
     counts: dict[tuple[str, str], int] = field(default_factory=dict)
@@ -82,9 +83,8 @@ class Survey:
                 self._take(block)
                 advance()
         if not self.ticks:
-            raise InputError(
-                f"{self.reader.path} was cut short before its first tick. Record again."
-            )
+            why = next(iter(self.reader.recording.damage), "empty")
+            raise InputError(f"{self.reader.path} has no whole tick: it is {why}. Record again.")
         begin_s, end_s = self.envelope.begin_s, self.envelope.end_s
         if self.at_s is not None and not begin_s <= self.at_s <= end_s:
             raise InputError(
@@ -105,13 +105,13 @@ class Survey:
         ticks = block.ticks
         if self.height_at is not None and self.height_at >= ticks.qpos.shape[1]:
             self.height_at = None
-        before = self._recent[-1].ticks if self._recent else None
+        before = self._recent[-1].ticks if self._recent and not block.follows_gap else None
         part = Part(ticks, signals_of(ticks, before, self.height_at), block.events)
         self.sampler.offer(block)
         self.envelope.add(ticks.time_s, part.signals)
         self._add_up(part)
         self._keep(part)
-        with self.reader.understanding():
+        with self.reader.recording.expecting_our_messages():
             for event in block.events:
                 self._note(event)
         self._look_for_the_moment(part)
@@ -130,7 +130,8 @@ class Survey:
         if self.close_up.parts and part.ticks.time_s[0] < self.close_up.time_s + AFTER_S:
             self.close_up.parts.append(part)
         self._recent.append(part)
-        if len(self._recent) > _KEPT_BLOCKS:
+        begin_s = part.ticks.time_s[0] - BEFORE_S
+        while len(self._recent) > _MOST_BLOCKS or self._recent[0].ticks.time_s[-1] < begin_s:
             old = self._recent.popleft()
             self._usual = {
                 name: np.fmax(
@@ -146,9 +147,12 @@ class Survey:
         elif kind == "budget":
             self.budget = event
         elif kind != "device":
+            if kind == "gap":
+                self.dropped_ticks += event["ticks"]
             if kind == "fault" and len(self.faults) < MOST_EVENTS:
                 self.faults.append(
-                    event | {key: str(event[key]) for key in ("message", "code", "subject")}
+                    event
+                    | {key: str(event[key]) for key in ("message", "code", "subject", "response")}
                 )
             said = str([value for key, value in event.items() if key != "time_s"])
             key = without_figures(said) if kind in _REPEATING else object()

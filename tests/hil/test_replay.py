@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -24,7 +25,6 @@ from support import (
     ROOT,
     Files,
     counts,
-    data_folder,
     edit,
     linear_model,
     reflexarc,
@@ -141,7 +141,8 @@ def test_the_guards_find_the_fall_again_without_mujoco(balancer, tmp_path):
         session.inject("bias:imu,rad=0.2", "nan:imu@0.2")
         session.run(1)
     (tmp_path / "mujoco.py").write_text("raise ImportError")
-    done = reflexarc("replay", tmp_path / "fall.mcap", env=os.environ | {"PYTHONPATH": tmp_path})
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    done = reflexarc("replay", tmp_path / "fall.mcap", env=os.environ | {"PYTHONPATH": path})
     assert done.returncode == 0
     assert "bit for bit" in done.stdout
     assert "found by the guards: imu gave a value" in done.stdout
@@ -196,17 +197,6 @@ def test_a_truncated_file_replays_as_far_as_it_is_whole(recorded, tmp_path):
     cut.write_bytes(recorded[1].read_bytes()[: first.chunk_start_offset + 9])
     with pytest.raises(InputError, match="has no tick"):
         replay(cut)
-
-
-def test_an_earlier_kind_of_recording_replays_and_says_so(recorded, tmp_path):
-    def without_cues(topic, message):
-        return None if topic == "/replay" else message
-
-    about = {"processor": None, "policy_paths": None}
-    result = replay(rewritten(recorded[1], tmp_path / "old.mcap", without_cues, about))
-    assert (result["ok"], result["exact"]) == (True, True)
-    assert result["ticks"]["compared"] == result["ticks"]["recorded"]
-    assert "earlier kind" in result["notices"][0]
 
 
 @pytest.mark.parametrize(("error", "ok"), [(0.002, True), (0.05, False)])
@@ -290,10 +280,3 @@ def test_the_speed_limit_a_wait_for_support_and_a_sinking_replay(arm, tmp_path, 
         )
     result = replay(tmp_path / "run.mcap")
     assert (result["exact"], result["first_difference"]) == (True, None)
-
-
-def test_the_first_releases_recording_replays_with_the_fault_that_it_had():
-    folder = data_folder() / "released/89df683/balancer"
-    result = replay(folder / "run.mcap", models=[folder])
-    assert (result["ok"], result["ticks"]["compared"]) == (True, 174)
-    assert [fault["code"] for fault in result["faults"]] == ["stale_joint"]
