@@ -131,10 +131,12 @@ def fit(
     from reflexarc.hil.actuators.scoring import replay
     from reflexarc.models.actuators import model_file
     from reflexarc.models.actuators.setup import Setup
+    from reflexarc.runtime.files.outputs import ACTUATOR_MODEL, ACTUATOR_PLOT, check_output
 
     output = output or Path(paths[0].absolute().stem + model_file.SUFFIX)
-    model_file.check_place(output)
+    check_output(output, ACTUATOR_MODEL, paths)
     plot = output.with_name(output.name.removesuffix(".json") + ".png")
+    check_output(plot, ACTUATOR_PLOT)
     with Progress() as progress:
         progress.begin("reading")
         runs, setup = read_logs(paths, given, Setup(), progress.notify)
@@ -215,6 +217,6 @@ def export(
         print_json(report)
         return
     if ideal := report["joints_without_a_model"]:
-        more = f" and {len(ideal) - 1} more" * (len(ideal) > 1)
+        more = f" and {len(ideal) - 1} more" if len(ideal) > 1 else ""
         click.echo(f"note: no actuator model is on {ideal[0]}{more}, so the scene's values stand")
     click.echo(f"Wrote {report['scene']} and {report['table']}")

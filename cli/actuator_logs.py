@@ -30,7 +30,7 @@ _OPTIONS = [
     click.option("--kp", type=options.POSITIVE, help="In N m/rad, where the log lacks it."),
     click.option("--kd", type=options.NOT_NEGATIVE, help="In N m s/rad."),
     click.option("--column", multiple=True, metavar="ROLE=NAME", help="Name a CSV file's column."),
-    click.option("--degrees", is_flag=True, help="A CSV file's angles are in degrees."),
+    click.option("--degrees", is_flag=True, help="Angles are in degrees, in CSV or SAGE."),
     click.option("--milliseconds", is_flag=True, help="A CSV file's times are in milliseconds."),
 ]
 

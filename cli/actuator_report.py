@@ -35,9 +35,8 @@ def _print_motor(motor: dict[str, Any], outcome: dict[str, Any]) -> None:
         ["", "value" if len(joints) == 1 else "median", "spread"],
     )
     rows = {name: joint["physics"] | joint["mounting"] for name, joint in joints.items()}
-    keys = [
-        key for key in _BY_JOINT[3 * (len(joints) == 1) :] if any(r.get(key) for r in rows.values())
-    ]
+    shown = _BY_JOINT if len(joints) > 1 else ["zero_offset_rad"]  # the rest is in the table above
+    keys = [key for key in shown if any(row.get(key) for row in rows.values())]
     if keys:
         click.echo()
         table = ([name, *(f"{row[key]:.3g}" for key in keys)] for name, row in rows.items())

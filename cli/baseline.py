@@ -22,11 +22,13 @@ def baseline(recordings: tuple[Path, ...], output: Path, policy: str | None, as_
     Give it about ten minutes of all that the robot does, in one recording or in several.
     """
     from reflexarc.hil.baseline import ADVISED_S, make_baseline
+    from reflexarc.runtime.files.outputs import BASELINE, check_output, write_output
 
     if output.suffix.lower() != ".json":
         raise InputError(f"--output: {output} should end in .json. Choose another name.")
+    check_output(output, BASELINE, recordings)
     made = make_baseline(recordings, policy, lambda text: click.echo(text, err=True))
-    made.save(output)
+    write_output(output, BASELINE, made.model_dump_json().encode())
     joints = {name: joint.model_dump() for name, joint in made.joints.items()}
     notices = [
         f"with under {ADVISED_S // 60} minutes, the limits are wider and false alarms likelier"

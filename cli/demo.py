@@ -32,13 +32,14 @@ def demo(output: Path, realtime: bool, record: Path | None, view: bool, as_json:
     require_extra("sim", "mujoco")
     from reflexarc.hil.demo import play_demo
     from reflexarc.hil.options import Options
-    from reflexarc.hil.report.making import check_page_place, make_report
+    from reflexarc.hil.report.making import make_report
     from reflexarc.runtime.control.address import default_socket
+    from reflexarc.runtime.files.outputs import REPORT, check_output
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
     from reflexarc.runtime.policy.pipeline import Pipeline
 
-    check_page_place(output)
+    check_output(output, REPORT)
     folder = Path(str(files("reflexarc.demo")))
     pipeline = Pipeline(load_robot(folder / "robot.toml"), load_policy(folder / "policy.toml"))
     if not as_json:

@@ -68,9 +68,13 @@ def emulate(
     os.environ.setdefault("MUJOCO_GL", "disable")
     require_extra("sim", "mujoco", "tomlkit")
     from reflexarc.hil.wire.emulation import Emulation
+    from reflexarc.runtime.files.calibration_place import beside
+    from reflexarc.runtime.files.outputs import check_place
 
     interruptions, signals = count_interruptions(), count_signals(signal.SIGUSR1)
     truth = _as_built(robot, scramble, given.pop("keep_ids"), given)
+    if given["output"] and truth.calibration:
+        check_place(beside(given["output"]))
     with Emulation(
         truth, duration_s=duration, is_scrambled=scramble, notify=_say, **given
     ) as emulation:
@@ -101,15 +105,11 @@ def _as_built(path: Path, scramble: bool, keep_ids: bool, given: dict[str, Any])
 
 def _pass_calibration_on(robot: "Robot", copy: Path) -> None:
     """Real motors may be driven through the copy."""
-    from reflexarc.runtime.files.calibration import keep_a_copy
     from reflexarc.runtime.files.calibration_place import beside
-    from reflexarc.runtime.files.toml_file import read_text, write_atomically
+    from reflexarc.runtime.files.outputs import Kind, write_output
 
     if robot.calibration:
-        path, text = beside(copy), robot.calibration.text
-        if not (path.is_file() and read_text(path) == text):
-            keep_a_copy(path)
-            write_atomically(path, text.encode())
+        write_output(beside(copy), Kind("a copied calibration"), robot.calibration.text.encode())
         _say(f"using the calibration in {robot.calibration.path}, and the copy has it too")
 
 
@@ -222,6 +222,6 @@ def _print_ready(ready: dict[str, Any]) -> None:
     if os.isatty(_STDIN):
         click.echo("To move it by hand, as `reflexarc calibrate` asks, type: help")
     if ready["gantry"] is not None:
-        how = "Enter, or " * os.isatty(_STDIN) + f"kill -USR1 {ready['pid']}"
+        how = ("Enter, or " if os.isatty(_STDIN) else "") + f"kill -USR1 {ready['pid']}"
         now, then = ("holds the base", "let go") if ready["gantry"] else ("is off", "take hold")
         click.echo(f"The gantry {now}. To {then}: {how}")

@@ -45,9 +45,9 @@ def gate(robot: Path, policy: Path, as_json: bool, **given: Any) -> None:
     from reflexarc.cli.progress import Progress
     from reflexarc.hil.gate.settings import Settings, load_settings
     from reflexarc.hil.gate.sweep import replay_episode, run_gate
+    from reflexarc.runtime.files.outputs import GATE_RESULT, write_output
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
-    from reflexarc.runtime.files.toml_file import write_atomically
     from reflexarc.runtime.policy.pipeline import Pipeline
 
     pipeline = Pipeline(load_robot(robot), load_policy(policy))
@@ -76,15 +76,21 @@ def gate(robot: Path, policy: Path, as_json: bool, **given: Any) -> None:
                 progress=progress,
             )
     show = gate_report.print_gate if given["replay"] is None else gate_report.print_episode
-    (print_json if as_json else show)(result)
-    if given["output"]:
-        write_atomically(given["output"], json.dumps(result, indent=1).encode())
+    try:
+        (print_json if as_json else show)(result)
+    finally:  # neither a closed pipe nor a full disk may cost both copies of the result
+        if given["output"]:
+            write_output(given["output"], GATE_RESULT, json.dumps(result, indent=1).encode())
     sys.exit(0 if result["ok"] else 1)
 
 
 def _check_output(path: Path | None) -> None:
+    from reflexarc.runtime.files.outputs import GATE_RESULT, check_output
+
     if path and path.suffix.lower() != ".json":
         raise InputError(f"-o {path}: name a .json file. `reflexarc report` makes a page of that.")
+    if path:
+        check_output(path, GATE_RESULT)
 
 
 def _command_line(robot: Path, policy: Path, given: dict[str, Any]) -> str:

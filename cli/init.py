@@ -62,7 +62,7 @@ def _print_report(report: dict[str, Any]) -> None:
     site = report["imu"] and report["imu"]["site"]
     frame = f"the frame of the site '{site}'" if site else "the base's frame"
     base = "floats" if report["floating_base"] else "is fixed"
-    click.echo(f"\nThe base {base}." + f" The IMU is read in {frame}." * bool(report["imu"]))
+    click.echo(f"\nThe base {base}." + (f" The IMU is read in {frame}." if report["imu"] else ""))
     new_file.print_remarks("note", report["notes"])
     new_file.print_remarks("check", report["doubts"])
     click.echo(f"\nWrote {report['robot']}. It runs in sim; for hardware, see to each TODO. Next:")

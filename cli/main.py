@@ -1,9 +1,12 @@
 """The `reflexarc` command. Commands import what they need when they run, so that all start fast."""
 
+import contextlib
+import errno
 import io
 import json
 import os
 import sys
+from typing import NoReturn
 
 import click
 
@@ -35,6 +38,8 @@ from reflexarc.cli import (
 )
 from reflexarc.cli.contents import Contents
 from reflexarc.runtime.errors import ReflexarcError
+
+_CLOSED_PIPE = 141  # as a shell reports a program that SIGPIPE has ended
 
 
 @click.group(
@@ -86,14 +91,30 @@ def main() -> None:
     except click.Abort:
         sys.exit(130)
     except click.ClickException as error:
-        error.show()
-        _fail(error.format_message(), error.exit_code)
+        with contextlib.suppress(OSError):
+            error.show()
+        _fail(error.format_message(), error.exit_code, is_shown=True)
     except ReflexarcError as error:
-        click.echo(f"error: {error}", err=True)
         _fail(str(error), error.exit_status)
+    except SystemExit as end:
+        if isinstance(end.__context__, BrokenPipeError):  # click's 1 would pass for a verdict
+            sys.exit(_CLOSED_PIPE)
+        raise
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        where = error.filename or "the output"
+        _fail(f"cannot write {where}: {error.strerror}. Make room, and try again.", 2)
 
 
-def _fail(message: str, status: int) -> None:
-    if "--json" in sys.argv:
-        click.echo(json.dumps({"ok": False, "error": message}))
+def _fail(message: str, status: int, is_shown: bool = False) -> NoReturn:
+    for_people = "" if is_shown else f"error: {message}\n"
+    for_programs = (
+        json.dumps({"ok": False, "error": message}) + "\n" if "--json" in sys.argv else ""
+    )
+    for stream, text in (sys.stderr, for_people), (sys.stdout, for_programs):
+        try:
+            click.echo(text, stream, nl=False)
+        except OSError:  # drop what is unwritten, or Python fails on it again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status)

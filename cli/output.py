@@ -50,8 +50,9 @@ def print_table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> No
 
 def describe_budget(budget: dict[str, Any]) -> list[tuple[str, str]]:
     rates = f"policy {budget['policy_rate_hz']:g} Hz, buses {budget['bus_rate_hz']:g} Hz"
-    rates += ", inference beside the loop" * (budget["inference"] == "beside")
-    rows = [("rates", rates + ", delay held" * budget["delay_is_held"])]
+    rates += ", inference beside the loop" if budget["inference"] == "beside" else ""
+    rates += ", delay held" if budget["delay_is_held"] else ""
+    rows = [("rates", rates)]
     if budget["exchange_ms"]:
         bus, ms = max(budget["exchange_ms"].items(), key=lambda item: item[1])
         share = ms * budget["bus_rate_hz"] / 1000 * (2 if budget["sensing"] == "poll" else 1)

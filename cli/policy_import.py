@@ -68,9 +68,9 @@ def import_policy(
     require_extra("sim", "onnx", "mujoco", "yaml")
     os.environ.setdefault("MUJOCO_GL", "disable")
     from reflexarc.models.importers.importing import write_policy
-    from reflexarc.models.importers.outputs import check_output
     from reflexarc.models.importers.reading import read_source
     from reflexarc.models.importers.sources import find_source
+    from reflexarc.runtime.files.outputs import check_draft
     from reflexarc.runtime.files.robot import load_robot
 
     given: Given = [
@@ -79,11 +79,13 @@ def import_policy(
         for text in (value if isinstance(value, tuple) else [value])
         if text is not None
     ]
-    check_output(output)
+    check_draft(output)
     answers, loaded, found = _answers(given), load_robot(robot), find_source(source, model)
     draft, typed = read_source(found, loaded, answers), len(given)
     skeleton |= draft.format == "bare" and not given
     asks = bool(draft.questions) and not (skeleton or as_json) and _has_terminal()
+    if asks and not force and output.exists():  # before anybody has answered questions in vain
+        raise InputError(f"{output} exists. Choose another -o, or replace it with --force.")
     new_file.print_remarks("check", draft.doubts if asks else [])
     try:
         while asks and draft.questions:

@@ -2,16 +2,24 @@
 
 import contextlib
 import hashlib
-import os
 import re
+import tomllib
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.outputs import (
+    POLICY,
+    POLICY_PART,
+    check_output,
+    check_place,
+    remove_output,
+    write_output,
+)
 from reflexarc.runtime.files.policy import Policy, load_policy
-from reflexarc.runtime.files.toml_file import read_bytes, resolve_path, write_atomically
+from reflexarc.runtime.files.toml_file import read_bytes, resolve_path
 from reflexarc.runtime.policy.network import MAX_MODEL_BYTES
 
 _OURS = re.compile(r"(policy-int8|policy-float|policy|estimator)-[0-9a-f]{8}\.(onnx|npz)")
@@ -22,17 +30,25 @@ def choose_target(policy: Policy, folder: Path, stem: str = "policy-int8") -> Pa
     target = folder / "policy.toml"
     if folder.is_file():
         raise InputError(f"{folder} is a file. Name a folder with -o.")
-    if target.resolve() == policy.path.resolve():
-        raise InputError(f"{target} is the policy that was given. Choose another folder with -o.")
-    if target.exists() and not any(name.startswith(stem) for name in _files_of(target)):
+    check_place(target, [policy.path])
+    if not target.exists():
+        return target
+    if not any(name.startswith(stem) for name in _files_of(target)):
         raise InputError(
             f"{target} exists, and this command did not write it. Choose another folder with -o."
         )
-    if target.exists() and (other := load_policy(target).name) != policy.name:
-        raise InputError(f"{target} is the policy '{other}'. Give '{policy.name}' another folder.")
-    if not os.access(next(p for p in (folder, *folder.parents) if p.exists()), os.W_OK | os.X_OK):
-        raise InputError(f"cannot write to {folder}. Choose another folder with -o.")
+    if (earlier := load_policy(target)).name != policy.name:
+        raise InputError(
+            f"{target} is the policy '{earlier.name}'. Give '{policy.name}' another folder."
+        )
+    is_unedited = _handwritten(earlier) == _handwritten(policy)
+    check_output(target, POLICY._replace(recognizes=lambda head: is_unedited))
     return target
+
+
+def _handwritten(policy: Policy) -> dict[str, Any]:
+    generated = "name", "network", "reference", "estimator"
+    return {key: value for key, value in tomllib.loads(policy.text).items() if key not in generated}
 
 
 class PolicyFolder:
@@ -48,9 +64,8 @@ class PolicyFolder:
     def store(self, data: bytes, name: str) -> dict[str, str]:
         """Returns the keys that name it. The file's name has a part of its digest."""
         digest, plain = hashlib.sha256(data).hexdigest(), Path(name)
-        write_atomically(
-            path := self._target.with_name(f"{plain.stem}-{digest[:8]}{plain.suffix}"), data
-        )
+        path = self._target.with_name(f"{plain.stem}-{digest[:8]}{plain.suffix}")
+        write_output(path, POLICY_PART, data)
         return {"file": path.name, "sha256": digest}
 
     def bring(self, table: Any, name: str) -> None:
@@ -65,13 +80,16 @@ class PolicyFolder:
 
     def write(self) -> None:
         earlier = _files_of(self._target)
-        write_atomically(self._target, tomlkit.dumps(self.document).encode())
-        for name in earlier - _files_of(self._target):
-            self._target.with_name(name).unlink(missing_ok=True)
+        write_output(self._target, POLICY, tomlkit.dumps(self.document).encode())
+        in_use = {name for path in self._target.parent.glob("*.toml") for name in _files_of(path)}
+        for name in earlier - in_use:
+            remove_output(self._target.with_name(name), POLICY_PART)
 
 
 def _files_of(target: Path) -> set[str]:
     """Those that a command has stored for the result at `target`, if there is one."""
+    if not target.is_file():
+        return set()
     with contextlib.suppress(InputError):
         policy = load_policy(target)
         tables = policy.network, policy.reference, policy.estimator and policy.estimator.network

@@ -20,6 +20,7 @@ from reflexarc.hil.twin import Twin
 from reflexarc.models.quantize import quantize_policy
 from reflexarc.runtime import hal, rotations
 from reflexarc.runtime.clock import NS_PER_MS, VirtualClock
+from reflexarc.runtime.files.outputs import POLICY, remember_output
 from reflexarc.runtime.files.policy import NetworkSettings, Policy, load_policy
 from reflexarc.runtime.files.robot import Robot, load_robot
 from reflexarc.runtime.hal import Floats
@@ -129,6 +130,7 @@ def train(folder: Path, seed: int = 0) -> None:
         network = NetworkSettings(file="float.onnx", sha256=hashlib.sha256(model).hexdigest())
         path = Path(scratch, "policy.toml")
         in_float = dataclasses.replace(policy, path=path, network=network, reference=None)
+        remember_output(policy.path, POLICY)  # its edits are carried into the new one
         report = quantize_policy(robot, in_float, folder, trial)
     if not report["ok"]:
         sys.exit(f"the new policy was not written: {report['closed_loop']['rejected']}")

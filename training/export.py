@@ -17,10 +17,14 @@ from reflexarc.hil.scene import scene_path
 from reflexarc.hil.twin import Twin
 from reflexarc.models.actuators.physics import UNLIMITED_NM, Physics
 from reflexarc.runtime.clock import VirtualClock
-from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.outputs import (
+    EXPORTED_SCENE,
+    EXPORTED_TABLE,
+    check_output,
+    write_output,
+)
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.files.toml_file import write_atomically
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.harness import Harness
 from reflexarc.training.mjcf import identified_scene
@@ -42,6 +46,8 @@ class Row(NamedTuple):
 def export(
     robot: Robot, policy: Policy, folder: Path, settings: Settings, recordings: Sequence[Path]
 ) -> dict[str, Any]:
+    check_output(folder / SCENE, EXPORTED_SCENE, [scene_path(robot)])
+    check_output(folder / TABLE, EXPORTED_TABLE)
     harness = Harness(robot, policy)
     measured = measure_recordings(harness, recordings)
     arena = make_arena(harness, settings, measured.ranges)
@@ -54,13 +60,9 @@ def export(
         more = held_ms * (name == "delay_ms")  # the gate's range is on top of a held delay
         rows.append(Row("", name, found.get(name), low + more, high + more, source))
 
-    if (folder / SCENE).resolve() == scene_path(robot).resolve():
-        raise InputError(
-            f"{folder / SCENE} is the robot's own scene. Choose another folder with -o."
-        )
     scene = _scene(arena, rows, folder)
-    write_atomically(folder / TABLE, _table(rows).encode())
-    write_atomically(folder / SCENE, scene.encode())
+    write_output(folder / TABLE, EXPORTED_TABLE, _table(rows).encode())
+    write_output(folder / SCENE, EXPORTED_SCENE, scene.encode())
     return {
         "ok": True,
         "scene": str(folder / SCENE),

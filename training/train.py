@@ -17,8 +17,8 @@ from reflexarc.models import progress as silent
 from reflexarc.models.policy_folder import PolicyFolder, choose_target
 from reflexarc.models.quantize import quantize_policy
 from reflexarc.runtime.errors import InputError, ReflexarcError, RefusedError
+from reflexarc.runtime.files.outputs import TRAINING_LOG, check_output, check_place, write_output
 from reflexarc.runtime.files.policy import load_policy
-from reflexarc.runtime.files.toml_file import write_atomically
 from reflexarc.training import imitation, mlp
 from reflexarc.training.checkpoint import load_checkpoint, save_checkpoint
 from reflexarc.training.env import TwinVectorEnv
@@ -82,6 +82,8 @@ class Training:
         self._steps, self._seconds = 0, 0.0
         self._imitation_error: float | None = None
         self._rows: list[Row] = []
+        check_place(self._checkpoint)
+        check_output(plan.folder / "progress.csv", TRAINING_LOG)
         saved = load_checkpoint(self._checkpoint, self._origin)
         made = [plan.folder / "progress.csv", plan.folder / "policy.toml", self._float_path]
         if not saved and (taken := next((path for path in made if path.exists()), None)):
@@ -197,7 +199,7 @@ class Training:
         save_checkpoint(self._checkpoint, self._origin, state)
         lines = [",".join("" if v is None else str(v) for v in row.values()) for row in self._rows]
         text = "\n".join([",".join(_COLUMNS), *lines, ""])
-        write_atomically(self._plan.folder / "progress.csv", text.encode())
+        write_output(self._plan.folder / "progress.csv", TRAINING_LOG, text.encode())
 
     def _quantize(self) -> dict[str, Any]:
         policy = problem = None

@@ -24,13 +24,14 @@ from reflexarc.firmware_bridge.transports.can_link import CanPort, FrameSocket, 
 from reflexarc.firmware_bridge.transports.links import OpenBus, OpenPort
 from reflexarc.firmware_bridge.transports.serial_link import Port
 from reflexarc.runtime.clock import NS_PER_S, Clock
-from reflexarc.runtime.errors import DeviceError, InputError, ReflexarcError
+from reflexarc.runtime.errors import DeviceError, ReflexarcError
+from reflexarc.runtime.files.outputs import CAPTURE, check_output, remember_output, write_output
 from reflexarc.runtime.files.robot import Bus
+from reflexarc.runtime.files.toml_file import writing
 
 MAX_BYTES = 64_000_000
 NOTES = "reflexarc"  # the channel of our notes, with which every capture begins
 SERIAL_SUFFIX = ".tty"
-_OURS = re.compile(rb"\(\d+\.\d{6}\) reflexarc 000#")
 _LONGEST_NAME = 15 - len(SERIAL_SUFFIX)  # can-utils takes no more than Linux does
 _CHUNK_BYTES = 64, 48, 32, 24, 20, 16, 12, 8, 7, 6, 5, 4, 3, 2, 1  # the lengths that a frame has
 _T = TypeVar("_T")
@@ -146,11 +147,12 @@ class Capture:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, _: object) -> None:
-        if not self._file:
+        if not (self._file and self._path):
             return
         if error is not None:
             self.note(f"ended by {type(error).__name__}: {error}")
         self._file.close()
+        remember_output(self._path, CAPTURE)
         if error is None and self._failure:
             raise ReflexarcError(
                 f"the capture in {self._path} ends early: {self._failure.strerror}. Make room, or "
@@ -164,24 +166,10 @@ class Capture:
 
 
 def _create(path: Path) -> io.FileIO:
-    """Only an earlier capture, or an empty file, is written over."""
-    try:
-        if path.exists():
-            if not path.is_file():
-                raise InputError(f"--capture: {path} is not a file. Name one, as scan.log")
-            with path.open("rb") as file:
-                start = file.read(64)
-            if start and not _OURS.match(start):
-                raise InputError(
-                    f"--capture: {path} exists, and is no capture of ours. Remove it, or name "
-                    "another file."
-                )
-        path.parent.mkdir(parents=True, exist_ok=True)
+    check_output(path, CAPTURE)
+    write_output(path, CAPTURE, b"")
+    with writing(path):
         return io.FileIO(path, "w")
-    except OSError as error:
-        raise InputError(
-            f"--capture: cannot write {path}: {error.strerror}. Choose another place."
-        ) from None
 
 
 class _Tap:

@@ -1,5 +1,6 @@
 """A calibration that grows on disk as it is measured, and the report of what has changed."""
 
+import fcntl
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -10,13 +11,14 @@ from reflexarc.hil.calibration.dialogue import Measured
 from reflexarc.hil.calibration.solving import wrap_trouble
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.calibration import (
+    Entry,
     JointCalibration,
     apply_calibration,
     calibration_of,
-    keep_a_copy,
     save_calibration,
 )
 from reflexarc.runtime.files.calibration_place import load_calibration, measurable
+from reflexarc.runtime.files.outputs import check_place, keep_a_copy
 from reflexarc.runtime.files.robot import Robot
 
 
@@ -27,8 +29,8 @@ class Store:
         self._robot, self.path = robot, path
         if not os.access(path.resolve().parent, os.W_OK):  # before anybody has done any work
             raise InputError(f"cannot write {path}. Run this as its folder's owner, or with sudo.")
-        previous = load_calibration(path, robot)
-        self._previous = previous.only(measurable(robot)).entries() if previous else {}
+        check_place(path)
+        self._previous = self._load()
         self.entries = dict(self._previous)
         self._kept: Path | None = None
         self._has_saved = False
@@ -45,8 +47,7 @@ class Store:
             if trouble := wrap_trouble(motor, motor.offset_rad, motor.travel):
                 self.leave_out(entries, "failed", trouble)
                 return
-        self.entries |= entries
-        self._save()
+        self._save(entries)
         for name, (entry, warnings) in measured.items():
             values = entry.model_dump(include={"sign", "offset_rad", "range_rad", "mounting"})
             if isinstance(entry, JointCalibration):
@@ -59,26 +60,40 @@ class Store:
         before, joint = self._previous.get(name), self._robot.joints[name]
         if not isinstance(before, JointCalibration):
             is_contradicted = "sign" in joint.model_fields_set and joint.sign != entry.sign
-            return ["its direction is the opposite of the robot file's"] * is_contradicted
+            return ["its direction is the opposite of the robot file's"] if is_contradicted else []
         if before.sign != entry.sign:
             return ["its direction is the opposite of the last calibration's"]
         shift = math.remainder(entry.offset_rad - before.offset_rad, math.tau / joint.gear)
-        return [f"its zero has moved by {shift:.3f} rad since last time"] * (abs(shift) > 0.03)
+        return (
+            [f"its zero has moved by {shift:.3f} rad since last time"] if abs(shift) > 0.03 else []
+        )
 
     def leave_out(self, names: Iterable[str], status: str, why: str = "") -> None:
         for name in names:
             self.results[name] = {"status": status, "remarks": [why] if why else []}
 
     def forget(self, names: Iterable[str]) -> None:
-        if known := [name for name in names if self.entries.pop(name, None)]:
-            self._save()
+        if known := [name for name in names if name in self.entries]:
+            self._save(dict.fromkeys(known))
             self.leave_out(known, "removed", "it has the robot file's values again")
 
-    def _save(self) -> None:
-        if not self._has_saved:
-            self._kept, self._has_saved = keep_a_copy(self.path), True
-        entries = {n: self.entries[n] for n in measurable(self._robot) if n in self.entries}
-        save_calibration(calibration_of(self._robot.name, entries), self.path)
+    def _load(self) -> dict[str, Entry]:
+        saved = load_calibration(self.path, self._robot)
+        return saved.only(measurable(self._robot)).entries() if saved else {}
+
+    def _save(self, changes: Mapping[str, Entry | None]) -> None:
+        """Into the file as it is now, since another calibration may be running. None removes."""
+        folder = os.open(self.path.resolve().parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)  # not the file, which each save replaces
+            merged = {**self._load(), **changes}
+            entries = {name: e for name in measurable(self._robot) if (e := merged.get(name))}
+            if not self._has_saved:
+                self._kept = keep_a_copy(self.path)
+            save_calibration(calibration_of(self._robot.name, entries), self.path)
+            self.entries, self._has_saved = entries, True
+        finally:
+            os.close(folder)
 
     def report(self) -> dict[str, Any]:
         statuses = {result["status"] for result in self.results.values()}

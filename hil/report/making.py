@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,8 @@ from reflexarc.hil.report.opengl import choose_opengl
 from reflexarc.hil.report.survey import Survey
 from reflexarc.models.progress import Progress, Quiet
 from reflexarc.runtime.errors import InputError, require_extra
-from reflexarc.runtime.files.toml_file import read_text, write_atomically
+from reflexarc.runtime.files.outputs import REPORT, VIDEO, check_output, write_output
+from reflexarc.runtime.files.toml_file import read_text
 from reflexarc.runtime.telemetry.recording import read_recording
 
 if TYPE_CHECKING:
@@ -37,19 +37,15 @@ def make_report(
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """With `video_s`, a video of up to that length is in the page and beside it."""
-    check_page_place(output)
+    check_output(output, REPORT, [source])
     if _head(source).startswith(b"\x89MCAP"):
         text, found = _of_recording(source, output, robot, at_s, video_s, progress or Quiet())
     elif robot or at_s is not None or video_s:
         raise InputError(f"{source} is no recording, which --robot, --at and --video need.")
     else:
         text, found = _of_gate(source)
-    write_atomically(output, text)
+    write_output(output, REPORT, text)
     return {"ok": True, "report": str(output), **found}
-
-
-def check_page_place(path: Path) -> None:
-    _check_place(path, b"<!doctype html", "a page")
 
 
 def _head(path: Path) -> bytes:
@@ -60,12 +56,6 @@ def _head(path: Path) -> bytes:
             return file.read(64)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-
-
-def _check_place(path: Path, signature: bytes, what: str) -> None:
-    """A slip in the output's name must not cost a recording."""
-    if os.path.exists(path) and (head := _head(path)) and signature not in head.lower():  # noqa: PTH110 (Path's raises on a long name)
-        raise InputError(f"{path} exists and is not {what}. Choose another name with -o.")
 
 
 def _of_gate(path: Path) -> tuple[bytes, dict[str, Any]]:
@@ -91,7 +81,7 @@ def _of_recording(
     if video_s:
         require_extra("sim", "mujoco")
         require_extra("video", "av")
-        _check_place(movie, b"ftyp", "a video")
+        check_output(movie, VIDEO, [path])
         choose_opengl()
     progress.begin("reading the recording")
     twin, survey, video = open_twin(reader, robot), Survey(reader, at_s=at_s), None
@@ -118,7 +108,8 @@ def _film(
     begin_s = max(min(survey.close_up.time_s + after_s, whole.end_s) - length_s, whole.begin_s)
     end_s = min(begin_s + length_s, whole.end_s)
     progress.begin(f"rendering {begin_s:.1f} to {end_s:.1f} s", round((end_s - begin_s) * FPS))
-    write_atomically(path, data := render(twin, survey.reader, (begin_s, end_s), progress.advance))
+    data = render(twin, survey.reader, (begin_s, end_s), progress.advance)
+    write_output(path, VIDEO, data)
     if len(data) > _MAX_EMBEDDED_BYTES:
         return tag("p.note", f"The video is too large for this page. It is in {path.name}.")
     return tag("video", src=f"data:video/mp4;base64,{base64.b64encode(data).decode()}", controls="")

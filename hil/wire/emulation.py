@@ -11,13 +11,13 @@ from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.faults.spec import Fault, parse_device_faults
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.wire.new_motors import NewMotors
-from reflexarc.hil.wire.places import check_output, parse_places, pointed_copy
+from reflexarc.hil.wire.places import parse_places, pointed_copy
 from reflexarc.hil.wire.real_joints import choose_joints, without_devices
 from reflexarc.hil.wire.server import Server
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, VirtualClock, to_ns
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.outputs import EMULATED_ROBOT, check_output, write_output
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.files.toml_file import write_atomically
 from reflexarc.runtime.hal import RobotState
 from reflexarc.runtime.statistics import Tally
 
@@ -47,10 +47,8 @@ class Emulation:
         self.outside, self.without = parse_places(places, robot), _left_out(robot, without)
         self._robot = without_devices(robot, self.without)
         injected = _checked_faults(faults, self._robot, duration_s)
-        if output and output.resolve() == robot.path.resolve():
-            raise InputError(f"{output} is the robot file itself. Write the copy somewhere else.")
         if output:
-            check_output(output)
+            check_output(output, EMULATED_ROBOT, [robot.path])
         self._end_ns = to_ns(duration_s) if duration_s else float("inf")
         self._period_ns = to_ns(1 / (robot.timing.bus_rate_hz or _USUAL_RATE_HZ))
         self._notify, self._notices = notify, set[str]()
@@ -61,7 +59,7 @@ class Emulation:
             self.robot_file = output or server.folder / "robot.toml"
             is_all_emulated = not (self.outside or self.without)
             copy = pointed_copy(robot, self._reachable_ports(), is_all_emulated, is_scrambled)
-            write_atomically(self.robot_file, copy.encode())
+            write_output(self.robot_file, EMULATED_ROBOT, copy.encode())
             self._closing = stack.pop_all()
         server.clock.call_every(_WATCH_GAINS_NS, self._watch_gains)
         NewMotors(server.rig, notify)

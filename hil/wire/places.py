@@ -1,6 +1,5 @@
 """Where `reflexarc emulate` serves each bus, and a copy of the robot file that points there."""
 
-import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -40,17 +39,6 @@ def parse_places(specs: Iterable[str], robot: Robot) -> dict[str, Bus]:
 
 def _where(bus: Bus) -> tuple[str | None, ...]:
     return bus.interface, bus.channel, bus.port
-
-
-def check_output(path: Path) -> None:
-    """Only an earlier copy is replaced."""
-    is_ours = True
-    with contextlib.suppress(OSError):  # writing will say what is wrong
-        if path.is_file():
-            with path.open("rb") as file:
-                is_ours = file.read(len(COPY_HEADING)) in (COPY_HEADING.encode(), b"")
-    if not is_ours:
-        raise InputError(f"{path} exists, and is no copy of ours. Remove it, or name another file.")
 
 
 def pointed_copy(

@@ -13,6 +13,7 @@ from reflexarc.models.actuators.network import INPUTS, OUTPUTS, Network
 from reflexarc.models.actuators.physics import DriveKind, Physics
 from reflexarc.models.actuators.setup import PhysicsValues, Setup
 from reflexarc.runtime.errors import InputError, suggest
+from reflexarc.runtime.files.outputs import ACTUATOR_MODEL, write_output
 from reflexarc.runtime.files.toml_file import (
     NonNegative,
     Number,
@@ -21,7 +22,6 @@ from reflexarc.runtime.files.toml_file import (
     Table,
     in_file,
     read_text,
-    write_atomically,
 )
 
 FORMAT = 1
@@ -162,26 +162,8 @@ def load_model(path: Path) -> ActuatorModel:
         return ActuatorModel.parse(tables)
 
 
-def check_place(path: Path) -> None:
-    """Before a fit, so that neither it nor a log is lost to a slip in the output's name."""
-    try:
-        folder = next((parent for parent in path.absolute().parents if parent.exists()), path)
-        can_write = not path.is_dir() and folder.is_dir() and os.access(folder, os.W_OK)
-    except OSError:
-        can_write = False
-    if not can_write:
-        raise InputError(f"cannot write {path}. Name a file in a folder that can be written.")
-    if path.exists() and path.stat().st_size:
-        try:
-            load_model(path)
-        except InputError:
-            raise InputError(
-                f"{path} exists and is no actuator model. Choose another name."
-            ) from None
-
-
 def save_model(model: ActuatorModel, path: Path) -> None:
     tables = {"format": FORMAT, **model.model_dump(exclude_defaults=True)}
     text = json.dumps(tables, indent=1, allow_nan=False)
     one_line = re.sub(r"\[\n[-+\d.e,\s]*\]", lambda row: json.dumps(json.loads(row[0])), text)
-    write_atomically(path, f"{one_line}\n".encode())
+    write_output(path, ACTUATOR_MODEL, f"{one_line}\n".encode())

@@ -9,10 +9,10 @@ from typing import Any
 
 from reflexarc.models.importers import claims, toml_text
 from reflexarc.models.importers.draft import TODO, Draft
-from reflexarc.models.importers.outputs import write_new
 from reflexarc.models.importers.policy_text import policy_text
 from reflexarc.models.importers.sources import Source
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.outputs import write_drafts
 from reflexarc.runtime.files.policy import Policy, parse_policy
 from reflexarc.runtime.files.robot import Robot, Sensor
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -43,7 +43,7 @@ def write_policy(draft: Draft, source: Source, output: Path, force: bool = False
     ]
     files = {model_path: draft.model.data} if model_path != draft.model.path else {}
     files[output] = policy_text(draft, model_file, preamble).encode()
-    write_new(files, force, inputs=[draft.robot.path, *map(Path, source.files)])
+    write_drafts(files, force, inputs=[draft.robot.path, *map(Path, source.files)])
     return {
         "ok": True,
         "complete": not draft.questions,

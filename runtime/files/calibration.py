@@ -1,8 +1,6 @@
 """The calibration file: what was measured on one machine. See docs/calibrating.md."""
 
-import itertools
 import json
-import os
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +12,12 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.mounting import parse_mounting
 from reflexarc.runtime.files.robot import Calibrated, Joint, Robot
 from reflexarc.runtime.files.toml_file import (
-    MAX_FILE_BYTES,
     Number,
     Positive,
     Range,
     Table,
     in_file,
     parse_toml,
-    read_bytes,
     write_atomically,
 )
 
@@ -157,16 +153,6 @@ def calibration_text(calibration: Calibration) -> str:
     return "\n".join(lines) + "\n"
 
 
-def keep_a_copy(path: Path) -> Path | None:
-    """A copy and not a rename, so that the robot is at no moment without its calibration."""
-    if not path.is_file():
-        return None
-    names = (path.with_stem(f"{path.stem}.{number}") for number in itertools.count(1))
-    kept = next(name for name in names if not os.path.lexists(name))
-    write_atomically(kept, read_bytes(path, MAX_FILE_BYTES))
-    return kept
-
-
 def save_calibration(calibration: Calibration, path: Path) -> None:
-    write_atomically(path.resolve(), calibration_text(calibration).encode())
+    write_atomically(path, calibration_text(calibration).encode())
     path.chmod(0o644)  # root writes it, and the service reads it

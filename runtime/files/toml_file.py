@@ -1,6 +1,5 @@
 """Reading a TOML file into validated tables, with errors that name the file, key and fix."""
 
-import codecs
 import os
 import re
 import tomllib
@@ -103,13 +102,16 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
-    """The text of a file, however an editor chose to save it."""
+    """UTF-8, with or without a byte order mark, and with any line ends."""
     data = read_bytes(path, limit)
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}: line {line} is not UTF-8 text. Save the file with the encoding UTF-8 "
+            '(in Excel, as "CSV UTF-8"), or check the path.'
+        ) from None
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Check the path, or save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
@@ -157,17 +159,26 @@ def resolve_path(text: str, beside: Path, key: str) -> Path:
     return base / os.path.expanduser(expand(text, key))  # noqa: PTH111 (Path's raises on ~typo)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal into an `InputError` that names the file."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """A link stays a link. A command's products go through `outputs.write_output`."""
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    with writing(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}. Choose another place.") from None

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from reflexarc.models.actuators.fitting.fit import KINDS, ByKind, Fit
 from reflexarc.models.actuators.runs import Replayed
-from reflexarc.runtime.files.toml_file import write_atomically
+from reflexarc.runtime.files.outputs import ACTUATOR_PLOT, write_output
 
 _COLOURS = dict(zip(("stay_put", *KINDS), ("0.75", "#e69f00", "#0072b2", "#cc3377"), strict=True))
 _STYLE: Any = {
@@ -44,7 +44,7 @@ def save_plot(fit: Fit, path: Path) -> None:
         title = "Each window starts again from the measured state."
         key.legend(handles=lines.values(), title=title, loc="center", ncols=2, frameon=False)
         figure.savefig(picture, format="png", dpi=110)
-    write_atomically(path, picture.getvalue())
+    write_output(path, ACTUATOR_PLOT, picture.getvalue())
 
 
 def _table(axes: Any, errors: dict[str, float | None]) -> None:

@@ -1,7 +1,7 @@
 """The rows and numbers of a CSV file, however a script or a spreadsheet saved it."""
 
+import array
 import csv
-import io
 import itertools
 import math
 import re
@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from reflexarc.models.actuators.logs.units import is_unit
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.hal import Floats
 
@@ -22,28 +24,53 @@ _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark
 
 
 class Cells(NamedTuple):
-    header: list[str]
-    lines: list[int]  # of the rows, in the file
-    rows: list[list[str]]
+    """Rows are parsed as they are asked for, since as lists of text they take far more memory."""
+
+    text: str
     delimiter: str
+    header: list[str]
+    header_line: int
 
-    def numbers(self, columns: Sequence[int]) -> list[Floats]:
-        """A cell that holds nothing is NaN."""
-        texts = [[row[i] if i < len(row) else "" for row in self.rows] for i in columns]
-        decimal = _decimal_mark(itertools.chain(*texts), self.delimiter)
-        return [self._parse(i, text, decimal) for i, text in zip(columns, texts, strict=True)]
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each has its line's number, and as many cells as the header."""
+        head = [[row[0].lstrip("#% "), *row[1:]] for _, row in self._head()]
+        width = len(self.header)
+        for line, row in _rows(self.text, self.delimiter):
+            # The head comes again where files were joined.
+            if line <= self.header_line or row in head or row[0].startswith("#"):
+                continue
+            if len(row) > width and "".join(row[width:]).strip():
+                raise InputError(
+                    f"line {line}: has {len(row)} cells, and the header {width}. If its numbers "
+                    "have decimal commas, save it with semicolons between the cells."
+                )
+            yield line, row + [""] * (width - len(row))
 
-    def _parse(self, column: int, texts: list[str], decimal: str) -> Floats:
-        values: list[float] = []
-        try:
-            values.extend(_number(text, decimal) for text in texts)
-        except ValueError:
-            line, text = self.lines[len(values)], texts[len(values)]
-            raise InputError(
-                f"line {line}: '{self.header[column]}' is {text!r:.40}, which is no number with "
-                f"the decimal mark '{decimal}'. Correct that line, or remove it."
-            ) from None
-        return np.array(values)
+    def titles(self) -> str:
+        """What stands above the header."""
+        names = set(self.header) - {""}
+        rows = (row for _, row in self._head() if names.isdisjoint(map(str.strip, row)))
+        return "\n".join(" ".join(row) for row in rows)
+
+    def _head(self) -> Iterator[tuple[int, list[str]]]:
+        rows = _rows(self.text, self.delimiter)
+        return itertools.takewhile(lambda each: each[0] <= self.header_line, rows)
+
+    def numbers(self, columns: Sequence[int]) -> tuple[Floats, NDArray[np.intc]]:
+        """A row of values for each column, and the lines' numbers. An empty cell is NaN."""
+        decimal = _decimal_mark((row[i] for _, row in self.rows() for i in columns), self.delimiter)
+        values, lines = array.array("d"), array.array("i")
+        for line, row in self.rows():
+            lines.append(line)
+            for i in columns:
+                try:
+                    values.append(_number(row[i], decimal))
+                except ValueError:
+                    raise InputError(
+                        f"line {line}: '{self.header[i]}' is {row[i]!r:.40}, which is no number "
+                        f"with the decimal mark '{decimal}'. Correct that line, or remove it."
+                    ) from None
+        return np.asarray(values).reshape(-1, len(columns)).T, np.asarray(lines)
 
 
 def read_cells(text: str, is_header: Callable[[list[str]], bool]) -> Cells:
@@ -55,28 +82,24 @@ def read_cells(text: str, is_header: Callable[[list[str]], bool]) -> Cells:
         for line, row in itertools.islice(_rows(text, delimiter), _HEADER_LINES):
             names = [cell.strip() for cell in [row[0].lstrip("#%"), *row[1:]]]
             words = sum(bool(re.match(r"[^\W\d]", name)) for name in names)
-            found.append((is_header(names), words * (delimiter != " "), -line, delimiter, names))
+            found.append(
+                (is_header(names), 0 if delimiter == " " else words, -line, delimiter, names)
+            )
     if not found:
         raise InputError("is empty")
     _, _, negative_line, delimiter, header = max(found)
-    body = [
-        (line, row)
-        for line, row in _rows(text, delimiter)
-        if line > -negative_line
-        and not row[0].startswith("#")
-        and row[0].strip() not in (header[0] or None,)  # the header again, where files were joined
-    ]
-    for line, row in body:
-        if any(cell.strip() for cell in row[len(header) :]) and is_header(header):
-            raise InputError(
-                f"line {line}: has {len(row)} cells, and the header {len(header)}. If its numbers "
-                "have decimal commas, save it with semicolons between the cells."
-            )
-    return Cells(header, [line for line, _ in body], [row for _, row in body], delimiter)
+    below = (each for each in _rows(text, delimiter) if each[0] > -negative_line)
+    line, units = next(below, (0, []))
+    if not any(map(is_unit, units)) or re.search(r"\d", "".join(units)):
+        return Cells(text, delimiter, header, -negative_line)
+    for i, unit in enumerate(units[: len(header)]):  # a second row of the header has the units
+        header[i] += f" [{unit.strip('#[]() ')}]" if unit.strip("#[]()- ") else ""
+    return Cells(text, delimiter, header, line)
 
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    lines = (match[0] for match in re.finditer(r".*\n|.+", text))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
             if "".join(row).strip():

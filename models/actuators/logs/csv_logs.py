@@ -1,15 +1,21 @@
 """CSV with named columns, and the folders of CSV that NVIDIA's SAGE writes."""
 
 import json
-import math
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from reflexarc.models.actuators.logs.cells import read_cells
+from reflexarc.models.actuators.logs.cells import Cells, read_cells
 from reflexarc.models.actuators.logs.log import MAX_LOG_BYTES, Log, Notify, Signals
+from reflexarc.models.actuators.logs.units import (
+    FACTORS,
+    Heading,
+    factor_to_si,
+    parse_heading,
+    plain,
+)
 from reflexarc.models.actuators.setup import Role, Setup
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.toml_file import read_text
@@ -31,23 +37,9 @@ _USUAL_NAMES: dict[Role, str] = {
     "enabled": "enabled torque_enable torque_enabled",
 }
 _COMMANDS: tuple[Role, ...] = ("target", "target_velocity", "torque")
-_DEGREE = math.pi / 180
-_UNITS: dict[Role, dict[str, float]] = {
-    "time": {"s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "msec": 1e-3, "milliseconds": 1e-3}
-    | {"us": 1e-6, "\u00b5s": 1e-6, "microseconds": 1e-6, "ns": 1e-9},
-    "position": {"rad": 1, "radians": 1, "mrad": 1e-3, "rev": math.tau, "turns": math.tau}
-    | dict.fromkeys(("deg", "degrees", "\u00b0"), _DEGREE),
-    "target_velocity": {"rad_s": 1, "deg_s": _DEGREE, "\u00b0_s": _DEGREE, "rpm": math.tau / 60},
-    "torque": {"nm": 1, "n_m": 1, "mnm": 1e-3},
-}
-_UNITS["target"] = _UNITS["position"]
-_ANY_UNIT = "|".join(sorted({unit for units in _UNITS.values() for unit in units}, key=len)[::-1])
-_MOST_RAD = 4 * math.pi  # of a position target whose unit is not declared
-
-
-class _Name(NamedTuple):
-    word: str
-    unit: str
+_ANGLES: tuple[Role, ...] = ("position", "target", "target_velocity")
+_CURRENT = re.compile(r"(^|_)(current|iq)(_|$)|_a$")
+_DEGREES_IN_TITLE = re.compile(r"\b(in|units?|angles?|positions?)\W+(deg(ree)?s?\b|\u00b0)", re.I)
 
 
 def read_csv(text: str, setup: Setup, notify: Notify) -> Log:
@@ -55,72 +47,106 @@ def read_csv(text: str, setup: Setup, notify: Notify) -> Log:
     joints = _find_joints(cells.header, setup)
     if not joints:
         raise InputError(_what_is_missing(cells.header, setup))
-    if "position" not in setup.columns:
-        measured = _columns_for("position", [_split(name) for name in cells.header], setup).values()
-        taken = {column for columns in joints.values() for column in columns.values()}
-        if spare := [cells.header[column] for column in measured if column not in taken]:
-            notify(f"no command is found for {', '.join(spare):.80}, so that is left out")
     used = sorted({column for columns in joints.values() for column in columns.values()})
-    table = np.array(cells.numbers(used)).reshape(len(used), -1)
+    _mention_unused(cells.header, used, setup, notify)
+    units = {label: _units(label, columns, cells, setup) for label, columns in joints.items()}
+    if not any(each["position"] for each in units.values()):
+        _mention_unknown_ending(joints, cells.header, setup, notify)
+    table, lines = cells.numbers(used)
     for column, values in zip(used, table, strict=True):
         if len(values) and np.isnan(values).all():
             raise InputError(f"'{cells.header[column]}' is empty. Fill it, or remove that column.")
-    is_whole = ~np.isnan(table).any(0)
-    lines = np.array(cells.lines, int)
-    if not is_whole.all():
-        first = lines[~is_whole][0]
-        notify(f"rows that lack a value are left out: {(~is_whole).sum()}, from line {first}")
-    by_column, lines = dict(zip(used, table[:, is_whole], strict=True)), lines[is_whole]
+    if (lacks := np.isnan(table).any(0)).any():
+        notify(f"rows that lack a value are left out: {lacks.sum()}, from line {lines[lacks][0]}")
+        table, lines = table[:, ~lacks], lines[~lacks]
 
-    def signals(columns: dict[Role, int]) -> Signals:
-        data = {
-            role: _in_si(by_column[column], role, cells.header[column], setup)
-            for role, column in columns.items()
-        }
+    def signals(label: str) -> Signals:
+        data: dict[str, Floats] = {}
+        for role, column in joints[label].items():
+            factor = factor_to_si(role, units[label][role], cells.header[column])
+            values = table[used.index(column)]
+            data[role] = values if factor == 1 else values * factor
         time_s, position = data.pop("time"), data.pop("position")
-        return Signals(time_s, position, {str(role): row for role, row in data.items()})
+        return Signals(time_s, position, {**data}, is_unit_known=bool(units[label]["position"]))
 
-    found = {label: signals(columns) for label, columns in joints.items()}
-    return Log(found, lambda row: f"line {lines[row]}")
-
-
-def _plain(text: str) -> str:
-    text = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", text.replace("\u03bc", "\u00b5"))
-    return re.sub(r"[^\w\u00b0{}]+", "_", text.lower()).strip("_")
+    return Log({label: signals(label) for label in joints}, lambda row: f"line {lines[row]}")
 
 
-def _split(heading: str) -> _Name:
-    if bracketed := re.fullmatch(r"(.+?)[(\[](.*)[)\]]", heading.strip()):
-        return _Name(_plain(bracketed[1]), _plain(bracketed[2]))
-    suffixed = re.fullmatch(rf"(.+?)_(?:in_)?({_ANY_UNIT})", _plain(heading))
-    return _Name(suffixed[1], suffixed[2]) if suffixed else _Name(_plain(heading), "")
+def _mention_unused(header: list[str], used: list[int], setup: Setup, notify: Notify) -> None:
+    names = [parse_heading(text) for text in header]
+    for role in _USUAL_NAMES:
+        columns = () if role in setup.columns else _columns_for(role, names, setup).values()
+        if spare := [header[column] for column in columns if column not in used]:
+            lacking = "command" if role == "position" else "position"
+            notify(f"no {lacking} is found for {', '.join(spare):.80}, so that is left out")
 
 
-def _columns_for(role: Role, names: list[_Name], setup: Setup) -> dict[str, int]:
+def _mention_unknown_ending(
+    joints: dict[str, dict[Role, int]], header: list[str], setup: Setup, notify: Notify
+) -> None:
+    """A word that ends every position's name may be a joint's name, or a unit that is not known."""
+    endings = {plain(header[columns["position"]]).split("_")[-1] for columns in joints.values()}
+    ending, label = endings.pop(), plain(next(iter(joints)))
+    is_named = setup.joints or f'"{label}"' in (setup.scene or "")
+    if ending.isalpha() and label.endswith(ending) and not (endings or is_named):
+        notify(f"'{ending}' is no known unit, so it is taken for a joint, with angles in radians")
+
+
+def _units(label: str, columns: dict[Role, int], cells: Cells, setup: Setup) -> dict[Role, str]:
+    """Of one joint's columns: by their names, or else by the setup. Empty if neither says."""
+    texts = {role: cells.header[column] for role, column in columns.items()}
+    angle = setup.angle_unit or ""
+    usual = {"time": setup.time_unit or "", "position": angle, "target": angle}
+    usual["target_velocity"] = f"{angle}_s" if angle else ""
+    units = {role: parse_heading(text).unit or usual.get(role, "") for role, text in texts.items()}
+    factors = {role: factor_to_si(role, unit, texts[role]) for role, unit in units.items()}
+    if (
+        "torque" in units
+        and not (units["torque"] or label)
+        and _CURRENT.search(plain(texts["torque"]))
+    ):
+        raise InputError(f"'{texts['torque']}' is a current. Convert it to N m, and rename it.")
+    angles = [role for role in _ANGLES if role in units]
+    if unstated := [texts[role] for role in angles if not units[role]]:
+        advice = "If it is in degrees, say so with --degrees; if not, add its unit, as in [rad]."
+        if other := [texts[role] for role in angles if factors[role] != 1]:
+            raise InputError(f"'{other[0]}' has a unit, and '{unstated[0]}' has none. {advice}")
+        if _DEGREES_IN_TITLE.search(cells.titles()):
+            raise InputError(
+                f"its title speaks of degrees, and '{unstated[0]}' has no unit. {advice}"
+            )
+    return units
+
+
+def _columns_for(role: Role, names: list[Heading], setup: Setup) -> dict[str, int]:
     """By the joint's label, which is empty where a name has none."""
+    unit = ""
     if role in setup.columns:
-        wanted = _split(setup.columns[role]).word
+        wanted, unit = parse_heading(setup.columns[role])
         patterns = [re.escape(wanted).replace(r"\{\}", "(.+)") + "()"]
     elif role in _COMMANDS and setup.columns.keys() & _COMMANDS == {"torque"}:
         return {}  # its targets are a controller's, and never reached the motor
     else:
         words = _USUAL_NAMES[role].split()
         patterns = [f"{word}()" for word in words]
-        for word in words * (role != "time"):
+        for word in [] if role == "time" else words:
             patterns += [rf"{word}(\d+)", f"{word}_(.+)", f"(.+)_{word}"]
     found: dict[str, int] = {}
+    # Of two with one name, as position [ticks] and position [rad], the first that can be used.
+    usable = [unit] if unit else ["", *FACTORS.get(role, ())]
+    ordered = sorted(enumerate(names), key=lambda each: each[1].unit not in usable)
     for pattern in patterns:
-        for column, name in enumerate(names):
-            if match := re.fullmatch(pattern, name.word):
+        for column, heading in ordered:
+            if match := re.fullmatch(pattern, heading.name):
                 found.setdefault(match[1], column)
     return found
 
 
 def _find_joints(header: list[str], setup: Setup) -> dict[str, dict[Role, int]]:
     """Those that have a time, a position and a command."""
-    names = [_split(heading) for heading in header]
+    names = [parse_heading(heading) for heading in header]
     found = {role: _columns_for(role, names, setup) for role in _USUAL_NAMES}
-    spelt = {_plain(label): label for label in setup.names_by_label()}
+    spelt = {plain(label): label for label in setup.names_by_label()}
     joints = {}
     for label in found["position"]:
         columns = {}
@@ -135,7 +161,7 @@ def _find_joints(header: list[str], setup: Setup) -> dict[str, dict[Role, int]]:
 
 
 def _what_is_missing(header: list[str], setup: Setup) -> str:
-    names = [_split(heading) for heading in header]
+    names = [parse_heading(heading) for heading in header]
     for role, wanted in setup.columns.items():
         if not _columns_for(role, names, setup):
             return f"has no column '{wanted}' for the {role}. {suggest(wanted, header[:30])}"
@@ -149,40 +175,28 @@ def _what_is_missing(header: list[str], setup: Setup) -> str:
     )
 
 
-def _in_si(values: Floats, role: Role, heading: str, setup: Setup) -> Floats:
-    if role not in _UNITS:
-        return values
-    angle = setup.angle_unit or ""
-    declared = {"time": setup.time_unit, "torque": "", "target_velocity": angle and f"{angle}_s"}
-    unit = _split(heading).unit or declared.get(role, angle) or ""
-    if unit and unit not in _UNITS[role]:
-        raise InputError(f"'{heading}' is in '{unit}'. {suggest(unit, _UNITS[role])}")
-    if role == "target" and not unit and np.abs(values).max(initial=0) > _MOST_RAD:
-        raise InputError(
-            f"'{heading}' reaches {np.abs(values).max():.4g}, which is many turns in radians. "
-            "If it is in degrees, say so with --degrees; if not, add [rad] to its name."
-        )
-    return values * _UNITS[role].get(unit, 1)
-
-
-def read_sage(folder: Path) -> Log:
+def read_sage(folder: Path, setup: Setup) -> Log:
     labels = read_text(folder / SAGE_FILES[2]).split()
     (time_s, measured, lines), (command_s, targets, _) = (
         _sage_table(folder / name, len(labels)) for name in SAGE_FILES[:2]
     )
+    factor, is_known = FACTORS["position"][setup.angle_unit or "rad"], bool(setup.angle_unit)
     joints = {
-        label: Signals(time_s, measured[i], {"target": targets[i]}, command_s)
+        label: Signals(
+            time_s, measured[i] * factor, {"target": targets[i] * factor}, command_s, is_known
+        )
         for i, label in enumerate(labels)
     }
     return Log(joints, lambda row: f"line {lines[min(row, len(lines) - 1)]}")
 
 
-def _sage_table(path: Path, count: int) -> tuple[Floats, Floats, list[int]]:
+def _sage_table(path: Path, count: int) -> tuple[Floats, Floats, NDArray[np.intc]]:
     cells = read_cells(read_text(path, MAX_LOG_BYTES), lambda header: "positions" in header)
     try:
         time, positions = map(cells.header.index, ("timestamp", "positions"))
-        values = np.array([json.loads(row[positions]) for row in cells.rows], float)
-        return cells.numbers([time])[0] / 1e6, values.reshape(len(values), count).T, cells.lines
+        values = np.array([json.loads(row[positions]) for _, row in cells.rows()], float)
+        (time_us,), lines = cells.numbers([time])
+        return time_us / 1e6, values.reshape(len(values), count).T, lines
     except (ValueError, IndexError, TypeError):
         raise InputError(
             f"{path.name} needs a `timestamp` and {count} `positions` in every row"

@@ -61,7 +61,7 @@ def _ktune(config: dict[str, Any], data: Any) -> Log:
     label = str(config.get("actuator_id", config.get("actuator_ids", ""))).strip("[]")
     says = {"motor": f"actuator {label}", "max_torque_nm": _number(config, "max_torque", 1e6)}
     position = np.radians(_column(data, "position"))
-    return Log({label: Signals(time_s, position, commands, says=says)}, _entry)
+    return Log({label: Signals(time_s, position, commands, is_unit_known=True, says=says)}, _entry)
 
 
 def _entry(row: int) -> str:

@@ -11,7 +11,7 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.hal import Floats
 
 MAX_LOG_BYTES = 256 << 20
-_SLOWEST_S = 0.06  # between rows
+_FASTEST_S, _SLOWEST_S = 1.5e-5, 0.06  # between rows
 _GAP_PERIODS, _LEAST_GAP_S = 4, 0.05
 _JUMP_RAD, _JUMP_RAD_S = 2.5, 150.0
 _HUGE = 1e7
@@ -26,6 +26,7 @@ class Signals:
     position: Floats
     commands: dict[str, Floats | float]
     command_s: Floats | None = None  # where the commands have a clock of their own
+    is_unit_known: bool = False  # of its angles; if not, they must be plausible as radians
     says: dict[str, Any] = field(default_factory=dict)  # keys of a joint's setup
 
 
@@ -55,6 +56,8 @@ def check_clock(time_s: Floats, place: Callable[[int], str]) -> None:
             f"its rows are {period_s:.3g} s apart, and a fit needs {1 / _SLOWEST_S:.0f} a second "
             "or more. If its times are in milliseconds, say so with --milliseconds."
         )
+    if period_s < _FASTEST_S:
+        raise InputError(f"its rows are only {period_s:.3g} s apart. Check the unit of its times.")
 
 
 def check_values(values: Floats, what: str, place: Callable[[int], str]) -> None:

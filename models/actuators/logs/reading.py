@@ -22,6 +22,7 @@ from reflexarc.models.actuators.logs.log import (
     overlap,
     whole_spans,
 )
+from reflexarc.models.actuators.logs.units import why_not_radians
 from reflexarc.models.actuators.physics import UNLIMITED_NM
 from reflexarc.models.actuators.runs import WINDOW_S, Drive, Motion, Run, Trace
 from reflexarc.models.actuators.setup import JointSetup, Setup
@@ -31,6 +32,7 @@ from reflexarc.runtime.files.toml_file import in_file, read_text
 MAX_LOGS = 2000
 _SUFFIXES = ".json", ".csv", ".tsv", ".mcap"
 _ONLY_JOINT = "joint"
+_WIDE_RAD = 4.5  # few joints turn so far, and a small motion in degrees looks the same
 _FROM_ZERO_S = 0.05  # a log that starts this soon counts from zero, and any other from its start
 # Duty for each count of P gain and radian of error, and the most duty, as Rhoban measured them.
 _SERVOS = {"xl330": (0.0028774, 1.0), "sts3": (0.166, 0.97), "mx": (0.158, 0.9625)}
@@ -57,9 +59,8 @@ def read_runs(
         if path.suffix.lower() == ".mcap":
             found = read_flight(path, notify_here)
         else:
-            text = "" if path.is_dir() else read_text(path, MAX_LOG_BYTES)
+            log = _read_log(path, setup, notify_here)
             with in_file(path):
-                log = _read_log(path, text, setup, notify_here)
                 found = [_to_run(path, log, _names(log, setup, wanted), setup, notify_here)]
         if twin := next((run for run in runs if run.sha256 == found[0].sha256), None):
             notify_here(f"is left out, since it is a copy of {twin.source}")
@@ -107,12 +108,14 @@ def _logs_at(path: Path) -> list[Path]:
     return logs
 
 
-def _read_log(path: Path, text: str, setup: Setup, notify: Notify) -> Log:
-    if path.is_dir():
-        return read_sage(path)
-    if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
-        return read_json(text)
-    return read_csv(text, setup, notify)
+def _read_log(path: Path, setup: Setup, notify: Notify) -> Log:
+    text = "" if path.is_dir() else read_text(path, MAX_LOG_BYTES)
+    with in_file(path):
+        if path.is_dir():
+            return read_sage(path, setup)
+        if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+            return read_json(text)
+        return read_csv(text, setup, notify)
 
 
 def _to_run(path: Path, log: Log, names: dict[str, str], setup: Setup, notify: Notify) -> Run:
@@ -124,8 +127,10 @@ def _to_run(path: Path, log: Log, names: dict[str, str], setup: Setup, notify: N
         first = {key: said[key] for key in ("load", "volts") if said[key]}
         given = JointSetup(**said | {key: v for key, v in given if v is not None} | first)
         traces[name], loads[name] = _trace(signals, given, log, notify), given.load
+        if not (signals.is_unit_known or setup.angle_unit == "rad"):
+            _check_radians(signals, notify)
     spans = reduce(overlap, [whole_spans(t.motion, notify) for t in traces.values()])
-    spans[:1] = [(begin * (begin >= _FROM_ZERO_S), end) for begin, end in spans[:1]]
+    spans[:1] = [(begin if begin >= _FROM_ZERO_S else 0.0, end) for begin, end in spans[:1]]
     if setup.scene and not any(loads.values()):
         scene = setup.scene
     else:
@@ -139,6 +144,19 @@ def _to_run(path: Path, log: Log, names: dict[str, str], setup: Setup, notify: N
             "are needed. Record for longer, or leave it out."
         )
     return run
+
+
+def _check_radians(signals: Signals, notify: Notify) -> None:
+    advice = (
+        "If it is in degrees, say so with --degrees (a JSON log must be converted). "
+        'If it is in radians, put angle_unit = "rad" in a --setup file, or [rad] in the header.'
+    )
+    target = signals.commands.get("target", 0.0)
+    if why := why_not_radians(signals.time_s, signals.position, target):
+        raise InputError(f"{why}. {advice}")
+    span = np.ptp(target if "target" in signals.commands else signals.position)
+    if span > _WIDE_RAD and not signals.says:
+        notify(f"its motion spans {span:.3g}, which is read as radians. {advice}")
 
 
 def _names(log: Log, setup: Setup, wanted: Sequence[str]) -> dict[str, str]:
@@ -204,7 +222,7 @@ def _trace(signals: Signals, given: JointSetup, log: Log, notify: Notify) -> Tra
         check_values(values, f"the {what}", log.place)
     if commands[2:4].min() < 0:
         raise InputError("has a negative gain. Correct `kp` and `kd`.")
-    zero_s = signals.time_s[0] * (not 0 <= signals.time_s[0] < _FROM_ZERO_S)
+    zero_s = 0.0 if 0 <= signals.time_s[0] < _FROM_ZERO_S else signals.time_s[0]
     motion = Motion(signals.time_s - zero_s, signals.position)
     return Trace(motion, command_s - zero_s, commands, drive)
 

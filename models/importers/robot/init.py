@@ -7,12 +7,12 @@ from xml.etree import ElementTree
 import mujoco
 
 from reflexarc.models.importers import scene, toml_text
-from reflexarc.models.importers.outputs import check_output, write_new
 from reflexarc.models.importers.robot import staging, survey
 from reflexarc.models.importers.robot.imu import find_imu
 from reflexarc.models.importers.robot.text import Plan, robot_text
 from reflexarc.models.importers.robot.urdf import Urdf, read_urdf
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.outputs import check_draft, write_drafts
 from reflexarc.runtime.files.robot import parse_robot
 from reflexarc.runtime.files.toml_file import read_text
 
@@ -29,7 +29,7 @@ def init_robot(
     force: bool = False,
 ) -> dict[str, Any]:
     """Returns the report."""
-    check_output(output)
+    check_draft(output)
     xml = read_text(path, MAX_MODEL_BYTES).lstrip()
     urdf = _as_urdf(path, xml)
     if urdf:
@@ -72,7 +72,7 @@ def init_robot(
     ]
     text = robot_text(plan, preamble)
     parse_robot(text, output)
-    write_new(files | {output: text.encode()}, force, inputs=[path])
+    write_drafts(files | {output: text.encode()}, force, inputs=[path])
     return {
         "ok": True,
         "robot": str(output),

@@ -38,7 +38,7 @@ def german(text):
     ("text", "setup"),
     [
         (german(PLAIN), {}),
-        (PLAIN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"), {}),
+        (PLAIN.replace(",", "\t").replace("\n", "\r\n").encode("utf-8-sig"), {}),
         (PLAIN.replace(",", "  "), {}),
         ("\ufeffKnee, second try;;\n;;\n" + german(PLAIN).replace("\n", "\n;;\n", 9), {}),
         ("# " + PLAIN + PLAIN[:21] + "# the end\n", {}),
@@ -58,6 +58,111 @@ def test_csv_reads_the_same_however_it_was_saved(log, text, setup):
     (trace,) = log(text, **setup).traces.values()
     found = np.array([trace.motion.time_s, trace.motion.position, trace.commands[0]]).T
     assert found == pytest.approx(ROWS, abs=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("header", "joint", "factor"),
+    [
+        ("time,position_degree,target_degree", "joint", 180 / np.pi),
+        ("Time (Seconds),PositionDEG,Target in Degrees", "joint", 180 / np.pi),
+        ("time,position/°,target [in deg]", "joint", 180 / np.pi),
+        ("time,pos_deg_knee,goal_deg_knee", "knee", 180 / np.pi),
+        ("time,position [deg] 2,target [deg] 2", "2", 180 / np.pi),
+        ("time,q[2],q_des[2]", "2", 1),
+        ("time,position,target\n[s],[deg],[deg]", "joint", 180 / np.pi),
+        ("time,position_revolutions,target_revs", "joint", 0.5 / np.pi),
+        ("time,position_radian,target", "joint", 1),
+        ("time,head_turn.position,head_turn.target", "head_turn", 1),
+    ],
+)
+def test_a_unit_is_understood_wherever_the_header_has_it(log, header, joint, factor):
+    run = log(as_csv(ROWS * [1, factor, factor], header), notices=(notices := []))
+    trace = run.traces[joint]
+    assert pytest.approx(
+        ROWS[:, 1:], abs=1e-5
+    ) == np.array([trace.motion.position, trace.commands[0]]).T
+    assert notices == []
+
+
+@pytest.mark.parametrize(
+    ("heading", "row", "si"),
+    [
+        ("vel_des_dps", 1, np.pi / 180),
+        ("vel_des [rev/s]", 1, 2 * np.pi),
+        ("kp [Nm/deg]", 2, 180 / np.pi),
+        ("kd_Nms_per_deg", 3, 180 / np.pi),
+        ("kd (N m/(rad/s))", 3, 1),
+        ("tau_ff_Ncm", 4, 0.01),
+        ("tau_ff [mNm]", 4, 0.001),
+    ],
+)
+def test_every_column_is_converted(log, heading, row, si):
+    run = log(as_csv(np.c_[ROWS, TIMES * 0 + 1], f"time,position,target,{heading}"))
+    assert run.traces["joint"].commands[row] == pytest.approx(si)
+
+
+@pytest.mark.parametrize(
+    ("header", "factors", "cause"),
+    [
+        ("time,position_counts,target_counts,x", 1, "is in 'counts'"),
+        ("time,pos_ticks_1,goal_ticks_1,x", 1, "is in 'ticks'"),
+        ("time,position,target,x\ns,mm,mm,", 1, "is in 'mm'"),
+        ("time,position,target,tau_ff_mA", 1, "is in 'ma'"),
+        ("time,position,target,tau_ff [%]", 1, "is in 'percent'"),
+        ("time,position,target,kp [V/rad]", 1, "is in 'v_rad'"),
+        ("time,position_deg,target,x", 1, "'target' has none"),
+        ("time,position_deg,target_deg,vel_des", 1, "'vel_des' has none"),
+        ("# angles in degrees\ntime,position,target,x", 1, "title speaks of degrees"),
+        ("time,position,target,x", [1, 20, 20, 1], "more than a turn.*--degrees"),
+        ("time,position,x,tau_cmd", [1, 200, 1, 1], "very fast in radians.*--degrees"),
+        ("time_ms,position,target,x", 1, "only 1e-05 s apart"),
+    ],
+)
+def test_a_unit_that_is_unknown_or_implausible_is_refused(log, header, factors, cause):
+    with pytest.raises(InputError, match=cause):
+        log(as_csv(np.c_[ROWS, TIMES] * factors, header))
+
+
+@pytest.mark.parametrize(
+    ("header", "factor", "notice"),
+    [
+        ("time,position_grados,target_grados,x", 1, "'grados' is no known unit"),
+        ("time,position,target,tau_ff_ozin", 1, "tau_ff_ozin, so that is left out"),
+        ("time,position,target,x", 12, "spans 5.4, which is read as radians"),
+    ],
+)
+def test_what_may_be_another_unit_is_mentioned(log, header, factor, notice):
+    log(as_csv(np.c_[ROWS, TIMES] * [1, factor, factor, 1], header), notices=(notices := []))
+    assert notice in notices[0]
+
+
+def test_wide_motion_is_taken_once_it_is_said_to_be_in_radians(log):
+    run = log(as_csv(ROWS * [1, 200, 200]), angle_unit="rad", notices=(notices := []))
+    assert run.traces["joint"].motion.position == pytest.approx(200 * ROWS[:, 1], abs=1e-6)
+    assert notices == []
+
+
+def test_a_current_is_no_torque(log):
+    with pytest.raises(InputError, match="'iq_A' is a current"):
+        log(PLAIN.replace("target", "iq_A"), columns={"torque": "iq_A"})
+
+
+def test_degrees_do_not_pass_for_radians_in_the_other_formats(log, tmp_path):
+    rows = (ROWS * [1, 180 / np.pi, 180 / np.pi]).tolist()
+    entries = [
+        {"timestamp": t, "position": q, "goal_position": g, "torque_enable": 1} for t, q, g in rows
+    ]
+    with pytest.raises(InputError, match="many turns in radians"):
+        log(bam(entries=entries), "run.json")
+    (sage := tmp_path / "sage").mkdir()
+    (sage / "joint_list.txt").write_text("knee")
+    for name, column in ("state_motor.csv", 1), ("control.csv", 2):
+        lines = [f"{row[0] * 1e6},[{row[column]}]" for row in rows]
+        (sage / name).write_text("\n".join(["timestamp,positions", *lines]))
+    with pytest.raises(InputError, match="many turns in radians"):
+        read(sage, **RIG)
+    (run,) = read(sage, **RIG, angle_unit="deg")
+    assert run.traces["knee"].motion.position == pytest.approx(ROWS[:, 1])
 
 
 def test_marks_between_thousands_are_told_from_decimal_ones(log):

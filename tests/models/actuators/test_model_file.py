@@ -9,6 +9,7 @@ from hypothesis.extra.numpy import arrays
 from reflexarc.models.actuators import model_file
 from reflexarc.models.actuators.network import FADE, INPUTS, correction
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.outputs import ACTUATOR_MODEL, check_output
 
 from motor_bench import model_of, random_network
 
@@ -64,10 +65,10 @@ def test_a_damaged_model_is_refused(tmp_path, old, new, cause):
 
 def test_a_fit_may_replace_a_model_and_never_a_log(tmp_path):
     model_file.save_model(model_of({}), path := tmp_path / "m.json")
-    model_file.check_place(path)
+    check_output(path, ACTUATOR_MODEL)
     path.write_text('{"entries": []}')
-    with pytest.raises(InputError, match="exists and is no actuator model"):
-        model_file.check_place(path)
+    with pytest.raises(InputError, match="has been changed since"):
+        check_output(path, ACTUATOR_MODEL)
 
 
 @pytest.mark.parametrize("name", ["ak80-6", "sts3032", "sts3215", "xl330"])

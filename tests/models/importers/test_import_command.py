@@ -134,8 +134,7 @@ def test_joints_that_the_policy_does_not_know_are_asked_about(desk):
     "save",
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
-        lambda text: f"# Größe\n---\n{text}".encode("cp1252"),
+        lambda text: f"# Größe\n---\n{text}".encode(),
         lambda text: text.replace("0.01", "1e-2").encode(),
     ],
 )

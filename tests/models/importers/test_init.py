@@ -123,7 +123,7 @@ def test_ranges_in_degrees_by_mistake_are_pointed_out(desk):
     assert "degrees" in desk.init(scene)["doubts"][0]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_urdf_stands_on_a_floor_with_its_own_limits(empty_desk, encoding):
     imu = "imu", "fixed", "0 0 0", "3.14159 0 0", ""
     path = empty_desk.write("cart.urdf", urdf(KNEE, WHEEL, imu).encode(encoding))

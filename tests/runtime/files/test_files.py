@@ -87,7 +87,14 @@ def test_swapped_files_are_recognised(arm):
         load_policy(arm.robot)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("cp1252", 2)])
+def test_another_encoding_is_refused_with_its_line_and_the_fix(arm, encoding, line):
+    arm.robot.write_bytes(f"\n# 90°\n{arm.robot.read_text()}".encode(encoding))
+    with pytest.raises(InputError, match=f"robot.toml: line {line} is not UTF-8 .* Save the file"):
+        load_robot(arm.robot)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-8"])
 def test_files_saved_on_windows_read_like_clean_ones(arm, encoding):
     clean = load_robot(arm.robot)
     arm.robot.write_bytes(f"# 90°\n{clean.text}".replace("\n", "\r\n").encode(encoding))
