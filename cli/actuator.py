@@ -28,7 +28,13 @@ def actuator() -> None:
 @actuator.command()
 @click.argument("robot", type=options.PATH)
 @click.option(
-    "-o", "--output", type=options.PATH, required=True, metavar="FILE", help="The recording."
+    "-o",
+    "--output",
+    type=options.PATH,
+    required=True,
+    metavar="FILE",
+    callback=options.check_recording_place,
+    help="The recording.",
 )
 @options.world
 @options.joints("--joint", "The joints to move, one after another.  [default: all]")

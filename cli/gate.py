@@ -31,7 +31,13 @@ from reflexarc.runtime.errors import InputError, require_extra
 @click.option("--ray", metavar="ADDRESS", help="Play on this Ray cluster, as in auto or HOST:6379.")
 @click.option("--seed", type=options.Count(0, 2**31), default=0, help="The first episode's.")
 @click.option("--replay", type=options.Count(0, 2**32), metavar="SEED", help="Play only this one.")
-@click.option("--record", type=options.PATH, metavar="FILE", help="With --replay: record it.")
+@click.option(
+    "--record",
+    type=options.PATH,
+    metavar="FILE",
+    callback=options.check_recording_place,
+    help="With --replay: record it.",
+)
 @options.view
 @click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Save the result as JSON.")
 @options.as_json

@@ -6,7 +6,7 @@ import io
 import json
 import os
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn, TextIO
 
 import click
 
@@ -42,8 +42,17 @@ from reflexarc.runtime.errors import ReflexarcError
 _CLOSED_PIPE = 141  # as a shell reports a program that SIGPIPE has ended
 
 
+class _Root(Contents):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click would exit with 1, which passes for a verdict
+            _discard(sys.stdout)
+            sys.exit(_CLOSED_PIPE)
+
+
 @click.group(
-    cls=Contents, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    cls=_Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.version_option(package_name="reflexarc")
 def reflexarc() -> None:
@@ -96,10 +105,6 @@ def main() -> None:
         _fail(error.format_message(), error.exit_code, is_shown=True)
     except ReflexarcError as error:
         _fail(str(error), error.exit_status)
-    except SystemExit as end:
-        if isinstance(end.__context__, BrokenPipeError):  # click's 1 would pass for a verdict
-            sys.exit(_CLOSED_PIPE)
-        raise
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
@@ -115,6 +120,11 @@ def _fail(message: str, status: int, is_shown: bool = False) -> NoReturn:
     for stream, text in (sys.stderr, for_people), (sys.stdout, for_programs):
         try:
             click.echo(text, stream, nl=False)
-        except OSError:  # drop what is unwritten, or Python fails on it again as it exits
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        except OSError:
+            _discard(stream)
     sys.exit(status)
+
+
+def _discard(stream: TextIO) -> None:
+    """Or Python would fail on what is still unwritten as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -23,6 +23,14 @@ class Count(click.ParamType[int, Any]):
         return count
 
 
+def check_recording_place(context: object, option: object, path: Path | None) -> Path | None:
+    if path:
+        from reflexarc.runtime.files.outputs import check_place
+
+        check_place(path)
+    return path
+
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)  # the readers give the better message
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -39,7 +47,13 @@ world = click.option(
 realtime = click.option(
     "--realtime", is_flag=True, help="Use the real clock, with the emulator in a second process."
 )
-record = click.option("--record", type=PATH, metavar="FILE", help="Write an MCAP flight recording.")
+record = click.option(
+    "--record",
+    type=PATH,
+    metavar="FILE",
+    callback=check_recording_place,
+    help="Write an MCAP flight recording.",
+)
 capture = click.option(
     "--capture",
     type=PATH,

@@ -6,7 +6,7 @@ from typing import Any
 from reflexarc.deploy.ssh import Link
 from reflexarc.models.progress import Progress
 from reflexarc.runtime.errors import DeviceError, InputError
-from reflexarc.runtime.files.outputs import check_place, keep_a_copy
+from reflexarc.runtime.files.outputs import check_place, preserve
 
 
 def pull_recordings(link: Link, folder: Path, progress: Progress) -> dict[str, Any]:
@@ -27,9 +27,7 @@ def pull_recordings(link: Link, folder: Path, progress: Progress) -> dict[str, A
                         raise DeviceError(f"{name} has been cut short on the robot. Try again.")
                     progress.advance(file.write(data))
             if not _continues(partial, folder / name):
-                progress.notify(
-                    f"another {name} was here, and is kept as {keep_a_copy(folder / name)}"
-                )
+                preserve(folder / name)
             partial.replace(folder / name)
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}. Choose another.") from None
@@ -46,4 +44,4 @@ def _continues(new: Path, old: Path) -> bool:
 
 
 def _has(path: Path, size: int) -> bool:
-    return path.is_file() and path.stat().st_size >= size
+    return path.is_file() and path.stat().st_size == size

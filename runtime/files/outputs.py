@@ -85,7 +85,7 @@ def write_output(path: Path, kind: Kind, data: bytes) -> None:
     with writing(path):
         is_foreign = not _is_replaceable(path, kind) and path.read_bytes() != data
     if is_foreign:
-        logging.getLogger(__name__).warning(f"The earlier {path} is kept as {keep_a_copy(path)}.")
+        preserve(path)
     write_atomically(path, data)
     remember_output(path, kind)
 
@@ -120,6 +120,11 @@ def remember_output(path: Path, kind: Kind) -> None:
         _digest_file(path).unlink(missing_ok=True)
         if path.stat().st_size:  # an empty one is about to be filled
             write_atomically(_digest_file(path), _fingerprint(path, kind).encode())
+
+
+def preserve(path: Path) -> None:
+    """Before a file that is not known to be reflexarc's own is replaced."""
+    logging.getLogger(__name__).warning("The earlier %s is kept as %s.", path, keep_a_copy(path))
 
 
 def keep_a_copy(path: Path) -> Path | None:

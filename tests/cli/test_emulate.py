@@ -209,7 +209,7 @@ def test_a_robot_that_cannot_be_emulated_is_refused(arm, changes, message):
 
 
 def test_it_never_writes_over_the_robot_file(arm):
-    with pytest.raises(InputError, match="is the robot file itself"):
+    with pytest.raises(InputError, match="is one of the files that are read"):
         Emulation(load_robot(arm.robot), output=arm.robot.parent / "../arm/robot.toml")
 
 

@@ -44,7 +44,7 @@ def test_a_robot_that_cannot_start_exits_with_1_and_says_why(balancer):
         (["--command", "vx=1,0"], "write it as"),
         (["--command", "vz=1"], "no command 'vz'"),
         (["--duration", "nan"], "not a time"),
-        (["--record", "/dev/null/run.mcap"], "cannot record"),
+        (["--record", "/dev/null/run.mcap"], "cannot write"),
         (["--fault", "push@20,vx=1"], "after the run's end"),
         (["--fault", "stall,ms=3@1"], "the time comes before the first comma"),
         (["--view"], "needs a display"),

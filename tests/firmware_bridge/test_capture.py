@@ -123,12 +123,14 @@ def test_fd_frames_error_frames_and_odd_bus_names_can_be_read(log):
 @pytest.mark.parametrize("text", ["format = 1\n", "(0.000000) can0 001#00 R\n"])
 def test_a_file_that_it_did_not_write_is_left_alone(log, text):
     log.write_text(text)
-    with pytest.raises(InputError, match="is no capture of ours"):
+    with pytest.raises(InputError, match="is not a bus capture"):
         Capture(log)
     assert log.read_text() == text
 
 
-@pytest.mark.parametrize(("name", "words"), [(".", "not a file"), ("bug.log/x", "cannot write")])
+@pytest.mark.parametrize(
+    ("name", "words"), [(".", "not a regular file"), ("bug.log/x", "cannot write")]
+)
 def test_a_place_that_cannot_take_it_is_refused(log, name, words):
     log.touch()
     with pytest.raises(InputError, match=words):

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from reflexarc.models.actuators.logs.units import is_unit
+from reflexarc.models.actuators.logs.units import is_unit, parse_heading, plain
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.hal import Floats
 
 _DELIMITERS = ",;\t| "
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # and not a spreadsheet's error, as #DIV/0!
 _HEADER_LINES = 60
 _WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "on": 1.0, "off": 0.0}
 _NOTHING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
@@ -37,7 +38,7 @@ class Cells(NamedTuple):
         width = len(self.header)
         for line, row in _rows(self.text, self.delimiter):
             # The head comes again where files were joined.
-            if line <= self.header_line or row in head or row[0].startswith("#"):
+            if line <= self.header_line or row in head or _COMMENT.match(row[0]):
                 continue
             if len(row) > width and "".join(row[width:]).strip():
                 raise InputError(
@@ -89,11 +90,13 @@ def read_cells(text: str, is_header: Callable[[list[str]], bool]) -> Cells:
         raise InputError("is empty")
     _, _, negative_line, delimiter, header = max(found)
     below = (each for each in _rows(text, delimiter) if each[0] > -negative_line)
-    line, units = next(below, (0, []))
-    if not any(map(is_unit, units)) or re.search(r"\d", "".join(units)):
+    line, units = next(below, (-negative_line, []))
+    units = [unit.strip("#[]()- ") for unit in units[: len(header)]]
+    if re.search(r"\d", "".join(units)) or (any(units) and not any(map(is_unit, units))):
         return Cells(text, delimiter, header, -negative_line)
-    for i, unit in enumerate(units[: len(header)]):  # a second row of the header has the units
-        header[i] += f" [{unit.strip('#[]() ')}]" if unit.strip("#[]()- ") else ""
+    for i, unit in enumerate(units):  # a second row of the header has the units
+        if unit and plain(unit) != parse_heading(header[i]).unit:
+            header[i] += f" [{unit}]"
     return Cells(text, delimiter, header, line)
 
 

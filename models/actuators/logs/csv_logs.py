@@ -109,7 +109,7 @@ def _units(label: str, columns: dict[Role, int], cells: Cells, setup: Setup) -> 
     angles = [role for role in _ANGLES if role in units]
     if unstated := [texts[role] for role in angles if not units[role]]:
         advice = "If it is in degrees, say so with --degrees; if not, add its unit, as in [rad]."
-        if other := [texts[role] for role in angles if factors[role] != 1]:
+        if other := [texts[role] for role in ("position", "target") if factors.get(role, 1) != 1]:
             raise InputError(f"'{other[0]}' has a unit, and '{unstated[0]}' has none. {advice}")
         if _DEGREES_IN_TITLE.search(cells.titles()):
             raise InputError(

@@ -194,7 +194,11 @@ def _hinges(scene: str) -> list[str]:
 def _trace(signals: Signals, given: JointSetup, log: Log, notify: Notify) -> Trace:
     command_s = signals.time_s if signals.command_s is None else signals.command_s
     for time_s in (signals.time_s, command_s):
-        check_values(time_s - time_s[:1], "the time since the first row", log.place)
+        check_values(
+            time_s - np.nan_to_num(time_s[:1], posinf=0, neginf=0),
+            "the time since the first row",
+            log.place,
+        )
         check_clock(time_s, log.place)
     told = signals.commands
     kp, kd = told.get("kp", given.kp), told.get("kd", given.kd)

@@ -166,7 +166,7 @@ def test_bad_input_is_named_and_costs_no_file(report, drive, two_wheeler, tmp_pa
     ):
         with pytest.raises(InputError, match=words):
             report(source, **options)
-    with pytest.raises(InputError, match="is not a page"):
+    with pytest.raises(InputError, match="is one of the files that are read"):
         make_report(drive, drive)
 
 

@@ -71,6 +71,8 @@ def test_csv_reads_the_same_however_it_was_saved(log, text, setup):
         ("time,q[2],q_des[2]", "2", 1),
         ("time,position,target\n[s],[deg],[deg]", "joint", 180 / np.pi),
         ("time,position_revolutions,target_revs", "joint", 0.5 / np.pi),
+        ("time [s],pos_deg,goal_deg\ns,deg,deg", "joint", 180 / np.pi),
+        ("time,position,target\n-,-,-", "joint", 1),
         ("time,position_radian,target", "joint", 1),
         ("time,head_turn.position,head_turn.target", "head_turn", 1),
     ],
@@ -78,9 +80,10 @@ def test_csv_reads_the_same_however_it_was_saved(log, text, setup):
 def test_a_unit_is_understood_wherever_the_header_has_it(log, header, joint, factor):
     run = log(as_csv(ROWS * [1, factor, factor], header), notices=(notices := []))
     trace = run.traces[joint]
-    assert pytest.approx(
-        ROWS[:, 1:], abs=1e-5
-    ) == np.array([trace.motion.position, trace.commands[0]]).T
+    assert (
+        pytest.approx(ROWS[:, 1:], abs=1e-5)
+        == np.array([trace.motion.position, trace.commands[0]]).T
+    )
     assert notices == []
 
 
@@ -194,13 +197,14 @@ def test_each_joint_of_a_csv_file_is_found_by_its_suffix_or_prefix(log):
         (PLAIN.replace("target", "volts"), {}, "what the motor was told"),
         (PLAIN, {"columns": {"position": "positoin"}}, "Did you mean 'position'"),
         (PLAIN.replace("0.050000", "oops"), {}, "line 7: 'time' is 'oops'"),
+        (PLAIN.replace("0.050000", "#REF!"), {}, "line 7: 'time' is '#REF!'"),
         (PLAIN.replace("0.050000", "inf"), {}, "line 7: the time"),
         (PLAIN.replace(".", ","), {}, "decimal commas"),
         (PLAIN, {"kp": None}, "no gains.*--kp"),
         (PLAIN, {"drive": "voltage"}, "duty_per_count_rad"),
         (PLAIN, {"load": None, "scene": str(ROOT / "tests/robots/arm/scene.xml")}, "--joint"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_log_that_cannot_be_used_names_the_cause(log, text, setup, cause):
     with pytest.raises(InputError, match=f"run.csv: .*{cause}"):

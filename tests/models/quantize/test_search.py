@@ -165,7 +165,7 @@ def test_a_recording_of_this_policy_is_calibrated_on(wide_arm, balancer, tmp_pat
 
 
 def test_it_neither_overwrites_its_source_nor_claims_to_have_done_nothing(arm, tmp_path):
-    with pytest.raises(InputError, match="is the policy that was given"):
+    with pytest.raises(InputError, match="is one of the files that are read"):
         quantized(arm, arm.policy.parent)
     with pytest.raises(InputError, match="Run it in float"):
         quantized(arm, tmp_path / "out")
@@ -177,9 +177,12 @@ def test_only_its_own_earlier_result_is_replaced(wide_arm, balancer):
     with pytest.raises(InputError, match="this command did not write it"):
         quantized(wide_arm, folder)
     balancer.edit(policy={"name": "arm", "network.file": next(folder.glob("*.onnx")).name})
+    with pytest.raises(InputError, match="Move or delete it"):  # its other keys are its owner's
+        quantized(wide_arm, folder)
+    folder = folder / "out"
     for seed in (0, 100):
         quantized(wide_arm, folder, seed=seed)
-    policy = load_policy(balancer.policy)
+    policy = load_policy(folder / "policy.toml")
     found = {path.name for path in folder.glob("policy-*")}
     assert found == {policy.network.file, policy.reference.file}
 
