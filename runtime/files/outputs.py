@@ -116,7 +116,7 @@ def remove_output(path: Path, kind: Kind) -> None:
 
 def remember_output(path: Path, kind: Kind) -> None:
     """The file as it is now may be replaced by the next of its kind."""
-    with contextlib.suppress(OSError, InputError):  # with no digest, the file is only safer
+    with contextlib.suppress(OSError, RuntimeError, InputError):  # with no digest, it is only safer
         _digest_file(path).unlink(missing_ok=True)
         if path.stat().st_size:  # an empty one is about to be filled
             write_atomically(_digest_file(path), _fingerprint(path, kind).encode())
@@ -151,7 +151,7 @@ def _fingerprint(path: Path, kind: Kind) -> str:
 def _remembered(path: Path) -> str:
     try:
         return _digest_file(path).read_text("utf-8")
-    except OSError:
+    except (OSError, RuntimeError):  # the latter with no home folder
         return ""
 
 

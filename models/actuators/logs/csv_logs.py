@@ -96,7 +96,7 @@ def _units(label: str, columns: dict[Role, int], cells: Cells, setup: Setup) -> 
     """Of one joint's columns: by their names, or else by the setup. Empty if neither says."""
     texts = {role: cells.header[column] for role, column in columns.items()}
     angle = setup.angle_unit or ""
-    usual = {"time": setup.time_unit or "", "position": angle, "target": angle}
+    usual: dict[Role, str] = {"time": setup.time_unit or "", "position": angle, "target": angle}
     usual["target_velocity"] = f"{angle}_s" if angle else ""
     units = {role: parse_heading(text).unit or usual.get(role, "") for role, text in texts.items()}
     factors = {role: factor_to_si(role, unit, texts[role]) for role, unit in units.items()}
