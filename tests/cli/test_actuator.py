@@ -8,6 +8,7 @@ from reflexarc.hil.actuators.scoring import score
 from reflexarc.models.actuators.logs.reading import read_runs, with_scene_inside
 from reflexarc.models.actuators.model_file import save_model
 from reflexarc.models.actuators.setup import load_setup
+from reflexarc.runtime.files.outputs import ACTUATOR_MODEL, ACTUATOR_PLOT
 
 from motor_bench import as_csv, model_of, swing
 from support import PATIENT, ROOT, data_folder, emulated_hardware, eventually, reflexarc, serving
@@ -32,7 +33,8 @@ def test_hidden_delay_and_friction_come_back_from_the_wire_and_go_into_the_twin(
     assert (motor["name"], motor["kp"]) == ("robstride/RS02", [150, 150])
     assert errors["held_out"] and errors["mae_mrad"]["physics"] < errors["mae_mrad"]["ideal"] / 5
     assert not any(errors["motors"][0]["effects"].values())
-    assert arm.robot.with_name("elbow.actuator.png").read_bytes().startswith(b"\x89PNG")
+    assert ACTUATOR_PLOT.recognizes(arm.robot.with_name("elbow.actuator.png").read_bytes())
+    assert ACTUATOR_MODEL.recognizes(arm.robot.with_name("elbow.actuator.json").read_bytes())
 
     arm.edit({"joints.elbow.actuator": "elbow.actuator.json"})
     without_jax = (
