@@ -1,9 +1,12 @@
 """The `reflexarc` command. Commands import what they need when they run, so that all start fast."""
 
+import contextlib
+import errno
 import io
 import json
 import os
 import sys
+from typing import Any, NoReturn, TextIO
 
 import click
 
@@ -36,9 +39,20 @@ from reflexarc.cli import (
 from reflexarc.cli.contents import Contents
 from reflexarc.runtime.errors import ReflexarcError
 
+_CLOSED_PIPE = 141  # as a shell reports a program that SIGPIPE has ended
+
+
+class _Root(Contents):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click would exit with 1, which passes for a verdict
+            _discard(sys.stdout)
+            sys.exit(_CLOSED_PIPE)
+
 
 @click.group(
-    cls=Contents, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    cls=_Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.version_option(package_name="reflexarc")
 def reflexarc() -> None:
@@ -86,14 +100,31 @@ def main() -> None:
     except click.Abort:
         sys.exit(130)
     except click.ClickException as error:
-        error.show()
-        _fail(error.format_message(), error.exit_code)
+        with contextlib.suppress(OSError):
+            error.show()
+        _fail(error.format_message(), error.exit_code, is_shown=True)
     except ReflexarcError as error:
-        click.echo(f"error: {error}", err=True)
         _fail(str(error), error.exit_status)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        where = error.filename or "the output"
+        _fail(f"cannot write {where}: {error.strerror}. Make room, and try again.", 2)
 
 
-def _fail(message: str, status: int) -> None:
-    if "--json" in sys.argv:
-        click.echo(json.dumps({"ok": False, "error": message}))
+def _fail(message: str, status: int, is_shown: bool = False) -> NoReturn:
+    for_people = "" if is_shown else f"error: {message}\n"
+    for_programs = (
+        json.dumps({"ok": False, "error": message}) + "\n" if "--json" in sys.argv else ""
+    )
+    for stream, text in (sys.stderr, for_people), (sys.stdout, for_programs):
+        try:
+            click.echo(text, stream, nl=False)
+        except OSError:
+            _discard(stream)
     sys.exit(status)
+
+
+def _discard(stream: TextIO) -> None:
+    """Or Python would fail on what is still unwritten as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from reflexarc.runtime.core.modes import Mode
+from reflexarc.runtime.core.modes import MODES, Mode
 from reflexarc.runtime.hal import Floats
-from reflexarc.runtime.safety.supervisor import Mode
 from reflexarc.runtime.telemetry.feed import policy_topics
 from reflexarc.runtime.telemetry.recording import Damage, Recording
 
 Message = dict[str, Any]
-MODES = list(Mode)
 
 
 @dataclass

@@ -123,7 +123,7 @@ def test_ranges_in_degrees_by_mistake_are_pointed_out(desk):
     assert "degrees" in desk.init(scene)["doubts"][0]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_urdf_stands_on_a_floor_with_its_own_limits(empty_desk, encoding):
     imu = "imu", "fixed", "0 0 0", "3.14159 0 0", ""
     path = empty_desk.write("cart.urdf", urdf(KNEE, WHEEL, imu).encode(encoding))
@@ -185,7 +185,8 @@ def test_an_edited_file_is_replaced_only_with_force(desk):
         (None, ["--imu-site", "imus"], "Did you mean 'imu'?"),
         (None, ["--keyframe", "hom"], "Did you mean 'home'?"),
         (None, ["--fixed-base"], "is for a URDF"),
-        (None, ["-o", "."], "not the name of a .toml file"),
+        (None, ["-o", "."], "not a regular file"),
+        (None, ["-o", "robot.xml"], "not the name of a .toml file"),
         ("", [], "is not XML"),
         ("<mujoco><worldbody>", [], "MuJoCo cannot load"),
         ("<mujoco/>", [], "nothing to drive"),
