@@ -72,11 +72,10 @@ class Helpers:
 
     def _about(self) -> dict[str, Any]:
         options, robot = self._options, self._loop.robot
-        models: dict[str, dict[str, str | None]] = {
-            name: {"precision": None, "model_sha256": None} for name in self._loop.controller.specs
+        models = {
+            name: {"precision": pipeline.precision, "model_sha256": pipeline.digest}
+            for name, pipeline in self._pipelines.items()
         }
-        for name, pipeline in self._pipelines.items():
-            models[name] = {"precision": pipeline.precision, "model_sha256": pipeline.digest}
         paths = [str(pipeline.policy.path.absolute()) for pipeline in self._pipelines.values()]
         about = {
             "release": version("reflexarc"),
@@ -85,7 +84,8 @@ class Helpers:
             "world": options.on,
             "clock": "real" if options.real_time else "virtual",
             "seed": options.seed,
-            **next(iter(models.values())),
+            "controller": self._loop.core.spec.name,
+            **next(iter(models.values()), {}),
             "policies": models,
             "policy_paths": json.dumps(paths),
             "processor": processor(),

@@ -118,7 +118,7 @@ def summarize(session: Session, measured: Summary) -> Summary:
         "realtime": options.real_time,
         "seed": options.seed,
         "policy": loop.core.spec.name,
-        "policies": list(controller.specs),
+        "policies": list(controller.specs) if has_policy else [],
         "precision": session.policies.chosen.pipeline.precision if has_policy else None,
         "interrupted": False,
         "fell": None,

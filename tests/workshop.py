@@ -3,6 +3,7 @@
 from contextlib import closing
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
+from reflexarc.hil.faults.host import VirtualGuardian
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.hand import Hand
@@ -47,7 +48,10 @@ class Workshop:
         return World(self.clock, backend)
 
     def session(self, controller, options):
-        return Session(controller, options, self.open_world)
+        session = Session(controller, options, self.open_world)
+        frames, timeout_ns = session.loop.stop_frames, session.loop.core.timeouts.hang_ns
+        frames.guardian = VirtualGuardian(self.clock, frames.write, timeout_ns, lambda: None)
+        return session
 
     def hold(self, files):
         """As a runtime leaves a robot whose stop is to hold."""

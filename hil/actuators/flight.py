@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -77,11 +77,9 @@ def read_flight(path: Path, notify: Notify, given: Robot | None = None) -> list[
 
 
 def _robot(recording: Recording) -> Robot:
-    if "robot.toml" not in recording.files:
-        raise InputError(f"{recording.path} was cut short before its first tick. Record again.")
     beside = recording.path.with_name("robot.toml")
-    recorded = Path(recording.about.get("robot_path", beside))
-    return parse_robot(recording.files["robot.toml"], recorded if recorded.exists() else beside)
+    recorded = Path(recording.about["robot_path"])
+    return parse_robot(recording.attached("robot.toml"), recorded if recorded.exists() else beside)
 
 
 class _Ticks:
@@ -89,7 +87,7 @@ class _Ticks:
 
     def __init__(self, recording: Recording, robot: Robot, notify: Notify) -> None:
         self._robot, self._names = robot, list(robot.joints)
-        self._is_sim = recording.about.get("world") == "sim"
+        self._is_sim = recording.about["world"] == "sim"
         self.origins: dict[str, str] = {}
         self.excitations: list[dict[str, Any]] = []
         self._told: set[str] = set()
@@ -97,7 +95,7 @@ class _Ticks:
         if (count := min(len(rows[topic]) for topic in ("/loop", "/joints", "/applied"))) < 2:
             raise InputError(f"{recording.path} holds no ticks. Record again.")
         tables = {topic: np.array(values[:count]) for topic, values in rows.items()}
-        started_ns = int(recording.about.get("started_ns", 0))
+        started_ns = int(recording.about["started_ns"])
         tick_ns, waited_ns, self._latency_ms, *sensor_ns = tables["/loop"].T
         self.time_s: Floats = (tick_ns - started_ns) / 1e9
         self._sent_s = self.time_s + waited_ns / 1e9
@@ -171,16 +169,16 @@ class _Ticks:
     def usable(self, name: str, stops: Span, notify: Notify) -> list[Span]:
         i, (low, high) = self._names.index(name), stops
 
-        def notify_once(message: str) -> None:
-            """A hole in the recording is one in every joint's."""
-            if (kind := "gap" if "gap" in message else name) not in self._told:
+        def notify_once(kind: str, message: str) -> None:
+            if kind not in self._told:
                 self._told.add(kind)
                 notify(f"{name}: {message}")
 
         is_free = (low + _AT_A_STOP_RAD < self._position[i]) & (
             self._position[i] < high - _AT_A_STOP_RAD
         )
-        whole = whole_spans(self.motion(name), notify_once)
+        of_all_joints = partial(notify_once, "")  # a hole in the recording is one in each
+        whole = whole_spans(self.motion(name), partial(notify_once, name), of_all_joints)
         return overlap(whole, spans_where(self.time_s, is_free & (self._on[i] > 0)))
 
     def trace(self, name: str) -> Trace:

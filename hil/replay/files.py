@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.calibration import apply_calibration, parse_calibration
+from reflexarc.runtime.files.control import ControlSpec, spec_from_json
 from reflexarc.runtime.files.policy import NetworkSettings, Policy, parse_policy
 from reflexarc.runtime.files.robot import Robot, parse_robot
 from reflexarc.runtime.files.toml_file import read_bytes, resolve_path
@@ -25,6 +26,7 @@ class Files(NamedTuple):
     changed_policies: list[str]
     robot_is_changed: bool
     is_this_release: bool  # that made the recording
+    specs: Sequence[ControlSpec]  # the policies, or else what is known of the controller
     had_drivers: bool  # or it is of the simulator
 
 
@@ -50,6 +52,13 @@ def recorded_policies(recording: Recording) -> list[Policy]:
     ]
 
 
+def recorded_specs(recording: Recording) -> Sequence[ControlSpec]:
+    if policies := recorded_policies(recording):
+        return policies
+    with recording.expecting_our_messages():
+        return [spec_from_json(recording.attached("controller.json"))]
+
+
 def files_for(
     recording: Recording, robot: Robot | None, given: Sequence[Policy], places: Sequence[Path]
 ) -> Files:
@@ -69,7 +78,10 @@ def files_for(
     is_changed = replace(robot, path=own_robot.path, text=own_robot.text, twin=own_robot.twin)
     is_this_release = recording.about["release"] == version("reflexarc")
     had_drivers = recording.about["world"] != "sim"
-    return Files(robot, policies, changed, is_changed != own_robot, is_this_release, had_drivers)
+    specs = policies or recorded_specs(recording)
+    return Files(
+        robot, policies, changed, is_changed != own_robot, is_this_release, specs, had_drivers
+    )
 
 
 def _gist(policy: Policy) -> Policy:
@@ -106,7 +118,7 @@ def _paired(given: Sequence[Policy], names: list[str]) -> dict[str, Policy]:
     """Each replaces the policy of its name, or else the first that is left."""
     if len(given) > len(names):
         raise InputError(
-            f"{len(given)} policies were given, and the recording has only {', '.join(names)}. "
+            f"{len(given)} policies were given, and the recording has {', '.join(names) or 'none'}. "
             "Give those that are to take their place, with --policy."
         )
     pairs = {policy.name: policy for policy in given if policy.name in names}

@@ -9,15 +9,25 @@ import numpy as np
 
 from reflexarc.hil.replay import comparison
 from reflexarc.hil.replay.cues import CueReader, Cues
-from reflexarc.hil.replay.files import Files, files_for, recorded_policies, recorded_robot
+from reflexarc.hil.replay.files import (
+    Files,
+    files_for,
+    recorded_policies,
+    recorded_robot,
+    recorded_specs,
+)
+from reflexarc.hil.replay.recorded import RecordedController
 from reflexarc.hil.replay.rerun import Rerun
-from reflexarc.hil.replay.ticks import MODES, Tick, Ticks
+from reflexarc.hil.replay.ticks import Tick, Ticks
 from reflexarc.runtime.clock import NS_PER_S
-from reflexarc.runtime.core.modes import Mode
+from reflexarc.runtime.controller import Controller
+from reflexarc.runtime.core.modes import MODES, Mode
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.control import ControlSpec
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import JointCommand
+from reflexarc.runtime.policy.controller import PolicyController
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.policy.policy_set import PolicySet
 from reflexarc.runtime.policy.processor import processor
@@ -44,15 +54,20 @@ def replay(
     return replaying.result()
 
 
+def _bus_period_ns(robot: Robot, specs: Sequence[ControlSpec]) -> int:
+    return rates_for(robot, max(specs, key=lambda spec: spec.rate_hz)).bus_ns
+
+
 class _Replay:
     def __init__(self, recording: Recording, files: Files, tolerance: float | None) -> None:
         self._recording, self._files, about = recording, files, recording.about
         self._is_same_processor = about["processor"] == processor()
         usual = 0.0 if self._is_same_processor else ACROSS_PROCESSORS
         self._tolerance = usual if tolerance is None else tolerance
-        self._policy_set = PolicySet(Pipeline(files.robot, files.policies[0]), files.policies[1:])
-        self._own_requests = [p.request.values.copy() for p in self._policy_set.pipelines.values()]
         self._recorded, self._started_ns = recorded_policies(recording), int(about["started_ns"])
+        self._policy_set = None
+        if policies := files.policies:
+            self._policy_set = PolicySet(Pipeline(files.robot, policies[0]), policies[1:])
         self._check_timing()
         self._cues = CueReader(self._recorded, self._started_ns)
         self._joints = list(files.robot.joints)
@@ -65,19 +80,17 @@ class _Replay:
 
     def _check_timing(self) -> None:
         """A replay has only the recorded ticks, so it cannot lay out others."""
-        fastest = max(self._recorded, key=lambda policy: policy.rate_hz)
-        theirs = rates_for(recorded_robot(self._recording), fastest).bus_ns
-        ours = rates_for(
-            self._files.robot, max(self._files.policies, key=lambda policy: policy.rate_hz)
-        ).bus_ns
+        recorded, specs = recorded_specs(self._recording), self._files.specs
+        theirs = _bus_period_ns(recorded_robot(self._recording), recorded)
+        ours = _bus_period_ns(self._files.robot, specs)
         if ours != theirs:
             raise InputError(
                 f"these files tick at {NS_PER_S / ours:.4g} Hz, and the recording at "
                 f"{NS_PER_S / theirs:.4g} Hz. Give files with the same rate_hz and bus_rate_hz."
             )
-        if self._files.policies[0].timing.delay_s != self._recorded[0].timing.delay_s:
+        if specs[0].timing.delay_s != recorded[0].timing.delay_s:
             raise InputError(
-                f"{self._files.policies[0].path}: timing.delay_s: differs from the recording's, "
+                f"{specs[0].path}: timing.delay_s: differs from the recording's, "
                 "whose samples were timed by it. Make it the same, or compare with `run`."
             )
 
@@ -115,10 +128,7 @@ class _Replay:
         goes_on = self._can_go_on(tick)
         if not (is_first or goes_on or is_at_rest):
             return None
-        pipelines = self._policy_set.pipelines.values()
-        for pipeline, request in zip(pipelines, self._own_requests, strict=True):
-            pipeline.request.values[...] = request
-        self._rerun = rerun = Rerun(self._files, self._policy_set, tick, self._tolerance)
+        self._rerun = rerun = Rerun(self._files, self._new_controller(), tick, self._tolerance)
         if goes_on:
             rerun.take_up_before(tick, cues)
             self._began_afresh |= rerun.began_afresh
@@ -127,7 +137,14 @@ class _Replay:
             return None
         return rerun
 
+    def _new_controller(self) -> Controller:
+        if self._policy_set:
+            return PolicyController(self._policy_set)
+        return RecordedController(self._files.robot, self._files.specs[0])
+
     def _can_go_on(self, tick: Tick) -> bool:
+        if not self._recorded:
+            return False
         if tick.bookmark:
             return MODES[int(tick.bookmark[0])] in (Mode.HOLDING, Mode.RUNNING)
         # Without a bookmark, the memory is enough only where each step stands by itself.
@@ -142,8 +159,8 @@ class _Replay:
         recorded = tick.rows("applied", JointCommand.FIELDS, self._joints)
         distance = comparison.apart(recorded, rerun.core.applied.values)
         for name, nudge in rerun.nudges.items():
-            if action := rerun.controller.chosen.pipeline.policy.actions.get(name):
-                at = JointCommand.FIELDS.index(action.field), self._joints.index(name)
+            if field := rerun.core.spec.fields.get(name):
+                at = JointCommand.FIELDS.index(field), self._joints.index(name)
                 distance[at] = max(distance[at], nudge)
         distance = np.nan_to_num(distance, posinf=0)  # which has been told as a parting
         self._is_exact &= not distance.any()

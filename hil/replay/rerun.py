@@ -9,10 +9,10 @@ import numpy as np
 from reflexarc.firmware_bridge.back_emf import note_back_emf
 from reflexarc.hil.replay.cues import Cues
 from reflexarc.hil.replay.files import Files
-from reflexarc.hil.replay.inference import RecordedInference
+from reflexarc.hil.replay.recorded import RecordedController, RecordedInference
 from reflexarc.hil.replay.ticks import Message, Tick
 from reflexarc.runtime.clock import Instant
-from reflexarc.runtime.controller import ControlTick
+from reflexarc.runtime.controller import Controller, ControlTick
 from reflexarc.runtime.core.messages import Checkpoint, Event, LoopHealth
 from reflexarc.runtime.core.modes import MODES, Mode
 from reflexarc.runtime.errors import RefusedError
@@ -20,7 +20,6 @@ from reflexarc.runtime.hal import Floats, JointCommand, Problem, RobotState
 from reflexarc.runtime.loop import join, step_controller
 from reflexarc.runtime.policy.action_queue import fill
 from reflexarc.runtime.policy.controller import PolicyController, runners_of
-from reflexarc.runtime.policy.policy_set import PolicySet
 from reflexarc.runtime.policy.runner import PolicyRunner
 from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.telemetry.feed import policy_topics
@@ -40,20 +39,24 @@ class Rerun:
     recorded state, such as a drive's own fault, is taken from the recorded events.
     """
 
-    def __init__(self, files: Files, policies: PolicySet, tick: Tick, tolerance: float) -> None:
+    def __init__(self, files: Files, controller: Controller, tick: Tick, tolerance: float) -> None:
         self._files, self._tolerance, self._tick = files, tolerance, tick
-        self._clock, self._state, self._joints = Instant(), policies.state, list(files.robot.joints)
+        self._clock, self._state, self._joints = (
+            Instant(),
+            controller.state,
+            list(files.robot.joints),
+        )
         self._state.unanswered.fill(0)  # it is not recorded, so a fault that needed it is given
         if files.had_drivers:
             note_back_emf(files.robot, self._state)
-        self.controller = controller = PolicyController(policies)
+        self.controller = controller
         budget = Budget(files.robot, controller.fastest, [], 0)
         # That was chosen by the speed of the computer that recorded.
         budget.beside = self._beside = (tick.budget or {}).get("inference") == "beside"
         self.core = join(controller, budget, self._clock, Tally())
         self._runners, self._inferences = runners_of(controller), []
         self.topics = dict(
-            zip(self._runners, policy_topics(controller.specs).values(), strict=True)
+            zip(self._runners, policy_topics(p.name for p in files.policies).values(), strict=True)
         )
         for runner in self._runners:
             stay_close = partial(self._stay_close, runner)
@@ -74,7 +77,7 @@ class Rerun:
 
     def take_up_before(self, tick: Tick, cues: Cues) -> None:
         """From the memory that precedes the tick, and from its bookmark where that fits."""
-        assert tick.memory is not None
+        assert tick.memory is not None and isinstance(self.controller, PolicyController)
         files, saved = self._files, iter(tick.bookmark or ())
         requested, mode, name = np.zeros((5, len(self._joints))), tick.mode, tick.chosen
         if tick.bookmark:
@@ -106,10 +109,11 @@ class Rerun:
         core, ns, self._tick, self._has_history = self.core, cues.ns, tick, False
         self._fill_state()
         applied = tick.rows("applied", JointCommand.FIELDS, self._joints)
-        due_ns = ns.get("trends_due", 0), ns.get("wear_due", 0)
+        due_ns = ns["trends_due"], ns["wear_due"]
         spec = self.controller.spec_named(name) if name else core.spec
         core.resume(ns["received"], spec, Checkpoint(mode, requested, applied, sent_ns, *due_ns))
-        self.controller.switch(spec.name, cues.slot, cues.lag_slots, core.requested)
+        if name:
+            self.controller.switch(name, cues.slot, cues.lag_slots, core.requested)
 
     # A tick
 
@@ -120,6 +124,10 @@ class Rerun:
         self.events, self.given_faults, self.nudges = [], [], {}
         self._expect_results(cues)
         self._give_commands(cues)
+        if isinstance(controller, RecordedController):
+            controller.requested.values[...] = tick.rows(
+                "requested", JointCommand.FIELDS, self._joints
+            )
         self._give_orders(cues)
         core.begin_tick(ns["asked"])
         self._fill_state()
@@ -131,7 +139,7 @@ class Rerun:
             controller.write(ns["acted"], command := core.requested.copy())
         core.limit(ns["acted"], command)
         core.note_sent(ns["sent"])
-        if (reviewed_ns := ns.get("reviewed", ns["sent"])) >= ns["tick"]:
+        if (reviewed_ns := ns["reviewed"]) >= ns["tick"]:
             missed = tick.loop["missed_deadlines"], cues.missed_ns
             core.review(reviewed_ns, LoopHealth(cues.polls, *missed))
         for fault in self._faults():

@@ -53,7 +53,7 @@ class Ticks:
         for group in self._recording.groups():
             if isinstance(group, Damage):
                 tick = Tick(chosen=tick.chosen, budget=tick.budget, follows_gap=True)
-                tick.knows_chosen = len(self._policies) == 1
+                tick.knows_chosen = len(self._policies) <= 1
                 continue
             found = {topic[1:]: self._recording.parse(data) for topic, data in group.items()}
             if "events" in found:

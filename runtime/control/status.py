@@ -66,7 +66,7 @@ class StatusBoard:
         self._limits, self._latencies = RecentLimits(feed), Histogram()
         self._policies: dict[str, dict[str, str]] = feed.about["policies"]
         self._topics = policy_topics(self._policies)
-        self.policy = next(iter(self._policies))  # the chosen one
+        self.policy: str = feed.about["controller"]  # the chosen one
         self._tick: bytes | None = None
         self._latency_ms: float | None = None
         self._stages = StageHistograms()
@@ -135,14 +135,14 @@ class StatusBoard:
     def status(self) -> dict[str, Any]:
         about = self._feed.about
         status = {key: about.get(key) for key in ("robot", "world", "pid")}
-        status["precision"] = self._policies[self.policy]["precision"]
+        status["precision"] = self._policies.get(self.policy, {}).get("precision")
         status |= {"policy": self.policy, "policies": list(self._policies)}
         status |= self._from_events | {"counts": self._counts, "commands": self._commands}
         if self._tick is None:
             return status
         topics = self._feed.topics(self._tick)
         loop, joints = topics["loop"], topics["joints"]
-        command = topics.get(self._topics[self.policy], {}).get("command")
+        command = topics[self._topics[self.policy]]["command"] if self._topics else None
         shown = ("position", "velocity", "torque", "temperature", "voltage")
         sampled_ns = joints["time_ns"] | loop.get("sensor_time_ns", {})
         return status | {

@@ -37,6 +37,7 @@ class ActionMap:
             self.request.values[:, names.index(name)] = joint.default_rad, 0, joint.kp, joint.kd, 0
         rows = np.array([JointCommand.FIELDS.index(action.field) for action in actions])
         self._slots = rows * len(names) + self._joints
+        self._first_request = self.request.values.copy()
         self._first_target = self.request.values.take(self._slots)
 
         self.target: Floats = self._first_target.copy()
@@ -55,7 +56,7 @@ class ActionMap:
 
     def reset(self) -> None:
         self._earlier.fill(0)
-        self.target[:] = self._first_target
+        self.target[:], self.request.values[...] = self._first_target, self._first_request
 
     def apply(self, action: NDArray[np.float32]) -> None:
         target, scratch, clipped = self._next, self._scratch, self._clipped

@@ -65,14 +65,14 @@ def check_values(values: Floats, what: str, place: Callable[[int], str]) -> None
         raise InputError(f"{place(int(wild[0]))}: {what} is {values[wild[0]]:g}. Correct that row.")
 
 
-def whole_spans(motion: Motion, notify: Notify) -> list[Span]:
+def whole_spans(motion: Motion, notify: Notify, notify_gap: Notify | None = None) -> list[Span]:
     """The stretches between gaps in the clock and jumps of the encoder."""
     time_s, steps = motion.time_s, np.diff(motion.time_s)
     is_gap = steps > max(_GAP_PERIODS * float(np.median(steps[steps > 0])), _LEAST_GAP_S)
     is_jump = ~is_gap & (np.abs(np.diff(motion.position)) > _JUMP_RAD + _JUMP_RAD_S * steps)
     if is_gap.any():
         worst = int(steps.argmax())
-        notify(
+        (notify_gap or notify)(
             f"{_count(is_gap.sum(), 'gap')} left out: the longest is {steps[worst]:.2f} s "
             f"without a sample, from {time_s[worst] - time_s[0]:.2f} s into the run"
         )

@@ -80,7 +80,7 @@ def test_an_interruption_during_a_release_catches_the_joint_and_parks(arm, monke
 
     monkeypatch.setattr(Exciter, "play", watched)
     summary, path = recorded(arm, "wire", lambda: len(releases) > 4, patterns=["release"])
-    assert (summary["ok"], summary["complete"]) == (True, False)
+    assert (summary["ok"], summary["complete"], summary["faults"]) == (False, False, [])
     modes = [m["mode"] for _, m in read_recording(path).messages("/loop")]
     kp = column(path, "/requested", "kp", "shoulder")[modes.index(4) - 2 :]
     assert (kp[0], kp[3], modes[-1]) == (0, pytest.approx(150, abs=5), 0)

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from reflexarc.cli.main import reflexarc as cli
+from reflexarc.hil.faults.host import LoopKilledError
 from reflexarc.hil.wire.hand import scrambled
 from reflexarc.robot.calibration.dry_run import DryRun
 from reflexarc.robot.jog import Jog, weakened
@@ -55,7 +56,7 @@ def test_a_jog_stops_at_resistance_and_leaves_off_pushing(arm, family):
     shop = Workshop(robot)
     shop.hand.obey("elbow 0")
     result, most_nm = jog(shop, robot, "elbow", 1.5)
-    assert (result["ok"], result["resisted"]) == (True, True)
+    assert (result["ok"], result["resisted"], result["faults"]) == (False, True, [])
     assert 0.3 < most_nm <= 0.46
 
 
@@ -65,8 +66,24 @@ def test_a_wheel_is_jogged_by_speed(balancer, is_held):
     shop = Workshop(robot)
     shop.hand.obey("right_wheel 0" if is_held else "upright")
     result, _ = jog(shop, robot, "right_wheel", -1)
-    assert (result["ok"], result["resisted"]) == (True, is_held)
+    assert (result["ok"], result["resisted"]) == (not is_held, is_held)
     assert result["to_rad"] - result["from_rad"] == pytest.approx(0 if is_held else -1, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("start_rad", "by", "why"), [(0, 0.1, "It met a stop"), (None, 9, "Its travel is")]
+)
+def test_a_jog_that_falls_short_says_so_and_fails(arm, start_rad, by, why):
+    robot = load_robot(
+        light_arm(arm, "robstride").edit({"joints.elbow.range_rad": [-1, 0.3]}).robot
+    )
+    shop = Workshop(robot)
+    shop.hand.move("shoulder", -1.5708)
+    if start_rad is not None:
+        shop.hand.move("elbow", start_rad)
+    result, _ = jog(shop, robot, "elbow", by)
+    assert (result["ok"], result["faults"]) == (False, [])
+    assert f"of the {by:.3f} rad asked. {why}" in result["shortfall"]
 
 
 def test_a_coupled_joints_partner_is_held(arm):
@@ -83,9 +100,12 @@ def test_the_guardian_ends_a_jog_whose_loop_dies_even_on_a_robot_that_holds(arm)
     shop = Workshop(robot)
 
     def die(session):
-        session.was_killed = True
+        session.loop.guardian.take_over()
+        session.loop._send_outputs = session.loop.stop_frames.send_now = lambda: None
+        raise LoopKilledError
 
-    jog(shop, robot, "elbow", 0.5, each_tick=die)
+    with pytest.raises(LoopKilledError):
+        jog(shop, robot, "elbow", 0.5, each_tick=die)
     assert shop.on() == {"elbow"}
     shop.clock.sleep_until(shop.clock.now_ns() + 3 * 10**9)
     assert shop.on() == set()

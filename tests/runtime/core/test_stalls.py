@@ -92,15 +92,15 @@ def test_the_e_stop_is_not_pressed_by_a_stall_of_the_computer(running, arm):
 def test_a_stall_after_asking_is_not_blamed_on_a_motor(running, arm, rate, stall_s, fault):
     patient = {"safety.hang_timeout_s": 1, "safety.motor_timeout_s": 1}
     session = running(arm.edit(*RATES[rate]).edit(patient))
-    gate, clock = session.loop.core.output, session.loop.clock
-    receive = gate.receive
+    backend, clock = session.loop._backend, session.loop.clock
+    receive = backend.receive
 
     def stall_once(*arguments):
-        gate.receive = receive
+        backend.receive = receive
         clock.sleep_until(clock.now_ns() + to_ns(stall_s))
         return receive(*arguments)
 
-    gate.receive = stall_once
+    backend.receive = stall_once
     session.run(0.5)
     assert fault_of(session) == fault
 
