@@ -81,7 +81,8 @@ class Session:
         self._start_guardian(stack)
         if options.real_time:
             timing = self.robot.timing
-            self.notices += stack.enter_context(realtime.real_time(timing.core, timing.keep_awake))
+            denied = stack.enter_context(realtime.real_time(timing.core, timing.keep_awake))
+            self.notices += denied.values()
             loop.after_tick.append(self._collect_garbage)
         for notice in self.notices:
             loop.report("notice", message=notice)

@@ -11,11 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 WAKE_LATENCY_DEVICE = "/dev/cpu_dma_latency"
-# How the notices of `real_time` begin, by which a caller can tell them apart.
-NO_PRIORITY = "no real-time priority"
-UNPINNED = "the loop runs unpinned"
-NOT_KEPT_AWAKE = "timing.keep_awake needs permission"
-NOT_LOCKED = "memory is not locked"
 _TOP_PRIORITY = 48  # below the kernel's interrupt threads (50), which deliver our frames
 _MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
 _LARGEST_READ_IN = 12 << 20
@@ -91,27 +86,31 @@ def collect_garbage() -> None:
 
 
 @contextmanager
-def real_time(core: int | None = None, keep_awake: bool = False) -> Iterator[list[str]]:
-    """Run the body as steadily as permitted. Yields a notice for each thing that was denied."""
-    notices = []
+def real_time(core: int | None = None, keep_awake: bool = False) -> Iterator[dict[str, str]]:
+    """Run the body as steadily as permitted. Yields a notice for each thing that was denied, by
+    its code: priority, core, keep_awake or memory.
+    """
+    notices = {}
     if not (prioritised := set_priority(Rank.LOOP)):
-        notices.append(
-            f"{NO_PRIORITY}, so other programs can delay ticks. "
+        notices["priority"] = (
+            "no real-time priority, so other programs can delay ticks. "
             "Allow it with an rtprio limit of 50 (see docs/timing.md)."
         )
     cores = None if core is None else _pin(core)
     if core is not None and cores is None:
-        notices.append(
-            f"{UNPINNED}, since it cannot have core {core}. "
+        notices["core"] = (
+            f"the loop runs unpinned, since it cannot have core {core}. "
             f"Set timing.core to one of this computer's {os.cpu_count()}, counted from 0."
         )
     awake = _keep_awake() if keep_awake else None
     if keep_awake and awake is None:
-        notices.append(f"{NOT_KEPT_AWAKE} to write to {WAKE_LATENCY_DEVICE}.")
+        notices["keep_awake"] = (
+            f"timing.keep_awake needs permission to write to {WAKE_LATENCY_DEVICE}."
+        )
     gc.collect()
     if not (locked := _lock_memory()):
-        notices.append(
-            f"{NOT_LOCKED}, so paging can delay ticks. "
+        notices["memory"] = (
+            "memory is not locked, so paging can delay ticks. "
             "Allow it with an unlimited memlock limit (see docs/timing.md)."
         )
     gc.disable()

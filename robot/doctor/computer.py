@@ -3,7 +3,7 @@
 import getpass
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from reflexarc.deploy.agent.machine import Machine
 from reflexarc.robot.doctor.finding import Finding
@@ -15,28 +15,21 @@ _THROTTLED = "sys/devices/platform/soc*/*firmware/get_throttled"  # on a Raspber
 _UNDER_VOLTAGE, _TOO_HOT = 0x10001, 0xE000E  # now, or since boot
 
 
-def permissions(denied: list[str], timing: Timing) -> Iterator[Finding]:
-    """`denied` is what asking for real time has said."""
-
-    def says(opening: str) -> bool:
-        return any(notice.startswith(opening) for notice in denied)
-
+def permissions(denied: Collection[str], timing: Timing) -> Iterator[Finding]:
+    """`denied` has the codes that asking for real time has given."""
     user = getpass.getuser()
-    for name, opening, limit in (
-        ("priority", realtime.NO_PRIORITY, "rtprio 50"),
-        ("memory", realtime.NOT_LOCKED, "memlock unlimited"),
-    ):
-        if says(opening):
+    for name, limit in ("priority", "rtprio 50"), ("memory", "memlock unlimited"):
+        if name in denied:
             line = shlex.quote(f"{user} - {limit}")
             fix = f"echo {line} | sudo tee -a /etc/security/limits.d/reflexarc.conf"
             text = f"{user} lacks `{limit}`. A deployed service has it. Or log in again after:"
             yield Finding(name, "warning", text, fix)
         else:
             yield Finding(name, "ok", "real-time" if name == "priority" else "can be locked")
-    if says(realtime.UNPINNED):
+    if "core" in denied:
         text = f"timing.core is {timing.core}, and there are {os.cpu_count()}, counted from 0"
         yield Finding("core", "failed", text)
-    if says(realtime.NOT_KEPT_AWAKE):
+    if "keep_awake" in denied:
         fix = f"sudo setfacl -m {shlex.quote(f'u:{user}:w')} {realtime.WAKE_LATENCY_DEVICE}"
         yield Finding("keep_awake", "warning", "it is not permitted", fix)
 

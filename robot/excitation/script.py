@@ -5,6 +5,7 @@ import numpy as np
 from reflexarc.robot.excitation.patterns import DONE, Exciter
 from reflexarc.robot.excitation.plan import ExcitationPlan
 from reflexarc.robot.session import Session
+from reflexarc.runtime.clock import NS_PER_S
 from reflexarc.runtime.core.modes import Mode
 from reflexarc.runtime.hal import JointCommand
 
@@ -64,7 +65,9 @@ class ExcitationScript:
         return state.position.item(place), state.velocity.item(place)
 
     def _announce(self, name: str, pattern: str) -> None:
-        self._session.loop.report("excite", subject=name, what=pattern)
+        loop = self._session.loop
+        tick_s = round((loop.tick_ns - loop.started_ns) / NS_PER_S, 6)  # so that its sample counts
+        loop.report("excite", subject=name, what=pattern, time_s=tick_s)
         if pattern == DONE:
             self.finished.append(name)
 

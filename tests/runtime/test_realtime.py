@@ -19,13 +19,13 @@ def test_what_is_denied_gives_a_notice_and_not_an_error(monkeypatch):
     with realtime.real_time() as notices:
         assert not gc.isenabled()
     assert gc.isenabled()
-    assert ["rtprio" in notices[0], "memlock" in notices[1]] == [True, True]
+    assert ["rtprio" in notices["priority"], "memlock" in notices["memory"]] == [True, True]
 
 
 def test_priority_is_really_held_when_no_notice_says_otherwise():
     with realtime.real_time() as notices:
         is_fifo = os.sched_getscheduler(0) & ~os.SCHED_RESET_ON_FORK == os.SCHED_FIFO
-    assert is_fifo != any("rtprio" in notice for notice in notices)
+    assert is_fifo != ("priority" in notices)
     assert os.sched_getparam(0).sched_priority == 0
 
 
@@ -34,14 +34,14 @@ def test_the_loop_is_pinned_for_as_long_as_it_runs():
     with realtime.real_time(core=max(before)):
         assert os.sched_getaffinity(0) == {max(before)}
     with realtime.real_time(core=4095) as notices:
-        assert "timing.core" in " ".join(notices)
+        assert "timing.core" in notices["core"]
     assert os.sched_getaffinity(0) == before
 
 
 def test_keeping_awake_asks_for_no_wake_latency_or_says_that_it_may_not(monkeypatch, tmp_path):
     monkeypatch.setattr(realtime, "WAKE_LATENCY_DEVICE", device := tmp_path / "latency")
     with realtime.real_time(keep_awake=True) as notices:
-        assert "keep_awake needs permission" in " ".join(notices)
+        assert "keep_awake needs permission" in notices["keep_awake"]
     device.touch()
     with realtime.real_time(keep_awake=True):
         assert device.read_bytes() == bytes(4)
