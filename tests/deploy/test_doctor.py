@@ -86,7 +86,7 @@ def test_a_port_that_is_not_permitted_is_named(balancer, tmp_path, monkeypatch):
 
 
 def test_denied_permissions_come_with_their_limits():
-    priority, memory = computer.permissions(["no real-time priority, so"], Timing())
+    priority, memory = computer.permissions(["priority"], Timing())
     assert ("rtprio 50" in priority.fix, memory.status) == (True, "ok")
 
 
