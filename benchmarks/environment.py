@@ -24,7 +24,7 @@ def steps_per_s(env, steps):
             env.step(actions)
         elif any(env.step(actions[0])[2:4]):
             env.reset()
-    return steps * len(env.fleet.seats) / (time.perf_counter() - began_s)
+    return steps * len(env.fleet.controllers) / (time.perf_counter() - began_s)
 
 
 def physics_alone(env):

@@ -13,6 +13,7 @@ import _shared
 import numpy as np
 
 from reflexarc.hil.false_stops import run_healthy
+from reflexarc.hil.gate.workers import end_with_parent
 from reflexarc.hil.sweep import run_scenario
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import load_policy
@@ -79,7 +80,7 @@ def healthy(job):
 
 
 def play_all(play, jobs, processes):
-    with ProcessPoolExecutor(processes) as pool:
+    with ProcessPoolExecutor(processes, initializer=end_with_parent) as pool:
         for done, result in enumerate(pool.map(play, jobs, chunksize=2)):
             if sys.stderr.isatty():
                 print(f"{done + 1} of {len(jobs)}", end="\r", file=sys.stderr)

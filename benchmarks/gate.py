@@ -8,7 +8,7 @@ from pathlib import Path
 import _shared
 
 from reflexarc.hil.gate import margins, workers
-from reflexarc.hil.gate.episode import Player
+from reflexarc.hil.gate.episode import EpisodeRunner
 from reflexarc.hil.gate.job import make_job
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.hil.gate.sweep import run_gate
@@ -26,7 +26,7 @@ def delay_margin(name):
     case = Path(os.environ["REFLEXARC_DATA"], "policies", name, "CASE.md").read_text()
     speed = float(re.search(r"20 s with command \(([\d.]+)", case)[1])
     job = make_job(Pipeline(*_shared.example(name)), Settings(), {}, {"vx": speed})
-    found = margins.search(Player(job), "delay_ms", "up")
+    found = margins.search(EpisodeRunner(job), "delay_ms", "up")
     return {"ours": found["holds"], "reference": int(re.search(r"up to \*\*(\d+) ms", case)[1])}
 
 

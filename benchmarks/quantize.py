@@ -7,8 +7,8 @@ import _shared
 import numpy as np
 
 from reflexarc.hil.trial import trial
-from reflexarc.models.episodes import draw_episode
 from reflexarc.models.quantize import quantize_policy
+from reflexarc.models.quantize.closed_loop import draw_at_level
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.policy.pipeline import Pipeline
 
@@ -27,8 +27,8 @@ def one(name):
     }
     for each in (policy, load_policy(report["policy"])) if report["ok"] else ():
         pipeline = Pipeline(robot, each)
-        outcomes = [trial(pipeline, draw_episode(each, seed, report["level"])) for seed in SEEDS]
-        errors = [outcome.tracking_error_mps for outcome in outcomes if not outcome.failure]
+        outcomes = [trial(pipeline, draw_at_level(each, seed, report["level"])) for seed in SEEDS]
+        errors = [o.measures["tracking_error_mps"] for o in outcomes if not o.failure]
         result[pipeline.precision] = {
             "falls": len(outcomes) - len(errors),
             "tracking_error_mps": round(np.mean(errors).item(), 4),

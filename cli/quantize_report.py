@@ -8,6 +8,10 @@ from reflexarc.cli.output import print_table
 
 Report = dict[str, Any]
 _FORMS = {"weights": "int8 weights", "dynamic": "int8, dynamic", "static": "int8, static"}
+_CLOSED_LOOP_ERRORS = (
+    ("tracking error", "tracking_error_mps", "{:.3f} m/s"),
+    ("turning error", "turning_error_rad_s", "{:.3f} rad/s"),
+)
 
 
 def print_quantized(report: Report) -> None:
@@ -29,14 +33,20 @@ def _headline(report: Report) -> str:
     if not report["ok"]:
         return "No candidate matches the float policy. Nothing was written."
     wrote = f"Wrote {report['policy']}, {report['bytes']['float32'] / report['bytes']['int8']:.1f}"
+    level = report["level"]
     if not report["checked"]:
-        return f"{wrote} times smaller.\nIt is NOT CHECKED, since float cannot be run on this twin."
+        why = "cannot be run on this twin"
+        if level is not None:
+            why = f"stays up only with commands and pushes at {level:.0%} of their ranges"
+        return f"{wrote} times smaller.\nIt is NOT CHECKED, and marked unproven: float {why}."
     count = report["closed_loop"]["episodes"]
     episodes = "1 episode" if count == 1 else f"{count} episodes"
     caveat = " So few prove little." if count < 10 else ""
+    if level < 1:
+        caveat += "\nIt is not checked beyond that, where float itself fails on this twin."
     return (
         f"{wrote} times smaller.\nIt matches float over {episodes}, with commands and pushes at "
-        f"{report['level']:.0%}.{caveat}"
+        f"{level:.0%} of their ranges.{caveat}"
     )
 
 
@@ -50,9 +60,13 @@ def _comparison(report: Report) -> list[list[str]]:
     ]
     if closed := report["closed_loop"]:
         rows.append(row("falls and faults", closed["failures"], "{}"))
-        if closed["tracking_error_mps"]["int8"] is not None:
-            rows.append(row("tracking error", closed["tracking_error_mps"], "{:.3f} m/s"))
-        elif closed["pose_shift_rad"] is not None:
+        errors = [
+            row(label, closed[key], form)
+            for label, key, form in _CLOSED_LOOP_ERRORS
+            if closed[key]["int8"] is not None
+        ]
+        rows += errors
+        if not errors and closed["pose_shift_rad"] is not None:
             rows.append(["shift of the mean pose", "", f"{closed['pose_shift_rad']:.4f} rad"])
     return [
         *rows,

@@ -1,7 +1,7 @@
 """How a run went, by the twin's own state and not by what the robot sensed."""
 
 import math
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime import rotations
@@ -15,9 +15,12 @@ class Outcome(TypedDict):
     tracking_error_mps: float | None
 
 
-class Odometer:
-    """A fall is a tilt over 60 degrees, or a base below half the height at which it started."""
+def has_fallen(tilt_rad: Any, height_m: Any, start_height_m: Any) -> Any:
+    """For numbers, or for arrays of them."""
+    return (tilt_rad > FALLEN_TILT_RAD) | (height_m < start_height_m / 2)
 
+
+class Odometer:
     def __init__(self, twin: Twin) -> None:
         twin.sync()
         self._twin = twin
@@ -31,9 +34,7 @@ class Odometer:
             return
         twin.sync()
         self._end, orientation = twin.base_pose[:3].tolist(), twin.base_pose[3:].tolist()
-        self.fell |= (
-            rotations.tilt(orientation) > FALLEN_TILT_RAD or self._end[2] < self._start[2] / 2
-        )
+        self.fell |= has_fallen(rotations.tilt(orientation), self._end[2], self._start[2])
         if wanted_velocity is not None:
             velocity = rotations.rotate(
                 rotations.inverse(orientation), twin.base_velocity[:3].tolist()

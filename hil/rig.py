@@ -114,10 +114,6 @@ class Rig:
     def want_velocity(self, velocity: tuple[float, float] | None) -> None:
         self._wanted_velocity = velocity
 
-    @property
-    def has_fallen(self) -> bool:
-        return self._odometer.fell
-
     def stop_measuring(self) -> None:
         self._measuring = False
 

@@ -1,50 +1,68 @@
-"""Playing an episode on the twin, for code that may not import the twin itself."""
+"""Playing one episode through the real loop on a twin, and scoring it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from reflexarc.hil.options import Options, WorldName
+from reflexarc.hil.gate.scorer import Scorer, fall, shortfall
+from reflexarc.hil.gate.settings import Criteria
+from reflexarc.hil.options import Options
+from reflexarc.hil.rig import Rig
 from reflexarc.hil.run import start_in_gantry
 from reflexarc.hil.session import Session
-from reflexarc.models.episodes import LEG_S, Leg, Outcome
-from reflexarc.runtime.errors import RefusedError
+from reflexarc.hil.worlds import Opener, open_world
+from reflexarc.models.episodes import Episode, Outcome
+from reflexarc.runtime.errors import DeviceError, RefusedError
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 
 def trial(
     pipeline: Pipeline,
-    episode: list[Leg],
+    episode: Episode,
     after_step: Callable[[], None] | None = None,
-    on: WorldName = "sim",
+    *,
+    criteria: Criteria | None = None,
+    options: Options | None = None,
+    opener: Opener = open_world,
 ) -> Outcome:
-    poses = []
+    """It ends early at a fault or a fall. `after_step` is called whenever the policy has run."""
+    criteria, options = criteria or Criteria(), replace(options or Options(), after_step=after_step)
+    with Session(pipeline, options, opener) as session:
+        loop, rig = session.loop, session.rig
+        assert isinstance(rig, Rig)
+        twin, gate, poses = rig.twin, loop.safety.gate, []
+        scorer, began_s = Scorer(pipeline.robot, pipeline.policy, twin), session.time_s
 
-    def on_step() -> None:
-        poses.append(pipeline.state.position.copy())
-        if after_step:
-            after_step()
+        def score() -> None:
+            rows = twin.qpos, twin.qvel, pipeline.command, gate.requested.values
+            scorer.add(*(row[None] for row in rows), limited=gate.limiter.acted.any())
+            contact = np.array([scorer.feet.other_contact(twin.data)])
+            scorer.add_contacts(contact, loop.schedule.period_ns / 1e9)
+            poses.append(twin.qpos[twin.position_index])
 
-    with Session(pipeline, Options(on=on, after_step=on_step)) as session:
-        assert session.rig
+        def has_ended() -> bool:
+            return bool(loop.faults or (scorer.fell[0] and not criteria.may_fall))
+
         try:
-            _play(session, episode)
-        except RefusedError as error:
+            if start_in_gantry(session, episode.commands[0]):
+                began_s = session.time_s
+                scorer.begin(0, twin.qpos)
+                loop.listeners.append(score)
+                for push in episode.pushes:
+                    session.inject("push@{:.3f},vx={:.4f},vy={:.4f}".format(*push))
+                for command in episode.commands:
+                    session.set_command(command)
+                    if session.run(episode.duration_s / len(episode.commands), has_ended):
+                        break
+        except (RefusedError, DeviceError) as error:  # or the physics became unstable
             session.note_failure("refused", "operator", str(error))
-        measured, faults = session.rig.outcome(), list(session.loop.faults)
-    return Outcome(
-        faults[0]["message"] if faults else "it fell" if measured["fell"] else None,
-        measured["distance_m"],
-        measured["tracking_error_mps"],
-        np.mean(poses or [pipeline.state.position], axis=0),
-    )
-
-
-def _play(session: Session, episode: list[Leg]) -> None:
-    if not start_in_gantry(session, episode[0].command):
-        return
-    for leg in episode:
-        session.set_command(leg.command)
-        session.inject("push@{:.3f},vx={:.3f},vy={:.3f}".format(leg.push_at_s, *leg.push_m_s))
-        if session.run(LEG_S, lambda: session.loop.faults):
-            return
+        measures = {"distance_m": rig.outcome()["distance_m"], **scorer.measures()}
+        session.was_killed = not (options.record or options.view)  # then the stop is not played
+        return Outcome(
+            loop.faults[0]["message"] if loop.faults else fall(measures, criteria),
+            shortfall(measures, criteria),
+            round(session.time_s - began_s, 2),
+            measures,
+            np.mean(poses or [twin.qpos[twin.position_index]], axis=0),
+        )

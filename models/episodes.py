@@ -1,55 +1,66 @@
-"""Seeded closed-loop episodes, as scripts. Whoever has the twin is handed them to play."""
+"""Seeded episodes of commands and pushes, for the gate, the quantizer, `check` and training."""
 
 import math
-import random
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from reflexarc.runtime.files.command import Bounds
-from reflexarc.runtime.files.policy import Policy
+import numpy as np
+
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.pipeline import Pipeline
 
-LEGS, LEG_S = 4, 2.0
 MAX_PUSH_M_S = 0.5
+_COMMAND_S = 2.5  # the longest that one command lasts
+_PUSH_WINDOW = 0.2, 0.7  # of an episode, or of each push's share of it
+Span = tuple[float, float]
 
 
-class Leg(NamedTuple):
-    """A stretch under one command, with one push in it."""
+class Push(NamedTuple):
+    at_s: float
+    forward_m_s: float
+    left_m_s: float
 
-    command: list[float]
-    push_at_s: float
-    push_m_s: tuple[float, float]  # forward and left
+
+class Episode(NamedTuple):
+    commands: list[list[float]]  # each has an equal share of the time
+    duration_s: float
+    pushes: Sequence[Push] = ()
 
 
 @dataclass(frozen=True)
 class Outcome:
-    failure: str | None  # a fall, a fault or a refusal
-    distance_m: float | None
-    tracking_error_mps: float | None  # None for a policy that takes no velocity
+    failure: str | None  # a fault, a refusal, a fall, or lasting contact with the ground
+    shortfall: str | None  # how it misses the criteria otherwise
+    time_s: float
+    measures: dict[str, Any]
     mean_pose: Floats  # of the robot's joints
 
 
 class Trial(Protocol):
+    """Plays an episode on the twin, for code that may not import the twin itself."""
+
     def __call__(
-        self, pipeline: Pipeline, episode: list[Leg], after_step: Callable[[], None] | None = None
+        self, pipeline: Pipeline, episode: Episode, after_step: Callable[[], None] | None = None
     ) -> Outcome: ...
 
 
-def draw_episode(policy: Policy, seed: int, level: float) -> list[Leg]:
-    """At level 1, commands span their ranges and pushes reach `MAX_PUSH_M_S`. At 0, it rests."""
-    chance = random.Random(seed)
-
-    def leg() -> Leg:
-        command = [_draw_value(bounds, level, chance) for bounds in policy.commands]
-        speed, heading = level * MAX_PUSH_M_S * chance.uniform(0.5, 1), chance.uniform(0, math.tau)
-        push = speed * math.cos(heading), speed * math.sin(heading)
-        return Leg(command, chance.uniform(0.25, 0.75) * LEG_S, push)
-
-    return [leg() for _ in range(LEGS)]
+def random_stream(seed: int, *names: str) -> np.random.Generator:
+    """Each quantity has a stream of its own, so changing one range moves no other draw."""
+    return np.random.default_rng([seed, *(zlib.crc32(name.encode()) for name in names)])
 
 
-def _draw_value(bounds: Bounds, level: float, chance: random.Random) -> float:
-    (low, high), rest = bounds.span, bounds.rest
-    return min(max(rest + level * (chance.uniform(low, high) - rest), low), high)
+def draw_episode(
+    seed: int, spans: Sequence[Span], duration_s: float, push_m_s: Span, pushes: int = 1
+) -> Episode:
+    lows, highs = np.reshape(spans, (-1, 2)).T
+    shape = math.ceil(duration_s / _COMMAND_S), len(spans)
+    commands = random_stream(seed, "commands").uniform(lows, highs, shape)
+    shares = np.arange(pushes) + random_stream(seed, "push_at_s").uniform(*_PUSH_WINDOW, pushes)
+    speeds = random_stream(seed, "push_m_s", "value").uniform(*push_m_s, pushes)
+    headings = random_stream(seed, "push_m_s").uniform(0, math.tau, pushes)
+    rows = np.column_stack(
+        [shares * duration_s / pushes, speeds * np.cos(headings), speeds * np.sin(headings)]
+    )
+    return Episode(commands.tolist(), duration_s, [Push(*row) for row in rows[speeds > 0].tolist()])

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tomlkit
 
-from reflexarc.hil.gate.episode import Player
+from reflexarc.hil.gate.episode import EpisodeRunner
 from reflexarc.hil.gate.job import Job, make_job
 from reflexarc.hil.gate.measured import measure_recordings
 from reflexarc.hil.gate.settings import Settings
@@ -143,8 +143,8 @@ def _play(job: Job, reader: Policy, seeds: list[int], processes: int, progress: 
     return Runs(*map(np.concatenate, zip(*(by_seed[seed] for seed in seeds), strict=True)))
 
 
-def _episode(player: Player, task: Task) -> tuple[Task, dict[str, Any]]:
-    (seed, reader), job = task, player.job
+def _episode(runner: EpisodeRunner, task: Task) -> tuple[Task, dict[str, Any]]:
+    (seed, reader), job = task, runner.job
     watcher, sensor = Harness(job.robot, reader), estimated_sensor(job.robot, job.policy)
     width, rows = watcher.observation.size, []
 
@@ -158,7 +158,7 @@ def _episode(player: Player, task: Task) -> tuple[Task, dict[str, Any]]:
         estimate = pipeline.estimator.velocity if pipeline.estimator else true * np.nan
         rows.append(np.concatenate([watcher.observation, true, estimate], dtype="f4"))
 
-    passed = player.episode(seed, witness=note)["passed"]
+    passed = runner.episode(seed, witness=note)["passed"]
     columns = np.split(np.reshape(rows, (-1, width + 6)).astype("f4"), [width, width + 3], axis=1)
     return task, {"runs": (*columns, np.array([passed]))}
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reflexarc.hil.gate.arena import Arena, make_arena
 from reflexarc.hil.gate.body import MOST_RATIO
 from reflexarc.hil.gate.measured import measure_recordings
+from reflexarc.hil.gate.scenario import Scenario, make_scenario
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.hil.scene import scene_path
 from reflexarc.hil.twin import Twin
@@ -44,13 +44,13 @@ def export(
 ) -> dict[str, Any]:
     harness = Harness(robot, policy)
     measured = measure_recordings(harness, recordings)
-    arena = make_arena(harness, settings, measured.ranges)
-    twin = Twin(robot, VirtualClock(), actuators=arena.actuators, model=arena.scene)
+    scenario = make_scenario(harness, settings, measured.ranges)
+    twin = Twin(robot, VirtualClock(), actuators=scenario.actuators, model=scenario.scene)
     found = {name: value for name, (value, _) in measured.robot_has.items()}
     held_ms = 1000 * (policy.timing.delay_s or 0)
     found |= {"delay_ms": held_ms} if held_ms > found.get("delay_ms", 0) else {}
-    rows = [row for name in robot.joints for row in _joint_rows(arena, twin, name)]
-    for name, (low, high, source) in arena.ranges.items():
+    rows = [row for name in robot.joints for row in _joint_rows(scenario, twin, name)]
+    for name, (low, high, source) in scenario.ranges.items():
         more = held_ms * (name == "delay_ms")  # the gate's range is on top of a held delay
         rows.append(Row("", name, found.get(name), low + more, high + more, source))
 
@@ -58,28 +58,28 @@ def export(
         raise InputError(
             f"{folder / SCENE} is the robot's own scene. Choose another folder with -o."
         )
-    scene = _scene(arena, rows, folder)
+    scene = _scene(scenario, rows, folder)
     write_atomically(folder / TABLE, _table(rows).encode())
     write_atomically(folder / SCENE, scene.encode())
     return {
         "ok": True,
         "scene": str(folder / SCENE),
         "table": str(folder / TABLE),
-        "joints_without_a_model": [name for name in robot.joints if name not in arena.actuators],
+        "joints_without_a_model": [name for name in robot.joints if name not in scenario.actuators],
         "rows": [row._asdict() for row in rows],
     }
 
 
-def _joint_rows(arena: Arena, twin: Twin, name: str) -> list[Row]:
+def _joint_rows(scenario: Scenario, twin: Twin, name: str) -> list[Row]:
     """The gains are those that act, and a servo's back-EMF counts as viscous friction."""
-    joint, trained = arena.robot.joints[name], arena.policy.joints.get(name)
+    joint, trained = scenario.robot.joints[name], scenario.policy.joints.get(name)
     kp, kd = (trained.kp, trained.kd) if trained else (joint.hold_kp or 0, joint.hold_kd or 0)
-    index, braking = list(arena.robot.joints).index(name), 0.0
+    index, braking = list(scenario.robot.joints).index(name), 0.0
     model, dof, cap = twin.model, twin.driven_index[index], joint.max_torque_nm
     own = model.dof_armature[dof], model.dof_frictionloss[dof], model.dof_damping[dof], 0
     values, spread, source = dict(zip(_IN_MJCF, own, strict=True)), {}, "the files"
-    if twin.modelled and (actuator := arena.actuators.get(name)):
-        place, drives = list(arena.actuators).index(name), twin.modelled.drives
+    if twin.modelled and (actuator := scenario.actuators.get(name)):
+        place, drives = list(scenario.actuators).index(name), twin.modelled.drives
         strength = drives.strength[place]
         kp, kd = (gains[place] * strength for gains in drives.law((0, 0, kp, kd, 0), 1)[1:])
         cap = min(cap, drives.most_cap[place]) * strength
@@ -123,7 +123,7 @@ def _cell(cell: object) -> object:
     return cell if cell is None else f"{cell:.6g}"
 
 
-def _scene(arena: Arena, rows: list[Row], folder: Path) -> str:
+def _scene(scenario: Scenario, rows: list[Row], folder: Path) -> str:
     values: dict[str, dict[str, float]] = defaultdict(dict)
     ranges: dict[str, tuple[float, float]] = {}
     for joint, quantity, value, low, high, _ in rows:
@@ -132,4 +132,4 @@ def _scene(arena: Arena, rows: list[Row], folder: Path) -> str:
     on_the_wire_s = values.pop("")["delay_ms"] / 1000
     for joints_own in values.values():
         joints_own["delay_s"] += on_the_wire_s
-    return identified_scene(arena.robot, arena.policy, values, ranges, folder)
+    return identified_scene(scenario.robot, scenario.policy, values, ranges, folder)

@@ -21,8 +21,9 @@ import tomlkit
 
 from reflexarc.hil.gate.factors import FACTORS
 from reflexarc.hil.gate.workers import cores
+from reflexarc.hil.options import Options
 from reflexarc.hil.trial import trial
-from reflexarc.models.episodes import draw_episode
+from reflexarc.models.quantize.closed_loop import draw_at_level
 from reflexarc.runtime import hal, rotations
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
@@ -101,12 +102,12 @@ def judge(robot, policy):
         attitude = pipeline.state.sensors["imu"][hal.ORIENTATION]
         on_a_skid.append(rotations.tilt(attitude) > ON_A_SKID_RAD)
 
-    episodes = [draw_episode(pipeline.policy, seed, LEVEL) for seed in range(EPISODES)]
-    outcomes = [trial(pipeline, episode, note, on="wire") for episode in episodes]
+    episodes = [draw_at_level(pipeline.policy, seed, LEVEL) for seed in range(EPISODES)]
+    outcomes = [trial(pipeline, episode, note, options=Options(on="wire")) for episode in episodes]
     return {
         "failed": sum(outcome.failure is not None for outcome in outcomes),
         "tracking_error_mps": round(
-            statistics.mean(o.tracking_error_mps or 0 for o in outcomes), 4
+            statistics.mean(o.measures["tracking_error_mps"] or 0 for o in outcomes), 4
         ),
         "on_a_skid": round(statistics.mean(on_a_skid), 4),
     }

@@ -8,7 +8,7 @@ import numpy as np
 
 from reflexarc.hil.actuators.parts import rotor_name
 from reflexarc.hil.actuators.placing import Actuator
-from reflexarc.hil.gate.chance import Chance
+from reflexarc.hil.gate.draws import Draws
 from reflexarc.hil.scene import base_of, own_name
 from reflexarc.hil.twin import Twin
 from reflexarc.models.actuators.physics import MAX_DELAY_S
@@ -38,25 +38,25 @@ def floor_friction(twin: Twin) -> float | None:
     return None
 
 
-def disturb(model: Any, robot: Robot, chance: Chance, own_friction: float | None) -> None:
+def disturb(model: Any, robot: Robot, draws: Draws, own_friction: float | None) -> None:
     root, free = base_of(model, robot)
     links = np.flatnonzero((model.body_rootid == root) & (model.body_weldid != 0))
-    payload_kg = chance["payload"] * model.body_mass[links].sum()
-    scales = chance.each("link_mass", len(links))
+    payload_kg = draws["payload"] * model.body_mass[links].sum()
+    scales = draws.each("link_mass", len(links))
     model.body_mass[links] *= scales
     model.body_inertia[links] *= scales[:, None]
     # A mobile robot carries its load on its trunk, and an arm at its end.
     trunk = links[model.body_weldid[links] == root]
     carrier = links[-1] if free is None else trunk[model.body_mass[trunk].argmax()]
     model.body_mass[carrier] += payload_kg
-    direction = chance.stream("centre_of_mass_m").normal(size=3)
-    model.body_ipos[carrier] += chance["centre_of_mass_m"] * direction / np.linalg.norm(direction)
+    direction = draws.stream("centre_of_mass_m").normal(size=3)
+    model.body_ipos[carrier] += draws["centre_of_mass_m"] * direction / np.linalg.norm(direction)
     model.body_sameframe[carrier] = 0  # or MuJoCo would take the old place for granted
-    if own_friction and "floor_friction" in chance.values:
-        model.geom_friction[:, 0] *= (ratio := chance["floor_friction"] / own_friction)
+    if own_friction and "floor_friction" in draws.values:
+        model.geom_friction[:, 0] *= (ratio := draws["floor_friction"] / own_friction)
         model.pair_friction[:, :2] *= ratio
     # A slope is gravity that leans. The IMU is turned to match.
-    model.opt.gravity[:] = turned(model.opt.gravity, chance.level_vector("slope_rad"))
+    model.opt.gravity[:] = turned(model.opt.gravity, draws.level_vector("slope_rad"))
     mujoco.mj_setConst(model, mujoco.MjData(model))
 
 
@@ -71,7 +71,7 @@ def turned(vector: Any, rotation: Any) -> Any:
 
 
 def draw_actuators(
-    model: Any, actuators: Mapping[str, Actuator], chance: Chance
+    model: Any, actuators: Mapping[str, Actuator], draws: Draws
 ) -> dict[str, Actuator]:
     """Each fitted parameter moves by its own spread. Those that MuJoCo holds move in the model."""
     drawn = dict(actuators)
@@ -83,7 +83,7 @@ def draw_actuators(
         for key, spread in sorted(actuator.motor.spread.items()):
             if not fitted.get(key) or (value := getattr(actuator.physics, key)) is None:
                 continue
-            deviation = chance["actuator_spread"] * chance.stream("actuator", name, key).normal()
+            deviation = draws["actuator_spread"] * draws.stream("actuator", name, key).normal()
             ratio = np.clip(1 + deviation * spread / fitted[key], 1 / MOST_RATIO, MOST_RATIO)
             changes[key] = min(value * ratio, MAX_DELAY_S) if key == "delay_s" else value * ratio
             if key in _IN_THE_MODEL:

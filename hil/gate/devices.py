@@ -1,52 +1,62 @@
-"""Backends on the twin that are late, lossy, noisy and a little off, without the cost of bytes."""
+"""A world whose devices have an episode's flaws, without the cost of emulating their bytes."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from reflexarc.hil.gate.chance import Chance
-from reflexarc.hil.gate.flaws import draw_joint_flaws, draw_sensor_flaws
+from reflexarc.hil.gate.draws import Draws
+from reflexarc.hil.gate.flaws import Flaws, Random, draw_flaws
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.sim_backend import SimJoints, SimSensors
-from reflexarc.runtime import hal, rotations
-from reflexarc.runtime.clock import NS_PER_MS
-from reflexarc.runtime.hal import Floats, JointCommand, Moment, RobotState
+from reflexarc.hil.twin import Twin
+from reflexarc.hil.worlds import World
+from reflexarc.runtime.clock import NS_PER_MS, VirtualClock
+from reflexarc.runtime.hal import CombinedBackend, Floats, JointCommand, Moment, RobotState
+from reflexarc.runtime.policy.pipeline import Pipeline
 
 
-class RoughJoints(SimJoints):
-    def __init__(self, rig: Rig, state: RobotState, chance: Chance) -> None:
+def flawed_world(pipeline: Pipeline, twin: Twin, draws: Draws) -> World:
+    robot, state, clock = pipeline.robot, pipeline.state, twin.clock
+    assert isinstance(clock, VirtualClock)
+    flaws, rig = draw_flaws(draws, len(robot.joints)), _Rig(robot, clock, draws.seed, twin=twin)
+    rig.gain_scale = flaws.scale[2]
+    rig.set_gantry(True)
+    joints = _FlawedJoints(rig, state, flaws, draws.stream("joints"))
+    sensors = _FlawedSensors(rig, state, flaws, draws.stream("sensors"))
+    return World(clock, CombinedBackend(joints, sensors), rig)
+
+
+class _Rig(Rig):
+    """The physics step must suit the gains that really act."""
+
+    gain_scale: Floats
+
+    def fit(self, kp: Floats, kd: Floats, period_ns: int) -> list[str]:
+        return super().fit(kp * self.gain_scale, kd * self.gain_scale, period_ns)
+
+
+class _FlawedJoints(SimJoints):
+    def __init__(self, rig: Rig, state: RobotState, flaws: Flaws, random: Random) -> None:
         super().__init__(rig, state, rig.clock)
-        count = len(self._names)
-        self._flaws = flaws = draw_joint_flaws(chance, count)
-        self.stiffening = flaws.scale[2]
+        self._flaws, self._random = flaws, random
         for index, joint in enumerate(rig.robot.joints.values()):
             rig.twin.set_torque_cap(index, joint.max_torque_nm * flaws.strength[index])
-        self._random = chance.stream("joints")
-        self._obeyed, self._arrives_ns, self._switch_offs = JointCommand(count), 0, 0
+        self._obeyed, self._arrives_ns, self._switch_offs = JointCommand(len(self._names)), 0, 0
 
     def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
-        state, flaws, before = self._state, self._flaws, self._state.joints.copy()
+        joints, before = self._state.joints, self._state.joints.copy()
         super().receive(deadline_ns, moment)
-        state.position += flaws.offset
-        state.torque /= flaws.strength  # a drive reports what it thinks it makes
-        state.joints[:2] += flaws.noise * self._random.standard_normal((2, len(self._names)))
-        lost = self._random.random(len(self._names)) < flaws.unanswered
-        np.copyto(state.joints, before, where=lost)
+        lost = self._flaws.distort_joints(joints, self._random)
+        np.copyto(joints, before, where=lost)
         return 0
 
     def send(self, command: JointCommand) -> int:
         """The loop is not told of the delay, as it is not of an adapter's."""
-        flaws = self._flaws
-        late_ms = flaws.delay_ms + flaws.jitter_ms * self._random.random()
-        self._arrives_ns = max(self._arrives_ns, self._clock.now_ns() + round(late_ms * NS_PER_MS))
-        values = command.values * flaws.scale
-        values[0] -= flaws.offset
-        heard = self._random.random(len(self._names)) >= flaws.loss
-        self._rig.clock.call_at(
-            self._arrives_ns, partial(self._obey, values, heard, self._switch_offs)
-        )
-        return self._clock.now_ns()
+        (late_ms, heard), now_ns = self._flaws.delivery(self._random), self._clock.now_ns()
+        self._arrives_ns = max(self._arrives_ns, now_ns + round(float(late_ms) * NS_PER_MS))
+        obey = partial(self._obey, self._flaws.obeyed(command.values), heard, self._switch_offs)
+        self._rig.clock.call_at(self._arrives_ns, obey)
+        return now_ns
 
     def _obey(self, values: Floats, heard: np.ndarray, switch_offs: int) -> None:
         if self._enabled and switch_offs == self._switch_offs:
@@ -59,25 +69,14 @@ class RoughJoints(SimJoints):
         super().disable()
 
 
-class RoughSensors(SimSensors):
-    def __init__(self, rig: Rig, state: RobotState, names: Sequence[str], chance: Chance) -> None:
-        super().__init__(rig, state, names)
-        self._imus, self._velocities = (
-            [state.sensors[name] for name in rig.robot.sensors_of(kind) if name in names]
-            for kind in ("imu", "velocity")
-        )
-        self._flaws = draw_sensor_flaws(chance)
-        self._random = chance.stream("sensors")
+class _FlawedSensors(SimSensors):
+    def __init__(self, rig: Rig, state: RobotState, flaws: Flaws, random: Random) -> None:
+        self._kinds = {name: s.type for name, s in rig.robot.sensors.items() if not s.external}
+        super().__init__(rig, state, list(self._kinds))
+        self._flaws, self._random = flaws, random
 
     def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
         super().receive(deadline_ns, moment)
-        flaws = self._flaws
-        for imu in self._imus:
-            true = rotations.multiply(flaws.to_level.tolist(), imu[hal.ORIENTATION].tolist())
-            imu[hal.ORIENTATION] = rotations.multiply(true, flaws.tilt_bias.tolist())
-            imu[hal.ORIENTATION.stop :] += flaws.bias + flaws.noise * self._random.standard_normal(
-                6
-            )
-        for velocity in self._velocities:
-            velocity += flaws.velocity_noise * self._random.standard_normal(3)
+        for name, kind in self._kinds.items():
+            self._flaws.distort_sensor(kind, self._state.sensors[name], self._random)
         return 0

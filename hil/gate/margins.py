@@ -4,9 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-import numpy as np
-
-from reflexarc.hil.gate.episode import Player, Result
+from reflexarc.hil.gate.episode import EpisodeRunner, Result
 from reflexarc.hil.gate.factors import FACTORS, Range
 from reflexarc.hil.gate.job import Job
 
@@ -24,21 +22,21 @@ def searches(job: Job) -> Iterator[tuple[str, Side]]:
         yield from ((name, side) for side in sides if getattr(FACTORS[name], side))
 
 
-def search(player: Player, name: str, side: Side) -> Result:
+def search(runner: EpisodeRunner, name: str, side: Side) -> Result:
     """A delay goes up step by step, since a longer one can happen to suit a gait. The others are
     taken to get only worse, and are found by halving.
     """
-    job, factor, is_delay = player.job, FACTORS[name], name == "delay_ms"
+    job, factor, is_delay = runner.job, FACTORS[name], name == "delay_ms"
     duration_s = max(job.duration_s, _DELAY_S) if is_delay else job.duration_s
     held = job.held_delay_ms if is_delay else 0  # a margin counts the whole delay
     found = {"name": name, "side": side, "held": held, "holds": None, "fails": None}
-    if not (plain := player.undisturbed(duration_s))["passed"]:
+    if not (plain := runner.undisturbed(duration_s))["passed"]:
         return found | {"reason": plain["reason"]}
     ladder, reason = getattr(factor, side), None
     good, bad = -1, len(ladder)
     while bad - good > 1:
         rung = good + 1 if is_delay else (good + bad) // 2
-        if why := _failure(player, name, ladder[rung], duration_s):
+        if why := _failure(runner, name, ladder[rung], duration_s):
             bad, reason = rung, why
         else:
             good = rung
@@ -50,21 +48,23 @@ def search(player: Player, name: str, side: Side) -> Result:
     }
 
 
-def _failure(player: Player, name: str, value: float, duration_s: float) -> str | None:
-    job, plain = player.job, player.undisturbed(duration_s)
+def _failure(runner: EpisodeRunner, name: str, value: float, duration_s: float) -> str | None:
+    job, plain = runner.job, runner.undisturbed(duration_s)
     if name == "delay_ms":  # the twin would round it down to its step, which would flatter
         step_ms = 1000 * job.scene.opt.timestep
         value = math.ceil(value / step_ms - 1e-9) * step_ms
-    ranges, command = {name: Range(value, value, "")}, np.array([job.steady_command])
+    ranges = {name: Range(value, value, "")}
     for seed in range(_SEEDS if FACTORS[name].is_random else 1):
-        if not (run := player.play(seed, ranges, command, duration_s))["passed"]:
+        if not (run := runner.steady(seed, ranges, duration_s))["passed"]:
             return str(run["reason"])
         if plain["progress"] and run["distance_m"] < _LEAST_DISTANCE * plain["distance_m"]:
             return "it covered under half the distance"
     return None
 
 
-def describe(found: Iterable[Result], robot_has: Mapping[str, tuple[float, str]]) -> dict[str, Any]:
+def describe(
+    job: Job, found: Iterable[Result], robot_has: Mapping[str, tuple[float, str]]
+) -> dict[str, Any]:
     """`robot_has` gives a factor's value on this robot, and how that is known."""
     details = {}
     for each in found:
@@ -78,6 +78,14 @@ def describe(found: Iterable[Result], robot_has: Mapping[str, tuple[float, str]]
             text = f"holds at {holds:g} {factor.unit}, as far as was tried"
         else:
             text = f"holds at {holds:g}, and fails at {fails:g} {factor.unit}".rstrip()
-        text = text.replace(" ,", ",") + (f"; this robot has {value:.2g} ({how})" if how else "")
-        details[key] = each | {"unit": factor.unit, "robot": value, "text": text}
+        text = text.replace(" ,", ",")
+        details[key] = each | {"unit": factor.unit, "robot": value}
+        if name == "delay_ms":
+            details[key]["actuator_delay_ms"] = own_ms = job.actuator_delay_ms
+            text += (
+                f", on top of the actuator models' own delay of up to {own_ms:g} ms"
+                if own_ms
+                else ", which must cover the motors' own delay too, as the twin's have none"
+            )
+        details[key]["text"] = text + (f"; this robot has {value:.3g} ({how})" if how else "")
     return {"margins": {key: d["holds"] for key, d in details.items()}, "margin_details": details}

@@ -17,6 +17,7 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.telemetry.recording import read_recording
 
 _MOST_TICKS, _LEAST_TICKS = 30_000, 50  # of each recording
+_REAL = "measured"
 _NOISES = {"position": "position_noise_rad", "velocity": "velocity_noise_rad_s"}
 
 
@@ -26,17 +27,22 @@ class Measured(NamedTuple):
 
 
 def measure(pipeline: Pipeline, recordings: Sequence[Path]) -> Measured:
-    ranges, found = measure_recordings(pipeline, recordings)
+    """For a gate. What an emulator made up says nothing about the robot."""
+    ranges, found = measure_recordings(pipeline, recordings, only_real=True)
     if "delay_ms" not in found and (budget := wire_budget(pipeline)):
         found["delay_ms"] = budget.plan().latency_ns / 1e6, "calculated for its buses"
     return Measured(ranges, found)
 
 
-def measure_recordings(harness: Harness, recordings: Sequence[Path]) -> Measured:
+def measure_recordings(
+    harness: Harness, recordings: Sequence[Path], only_real: bool = False
+) -> Measured:
     """A measurement moves a range, and never narrows it: one day's robot is not every day's."""
     found: dict[str, tuple[float, str]] = {}
     for path in recordings:
         values, how = _of_recording(harness.robot.name, path)
+        if only_real and how != _REAL:
+            continue
         found |= {n: (v, how) for n, v in values.items() if v >= found.get(n, (0, ""))[0]}
     ranges = {}
     for name, (value, _) in found.items():
@@ -80,7 +86,7 @@ def _of_recording(robot: str, path: Path) -> tuple[dict[str, float], str]:
         gaps_ns = np.diff(sampled, axis=0)
         stale = float(np.mean(gaps_ns < np.median(gaps_ns) / 2))
         values |= {"delay_ms": usual, "jitter_ms": most - least, "lost_frames": loss_for(stale)}
-    return values, "measured" if "emulated" not in origins else "measured on emulated devices"
+    return values, _REAL if "emulated" not in origins else "measured on emulated devices"
 
 
 def _noisy_values(topic: str, message: dict[str, Any]) -> list[tuple[str, list[float | None]]]:

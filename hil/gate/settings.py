@@ -20,10 +20,17 @@ class Criteria(Table):
     pass_rate: Share = 0.95
     may_fall: bool = False
     min_progress: Share = 0.25
+    max_contact_s: Positive = 1.0
     max_tracking_error_mps: Positive | None = None
+    max_turning_error_rad_s: Positive | None = None
     max_joint_error_rad: Positive | None = None
     max_tilt_rad: Positive | None = None
     max_limited_share: Share | None = None
+
+    def limits(self) -> dict[str, float]:
+        """The user's own upper limits, by the name of the measure."""
+        given = self.model_dump(exclude_none=True, exclude={"max_contact_s"})
+        return {key.removeprefix("max_"): given[key] for key in given if key.startswith("max_")}
 
 
 class Settings(Table):

@@ -12,16 +12,25 @@ from reflexarc.hil.gate.factors import FACTORS
 from reflexarc.runtime.hal import Floats
 
 CONFIDENCE = 0.95
+_Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 _AFTER_PUSH_S = 1.5
 Finding = dict[str, Any]
 
 
 def interval(passed: int, episodes: int) -> list[float]:
     """Wilson's, which stays honest at 0 and at 100%."""
-    z, rate = NormalDist().inv_cdf((1 + CONFIDENCE) / 2), passed / episodes
+    z, rate = _Z, passed / episodes
     middle, weight = rate + z**2 / (2 * episodes), 1 + z**2 / episodes
     half = z * math.sqrt(rate * (1 - rate) / episodes + z**2 / (4 * episodes**2))
     return [round(min(max((middle + sign * half) / weight, 0), 1), 4) for sign in (-1, 1)]
+
+
+def episodes_needed(rate: float) -> int:
+    """The fewest whose interval can lie above this rate. No number can show 100%, so that asks
+    for as many as `CONFIDENCE` does.
+    """
+    rate = rate if rate < 1 else CONFIDENCE
+    return math.ceil(_Z**2 * rate / (1 - rate))
 
 
 def explain(runs: Sequence[Result], duration_s: float) -> list[Finding]:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from reflexarc.hil.evidence import weigh
-from reflexarc.hil.gate import margins, statistics, workers
-from reflexarc.hil.gate.episode import Player, Result
+from reflexarc.hil.gate import margins, statistics, verdict, workers
+from reflexarc.hil.gate.checkpoint import Checkpoint
+from reflexarc.hil.gate.episode import EpisodeRunner, Result
 from reflexarc.hil.gate.factors import FACTORS
 from reflexarc.hil.gate.job import Job, make_job
-from reflexarc.hil.gate.ledger import Ledger
 from reflexarc.hil.gate.measured import measure
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.models.progress import Progress, Quiet
@@ -40,23 +40,23 @@ def run_gate(
     job = make_job(pipeline, settings, measured.ranges, command)
     searches = [("margin", *search) for search in margins.searches(job) if with_margins]
     episodes = [("episode", seed + number) for number in range(settings.episodes)]
-    with Ledger(job) as ledger:
-        tasks = [task for task in (*searches, *episodes) if task not in ledger.done]
+    with Checkpoint(job) as checkpoint:
+        tasks = [task for task in (*searches, *episodes) if task not in checkpoint.done]
         resumed = len(searches) + len(episodes) - len(tasks)
         what = f"playing {len(episodes)} episodes" + (", and the margins" if searches else "")
         progress.begin(what + (f"; {resumed} are done already" if resumed else ""), len(tasks))
         processes = processes or workers.cores()
         done = workers.on_ray(job, tasks, ray) if ray else workers.locally(job, tasks, processes)
         for task, result in done:
-            ledger.add(task, result)
+            checkpoint.add(task, result)
             progress.advance()
-    runs = [ledger.done[task] for task in episodes]
+    runs = [checkpoint.done[task] for task in episodes]
     found = sorted(
-        (ledger.done[task] for task in searches), key=lambda f: list(FACTORS).index(f["name"])
+        (checkpoint.done[task] for task in searches), key=lambda f: list(FACTORS).index(f["name"])
     )
     return {
         "format": FORMAT,
-        **_rate(job, runs),
+        **verdict.judge(job, runs),
         "robot": job.robot.name,
         "policy": job.policy.name,
         "model_sha256": pipeline.digest,
@@ -74,7 +74,7 @@ def run_gate(
             for run in runs
             if not run["passed"]
         ],
-        **margins.describe(found, measured.robot_has),
+        **margins.describe(job, found, measured.robot_has),
         "verdict": evidence["verdict"],
         "evidence": evidence,
         "notices": _notices(job),
@@ -92,21 +92,8 @@ def replay_episode(
     **watching: Any,
 ) -> dict[str, Any]:
     job = make_job(pipeline, settings, measure(pipeline, recordings).ranges, command)
-    run = Player(job).episode(seed, **watching)
+    run = EpisodeRunner(job).episode(seed, **watching)
     return {"ok": run["passed"]} | {key: value for key, value in run.items() if key != "seen"}
-
-
-def _rate(job: Job, runs: list[Result]) -> dict[str, Any]:
-    passed = sum(run["passed"] for run in runs)
-    return {
-        "ok": passed / len(runs) >= job.criteria.pass_rate,
-        "episodes": len(runs),
-        "passed": passed,
-        "pass_rate": passed / len(runs),
-        "interval": statistics.interval(passed, len(runs)),
-        "confidence": statistics.CONFIDENCE,
-        "required_pass_rate": job.criteria.pass_rate,
-    }
 
 
 def _envelope(job: Job, runs: list[Result]) -> dict[str, Any] | None:
@@ -115,7 +102,7 @@ def _envelope(job: Job, runs: list[Result]) -> dict[str, Any] | None:
         return None
     lows, highs = np.array(seen).transpose(1, 0, 2)
     return {
-        "labels": Player(job).labels,
+        "labels": EpisodeRunner(job).labels,
         "low": lows.min(0).tolist(),
         "high": highs.max(0).tolist(),
     }
@@ -133,8 +120,4 @@ def _notices(job: Job) -> list[str]:
             f"the policy file gives no trained range for {', '.join(undeclared)}, so commands may "
             "be beyond what it has learnt"
         )
-    if not (
-        job.floor_friction or job.criteria.max_joint_error_rad or job.criteria.max_limited_share
-    ):
-        notices.append("it cannot fall, so only a fault fails it. Set max_joint_error_rad too")
     return notices

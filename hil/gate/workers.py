@@ -3,26 +3,27 @@
 import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from importlib.metadata import version
 from typing import Any
 
 from reflexarc.hil.gate import margins
-from reflexarc.hil.gate.episode import Player, Result
+from reflexarc.hil.gate.episode import EpisodeRunner, Result
 from reflexarc.hil.gate.job import Job
 from reflexarc.runtime.errors import DeviceError, InputError, require_extra
 
 Task = tuple[Any, ...]  # ("episode", seed), or ("margin", factor, side)
 Done = Iterator[tuple[Task, Result]]
-Perform = Callable[[Player, Task], tuple[Task, Result]]
+Perform = Callable[[EpisodeRunner, Task], tuple[Task, Result]]
 _RAY_BATCH = 500
-_player: Player | None = None  # a worker process's own
+_runner: EpisodeRunner | None = None  # a worker process's own
 
 
-def perform(player: Player, task: Task) -> tuple[Task, Result]:
+def perform(runner: EpisodeRunner, task: Task) -> tuple[Task, Result]:
     kind, *details = task
-    return task, player.episode(*details) if kind == "episode" else margins.search(player, *details)
+    return task, runner.episode(*details) if kind == "episode" else margins.search(runner, *details)
 
 
 def cores() -> int:
@@ -31,8 +32,8 @@ def cores() -> int:
 
 def locally(job: Job, tasks: Sequence[Task], processes: int, perform: Perform = perform) -> Done:
     if min(processes, len(tasks)) <= 1:
-        player = Player(job)
-        yield from (perform(player, task) for task in tasks)
+        runner = EpisodeRunner(job)
+        yield from (perform(runner, task) for task in tasks)
         return
     context = multiprocessing.get_context("spawn")
     pool = futures.ProcessPoolExecutor(min(processes, len(tasks)), context, _begin, (job,))
@@ -51,14 +52,27 @@ def locally(job: Job, tasks: Sequence[Task], processes: int, perform: Perform = 
 
 
 def _begin(job: Job) -> None:
-    global _player
+    global _runner
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
-    _player = Player(job)
+    end_with_parent()
+    _runner = EpisodeRunner(job)
+
+
+def end_with_parent() -> None:
+    """For a pool's worker, which would otherwise outlive a parent that is killed."""
+
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _perform(perform: Perform, task: Task) -> tuple[Task, Result]:
-    assert _player
-    return perform(_player, task)
+    assert _runner
+    return perform(_runner, task)
 
 
 def on_ray(job: Job, tasks: Sequence[Task], address: str) -> Done:
@@ -91,4 +105,4 @@ def on_ray(job: Job, tasks: Sequence[Task], address: str) -> Done:
 def _perform_on_a_node(job: Job, task: Task) -> tuple[Task, Result]:
     if (here := version("reflexarc")) != job.release:
         raise DeviceError(f"a node has reflexarc {here}, and not {job.release}")
-    return perform(Player(job), task)
+    return perform(EpisodeRunner(job), task)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from reflexarc.models.check.body import Body
 from reflexarc.models.check.findings import Check, Finding
 from reflexarc.models.check.repairs import repairs
-from reflexarc.models.episodes import LEG_S, Leg, Trial
+from reflexarc.models.episodes import Episode, Trial
 from reflexarc.models.progress import Progress
-from reflexarc.runtime.errors import DeviceError, InputError
+from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.policy.pipeline import Pipeline
 
-_LEGS = 2
+_DURATION_S = 4.0
 _SPEEDS_M_S = (0.5, 0.15)  # a small robot may manage only the second
 _ASTRAY = 0.85  # a tracking error of this share of the speed is no better than standing still
 _REPAIRED = 0.5
@@ -38,7 +38,7 @@ def check_drive(
             break
     drive = min(drives, key=lambda drive: (bool(drive.failure), drive.error))
     how = f"at {drive.speed_m_s:g} m/s" if drive.speed_m_s else "with the commands at rest"
-    summary = f"{_LEGS * LEG_S:g} s on the twin {how}"
+    summary = f"{_DURATION_S:g} s on the twin {how}"
     if drive.is_good:
         tracking = f", tracking within {drive.error * drive.speed_m_s:.2f} m/s"
         return Check("drive", summary + tracking * bool(drive.speed_m_s))
@@ -63,11 +63,8 @@ def _drive(pipeline: Pipeline, trial: Trial, speed_m_s: float) -> _Drive:
         speed_m_s if bounds.name == "vx" and speed_m_s else bounds.rest
         for bounds in pipeline.policy.commands
     ]
-    try:
-        outcome = trial(pipeline, [Leg(command, 0, (0, 0))] * _LEGS)
-    except DeviceError as error:  # the physics became unstable
-        return _Drive(str(error), 0, speed_m_s)
-    share = (outcome.tracking_error_mps or 0) / speed_m_s if speed_m_s else 0
+    outcome = trial(pipeline, Episode([command], _DURATION_S))
+    share = (outcome.measures["tracking_error_mps"] or 0) / speed_m_s if speed_m_s else 0
     return _Drive(outcome.failure, 0 if outcome.failure else share, speed_m_s)
 
 

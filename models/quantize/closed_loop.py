@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from reflexarc.models.episodes import Outcome, Trial, draw_episode
+from reflexarc.models.episodes import MAX_PUSH_M_S, Episode, Outcome, Trial, draw_episode
 from reflexarc.models.progress import Progress
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
@@ -14,9 +14,25 @@ from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 CALIBRATION_EPISODES = 8
-_LEVELS = (1.0, 0.7, 0.5, 0.35, 0.2, 0.1, 0.0)
-_TRACKING_SHARE, _TRACKING_MPS = 0.1, 0.01  # either is close enough
+LEAST_LEVEL = 0.35  # a match in gentler episodes says too little about the policy's ranges
+_LEVELS = (1.0, 0.7, 0.5, LEAST_LEVEL, 0.2, 0.1, 0.0)
+_DURATION_S, _PUSHES = 8.0, 4
+_CLOSE_SHARE = 0.1  # of float's error. That is close enough, and so is the amount given below.
+_ERRORS = {
+    "tracking_error_mps": ("tracking error", "m/s", 0.01),
+    "turning_error_rad_s": ("turning error", "rad/s", 0.02),
+}
 _POSE_RAD = 0.02
+
+
+def draw_at_level(policy: Policy, seed: int, level: float) -> Episode:
+    """At level 1, commands span their ranges and pushes reach `MAX_PUSH_M_S`. At 0, it rests."""
+    spans = [
+        (b.rest + level * (b.span[0] - b.rest), b.rest + level * (b.span[1] - b.rest))
+        for b in policy.commands
+    ]
+    push_m_s = level * MAX_PUSH_M_S
+    return draw_episode(seed, spans, _DURATION_S, (push_m_s / 2, push_m_s), _PUSHES)
 
 
 @dataclass
@@ -36,7 +52,7 @@ class Episodes:
         """Gives up once more have failed than `max_failures`."""
         rows: list[np.ndarray] = []
         for seed in self.seeds:
-            episode = draw_episode(pipeline.policy, seed, self.level)
+            episode = draw_at_level(pipeline.policy, seed, self.level)
             outcome = trial(pipeline, episode, lambda: rows.append(pipeline.observation.copy()))
             self.outcomes.append(outcome)
             if finite := [row for row in rows if np.isfinite(row).all()]:
@@ -48,15 +64,14 @@ class Episodes:
         return self
 
 
-def hardest_passed(
-    original: Pipeline, first_seed: int, trial: Trial, progress: Progress
+def calibrate(
+    original: Pipeline, first_seed: int, trial: Trial, progress: Progress, least_level: float
 ) -> Episodes:
-    """Episodes in which the float policy mostly falls would let any candidate through.
-
-    If it fails even at rest, those are returned.
+    """At the hardest level that the float policy passes: where it mostly falls, any candidate
+    would match it. If it passes none, these are the failed episodes of the least level.
     """
     seeds = range(first_seed, first_seed + CALIBRATION_EPISODES)
-    for level in _LEVELS:
+    for level in [level for level in _LEVELS if level >= least_level]:
         progress.begin(f"calibrating, with commands and pushes at {level:.0%}", len(seeds))
         episodes = Episodes(level, seeds).play(original, trial, progress, max_failures=0)
         if not episodes.failures:
@@ -68,7 +83,14 @@ def compare(robot: Robot, policy: Policy, original: Episodes, other: Episodes) -
     """`rejected` says why, or is None. Errors are over the episodes that both passed."""
     pairs = list(zip(original.outcomes, other.outcomes, strict=False))
     passed = [pair for pair in pairs if not (pair[0].failure or pair[1].failure)]
-    before, after = (_mean(pair[i].tracking_error_mps for pair in passed) for i in (0, 1))
+    errors = {
+        key: {
+            "float32": _mean(before.measures[key] for before, _ in passed),
+            "int8": _mean(after.measures[key] for _, after in passed),
+        }
+        for key in _ERRORS
+    }
+    known = {key: pair for key, pair in errors.items() if None not in pair.values()}
     posed = [i for i, name in enumerate(robot.joints) if _holds_a_position(policy, name)]
     shifts = [np.abs(a.mean_pose - b.mean_pose)[posed].max(initial=0) for a, b in passed]
     shift = round(float(np.median(shifts)), 5) if shifts else None
@@ -80,18 +102,26 @@ def compare(robot: Robot, policy: Policy, original: Episodes, other: Episodes) -
         )
     elif shift is None:
         rejected = "there is no episode that both it and float passed"
-    elif before is not None and after is not None:
-        if abs(after - before) > max(_TRACKING_SHARE * before, _TRACKING_MPS):
-            rejected = f"its tracking error is {after:.3f} m/s, and that of float {before:.3f}"
+    elif known:
+        rejected = next(
+            filter(None, (_difference(k, *pair.values()) for k, pair in known.items())), None
+        )
     elif shift > _POSE_RAD:
         rejected = f"it holds a joint {shift:.3f} rad from where float does"
     return {
         "rejected": rejected,
         "episodes": len(pairs),
         "failures": {"float32": len(original.failures), "int8": len(other.failures)},
-        "tracking_error_mps": {"float32": before, "int8": after},
+        **errors,
         "pose_shift_rad": shift,
     }
+
+
+def _difference(key: str, before: Any, after: Any) -> str | None:
+    name, unit, close = _ERRORS[key]
+    if abs(after - before) <= max(_CLOSE_SHARE * before, close):
+        return None
+    return f"its {name} is {after:.3f} {unit}, and that of float {before:.3f}"
 
 
 def _holds_a_position(policy: Policy, joint: str) -> bool:

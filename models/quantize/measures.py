@@ -14,7 +14,7 @@ _TIMED_RUNS = 40
 _MAX_PAUSE_NS = 20 * NS_PER_MS  # the caches are as cold after this as after any longer one
 
 
-class Yardstick:
+class FloatReference:
     """The float model's outputs for some runs. A recurrent model carries its own state along."""
 
     def __init__(self, policy: Policy, model: bytes, runs: Sequence[Floats]) -> None:

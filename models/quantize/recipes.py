@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from reflexarc.models.quantize.layers import load_graph
-from reflexarc.models.quantize.measures import Yardstick
-from reflexarc.models.quantize.rewriting import Form, Plan, Rewriter
+from reflexarc.models.quantize.measures import FloatReference
+from reflexarc.models.quantize.rewriting import Form, LayerForms, Rewriter
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.policy.precision import precision_of
 
@@ -20,15 +20,17 @@ SENSITIVE = 0.01  # a layer that by itself moves the targets by this share of th
 @dataclass(frozen=True)
 class Candidate:
     recipe: Recipe
-    plan: Plan
+    forms: LayerForms
     model: bytes
 
 
 class Candidates:
-    """Without a yardstick, no layer can be found sensitive."""
+    """Without a reference, no layer can be found sensitive."""
 
-    def __init__(self, original: bytes, rewriter: Rewriter, yardstick: Yardstick | None) -> None:
-        self._original, self._rewriter, self._yardstick = original, rewriter, yardstick
+    def __init__(
+        self, original: bytes, rewriter: Rewriter, reference: FloatReference | None
+    ) -> None:
+        self._original, self._rewriter, self._reference = original, rewriter, reference
         self.layers = rewriter.layers
         self._sensitivities: dict[tuple[str, Form], float] = {}
 
@@ -36,21 +38,23 @@ class Candidates:
         """None if too little of the network can take the recipe."""
         if recipe == "onnxruntime-default":
             return self._by_onnxruntime()
-        plan = {name: self._safe(name, form) for name, form in self._rewriter.plan(recipe).items()}
-        return self._candidate(recipe, plan)
+        forms = {
+            name: self._safe(name, form) for name, form in self._rewriter.plan(recipe).items()
+        }
+        return self._candidate(recipe, forms)
 
     def gentler(self, rejected: Candidate) -> Candidate | None:
         """With one more layer in float: the one that does most harm for the bytes that it saves."""
         if rejected.recipe == "onnxruntime-default":
             return None
-        plan = rejected.plan
+        forms = rejected.forms
         harms = {
-            layer.name: self._sensitivity(layer.name, plan[layer.name]) / layer.weights.size
+            layer.name: self._sensitivity(layer.name, forms[layer.name]) / layer.weights.size
             for layer in self.layers
-            if plan.get(layer.name, "float") != "float"
+            if forms.get(layer.name, "float") != "float"
         }
         for name in sorted(harms, key=harms.__getitem__, reverse=True):
-            if candidate := self._candidate(rejected.recipe, {**plan, name: "float"}):
+            if candidate := self._candidate(rejected.recipe, {**forms, name: "float"}):
                 return candidate
         return None
 
@@ -58,9 +62,9 @@ class Candidates:
         return self._sensitivities.get((layer, form))
 
     def _sensitivity(self, layer: str, form: Form) -> float:
-        if self._yardstick and (layer, form) not in self._sensitivities:
+        if self._reference and (layer, form) not in self._sensitivities:
             alone = self._rewriter.build({layer: form})
-            self._sensitivities[layer, form] = self._yardstick.share(alone)
+            self._sensitivities[layer, form] = self._reference.share(alone)
         return self._sensitivities.get((layer, form), 0.0)
 
     def _safe(self, layer: str, wanted: Form) -> Form:
@@ -69,10 +73,10 @@ class Candidates:
             (form for form in forms if self._sensitivity(layer, form) <= SENSITIVE), "float"
         )
 
-    def _candidate(self, recipe: Recipe, plan: Plan) -> Candidate | None:
-        model = self._rewriter.build(plan)
-        is_sound = recipe in plan.values() and precision_of(model) == "int8"
-        return Candidate(recipe, plan, model) if is_sound else None
+    def _candidate(self, recipe: Recipe, forms: LayerForms) -> Candidate | None:
+        model = self._rewriter.build(forms)
+        is_sound = recipe in forms.values() and precision_of(model) == "int8"
+        return Candidate(recipe, forms, model) if is_sound else None
 
     def _by_onnxruntime(self) -> Candidate | None:
         """What most people try first, for comparison: no calibration, and one scale a layer."""

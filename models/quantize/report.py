@@ -69,7 +69,7 @@ def _row(policy: Policy, attempt: Attempt) -> dict[str, Any]:
 def _layers(candidates: Candidates, candidate: Candidate) -> list[dict[str, Any]]:
     rows = []
     for layer in candidates.layers:
-        form = candidate.plan.get(layer.name, "float")
+        form = candidate.forms.get(layer.name, "float")
         shape = layer.matrix.shape if layer.summed else layer.weights.shape
         share = candidates.measured(layer.name, "weights" if form == "float" else form)
         rows.append(

@@ -14,7 +14,7 @@ from reflexarc.runtime.files.policy import NetworkSettings
 from reflexarc.runtime.hal import Floats
 
 Form = Literal["float", "weights", "dynamic", "static"]
-Plan = Mapping[str, Form]  # by layer; one that is not named stays in float
+LayerForms = Mapping[str, Form]  # by layer; one that is not named stays in float
 _INTEGER_OPSET = 11
 _HEADROOM = 1.5  # of a static range, over what calibration saw
 _FLOAT = onnx.TensorProto.FLOAT
@@ -45,13 +45,13 @@ class Rewriter:
             if layer.can_be_int8
         }
 
-    def build(self, plan: Plan) -> bytes:
+    def build(self, forms: LayerForms) -> bytes:
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
         graph = model.graph
         first, nodes = _Nodes(graph), [[node] for node in self._model.graph.node]
         for number, layer in enumerate(self.layers):
-            if (form := plan.get(layer.name, "float")) == "float":
+            if (form := forms.get(layer.name, "float")) == "float":
                 continue
             del graph.initializer[[t.name for t in graph.initializer].index(layer.name)]
             if form == "weights":

@@ -9,9 +9,9 @@ import numpy as np
 from reflexarc.models.episodes import Trial
 from reflexarc.models.policy_folder import choose_target
 from reflexarc.models.progress import Progress, Quiet
-from reflexarc.models.quantize.closed_loop import Episodes, compare, hardest_passed
+from reflexarc.models.quantize.closed_loop import LEAST_LEVEL, Episodes, calibrate, compare
 from reflexarc.models.quantize.layers import find_layers, load_graph
-from reflexarc.models.quantize.measures import Yardstick, paced_times_us
+from reflexarc.models.quantize.measures import FloatReference, paced_times_us
 from reflexarc.models.quantize.recipes import SOUND_RECIPES, Candidate, Candidates, Recipe
 from reflexarc.models.quantize.recorded import recorded_observations
 from reflexarc.models.quantize.report import Attempt, describe, saves_time
@@ -56,11 +56,13 @@ def quantize_policy(
             f"nothing sends {', '.join(original.inputs_from_clients)} to the twin, so no result "
             "could be checked. Pass --allow-unchecked, with a --recording to calibrate on."
         )
-    calibration = hardest_passed(original, seed, trial, progress)
+    calibration = calibrate(original, seed, trial, progress, 0 if allow_unchecked else LEAST_LEVEL)
     if calibration.failures and not allow_unchecked:
         raise RefusedError(
-            f"the float policy fails on this twin even at rest, so no result could be checked: "
-            f"{calibration.failures[0]}\nRun `reflexarc check`, or pass --allow-unchecked."
+            f"the float policy fails on this twin even with commands and pushes at {LEAST_LEVEL:.0%} "
+            f"of their ranges, so no result could be checked: {calibration.failures[0]}\n"
+            f"Compare the ranges of the commands in {policy.path} with those it was trained on, "
+            "and run `reflexarc check`. Or pass --allow-unchecked."
         )
     baseline = None
     if not calibration.failures:
@@ -88,19 +90,20 @@ def quantize_policy(
     attempts.sort(key=lambda a: _preference(a, policy, float_us))
 
     chosen: Attempt | None = attempts[0]
-    yardstick = Yardstick(policy, original.model, seen)
+    reference = FloatReference(policy, original.model, seen)
     if baseline:
         chosen = _first_to_match(
-            attempts, candidates, original, baseline, yardstick, trial, progress
+            attempts, candidates, original, baseline, reference, trial, progress
         )
     for attempt in attempts:
-        attempt.errors = yardstick.errors(attempt.candidate.model)
+        attempt.errors = reference.errors(attempt.candidate.model)
+    is_checked = baseline is not None and baseline.level >= LEAST_LEVEL
     if chosen:
         tolerances = _tolerances(policy, chosen)
-        write_result(policy, chosen.candidate.model, seen[0], tolerances, target, bool(baseline))
+        write_result(policy, chosen.candidate.model, seen[0], tolerances, target, is_checked)
     return {
         "ok": chosen is not None,
-        "checked": baseline is not None,
+        "checked": is_checked,
         "policy": str(target) if chosen else None,
         "level": baseline.level if baseline else None,
         "calibration_steps": {
@@ -128,8 +131,8 @@ def _candidates(original: Pipeline, runs: list[Floats]) -> Candidates:
     policy, model = original.policy, original.model
     shaping = [run for i, run in enumerate(runs, 1) if i % _HELD_OUT]
     measuring = runs[_HELD_OUT - 1 :: _HELD_OUT] or runs
-    yardstick = Yardstick(policy, model, measuring) if runs else None
-    return Candidates(model, Rewriter(model, policy.network, shaping), yardstick)
+    reference = FloatReference(policy, model, measuring) if runs else None
+    return Candidates(model, Rewriter(model, policy.network, shaping), reference)
 
 
 def _preference(attempt: Attempt, policy: Policy, float_us: float) -> tuple[bool, float]:
@@ -143,7 +146,7 @@ def _first_to_match(
     candidates: Candidates,
     original: Pipeline,
     baseline: Episodes,
-    yardstick: Yardstick,
+    reference: FloatReference,
     trial: Trial,
     progress: Progress,
 ) -> Attempt | None:
@@ -157,7 +160,7 @@ def _first_to_match(
         played.play(pipeline, trial, progress, max_failures=len(baseline.failures))
         attempt.closed_loop = compare(robot, policy, baseline, played)
         if not attempt.closed_loop["rejected"]:
-            attempt.closed_loop["rejected"] = yardstick.gross_error(attempt.candidate.model)
+            attempt.closed_loop["rejected"] = reference.gross_error(attempt.candidate.model)
         if not attempt.closed_loop["rejected"]:
             return attempt
         if safer := [a for a in attempts if not (a.uses_integers or a.closed_loop)]:
@@ -171,8 +174,8 @@ def _first_to_match(
 
 
 def _name(candidate: Candidate) -> str:
-    kept = list(candidate.plan.values()).count("float")
-    return f"the {candidate.recipe} recipe" + f", with {kept} layer(s) in float," * bool(kept)
+    kept = list(candidate.forms.values()).count("float")
+    return f"the {candidate.recipe} recipe" + (f", with {kept} layer(s) in float," if kept else "")
 
 
 def _tolerances(policy: Policy, chosen: Attempt) -> Floats:

@@ -80,14 +80,14 @@ def test_it_gives_the_observations_and_targets_of_the_loop(make, name, robot, po
     fixed = settings(files, "[commands]\nvx = 0.5\nvy = 0.1\nyaw_rate = -0.3")
     alone = {"num_envs": 1} if make is TwinVectorEnv else {}
     env = make(*files, randomize="none", settings=fixed, **alone)
-    seen, seat = env.reset(seed=0, options=start)[0], env.fleet.seats[0]
+    seen, controller = env.reset(seed=0, options=start)[0], env.fleet.controllers[0]
     # The batch has its own, approximate, friction of modelled motors.
     tolerance = 0.02 if name == "quadruped" and alone else 1e-4
     for observation, action, target, applied in rows:
         assert seen.ravel() == pytest.approx(observation, abs=tolerance)
         seen = env.step(action[None] if alone else action)[0]
-        assert seat.harness.target == pytest.approx(target, abs=1e-9)
-        assert seat.applied.values == pytest.approx(applied, abs=tolerance, rel=tolerance)
+        assert controller.harness.target == pytest.approx(target, abs=1e-9)
+        assert controller.applied.values == pytest.approx(applied, abs=tolerance, rel=tolerance)
     assert np.ptp([row[2] for row in rows], axis=0).max() > 0.1
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from reflexarc.hil.faults.senses import AMBIENT_C
-from reflexarc.hil.gate.chance import Chance
-from reflexarc.hil.gate.flaws import JointFlaws, SensorFlaws, draw_joint_flaws, draw_sensor_flaws
+from reflexarc.hil.gate.draws import Draws
+from reflexarc.hil.gate.flaws import Flaws, draw_flaws
 from reflexarc.hil.twin import Twin
-from reflexarc.runtime import hal, rotations
+from reflexarc.runtime import hal
 from reflexarc.runtime.clock import NS_PER_MS
 from reflexarc.runtime.hal import Floats, RobotState
 from reflexarc.runtime.policy.harness import Harness
@@ -23,9 +23,9 @@ class Devices:
         self._used, joints = sorted(like.sensors_used), len(like.robot.joints)
         terms = [table["term"] for table in like.policy.terms]
         self.with_forces = bool({"acceleration", "contact"} & set(terms))
-        flawless = Chance(0, {})
-        self._joint_flaws = JointFlaws(*_for_each(draw_joint_flaws(flawless, joints), count))
-        self._sensor_flaws = SensorFlaws(*_for_each(draw_sensor_flaws(flawless), count))
+        self._flaws = Flaws(
+            *(np.array([v] * count, float) for v in draw_flaws(Draws(0, {}), joints))
+        )
         self._joints = np.zeros((count, len(RobotState.JOINT_FIELDS), joints))
         self._obeyed, self._arrives_ns = np.zeros((count, 5, joints)), np.zeros(count)
         self.torque = np.zeros((count, joints))
@@ -38,17 +38,14 @@ class Devices:
         self.random = np.random.default_rng(0)
 
     def place(
-        self, index: int, twin: Twin, command: Floats, chance: Chance, timing: Timing | None
+        self, index: int, twin: Twin, command: Floats, draws: Draws, timing: Timing | None
     ) -> None:
-        flaws = draw_joint_flaws(chance, len(self._robot.joints))
-        drawn = *flaws, *draw_sensor_flaws(chance)
-        stacks: tuple[Any, ...] = *self._joint_flaws, *self._sensor_flaws
-        for everyones, own in zip(stacks, drawn, strict=True):
+        flaws = draw_flaws(draws, len(self._robot.joints))
+        for everyones, own in zip(self._flaws, flaws, strict=True):
             everyones[index] = own
         for i, joint in enumerate(self._robot.joints.values()):
             twin.set_torque_cap(i, joint.max_torque_nm * flaws.strength[i])
-        self._obeyed[index] = command * flaws.scale
-        self._obeyed[index, 0] -= flaws.offset
+        self._obeyed[index] = flaws.obeyed(command)
         self._bodies.place(index, twin, self._obeyed[index])
         for _, _, heard in self._under_way:
             heard[index] = False
@@ -57,15 +54,11 @@ class Devices:
         self._timings |= {index: timing} if timing else {}
 
     def send(self, commands: Floats, now_ns: int) -> None:
-        flaws, (count, _, joints) = self._joint_flaws, commands.shape
-        late_ms: Any = flaws.delay_ms + flaws.jitter_ms * self.random.random(count)
+        late_ms, heard = self._flaws.delivery(self.random)
         for index, timing in self._timings.items():
             late_ms[index] = timing.late_ms[self._ticks[index] % len(timing.late_ms)]
         self._arrives_ns = np.maximum(self._arrives_ns, now_ns + (late_ms * NS_PER_MS).round())
-        values = commands * flaws.scale
-        values[:, 0] -= flaws.offset
-        heard = self.random.random((joints, count)) >= flaws.loss
-        self._under_way.append((self._arrives_ns.copy(), values, heard.T))
+        self._under_way.append((self._arrives_ns.copy(), self._flaws.obeyed(commands), heard))
         self._ticks += 1
 
     def step(self, end_ns: int) -> None:
@@ -86,19 +79,21 @@ class Devices:
             self._steps_known += 1
 
     def read_sensors(self, robots: Indices, states: list[RobotState]) -> None:
+        flaws = self._flaws_of(robots)
         for name in self._used:
-            for index, values in zip(robots.tolist(), self._sensed(name, robots), strict=True):
+            sensed = self._true_values(name, robots)
+            flaws.distort_sensor(self._robot.sensors[name].type, sensed, self.random)
+            for index, values in zip(robots.tolist(), sensed, strict=True):
                 states[index].sensors[name][...] = values
 
     def read_joints(self, robots: Indices, states: list[RobotState], now_ns: int) -> None:
-        twin, bodies, flaws = self._nominal, self._bodies, self._joint_flaws
+        twin, bodies = self._nominal, self._bodies
         fresh = np.empty_like(self._joints[robots])
-        fresh[:, 0] = bodies["qpos"][robots][:, twin.position_index] + flaws.offset[robots]
+        fresh[:, 0] = bodies["qpos"][robots][:, twin.position_index]
         fresh[:, 1] = bodies["qvel"][robots][:, twin.velocity_index]
-        fresh[:, 2] = self.torque[robots] / flaws.strength[robots]
+        fresh[:, 2] = self.torque[robots]
         fresh[:, 3:] = np.array([AMBIENT_C, np.nan, 1, now_ns])[:, None]
-        fresh[:, :2] += flaws.noise[robots] * self.random.standard_normal(fresh[:, :2].shape)
-        lost = self.random.random(fresh[:, 0].shape) < np.take(flaws.unanswered, robots)[:, None]
+        lost = self._flaws_of(robots).distort_joints(fresh, self.random)
         for row, timing, tick in self._recorded(robots):
             lost[row] = timing.is_stale[tick]
         lost[self._ticks[robots] == 0] = False
@@ -111,35 +106,25 @@ class Devices:
         forces = self._bodies["actuator_force"][robots, self._nominal.drive_ids]
         self.torque[robots] = forces[:, : len(self._robot.joints)]
 
-    def _sensed(self, name: str, robots: Indices) -> Floats:
-        sensor, twin, flaws = self._robot.sensors[name], self._nominal, self._sensor_flaws
+    def _flaws_of(self, robots: Indices) -> Flaws:
+        return Flaws(*(values[robots] for values in self._flaws))
+
+    def _true_values(self, name: str, robots: Indices) -> Floats:
+        sensor, twin = self._robot.sensors[name], self._nominal
         if sensor.type == "contact":
             body = twin.model.body(sensor.body or name).id
             return np.array([[twin.touches(self._bodies.data(i), body)] for i in robots], float)
         start = twin.sensor_starts[name]
         columns = slice(start, start + len(hal.sensor_labels(sensor)))
-        values: Any = self._bodies["sensordata"][robots, columns]
-        noise = self.random.standard_normal((len(robots), 6))
-        if sensor.type == "velocity":
-            values += np.take(flaws.velocity_noise, robots)[:, None] * noise[:, :3]
-        else:
+        values = self._bodies["sensordata"][robots, columns]
+        if sensor.type == "imu":
             for row, timing, tick in self._recorded(robots):
                 steps = round(timing.imu_age_ms[tick] * NS_PER_MS / twin.step_ns)
                 if steps := min(steps, self._steps_known[robots[row]], len(self._earlier)):
                     values[row] = self._earlier[steps - 1][robots[row], columns]
-            level: Any = flaws.to_level[robots].T
-            bias: Any = flaws.tilt_bias[robots].T
-            true = rotations.multiply(level, values[:, hal.ORIENTATION].T)
-            values[:, hal.ORIENTATION] = np.transpose(rotations.multiply(true, bias))
-            values[:, hal.ORIENTATION.stop :] += flaws.bias[robots] + flaws.noise[robots] * noise
-        sensed: Floats = values
-        return sensed
+        return values
 
     def _recorded(self, robots: Indices) -> list[tuple[int, Timing, int]]:
         """For those that follow a recording: the row, its timing, and where they are in it."""
         timings = [(row, i, self._timings.get(i)) for row, i in enumerate(robots.tolist())]
         return [(row, t, self._ticks[i] % len(t.late_ms)) for row, i, t in timings if t]
-
-
-def _for_each(flaws: tuple[Any, ...], count: int) -> list[Any]:
-    return [np.array([value] * count, float) for value in flaws]

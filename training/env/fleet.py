@@ -5,54 +5,69 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reflexarc.hil.gate.arena import COMMAND_S, PUSH_WINDOW
-from reflexarc.hil.gate.chance import Chance
+from reflexarc.hil.gate.draws import Draws
+from reflexarc.hil.gate.scorer import Scorer, fall, shortfall
 from reflexarc.runtime import rotations
 from reflexarc.runtime.clock import VirtualClock, to_ns
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.margins import each_joints
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.timing.rates import rates_for
 from reflexarc.training.env.bodies import Bodies, Indices
+from reflexarc.training.env.controller import RobotController
 from reflexarc.training.env.devices import Devices
 from reflexarc.training.env.motion import Motion, numbers
 from reflexarc.training.env.ranges import Pin, Ranges
 from reflexarc.training.env.recorded import Start
-from reflexarc.training.env.scorecard import Scorecard
-from reflexarc.training.env.seat import Seat
 from reflexarc.training.env.setup import Setup
 
 _AT_REST = 0.1  # of the commands: drawn evenly, "stand still" would never come
+_CONTACT_STEPS = 5  # between looks at the contacts, which cost a copy of each robot's state
+_MEASURES = (
+    *("asked_mps", "tracking_error_mps", "turning_error_rad_s", "contact_s"),
+    *("joint_error_rad", "tilt_rad", "limited_share"),
+)
 
 
-class Episode(NamedTuple):
-    commands: Floats  # a row for each leg
-    push_step: int
-    push_m_s: Floats
+class _Running(NamedTuple):
+    commands: Floats  # a row for each equal share of the time
+    pushes: dict[int, Floats]  # by step
     pin: Pin | None
     is_recorded: bool
 
 
 class Fleet:
     def __init__(self, setup: Setup, bodies: Bodies, count: int) -> None:
-        self.setup, self.bodies, arena, twin = setup, bodies, setup.arena, setup.nominal
-        self._rates = rates = rates_for(arena.robot, arena.policy)
+        self.setup, self.bodies, scenario, twin = setup, bodies, setup.arena, setup.nominal
+        self._rates = rates = rates_for(scenario.robot, scenario.policy)
         self._lag_slots, self._held_ns = divmod(
-            to_ns(arena.policy.timing.delay_s or 0), rates.bus_ns
+            to_ns(scenario.policy.timing.delay_s or 0), rates.bus_ns
         )
-        self.seats = [Seat(arena.robot, arena.policy, rates) for _ in range(count)]
-        self._states, self.all = [seat.harness.state for seat in self.seats], np.arange(count)
-        self._devices = Devices(self.seats[0].harness, twin, bodies, count)
-        self.ranges = Ranges(arena, setup.randomize)
-        height_m = setup.start.qpos[twin.base_places][2] if twin.floats else None
-        self._scorecard = Scorecard(arena, count, height_m)
-        self.episodes: dict[int, Episode] = {}
-        self._most_steps = round(arena.duration_s * arena.policy.rate_hz)
+        self.controllers = [
+            RobotController(scenario.robot, scenario.policy, rates) for _ in range(count)
+        ]
+        self._states, self.all = (
+            [controller.harness.state for controller in self.controllers],
+            np.arange(count),
+        )
+        self._devices = Devices(self.controllers[0].harness, twin, bodies, count)
+        self.ranges = Ranges(scenario, setup.randomize)
+        robot, policy = scenario.robot, scenario.policy
+        self._scorer, self._rewards = Scorer(robot, policy, twin, count), np.zeros(count)
+        most_tilt_rad = min(robot.safety.max_tilt_rad, policy.max_tilt_rad or math.inf)
+        self._most_tilt_rad = most_tilt_rad if robot.sensors_of("imu") else math.inf
+        margins = each_joints(robot, "overtravel_rad") * np.array([[-1], [1]])
+        self._travel = np.array([joint.travel for joint in robot.joints.values()]).T + margins
+        self.episodes: dict[int, _Running] = {}
+        self._most_steps = round(scenario.duration_s * scenario.policy.rate_hz)
         self._steps, self._limited = np.zeros(count, int), np.zeros(count)
         self._last_steps = np.zeros(count, int)
-        self.action_size = len(arena.policy.actions)
+        self.action_size = len(scenario.policy.actions)
         self._actions = np.zeros((2, count, self.action_size))  # newest first
-        self._commands = np.zeros((count, len(arena.commands)))
-        self.observations = np.zeros((count, self.seats[0].harness.observation.size), np.float32)
+        self._commands = np.zeros((count, len(scenario.commands)))
+        self.observations = np.zeros(
+            (count, self.controllers[0].harness.observation.size), np.float32
+        )
         self._slot = 0
 
     def reset(self, random: np.random.Generator, start: Start | None = None) -> None:
@@ -75,43 +90,57 @@ class Fleet:
         """The rewards, who has failed, whose time is up, and what the rewards were for."""
         actions = numbers(actions, self._actions[0].shape, "the action")
         self._actions[:] = actions, self._actions[0].copy()
-        for seat, action in zip(self.seats, actions, strict=True):
-            seat.harness.apply(action)
-            seat.playback.push(self._slot + self._lag_slots, None)
+        for controller, action in zip(self.controllers, actions, strict=True):
+            controller.harness.apply(action)
+            controller.playback.push(self._slot + self._lag_slots, None)
         for tick in range(self._rates.slots_per_step):
             if tick:  # the limits act on each tick's own state
                 self._devices.note_torque(self.all)
                 self._devices.read_joints(self.all, self._states, self._now_ns)
             self._tick()
         self._steps += 1
-        self._limited[:] = np.array([s.limiter.acted for s in self.seats]).astype(bool).mean(axis=1)
+        self._limited[:] = (
+            np.array([s.limiter.acted for s in self.controllers]).astype(bool).mean(axis=1)
+        )
         self._devices.note_torque(self.all)
         self._push()
         self.bodies.sense(self.all, self._devices.with_forces)
         motion = self.motion()
         rewards = numbers(self.setup.reward(motion), self._steps.shape, "the reward")
-        requests = np.array([seat.requested.values for seat in self.seats])
-        failed = self._scorecard.add(motion, requests, rewards) | self.bodies.have_diverged()
+        self._score(rewards)
+        failed = self._have_failed(motion)
         self._observe(self.all)
         return rewards, failed, (self._steps >= self._last_steps) & ~failed, motion
 
     def end(self, index: int, failed: bool) -> dict[str, Any]:
-        result, episode = self._scorecard.result(index, failed), self.episodes[index]
-        is_whole = failed or result["steps"] == self._most_steps
+        criteria, episode = self.setup.arena.criteria, self.episodes[index]
+        measures, steps = self._scorer.measures(index) | {"fell": failed}, int(self._steps[index])
+        passed = not (failed or fall(measures, criteria) or shortfall(measures, criteria))
+        is_whole = failed or steps == self._most_steps
         if episode.pin and is_whole:
-            self.ranges.learn(episode.pin, result["passed"])
-        return result | {"recorded": episode.is_recorded, "whole": is_whole}
+            self.ranges.learn(episode.pin, passed)
+        return {
+            "passed": passed,
+            "steps": steps,
+            "mean_reward": float(self._rewards[index]) / steps,
+            # Gymnasium stacks these into arrays, so each must always be a number.
+            **{key: measures[key] or 0.0 for key in _MEASURES},
+            "fell": failed,
+            "progress": measures["progress"],
+            "recorded": episode.is_recorded,
+            "whole": is_whole,
+        }
 
     def motion(self) -> Motion:
-        twin, arena, count = self.setup.nominal, self.setup.arena, len(self.seats)
+        twin, scenario, count = self.setup.nominal, self.setup.arena, len(self.controllers)
         qpos, qvel = self.bodies["qpos"], self.bodies["qvel"]
         pose: Any = qpos[:, twin.base_places].T if twin.floats else np.eye(7)[:, [3] * count]
         moving: Any = qvel[:, twin.base_dofs].T if twin.floats else np.zeros((6, count))
-        names = [bounds.name for bounds in arena.policy.commands]
+        names = [bounds.name for bounds in scenario.policy.commands]
         return Motion(
-            arena.robot,
-            arena.policy,
-            time_s=self._steps / arena.policy.rate_hz,
+            scenario.robot,
+            scenario.policy,
+            time_s=self._steps / scenario.policy.rate_hz,
             command=dict(zip(names, self._commands.T.copy(), strict=True)),
             velocity=np.transpose(rotations.rotate(rotations.inverse(pose[3:]), moving[:3])),
             angular_velocity=moving[3:].T.copy(),
@@ -131,35 +160,55 @@ class Fleet:
         return self._slot * self._rates.bus_ns
 
     def _begin(self, index: int, start: Start | None) -> None:
-        setup, random, arena = self.setup, self._random, self.setup.arena
+        setup, random, scenario = self.setup, self._random, self.setup.arena
         ranges, pin = self.ranges.draw(random)
         if not start and setup.recorded and random.random() < setup.recorded_share:
             start, pin = setup.recorded[random.integers(len(setup.recorded))], None
             ranges = self.ranges.now()
-        start, chance = start or setup.start, Chance(int(random.integers(1 << 32)), ranges)
-        twin = arena.draw_twin(chance, VirtualClock())
+        start, draws = start or setup.start, Draws(int(random.integers(1 << 32)), ranges)
+        twin = scenario.draw_twin(draws, VirtualClock())
         twin.qpos[:], twin.qvel[:] = start.qpos, start.qvel
         if twin.modelled:
             twin.modelled.restart()
-        self._devices.place(index, twin, start.command, chance, start.timing)
-        self.seats[index].begin(start.command)
-        self._scorecard.clear(index)
+        self._devices.place(index, twin, start.command, draws, start.timing)
+        self.controllers[index].begin(start.command)
+        self._scorer.begin(index, setup.start.qpos)
+        self._rewards[index] = 0
         self._last_steps[index] = self._most_steps
         self._steps[index] = self._actions[:, index] = self._limited[index] = 0
 
-        lows, highs = np.reshape(arena.commands, (-1, 2)).T
-        commands = random.uniform(lows, highs, (math.ceil(arena.duration_s / COMMAND_S), len(lows)))
-        rest = np.clip([bounds.rest for bounds in arena.policy.commands], lows, highs)
-        commands[random.random(len(commands)) < _AT_REST] = rest
-        push = (
-            round(random.uniform(*PUSH_WINDOW) * self._most_steps),
-            chance.level_vector("push_m_s"),
+        episode = draws.episode(scenario.commands, scenario.duration_s)
+        commands, (lows, highs) = (
+            np.array(episode.commands),
+            np.reshape(scenario.commands, (-1, 2)).T,
         )
-        self.episodes[index] = Episode(commands, *push, pin, start.timing is not None)
+        rest = np.clip([bounds.rest for bounds in scenario.policy.commands], lows, highs)
+        commands[random.random(len(commands)) < _AT_REST] = rest
+        rate_hz = scenario.policy.rate_hz
+        pushes = {
+            round(at_s * rate_hz): np.r_[change, 0, 0, 0, 0] for at_s, *change in episode.pushes
+        }
+        self.episodes[index] = _Running(commands, pushes, pin, start.timing is not None)
+
+    def _score(self, rewards: Floats) -> None:
+        scorer, bodies, rates = self._scorer, self.bodies, self._rates
+        requests = np.array([controller.requested.values for controller in self.controllers])
+        scorer.add(bodies["qpos"], bodies["qvel"], self._commands, requests, self._limited > 0)
+        self._rewards += rewards
+        if self._slot % (_CONTACT_STEPS * rates.slots_per_step) == 0:
+            geoms = [scorer.feet.other_contact(bodies.data(index)) for index in self.all.tolist()]
+            scorer.add_contacts(np.array(geoms), _CONTACT_STEPS / self.setup.arena.policy.rate_hz)
+
+    def _have_failed(self, motion: Motion) -> Any:
+        """Which robots have fallen, or gone where the loop would stop them."""
+        positions, (low, high) = motion.joint_position, self._travel
+        failed = ((positions < low) | (positions > high)).any(axis=1) | self.bodies.have_diverged()
+        failed |= self._scorer.tilt_rad > self._most_tilt_rad
+        return failed if self.setup.arena.criteria.may_fall else failed | self._scorer.fell
 
     def _tick(self) -> None:
         slot, step_ns, now_ns = self._slot, self.setup.nominal.step_ns, self._now_ns
-        commands = np.array([seat.tick(slot) for seat in self.seats])
+        commands = np.array([controller.tick(slot) for controller in self.controllers])
         self._devices.send(commands, now_ns + self._held_ns)
         self._slot += 1
         for step in range(now_ns // step_ns, self._now_ns // step_ns):
@@ -168,15 +217,15 @@ class Fleet:
     def _push(self) -> None:
         twin, steps = self.setup.nominal, self._steps.tolist()
         for index, episode in self.episodes.items():
-            if episode.push_step == steps[index] and episode.push_m_s.any():
-                self.bodies.push(index, twin.base_dofs, np.r_[episode.push_m_s, 0, 0, 0])
+            if (change := episode.pushes.get(steps[index])) is not None:
+                self.bodies.push(index, twin.base_dofs, change)
 
     def _observe(self, robots: Indices) -> None:
         self._devices.read_joints(robots, self._states, self._now_ns)
         self._devices.read_sensors(robots, self._states)
         steps, now_ns = self._steps.tolist(), self._now_ns
         for index in robots.tolist():
-            harness, commands = self.seats[index].harness, self.episodes[index].commands
+            harness, commands = self.controllers[index].harness, self.episodes[index].commands
             leg = min(steps[index] * len(commands) // self._most_steps, len(commands) - 1)
             harness.command[...] = self._commands[index] = commands[leg]
             harness.time_ns[0] = now_ns

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from reflexarc.hil.gate.chance import Chance
+from reflexarc.hil.gate.draws import Draws
 from reflexarc.hil.gate.factors import Range
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.errors import InputError, require_extra
@@ -66,7 +66,7 @@ class TwinVectorEnv(gymnasium.vector.VectorEnv[Tensor, Tensor, Any]):
         if not 1 <= num_envs <= MAX_ENVS:
             raise InputError(f"num_envs: must be from 1 to {MAX_ENVS}, not {num_envs}")
         setup, self.num_envs = set_up(robot, policy, **options), num_envs
-        like = setup.arena.draw_twin(Chance(0, {}), VirtualClock())
+        like = setup.arena.draw_twin(Draws(0, {}), VirtualClock())
         self.fleet = Fleet(setup, BatchedBodies(like, num_envs, threads), num_envs)
         self.single_observation_space, self.single_action_space = spaces = _spaces(self.fleet)
         self.observation_space, self.action_space = (

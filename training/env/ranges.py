@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from reflexarc.hil.gate.arena import Arena
 from reflexarc.hil.gate.factors import FACTORS, Range
+from reflexarc.hil.gate.scenario import Scenario
 
 Randomize = Literal["none", "fixed", "auto"]
 Edge = tuple[str, int]  # a factor, and 0 for its low end or 1 for its high one
@@ -23,9 +23,9 @@ class Pin(NamedTuple):
 
 
 class Ranges:
-    def __init__(self, arena: Arena, randomize: Randomize) -> None:
-        self._given = given = {} if randomize == "none" else arena.ranges
-        self._centres = {name: _centre(name, span, arena) for name, span in given.items()}
+    def __init__(self, scenario: Scenario, randomize: Randomize) -> None:
+        self._given = given = {} if randomize == "none" else scenario.ranges
+        self._centres = {name: _centre(name, span, scenario) for name, span in given.items()}
         self.reach: dict[Edge, float] = {
             (name, end): _FIRST_REACH
             for name, span in given.items()
@@ -67,9 +67,9 @@ class Ranges:
         return Range(min(low, high), high, given.source)
 
 
-def _centre(name: str, span: Range, arena: Arena) -> float:
+def _centre(name: str, span: Range, scenario: Scenario) -> float:
     """From where a range grows. A single value in the user's file stays as it is."""
     neutral = FACTORS[name].neutral
-    neutral = (arena.floor_friction or span.low) if neutral is None else neutral
+    neutral = (scenario.floor_friction or span.low) if neutral is None else neutral
     grows_from_neutral = span.low == span.high and span.source != "file"
     return neutral if grows_from_neutral else min(max(neutral, span.low), span.high)

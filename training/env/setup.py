@@ -7,9 +7,9 @@ from typing import get_args
 
 import numpy as np
 
-from reflexarc.hil.gate.arena import Arena, make_arena
-from reflexarc.hil.gate.chance import Chance
+from reflexarc.hil.gate.draws import Draws
 from reflexarc.hil.gate.measured import measure_recordings
+from reflexarc.hil.gate.scenario import Scenario, make_scenario
 from reflexarc.hil.gate.settings import load_settings
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.twin_check import fit_twin, steady_step
@@ -33,7 +33,7 @@ _STEADY_S = 0.5
 
 @dataclass(frozen=True)
 class Setup:
-    arena: Arena
+    arena: Scenario
     nominal: Twin
     reward: Reward
     randomize: Randomize
@@ -60,22 +60,24 @@ def set_up(
     harness = Harness(load_robot(robot), load_untrained(Path(policy)))
     paths = [Path(path) for path in ([recordings] if isinstance(recordings, File) else recordings)]
     chosen = load_settings(Path(settings) if settings else None)
-    arena = make_arena(harness, chosen, measure_recordings(harness, paths).ranges)
-    if reward is None and not any(bounds.name == "vx" for bounds in arena.policy.commands):
+    scenario = make_scenario(harness, chosen, measure_recordings(harness, paths).ranges)
+    if reward is None and not any(bounds.name == "vx" for bounds in scenario.policy.commands):
         raise InputError(
             f"{policy} has no command named vx, which the default reward follows. "
             "Give a reward of your own: see docs/training.md."
         )
-    nominal = Twin(arena.robot, VirtualClock(), actuators=arena.actuators, model=arena.scene)
-    gains, bus_ns = harness.request.gains, rates_for(arena.robot, arena.policy).bus_ns
-    notices = fit_twin(nominal, arena.robot, gains[0], gains[1], bus_ns)
+    nominal = Twin(
+        scenario.robot, VirtualClock(), actuators=scenario.actuators, model=scenario.scene
+    )
+    gains, bus_ns = harness.request.gains, rates_for(scenario.robot, scenario.policy).bus_ns
+    notices = fit_twin(nominal, scenario.robot, gains[0], gains[1], bus_ns)
     if randomize != "none":
         kp, kd = gains * _STIFFEST
-        notices += steady_step(nominal, arena.robot, kp, kd, bus_ns)
-    recorded = recorded_starts(arena.robot, arena.policy, paths if recorded_share else [])
-    start = _armed(harness, arena.draw_twin(Chance(0, {}), VirtualClock()))
+        notices += steady_step(nominal, scenario.robot, kp, kd, bus_ns)
+    recorded = recorded_starts(scenario.robot, scenario.policy, paths if recorded_share else [])
+    start = _armed(harness, scenario.draw_twin(Draws(0, {}), VirtualClock()))
     reward = reward or follow_command
-    return Setup(arena, nominal, reward, randomize, start, recorded, recorded_share, notices)
+    return Setup(scenario, nominal, reward, randomize, start, recorded, recorded_share, notices)
 
 
 def _armed(harness: Harness, twin: Twin) -> Start:

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from reflexarc.hil.gate import margins
 from reflexarc.hil.gate.body import disturb, draw_actuators
-from reflexarc.hil.gate.chance import Chance
-from reflexarc.hil.gate.episode import Player
+from reflexarc.hil.gate.draws import Draws
+from reflexarc.hil.gate.episode import EpisodeRunner
 from reflexarc.hil.gate.factors import FACTORS, Range
 from reflexarc.hil.gate.job import make_job
 from reflexarc.hil.gate.settings import Settings
@@ -29,17 +29,19 @@ def fixed(**values):
 
 
 def recorded(job, path, topic, duration_s=1, **values):
-    Player(job).play(0, fixed(**values), np.array([job.steady_command]), duration_s, record=path)
+    EpisodeRunner(job).play(
+        0, fixed(**values), np.array([job.steady_command]), duration_s, record=path
+    )
     return [message for _, message in read_recording(path).messages(topic)]
 
 
 def test_every_factor_changes_an_episode(tmp_path):
     files = example("go1_playground", tmp_path).edit({"joints.FR_calf_joint.actuator": "ak80-6"})
-    player = Player(job := job_of(files))
+    runner = EpisodeRunner(job := job_of(files))
     assert FACTORS.keys() - job.ranges.keys() == {"acceleration_noise_m_s2"}  # it reads none
 
     def seen(**values):
-        return player.play(0, fixed(**values), np.array([job.steady_command]), 0.2)["seen"]
+        return runner.play(0, fixed(**values), np.array([job.steady_command]), 0.2)["seen"]
 
     plain = seen()
     assert seen() == plain
@@ -49,8 +51,8 @@ def test_every_factor_changes_an_episode(tmp_path):
 
 def test_masses_friction_and_slope_are_those_drawn(balancer):
     job = job_of(balancer)
-    chance = Chance(0, fixed(link_mass=1.15, payload=0.1, floor_friction=0.5, slope_rad=0.1))
-    disturb(model := copy.copy(job.scene), job.robot, chance, job.floor_friction)
+    draws = Draws(0, fixed(link_mass=1.15, payload=0.1, floor_friction=0.5, slope_rad=0.1))
+    disturb(model := copy.copy(job.scene), job.robot, draws, job.floor_friction)
     assert model.body_subtreemass[1] == pytest.approx(1.25 * job.scene.body_subtreemass[1])
     assert sorted(set(model.geom_friction[:, 0])) == [0.1, 0.5]  # the skid stays slippery
     assert math.acos(-model.opt.gravity[2] / 9.81) == pytest.approx(0.1)
@@ -79,7 +81,7 @@ def test_fitted_parameters_are_drawn_by_their_own_spread(arm):
     motor, frictions = job.actuators["elbow"].motor, []
     for seed in range(200):
         model = copy.copy(job.scene)
-        drawn = draw_actuators(model, job.actuators, Chance(seed, job.ranges))["elbow"]
+        drawn = draw_actuators(model, job.actuators, Draws(seed, job.ranges))["elbow"]
         assert model.joint("elbow").frictionloss[0] == pytest.approx(drawn.physics.coulomb_nm)
         frictions.append(drawn.physics.coulomb_nm)
     assert np.std(frictions) == pytest.approx(motor.spread["coulomb_nm"], rel=0.25)
@@ -88,9 +90,9 @@ def test_fitted_parameters_are_drawn_by_their_own_spread(arm):
 @given(st.integers(0, 2**31), st.floats(0.01, 5), st.floats(0, 5))
 def test_every_draw_is_within_its_range_and_apart_from_the_others(seed, low, width):
     ranges = {"gains": Range(low, low + width, "")}
-    each = Chance(seed, ranges).each("gains", 30)
+    each = Draws(seed, ranges).each("gains", 30)
     assert low - 1e-9 <= each.min() <= each.max() <= low + width + 1e-9
-    assert (Chance(seed, ranges | fixed(payload=1)).each("gains", 30) == each).all()
+    assert (Draws(seed, ranges | fixed(payload=1)).each("gains", 30) == each).all()
 
 
 @pytest.mark.parametrize(
@@ -104,7 +106,7 @@ def test_every_draw_is_within_its_range_and_apart_from_the_others(seed, low, wid
 def test_an_arm_is_judged_by_the_criteria_given(arm, criteria, words):
     job = job_of(arm, command=[0.3, 0], criteria=criteria, ranges={"payload": 0.5})
     assert "push_m_s" not in job.ranges
-    reason = Player(job).episode(0)["reason"]
+    reason = EpisodeRunner(job).episode(0)["reason"]
     assert words in reason if words else reason is None
 
 
@@ -112,17 +114,17 @@ def test_a_robot_that_only_stands_there_does_not_pass(balancer):
     terms = balancer.pipeline().policy.observation.terms
     balancer.edit(policy={"observation.terms": [*terms[:-1], terms[-1] | {"scale": 0}]})
     job = job_of(balancer, command={"vx": 0.8}, duration_s=3.0, ranges={"push_m_s": 0})
-    assert "of the speed asked for" in Player(job).episode(0)["reason"]
+    assert "of the speed asked for" in EpisodeRunner(job).episode(0)["reason"]
 
 
 def test_a_robot_that_runs_away_does_not_pass(balancer):
     terms = balancer.pipeline().policy.observation.terms
     balancer.edit(policy={"observation.terms": [*terms[:-1], terms[-1] | {"scale": 6}]})
     job = job_of(balancer, command={"vx": 0.15}, duration_s=3.0, ranges={"push_m_s": 0})
-    assert "worse than standing still" in Player(job).episode(0)["reason"]
+    assert "worse than standing still" in EpisodeRunner(job).episode(0)["reason"]
 
 
 def test_upkies_delay_margin_counts_the_delay_that_is_held(tmp_path):
-    player = Player(job_of(example("upkie_mjlab_wheeled", tmp_path)))
-    found = margins.search(player, "delay_ms", "up")
+    runner = EpisodeRunner(job_of(example("upkie_mjlab_wheeled", tmp_path)))
+    found = margins.search(runner, "delay_ms", "up")
     assert (found["holds"], found["fails"]) == (22, 27)

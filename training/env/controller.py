@@ -12,8 +12,8 @@ from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.timing.rates import Rates
 
 
-class Seat:
-    """Everything in it is the loop's own."""
+class RobotController:
+    """Made of the loop's own parts, so that training sees what the robot will."""
 
     def __init__(self, robot: Robot, policy: Policy, rates: Rates) -> None:
         self.harness = harness = Harness(robot, policy)

@@ -10,7 +10,7 @@ from reflexarc.hil.gate.workers import Task
 from reflexarc.runtime.files.cache import cache_folder
 
 
-class Ledger:
+class Checkpoint:
     """It is named by the job's digest, so a changed file starts afresh. Without a place to write,
     the sweep only cannot be resumed.
     """

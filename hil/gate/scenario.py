@@ -11,30 +11,28 @@ import numpy as np
 
 from reflexarc.hil.actuators.placing import Actuator
 from reflexarc.hil.gate.body import disturb, draw_actuators, floor_friction
-from reflexarc.hil.gate.chance import Chance
+from reflexarc.hil.gate.draws import Draws
 from reflexarc.hil.gate.factors import FACTORS, Range
 from reflexarc.hil.gate.settings import Criteria, Settings, span
 from reflexarc.hil.twin import Twin
+from reflexarc.models.episodes import Span
 from reflexarc.runtime.clock import Clock, VirtualClock
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.policy.harness import Harness
 
-COMMAND_S = 2.5  # how long each of an episode's commands lasts
-PUSH_WINDOW = 0.2, 0.7  # of an episode
-Spans = list[tuple[float, float]]
-
 
 @dataclass(frozen=True)
-class Arena:
+class Scenario:
     robot: Robot
     policy: Policy
     scene: Any  # the twin's compiled model
     actuators: Mapping[str, Actuator]
+    floats: bool  # or it is bolted down
     floor_friction: float | None  # the scene's own
     ranges: dict[str, Range]  # of the factors that apply
-    commands: Spans
+    commands: list[Span]
     duration_s: float
     criteria: Criteria
 
@@ -43,14 +41,14 @@ class Arena:
         mujoco.mj_saveModel(self.scene, None, saved)
         return hashlib.sha256(saved.tobytes()).hexdigest()
 
-    def draw_twin(self, chance: Chance, clock: Clock) -> Twin:
+    def draw_twin(self, draws: Draws, clock: Clock) -> Twin:
         model = copy.copy(self.scene)
-        actuators = draw_actuators(model, self.actuators, chance)
-        disturb(model, self.robot, chance, self.floor_friction)
+        actuators = draw_actuators(model, self.actuators, draws)
+        disturb(model, self.robot, draws, self.floor_friction)
         return Twin(self.robot, clock, actuators=actuators, model=model)
 
 
-def make_arena(harness: Harness, settings: Settings, measured: Mapping[str, Range]) -> Arena:
+def make_scenario(harness: Harness, settings: Settings, measured: Mapping[str, Range]) -> Scenario:
     """The file's ranges beat the measured ones, and those the defaults."""
     robot, policy = harness.robot, harness.policy
     if sent := harness.inputs_from_clients:
@@ -67,11 +65,12 @@ def make_arena(harness: Harness, settings: Settings, measured: Mapping[str, Rang
         for name, factor in FACTORS.items()
         if factor.needs in has
     }
-    parts = twin.model, twin.actuators, friction, ranges, _command_spans(policy, settings)
-    return Arena(robot, policy, *parts, settings.duration_s, settings.criteria)
+    parts = twin.model, twin.actuators, twin.floats, friction, ranges
+    commands = _command_spans(policy, settings)
+    return Scenario(robot, policy, *parts, commands, settings.duration_s, settings.criteria)
 
 
-def _command_spans(policy: Policy, settings: Settings) -> Spans:
+def _command_spans(policy: Policy, settings: Settings) -> list[Span]:
     given, names = settings.commands, [bounds.name for bounds in policy.commands]
     for name in given.keys() - set(names):
         raise InputError(f"commands: the policy has no '{name}'. {suggest(name, names)}")

@@ -1,20 +1,20 @@
-"""An episode's draws. Each factor has a stream of its own, so changing one range moves no other."""
+"""The values that a seed draws for an episode."""
 
 import math
-import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from reflexarc.hil.gate.factors import FACTORS, Range
+from reflexarc.models.episodes import Episode, Span, draw_episode, random_stream
 from reflexarc.runtime.hal import Floats
 
 _SCATTER = 0.3  # of the range, between one robot's links or motors
 
 
-class Chance:
+class Draws:
     def __init__(self, seed: int, ranges: Mapping[str, Range]) -> None:
-        self._seed, self._ranges = seed, ranges
+        self.seed, self._ranges = seed, ranges
         self.values = {
             name: float(self.stream(name, "value").uniform(low, high))
             for name, (low, high, _) in ranges.items()
@@ -24,7 +24,10 @@ class Chance:
         return self.values.get(factor, FACTORS[factor].neutral or 0)
 
     def stream(self, *names: str) -> np.random.Generator:
-        return np.random.default_rng([self._seed, *(zlib.crc32(name.encode()) for name in names)])
+        return random_stream(self.seed, *names)
+
+    def episode(self, commands: Sequence[Span], duration_s: float) -> Episode:
+        return draw_episode(self.seed, commands, duration_s, (self["push_m_s"],) * 2)
 
     def each(self, factor: str, count: int) -> Floats:
         """Near the episode's value. Drawn apart, a dozen links would always average out."""
