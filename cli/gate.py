@@ -38,7 +38,7 @@ from reflexarc.runtime.errors import InputError, require_extra
 def gate(robot: Path, policy: Path, as_json: bool, **given: Any) -> None:
     """Play POLICY on many twins of ROBOT, each wrong in its own way, and see how often it copes.
 
-    Exits with 1 if too few episodes pass. An interrupted gate goes on where it was.
+    Exits with 1 if the gate fails. An interrupted gate goes on where it was.
     """
     os.environ.setdefault("MUJOCO_GL", "disable")
     require_extra("sim", "mujoco")

@@ -7,18 +7,35 @@ import click
 
 Report = dict[str, Any]
 _MOST_FAILURES = 5
+_HEADLINES = {
+    "passed": "passes",
+    "failed": "FAILS",
+    "too few episodes": "is NOT PROVEN",
+    "not judged": "is NOT JUDGED",
+    "criteria met": "meets your criteria",
+}
+_ERRORS = (
+    ("tracking error", "tracking_error_mps", "m/s"),
+    ("turning error", "turning_error_rad_s", "rad/s"),
+)
 
 
 def print_gate(report: Report) -> None:
     low, high = report["interval"]
-    verdict = click.style("passes" if report["ok"] else "FAILS", bold=True)
+    headline = click.style(_HEADLINES[report["outcome"]], bold=True)
     click.echo(
-        f"\n{report['policy']} {verdict} on {report['robot']}: {report['passed']} of "
-        f"{report['episodes']} episodes, {report['pass_rate']:.1%}, where "
-        f"{report['required_pass_rate']:.0%} are required.\n"
-        f"With {report['confidence']:.0%} confidence, the rate is between {low:.1%} and {high:.1%}."
+        f"\n{report['policy']} {headline} on {report['robot']}: {report['why']}.\n"
+        f"{report['passed']} of {report['episodes']} episodes had no failure. With "
+        f"{report['confidence']:.0%} confidence, the rate is between {low:.1%} and {high:.1%}."
     )
+    _print_commands(report)
     _print_evidence(report["evidence"])
+    measured = [
+        (name, f"{each['low']:g} to {each['high']:g} {each['unit']}")
+        for name, each in report["ranges"].items()
+        if each["source"] == "measured"
+    ]
+    _section("Ranges taken from the recordings of the real robot", measured)
     if failures := report["failures"]:
         shown = [(f"seed {f['seed']}", f"at {f['time_s']:g} s, {f['reason']}") for f in failures]
         more = [("", f"and {len(shown) - _MOST_FAILURES} more")] if shown[_MOST_FAILURES:] else []
@@ -35,6 +52,21 @@ def print_gate(report: Report) -> None:
         click.echo(f"\nnote: {notice}.")
 
 
+def _print_commands(report: Report) -> None:
+    """Of a whole gate, or of one episode."""
+    rows = [
+        (name, f"{each['progress']:.0%} of what was asked")
+        for name, each in report["followed"].items()
+    ]
+    rows += [
+        (label, f"{report[key]:.2f} {unit} on average")
+        for label, key, unit in _ERRORS
+        if report[key] is not None
+    ]
+    rows += [(name, "not judged: the twin cannot measure it") for name in report["not_judged"]]
+    _section("How it followed its commands", rows)
+
+
 def _margin(report: Report, margin: Report) -> str:
     """One that is reached within the gate's own range stands out."""
     span, fails = report["ranges"][margin["name"]], margin["fails"]
@@ -48,9 +80,9 @@ def _margin(report: Report, margin: Report) -> str:
 
 
 def _print_evidence(evidence: Report) -> None:
-    click.echo(f"This verdict is {evidence['verdict']}.")
+    click.echo(f"\nThis verdict is {evidence['verdict']}.")
     left_out = [(r["file"], r["why_not"]) for r in evidence["recordings"] if not r["counts"]]
-    _section("Recordings that do not count as real", left_out)
+    _section("Recordings that do not check the twin", left_out)
     errors = [
         (joint, f"{e['mae_mrad']:.1f} mrad, where staying put has {e['stay_put_mrad']:.1f}")
         for joint, e in evidence["twin_error"].items()
@@ -59,8 +91,9 @@ def _print_evidence(evidence: Report) -> None:
 
 
 def print_episode(run: Report) -> None:
-    outcome = "passes" if run["ok"] else f"FAILS at {run['time_s']:g} s: {run['reason']}"
+    outcome = "has no failure" if run["ok"] else f"FAILS at {run['time_s']:g} s: {run['reason']}"
     click.echo(f"\nEpisode {run['seed']} {outcome}")
+    _print_commands(run)
     values = {**run["values"], "pushed at, s": run["push_at_s"]}
     _section("Its draws", [(name, f"{v:g}") for name, v in values.items() if v is not None])
 

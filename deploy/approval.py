@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from reflexarc.hil.gate import verdict
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.hil.gate.sweep import run_gate
 from reflexarc.hil.options import Options
@@ -21,16 +22,21 @@ from reflexarc.runtime.policy.repertoire import Repertoire
 _WIRE_S = 3.0
 _BY_THE_TWIN = "drive", "park"
 _UNTRIED = "Nothing was sent. If the twin cannot show this policy, pass --skip-twin."
+_GATE_ADVICE = {
+    verdict.FAILED: "`reflexarc gate` says why.",
+    verdict.TOO_FEW: "Raise `episodes` in the --gate-settings.",
+    verdict.NOT_JUDGED: "Give [criteria] of your own with --gate-settings, or leave out --gate.",
+}
 
 
 def pass_gate(pipelines: Sequence[Pipeline], settings: Settings, progress: Progress) -> bytes:
     """Of the first policy. Returns what the drift monitor needs of the result."""
     result = run_gate(pipelines[0], settings, with_margins=False, progress=progress)
-    if not result["ok"]:
+    if result["outcome"] not in (verdict.PASSED, verdict.CRITERIA_MET):
         raise RefusedError(
-            f"{result['policy']} fails the gate: {result['passed']} of {result['episodes']} "
-            f"episodes pass, and {result['required_pass_rate']:.0%} must. Nothing was sent. "
-            "`reflexarc gate` says why."
+            f"{result['policy']} has not passed the gate, with no failure in {result['passed']} of "
+            f"{result['episodes']} episodes: {result['why']}. Nothing was sent. "
+            + _GATE_ADVICE[result["outcome"]]
         )
     kept = "format", "ok", "model_sha256", "pass_rate", "episodes", "commands", "observations"
     return json.dumps({key: result[key] for key in kept}).encode()

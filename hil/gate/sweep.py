@@ -13,6 +13,7 @@ from reflexarc.hil.gate.episode import EpisodeRunner, Result
 from reflexarc.hil.gate.factors import FACTORS
 from reflexarc.hil.gate.job import Job, make_job
 from reflexarc.hil.gate.measured import measure
+from reflexarc.hil.gate.scorer import judged_commands
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.models.progress import Progress, Quiet
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -93,7 +94,8 @@ def replay_episode(
 ) -> dict[str, Any]:
     job = make_job(pipeline, settings, measure(pipeline, recordings).ranges, command)
     run = EpisodeRunner(job).episode(seed, **watching)
-    return {"ok": run["passed"]} | {key: value for key, value in run.items() if key != "seen"}
+    del run["seen"]
+    return {"ok": run["passed"], **run, "not_judged": verdict.not_judged(job)}
 
 
 def _envelope(job: Job, runs: list[Result]) -> dict[str, Any] | None:
@@ -119,5 +121,9 @@ def _notices(job: Job) -> list[str]:
         notices.append(
             f"the policy file gives no trained range for {', '.join(undeclared)}, so commands may "
             "be beyond what it has learnt"
+        )
+    if not (judged_commands(job.policy, job.floats) or job.criteria.limits()):
+        notices.append(
+            "to judge it, give [criteria] of your own with --settings, such as max_joint_error_rad"
         )
     return notices

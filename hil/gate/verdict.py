@@ -24,8 +24,9 @@ def judge(job: Job, runs: list[Result]) -> dict[str, Any]:
         if each["rms"] >= _LEAST_RMS and each["progress"] < job.criteria.min_progress
     ]
     needed = statistics.episodes_needed(required)
+    rate = f"{passed / len(runs):.1%} of the episodes pass, and {required:.0%} must"
     if passed / len(runs) < required:
-        outcome, why = FAILED, f"{required:.0%} of the episodes must pass"
+        outcome, why = FAILED, rate
     elif ignored and len(runs) >= _LEAST_EPISODES:
         outcome, why = FAILED, f"over all episodes, {ignored[0]}"
     elif not (judged or job.criteria.limits()):
@@ -36,7 +37,7 @@ def judge(job: Job, runs: list[Result]) -> dict[str, Any]:
     elif not judged:
         outcome, why = CRITERIA_MET, "the twin cannot measure whether it does its task"
     else:
-        outcome, why = PASSED, f"{required:.0%} of the episodes must pass"
+        outcome, why = PASSED, rate
     return {
         "ok": outcome != FAILED,
         "outcome": outcome,
@@ -49,12 +50,17 @@ def judge(job: Job, runs: list[Result]) -> dict[str, Any]:
         "required_pass_rate": required,
         "followed": followed,
         **{key: _mean(runs, key) for key in ("tracking_error_mps", "turning_error_rad_s")},
-        "not_judged": [
-            bounds.name
-            for bounds, span in zip(job.policy.commands, job.commands, strict=True)
-            if bounds.name not in judged and any(span)
-        ],
+        "not_judged": not_judged(job),
     }
+
+
+def not_judged(job: Job) -> list[str]:
+    """The commands that are given, and that the twin cannot measure."""
+    judged, given = (
+        judged_commands(job.policy, job.floats),
+        zip(job.policy.commands, job.commands, strict=True),
+    )
+    return [bounds.name for bounds, span in given if bounds.name not in judged and any(span)]
 
 
 def _followed(runs: list[Result]) -> dict[str, dict[str, float]]:

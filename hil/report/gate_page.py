@@ -26,7 +26,15 @@ FORMAT = 1
 MOST_FAILURES, MOST_DOTS = 50, 1000
 _MEASURES = {
     "tracking_error_mps": "tracking error, in m/s",
+    "turning_error_rad_s": "turning error, in rad/s",
     "joint_error_rad": "joint error, in rad",
+}
+_OUTCOMES = {
+    "passed": ("good", "Passed: {}"),
+    "failed": ("bad", "Failed: it does not follow its commands"),
+    "too few episodes": ("unsure", "Not proven: no failure in {}"),
+    "not judged": ("unsure", "Not judged: no fault or fall in {}"),
+    "criteria met": ("good", "Criteria met: {}"),
 }
 Gate = dict[str, Any]
 
@@ -34,8 +42,12 @@ Gate = dict[str, Any]
 def gate_page(gate: Gate) -> tuple[bytes, dict[str, Any]]:
     low, high = gate["interval"]
     passes = f"{gate['passed']:,} of {counted(gate['episodes'], 'episode')}"
-    headline = f"Passed: {passes}" if gate["ok"] else f"Failed: only {passes} passed"
-    lines = [f"This verdict is {gate['verdict']}.", *map(sentence, gate.get("notices", ()))]
+    # A stored result may be of a gate that knew only these two outcomes.
+    tone, headline = _OUTCOMES[gate.get("outcome", "passed" if gate["ok"] else "failed")]
+    is_too_rare = gate["pass_rate"] < gate["required_pass_rate"]
+    headline = f"Failed: only {passes} passed" if is_too_rare else headline.format(passes)
+    lines = [sentence(gate["why"])] if "why" in gate else []
+    lines += [f"This verdict is {gate['verdict']}.", *map(sentence, gate.get("notices", ()))]
     if low < gate["required_pass_rate"] < high:
         lines.append("The required rate lies within the interval, so more episodes could turn it.")
     numbers = [
@@ -47,8 +59,9 @@ def gate_page(gate: Gate) -> tuple[bytes, dict[str, Any]]:
     subject = f"{gate['robot']} · policy {gate['policy']} · randomized gate"
     text = page(
         f"{gate['robot']}: {headline}",
-        banner(subject, "good" if gate["ok"] else "bad", headline, (tag("p", s) for s in lines)),
+        banner(subject, tone, headline, (tag("p", s) for s in lines)),
         figures(numbers),
+        _commands(gate),
         _causes(gate),
         _margins(gate),
         _episodes(gate),
@@ -61,6 +74,22 @@ def gate_page(gate: Gate) -> tuple[bytes, dict[str, Any]]:
         "robot": str(gate["robot"]),
         "verdict": str(gate["verdict"]),
     }
+
+
+def _commands(gate: Gate) -> Html | None:
+    rows: list[tuple[str, object]] = [
+        (name, f"{each['progress']:.0%} of what was asked")
+        for name, each in gate.get("followed", {}).items()
+    ]
+    rows += [
+        (f"Mean {name}", number(gate[key]))
+        for key, name in _MEASURES.items()
+        if gate.get(key) is not None
+    ]
+    unknown = tag("b.unsure", "not judged: the twin cannot measure it")
+    rows += [(name, unknown) for name in gate.get("not_judged", ())]
+    header = "Command", "Over all episodes"
+    return section("How it followed its commands", None, table(header, rows)) if rows else None
 
 
 def _causes(gate: Gate) -> Html | None:

@@ -38,9 +38,7 @@ class Candidates:
         """None if too little of the network can take the recipe."""
         if recipe == "onnxruntime-default":
             return self._by_onnxruntime()
-        forms = {
-            name: self._safe(name, form) for name, form in self._rewriter.plan(recipe).items()
-        }
+        forms = {name: self._safe(name, form) for name, form in self._rewriter.plan(recipe).items()}
         return self._candidate(recipe, forms)
 
     def gentler(self, rejected: Candidate) -> Candidate | None:

@@ -59,8 +59,9 @@ def quantize_policy(
     calibration = calibrate(original, seed, trial, progress, 0 if allow_unchecked else LEAST_LEVEL)
     if calibration.failures and not allow_unchecked:
         raise RefusedError(
-            f"the float policy fails on this twin even with commands and pushes at {LEAST_LEVEL:.0%} "
-            f"of their ranges, so no result could be checked: {calibration.failures[0]}\n"
+            "the float policy fails on this twin even with commands and pushes at "
+            f"{LEAST_LEVEL:.0%} of their ranges, so no result could be checked: "
+            f"{calibration.failures[0]}\n"
             f"Compare the ranges of the commands in {policy.path} with those it was trained on, "
             "and run `reflexarc check`. Or pass --allow-unchecked."
         )

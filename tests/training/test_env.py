@@ -153,6 +153,18 @@ def test_a_tilt_that_the_loop_would_stop_at_ends_an_episode(balancer):
     assert failed and not timed_out and not info["result"]["passed"]
 
 
+@pytest.mark.parametrize("make", [TwinEnv, TwinVectorEnv])
+def test_leaning_on_a_skid_does_not_pass_in_training_either(balancer, make):
+    fixed = settings(balancer, "duration_s = 2\n[commands]\nvx = 0\nyaw_rate = 0")
+    alone = {"num_envs": 1} if make is TwinVectorEnv else {}
+    env = make(*balancer, randomize="none", settings=fixed, **alone)
+    env.reset(seed=0)
+    info = [env.step(np.zeros(env.action_space.shape))[4] for _ in range(100)][-1]
+    result = info.get("final_info", info)["result"]
+    assert result["contact_s"] == pytest.approx(2, abs=0.15)
+    assert not (result["passed"] or result["fell"])
+
+
 def test_a_bolted_robot_needs_a_reward_of_its_own(arm):
     with pytest.raises(InputError, match="no command named vx"):
         TwinEnv(*arm)

@@ -17,7 +17,7 @@ from reflexarc.hil.gate.job import make_job
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.runtime.telemetry.recording import read_recording
 
-from support import example
+from support import change_scene, example, linear_model
 
 
 def job_of(files, command=None, **settings):
@@ -29,9 +29,7 @@ def fixed(**values):
 
 
 def recorded(job, path, topic, duration_s=1, **values):
-    EpisodeRunner(job).play(
-        0, fixed(**values), np.array([job.steady_command]), duration_s, record=path
-    )
+    EpisodeRunner(job).steady(0, fixed(**values), duration_s, record=path)
     return [message for _, message in read_recording(path).messages(topic)]
 
 
@@ -41,7 +39,7 @@ def test_every_factor_changes_an_episode(tmp_path):
     assert FACTORS.keys() - job.ranges.keys() == {"acceleration_noise_m_s2"}  # it reads none
 
     def seen(**values):
-        return runner.play(0, fixed(**values), np.array([job.steady_command]), 0.2)["seen"]
+        return runner.steady(0, fixed(**values), 0.2)["seen"]
 
     plain = seen()
     assert seen() == plain
@@ -122,6 +120,48 @@ def test_a_robot_that_runs_away_does_not_pass(balancer):
     balancer.edit(policy={"observation.terms": [*terms[:-1], terms[-1] | {"scale": 6}]})
     job = job_of(balancer, command={"vx": 0.15}, duration_s=3.0, ranges={"push_m_s": 0})
     assert "worse than standing still" in EpisodeRunner(job).episode(0)["reason"]
+
+
+def scale_commands(files, scale):
+    terms = files.pipeline().policy.observation.terms
+    scaled = [
+        t | {"scale": np.multiply(t.get("scale", 1), scale).tolist()}
+        if t["term"] == "command"
+        else t
+        for t in terms
+    ]
+    return files.edit(policy={"observation.terms": scaled})
+
+
+@pytest.mark.parametrize(("scale", "words"), [(-1, "the wrong way"), (0, "of the yaw_rate asked")])
+def test_a_robot_that_does_not_turn_as_told_does_not_pass(balancer, scale, words):
+    job = job_of(scale_commands(balancer, [1, scale]), command={"yaw_rate": 1}, duration_s=2.0)
+    assert words in EpisodeRunner(job).episode(0)["reason"]
+
+
+def test_a_robot_that_steps_to_the_wrong_side_does_not_pass_by_its_forward_speed(go2):
+    job = job_of(scale_commands(go2, [1, -1, 1]), command={"vx": 1, "vy": 0.5}, duration_s=2.0)
+    run = EpisodeRunner(job).undisturbed(2)
+    assert run["progress"] > job.criteria.min_progress
+    assert run["reason"].endswith("of the vy asked for: it goes the wrong way")
+
+
+@pytest.mark.parametrize("may_fall", [False, True])
+def test_a_balancer_that_leans_on_its_skid_does_not_pass(balancer, may_fall):
+    balancer.with_model(linear_model(np.zeros((10, 2))))
+    job = job_of(balancer, command={}, criteria={"may_fall": may_fall})
+    run = EpisodeRunner(job).undisturbed(2)
+    assert (run["contact_by"], run["fell"], run["passed"]) == ("rear_skid", False, may_fall)
+
+
+def test_a_caster_is_a_wheel(balancer):
+    caster = '<geom type="sphere" size="0.02" pos="-0.14 0 -0.05" mass="0.5" condim="1"/>'
+    change_scene(balancer, '<geom name="rear_skid"', f'{caster}<geom name="rear_skid"')
+    change_scene(balancer, "0.98473 0 -0.17411 0", "1 0 0 0")
+    balancer.with_model(linear_model(np.zeros((10, 2))))
+    run = EpisodeRunner(job_of(balancer, command={})).undisturbed(2)
+    assert (run["passed"], run["contact_s"]) == (True, 0)
+    assert run["tilt_rad"] < 0.05
 
 
 def test_upkies_delay_margin_counts_the_delay_that_is_held(tmp_path):

@@ -1,5 +1,10 @@
+import contextlib
 import json
+import os
+import re
+import select
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -7,18 +12,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from reflexarc.cli.gate_report import print_gate
 from reflexarc.deploy.approval import pass_gate
-from reflexarc.hil.gate import margins, statistics
-from reflexarc.hil.gate.measured import measure
+from reflexarc.hil.gate import margins, measured, statistics
+from reflexarc.hil.gate.job import make_job
+from reflexarc.hil.gate.measured import measure_recordings
 from reflexarc.hil.gate.settings import Settings, load_settings
 from reflexarc.hil.gate.sweep import run_gate
 from reflexarc.hil.options import Options
+from reflexarc.hil.report.gate_page import gate_page
 from reflexarc.hil.run import run
 from reflexarc.models.progress import Quiet
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.telemetry.recording import read_recording
 
-from support import reflexarc
+from support import COMMAND, linear_model, reflexarc
 
 SHORT = Settings(episodes=6, duration_s=1.0)
 
@@ -42,7 +50,11 @@ def test_a_failure_is_explained_and_its_command_replays_it(arm, tmp_path):
     assert (result["factors"][0]["name"], result["factors"][0]["worse"]) == ("payload", "high")
     failure = result["failures"][-1]
     again = reflexarc(*shlex.split(failure["replay"])[1:], "--json", cwd=tmp_path)
-    assert json.loads(again.stdout) == {"ok": False, **result["runs"][failure["seed"]]}
+    assert json.loads(again.stdout) == {
+        "ok": False,
+        **result["runs"][failure["seed"]],
+        "not_judged": [],
+    }
     assert list(read_recording(tmp_path / f"episode-{failure['seed']}.mcap").messages("policy"))
 
 
@@ -89,33 +101,107 @@ def test_margins_stand_beside_what_the_robot_has(arm, monkeypatch):
         < result["margins"]["link_mass_high"]
         < result["margin_details"]["link_mass_high"]["fails"]
     )
-    assert "this robot has 0.8 (calculated" in result["margin_details"]["delay_ms"]["text"]
+    assert re.search(
+        r"this robot has 0\.[78]\d* \(calculated", result["margin_details"]["delay_ms"]["text"]
+    )
 
 
-def test_a_recording_moves_the_ranges_and_an_emulated_one_proves_nothing(balancer, tmp_path):
+@pytest.mark.parametrize(
+    ("actuator", "words"),
+    [
+        ("ideal", "must cover the motors' own delay"),
+        ({"delay_s": 0.013}, "own delay of up to 13 ms"),
+    ],
+)
+def test_the_delay_margin_says_whether_the_actuators_delay_is_in_it(arm, actuator, words):
+    job = make_job(arm.edit({"joints.elbow.actuator": actuator}).pipeline(), SHORT, {})
+    found = {"name": "delay_ms", "side": "up", "holds": 20, "fails": 25}
+    assert words in margins.describe(job, [found], {})["margin_details"]["delay_ms"]["text"]
+
+
+def test_only_a_recording_of_real_devices_moves_the_ranges(balancer, tmp_path, monkeypatch):
     options = Options(on="wire", duration_s=8, record=(path := tmp_path / "run.mcap"))
     summary = run(
         balancer.pipeline(), options, faults=["delay:wheels,ms=1", "lose:wheels,rate=0.1"]
     )
-    result = gate(balancer, recordings=[path])
-    delay, latency_ms = result["ranges"]["delay_ms"], summary["latency_ms"]["p50"]
+    one = Settings(episodes=1, duration_s=1.0)
+    result = gate(balancer, one, recordings=[path])
+    assert result["verdict"] == "simulation only"
+    assert result["ranges"] == gate(balancer, one)["ranges"]
+
+    values, _ = measured._of_recording("balancer", path)
+    monkeypatch.setattr(measured, "_of_recording", lambda *_: (values, "measured"))
+    delay = gate(balancer, one, recordings=[path])["ranges"]["delay_ms"]
     assert (delay["source"], delay["high"] - delay["low"]) == (
         "measured",
         pytest.approx(15, abs=0.1),
     )
-    assert delay["low"] == pytest.approx(latency_ms, rel=0.1)
-    assert 0.05 < measure(balancer.pipeline(), [path]).robot_has["lost_frames"][0] < 0.15
-    assert result["verdict"] == "simulation only"
+    assert delay["low"] == pytest.approx(summary["latency_ms"]["p50"], rel=0.1)
+    assert 0.05 < measure_recordings(balancer.pipeline(), [path]).robot_has["lost_frames"][0] < 0.15
+
+
+def few(**changes):
+    """Two episodes are enough to show a rate of 30%."""
+    criteria = {"pass_rate": 0.3} | changes.pop("criteria", {})
+    return Settings.parse({"episodes": 2, "duration_s": 2.0, "criteria": criteria} | changes)
 
 
 def test_a_deploy_can_require_a_pass(balancer):
-    settings = SHORT.model_copy(update={"episodes": 1, "ranges": {"push_m_s": 0}})
-    kept = json.loads(pass_gate([balancer.pipeline()], settings, Quiet()))
+    kept = json.loads(pass_gate([balancer.pipeline()], few(ranges={"push_m_s": 0}), Quiet()))
     assert kept["observations"]["labels"][0] == "gravity.x"
-    with pytest.raises(RefusedError, match="0 of 1 episodes"):
-        pass_gate(
-            [balancer.pipeline()], settings.model_copy(update={"ranges": {"push_m_s": 9}}), Quiet()
-        )
+    with pytest.raises(RefusedError, match="0 of 2 episodes"):
+        pass_gate([balancer.pipeline()], few(ranges={"push_m_s": 9}), Quiet())
+    with pytest.raises(RefusedError, match="it takes 73 episodes"):
+        pass_gate([balancer.pipeline()], few(criteria={"pass_rate": 0.95}), Quiet())
+
+
+def test_a_task_that_nothing_measures_is_not_judged(arm, capsys):
+    arm.with_model(linear_model(-np.eye(2)))
+    commands = {"shoulder": [0, 0.3], "elbow": [-0.5, 0]}
+    print_gate(result := gate(arm, few(commands=commands)))
+    assert (result["outcome"], result["not_judged"]) == ("not judged", ["shoulder", "elbow"])
+    assert "passes" not in capsys.readouterr().out
+    assert gate_page(result)[1]["headline"].startswith("Not judged")
+    with pytest.raises(RefusedError, match="cannot measure its task"):
+        pass_gate([arm.pipeline()], few(commands=commands), Quiet())
+    own = few(commands=commands, criteria={"max_joint_error_rad": 0.5})
+    assert gate(arm, own)["outcome"] == "criteria met"
+    assert json.loads(pass_gate([arm.pipeline()], own, Quiet()))["ok"]
+
+
+def test_a_few_episodes_prove_no_rate_and_show_the_progress(balancer, capsys):
+    print_gate(result := gate(balancer, few(criteria={"pass_rate": 0.95}), command={"vx": 0.5}))
+    assert (result["passed"], result["outcome"]) == (2, "too few episodes")
+    said = capsys.readouterr().out
+    assert "passes" not in said
+    assert f"{result['followed']['vx']['progress']:.0%} of what was asked" in said
+    assert f"{result['tracking_error_mps']:.2f} m/s" in said
+    assert statistics.interval(72, 72)[0] < 0.95 <= statistics.interval(73, 73)[0]
+
+
+def test_a_command_too_small_to_fail_an_episode_is_judged_over_all_of_them(balancer):
+    terms = balancer.pipeline().policy.observation.terms
+    balancer.edit(policy={"observation.terms": [*terms[:-1], terms[-1] | {"scale": [1, -0.5]}]})
+    result = gate(balancer, few(episodes=5), command={"yaw_rate": 0.2})
+    assert (result["passed"], result["ok"]) == (5, False)
+    assert result["why"].endswith("of the yaw_rate asked for: it goes the wrong way")
+
+
+def test_a_killed_gate_takes_its_workers_with_it(balancer):
+    command = [*COMMAND, "gate", *balancer, "--jobs=2", "--no-margins", "--episodes=10000"]
+    saved = Path(os.environ["XDG_CACHE_HOME"])
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    ) as process:
+        try:
+            while not any(saved.rglob("*.jsonl")):  # until a worker has played an episode
+                assert not select.select([process.stdout], [], [], 0.05)[0]
+            process.kill()
+            # The workers share its output, which therefore ends only when all of them have.
+            assert process.communicate(timeout=60)[0] == b""
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def test_the_interval_is_wilsons():

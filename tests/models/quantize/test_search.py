@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from reflexarc.cli.quantize_report import print_quantized
 from reflexarc.hil.options import Options
 from reflexarc.hil.run import run
 from reflexarc.hil.trial import trial
@@ -18,7 +19,8 @@ from reflexarc.training.mlp import to_onnx
 
 from support import example, reflexarc
 
-FINE = Outcome(None, 1.0, 0.2, np.zeros(2))
+ERRORS = {"tracking_error_mps": 0.2, "turning_error_rad_s": 0.3}
+FINE = Outcome(None, None, 8.0, ERRORS, np.zeros(2))
 
 
 @pytest.fixture
@@ -39,8 +41,8 @@ def stand_in(judge=lambda pipeline, episode: {}):
 
     def play(pipeline, episode, after_step):
         pipeline.reset()
-        for leg in episode:
-            pipeline.command[:] = leg.command
+        for command in episode.commands:
+            pipeline.command[:] = command
             pipeline.step()
             after_step()
         return dataclasses.replace(FINE, **judge(pipeline, episode))
@@ -91,9 +93,13 @@ def test_the_default_dynamic_recipe_is_rejected_for_upkie(tmp_path):
     ("outcome", "reason"),
     [
         ({"failure": "it fell"}, "it failed 1 of its first 1 episodes, and float 0 of 20: it fell"),
-        ({"tracking_error_mps": 0.225}, "its tracking error is 0.225"),
-        ({"tracking_error_mps": 0.175}, "its tracking error is 0.175"),
-        ({"tracking_error_mps": None, "mean_pose": np.array([0, 0.03])}, "holds a joint 0.030"),
+        ({"measures": ERRORS | {"tracking_error_mps": 0.225}}, "its tracking error is 0.225"),
+        ({"measures": ERRORS | {"turning_error_rad_s": 0.4}}, "its turning error is 0.400"),
+        ({"measures": ERRORS | {"tracking_error_mps": 0.175}}, "its tracking error is 0.175"),
+        (
+            {"measures": dict.fromkeys(ERRORS), "mean_pose": np.array([0, 0.03])},
+            "holds a joint 0.030",
+        ),
     ],
 )
 def test_a_result_that_differs_in_closed_loop_is_not_written(wide_arm, tmp_path, outcome, reason):
@@ -132,13 +138,13 @@ def test_candidates_are_judged_on_unseen_episodes_that_float_can_mostly_pass(wid
 
     def falls_if_pushed_hard(pipeline, episode):
         seen[pipeline.precision].append(episode)
-        return {"failure": "fell"} if any(np.hypot(*leg.push_m_s) > 0.25 for leg in episode) else {}
+        return {"failure": "fell"} if any(np.hypot(*p[1:]) > 0.25 for p in episode.pushes) else {}
 
     assert quantized(wide_arm, tmp_path / "out", stand_in(falls_if_pushed_hard))["level"] == 0.5
     calibration, baseline = seen["float32"][:-20], seen["float32"][-20:]
     assert seen["int8"] == baseline
     assert not any(episode in calibration for episode in baseline)
-    assert all(a.command != b.command for a, b in itertools.pairwise(baseline[0]))
+    assert all(a != b for a, b in itertools.pairwise(baseline[0].commands))
 
 
 @pytest.mark.parametrize(
@@ -193,6 +199,18 @@ def test_a_result_that_cannot_be_tried_is_written_only_on_request(wide_arm, tmp_
     assert load_policy(tmp_path / "out/policy.toml").reference.unproven
 
 
+@pytest.mark.parametrize("most", [0, 0.1])
+def test_a_match_in_very_gentle_episodes_is_no_proof(wide_arm, tmp_path, capsys, most):
+    play = stand_in(lambda _, e: {"failure": "it fell"} if np.abs(e.commands).max() > most else {})
+    with pytest.raises(RefusedError, match="even with commands and pushes at 35%"):
+        quantized(wide_arm, tmp_path / "out", play)
+    assert not (tmp_path / "out").exists()
+    print_quantized(report := quantized(wide_arm, tmp_path / "out", play, allow_unchecked=True))
+    assert (report["level"], report["checked"]) == (most, False)
+    assert "NOT CHECKED" in capsys.readouterr().out
+    assert load_policy(tmp_path / "out/policy.toml").reference.unproven
+
+
 def test_another_policys_result_is_not_replaced(wide_arm, tmp_path):
     quantized(wide_arm, tmp_path / "out")
     with pytest.raises(InputError, match=r"is the policy 'arm'\. Give 'wave' another folder"):
@@ -204,8 +222,8 @@ def test_a_range_that_overflows_is_rejected_though_the_robot_stays_up(wide_arm, 
 
     def wider_after_calibration(pipeline, episode, after_step):
         reach = 0.05 if next(episodes) < 8 else 1
-        legs = [leg._replace(command=np.multiply(leg.command, reach)) for leg in episode]
-        return stand_in()(pipeline, legs, after_step)
+        commands = np.multiply(episode.commands, reach)
+        return stand_in()(pipeline, episode._replace(commands=commands), after_step)
 
     report = quantized(wide_arm, tmp_path / "out", wider_after_calibration, recipes=["static"])
     assert "more than that target usually varies" in report["closed_loop"]["rejected"]
