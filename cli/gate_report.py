@@ -25,7 +25,7 @@ def print_gate(report: Report) -> None:
     headline = click.style(_HEADLINES[report["outcome"]], bold=True)
     click.echo(
         f"\n{report['policy']} {headline} on {report['robot']}: {report['why']}.\n"
-        f"{report['passed']} of {report['episodes']} episodes had no failure. With "
+        f"{report['passed']} of {report['episodes']} episodes ended well. With "
         f"{report['confidence']:.0%} confidence, the rate is between {low:.1%} and {high:.1%}."
     )
     _print_commands(report)
@@ -55,7 +55,7 @@ def print_gate(report: Report) -> None:
 def _print_commands(report: Report) -> None:
     """Of a whole gate, or of one episode."""
     rows = [
-        (name, f"{each['progress']:.0%} of what was asked")
+        (name, f"{each['progress']:z.0%} of what was asked")
         for name, each in report["followed"].items()
     ]
     rows += [

@@ -34,8 +34,8 @@ def pass_gate(pipelines: Sequence[Pipeline], settings: Settings, progress: Progr
     result = run_gate(pipelines[0], settings, with_margins=False, progress=progress)
     if result["outcome"] not in (verdict.PASSED, verdict.CRITERIA_MET):
         raise RefusedError(
-            f"{result['policy']} has not passed the gate, with no failure in {result['passed']} of "
-            f"{result['episodes']} episodes: {result['why']}. Nothing was sent. "
+            f"{result['policy']} has not passed the gate: {result['why']}. {result['passed']} of "
+            f"{result['episodes']} episodes ended well. Nothing was sent. "
             + _GATE_ADVICE[result["outcome"]]
         )
     kept = "format", "ok", "model_sha256", "pass_rate", "episodes", "commands", "observations"

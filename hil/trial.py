@@ -13,6 +13,7 @@ from reflexarc.hil.run import start_in_gantry
 from reflexarc.hil.session import Session
 from reflexarc.hil.worlds import Opener, open_world
 from reflexarc.models.episodes import Episode, Outcome
+from reflexarc.runtime.clock import NS_PER_S
 from reflexarc.runtime.errors import DeviceError, RefusedError
 from reflexarc.runtime.policy.pipeline import Pipeline
 
@@ -35,10 +36,12 @@ def trial(
         scorer, began_s = Scorer(pipeline.robot, pipeline.policy, twin), session.time_s
 
         def score() -> None:
-            rows = twin.qpos, twin.qvel, pipeline.command, gate.requested.values
-            scorer.add(*(row[None] for row in rows), limited=gate.limiter.acted.any())
+            command, requests = pipeline.command[None], gate.requested.values[None]
+            scorer.add(
+                twin.qpos[None], twin.qvel[None], command, requests, gate.limiter.acted.any()
+            )
             contact = np.array([scorer.feet.other_contact(twin.data)])
-            scorer.add_contacts(contact, loop.schedule.period_ns / 1e9)
+            scorer.add_contacts(contact, loop.schedule.period_ns / NS_PER_S)
             poses.append(twin.qpos[twin.position_index])
 
         def has_ended() -> bool:

@@ -38,6 +38,8 @@ class Scorer:
         self._to_velocities = np.array(
             [[c.name == name for name in VELOCITY_COMMANDS] for c in policy.commands], float
         ).reshape(-1, 3)
+        # Steps, limited steps, three commands times what was made of them, their three squares,
+        # and the sizes of the command and of the error, each in m/s and in rad/s.
         self._sums, self._joint_squares = np.zeros((count, 12)), np.zeros((count, len(twin.torque)))
         self._start_m, self._contact_s, self._most_contact_s = np.zeros((3, count))
         self._touching, self.fell = np.zeros(count, int), np.zeros(count, bool)
@@ -61,10 +63,9 @@ class Scorer:
         if not twin.floats:
             return
         # One robot's quaternion is far quicker as plain numbers than as arrays.
-        pose, velocity = (
-            part[0].tolist() if len(part) == 1 else part.T
-            for part in (qpos[:, twin.base_places], qvel[:, twin.base_dofs])
-        )
+        rows = qpos[:, twin.base_places], qvel[:, twin.base_dofs]
+        base: Any = [part[0].tolist() if len(part) == 1 else part.T for part in rows]
+        pose, velocity = base
         forward, left, _ = rotations.rotate(rotations.inverse(pose[3:]), velocity[:3])
         gravity = rotations.gravity(pose[3:])
         turning = -sum(g * w for g, w in zip(gravity, velocity[3:], strict=True))
@@ -129,7 +130,7 @@ def fall(measures: Measures, criteria: Criteria) -> str | None:
 def shortfall(measures: Measures, criteria: Criteria) -> str | None:
     """How it failed to do as it was told."""
     if (progress := measures["progress"]) is not None and progress < criteria.min_progress:
-        return f"it made {progress:.1%} of the speed asked for"
+        return f"it made {progress:z.1%} of the speed asked for"
     for name, followed in measures["followed"].items():
         # By itself, a direction of travel fails only if it is reversed: their sum is judged above.
         least = criteria.min_progress if name == "yaw_rate" else -criteria.min_progress
@@ -149,4 +150,4 @@ def shortfall(measures: Measures, criteria: Criteria) -> str | None:
 
 def describe_progress(command: str, progress: float) -> str:
     how = ": it goes the wrong way" if progress < -0.1 else ""
-    return f"it made {progress:.0%} of the {command} asked for{how}"
+    return f"it made {progress:z.0%} of the {command} asked for{how}"

@@ -13,7 +13,6 @@ from reflexarc.hil.gate.episode import EpisodeRunner, Result
 from reflexarc.hil.gate.factors import FACTORS
 from reflexarc.hil.gate.job import Job, make_job
 from reflexarc.hil.gate.measured import measure
-from reflexarc.hil.gate.scorer import judged_commands
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.models.progress import Progress, Quiet
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -122,8 +121,8 @@ def _notices(job: Job) -> list[str]:
             f"the policy file gives no trained range for {', '.join(undeclared)}, so commands may "
             "be beyond what it has learnt"
         )
-    if not (judged_commands(job.policy, job.floats) or job.criteria.limits()):
+    if not verdict.is_judged(job):
         notices.append(
-            "to judge it, give [criteria] of your own with --settings, such as max_joint_error_rad"
+            "to test more than that, give [criteria] such as max_joint_error_rad with --settings"
         )
     return notices

@@ -29,7 +29,7 @@ def judge(job: Job, runs: list[Result]) -> dict[str, Any]:
         outcome, why = FAILED, rate
     elif ignored and len(runs) >= _LEAST_EPISODES:
         outcome, why = FAILED, f"over all episodes, {ignored[0]}"
-    elif not (judged or job.criteria.limits()):
+    elif not is_judged(job):
         seen = "a fault or a fall" if job.floats else "a fault"
         outcome, why = NOT_JUDGED, f"the twin cannot measure its task, so only {seen} could fail it"
     elif len(runs) < needed:
@@ -52,6 +52,12 @@ def judge(job: Job, runs: list[Result]) -> dict[str, Any]:
         **{key: _mean(runs, key) for key in ("tracking_error_mps", "turning_error_rad_s")},
         "not_judged": not_judged(job),
     }
+
+
+def is_judged(job: Job) -> bool:
+    """By a command, or by a limit of the user's on something that this twin can exceed."""
+    measurable = {"joint_error_rad", "limited_share"} | ({"tilt_rad"} if job.floats else set())
+    return bool(judged_commands(job.policy, job.floats) or measurable & set(job.criteria.limits()))
 
 
 def not_judged(job: Job) -> list[str]:

@@ -32,7 +32,7 @@ _MEASURES = {
 _OUTCOMES = {
     "passed": ("good", "Passed: {}"),
     "failed": ("bad", "Failed: it does not follow its commands"),
-    "too few episodes": ("unsure", "Not proven: no failure in {}"),
+    "too few episodes": ("unsure", "Not proven: {} ended well"),
     "not judged": ("unsure", "Not judged: no fault or fall in {}"),
     "criteria met": ("good", "Criteria met: {}"),
 }
@@ -78,7 +78,7 @@ def gate_page(gate: Gate) -> tuple[bytes, dict[str, Any]]:
 
 def _commands(gate: Gate) -> Html | None:
     rows: list[tuple[str, object]] = [
-        (name, f"{each['progress']:.0%} of what was asked")
+        (name, f"{each['progress']:z.0%} of what was asked")
         for name, each in gate.get("followed", {}).items()
     ]
     rows += [

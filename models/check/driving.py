@@ -22,10 +22,11 @@ class _Drive(NamedTuple):
     failure: str | None
     error: float  # of tracking, as a share of the speed
     speed_m_s: float
+    shortfall: str | None
 
     @property
     def is_good(self) -> bool:
-        return not self.failure and self.error < _ASTRAY
+        return not (self.failure or self.shortfall)
 
 
 def check_drive(
@@ -41,11 +42,11 @@ def check_drive(
     summary = f"{_DURATION_S:g} s on the twin {how}"
     if drive.is_good:
         tracking = f", tracking within {drive.error * drive.speed_m_s:.2f} m/s"
-        return Check("drive", summary + tracking * bool(drive.speed_m_s))
+        return Check("drive", summary + (tracking if drive.speed_m_s else ""))
     if drive.failure:
         found = Finding("drive", "twin", f"the drive failed: {drive.failure.rstrip('.')}.")
     else:
-        message = f"it stays up, and is {drive.error * drive.speed_m_s:.2f} m/s off its command."
+        message = f"it stays up, but {drive.shortfall}."
         found = Finding("drive", "twin", message, "warning")
     repair = _best_repair(pipeline, trial, body, progress) if tries_repairs else None
     return Check("drive", summary, [found, repair] if repair else [found])
@@ -64,8 +65,12 @@ def _drive(pipeline: Pipeline, trial: Trial, speed_m_s: float) -> _Drive:
         for bounds in pipeline.policy.commands
     ]
     outcome = trial(pipeline, Episode([command], _DURATION_S))
-    share = (outcome.measures["tracking_error_mps"] or 0) / speed_m_s if speed_m_s else 0
-    return _Drive(outcome.failure, 0 if outcome.failure else share, speed_m_s)
+    error_mps = outcome.measures["tracking_error_mps"] or 0
+    share = error_mps / speed_m_s if speed_m_s and not outcome.failure else 0
+    shortfall = (
+        f"it is {error_mps:.2f} m/s off its command" if share >= _ASTRAY else outcome.shortfall
+    )
+    return _Drive(outcome.failure, share, speed_m_s, shortfall)
 
 
 def _best_repair(

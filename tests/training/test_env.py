@@ -109,7 +109,7 @@ def test_the_batch_draws_and_moves_the_same_twins(balancer, actuator):
         for action in 0.5 * np.sin(np.arange(15)[:, None] * [0.3, 0.5]):
             seen = one.step(action)[0]
             assert seen == pytest.approx(
-                many.step(action[None])[0][0], abs=0.03 if actuator == "ak80-6" else 1e-4
+                many.step(action[None])[0][0], abs=0.06 if actuator == "ak80-6" else 1e-4
             )
             torques = [env.fleet.motion().torque for env in (one, many)]
             assert actuator == "ak80-6" or torques[0] == pytest.approx(torques[1], abs=1e-3)

@@ -164,6 +164,8 @@ def test_a_task_that_nothing_measures_is_not_judged(arm, capsys):
     assert gate_page(result)[1]["headline"].startswith("Not judged")
     with pytest.raises(RefusedError, match="cannot measure its task"):
         pass_gate([arm.pipeline()], few(commands=commands), Quiet())
+    vacuous = few(episodes=1, commands=commands, criteria={"max_tilt_rad": 0.1})
+    assert gate(arm, vacuous)["outcome"] == "not judged"
     own = few(commands=commands, criteria={"max_joint_error_rad": 0.5})
     assert gate(arm, own)["outcome"] == "criteria met"
     assert json.loads(pass_gate([arm.pipeline()], own, Quiet()))["ok"]
