@@ -46,9 +46,9 @@ def gate_page(gate: Gate) -> tuple[bytes, dict[str, Any]]:
     tone, headline = _OUTCOMES[gate.get("outcome", "passed" if gate["ok"] else "failed")]
     is_too_rare = gate["pass_rate"] < gate["required_pass_rate"]
     headline = f"Failed: only {passes} passed" if is_too_rare else headline.format(passes)
-    lines = [sentence(gate["why"])] if "why" in gate else []
-    lines += [f"This verdict is {gate['verdict']}.", *map(sentence, gate.get("notices", ()))]
-    if low < gate["required_pass_rate"] < high:
+    said = [gate.get("why"), f"this verdict is {gate['verdict']}", *gate.get("notices", ())]
+    lines = [sentence(line[0].upper() + line[1:]) for line in said if line]
+    if low < gate["required_pass_rate"] < high and gate.get("outcome") != "not judged":
         lines.append("The required rate lies within the interval, so more episodes could turn it.")
     numbers = [
         ("Pass rate", f"{gate['pass_rate']:.1%}"),
