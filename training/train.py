@@ -70,13 +70,13 @@ class Training:
         options = {key: getattr(plan, key) for key in keys} | {"reward": self._task.reward}
         self._env = TwinVectorEnv(plan.robot, plan.policy, plan.envs, jobs, **options)
         self._setup = setup = self._env.fleet.setup
-        if setup.arena.policy.chunk.steps > 1:
+        if setup.scenario.policy.chunk.steps > 1:
             raise InputError(f"{plan.policy}: action.chunk: PPO learns single actions. Remove it.")
-        choose_target(setup.arena.policy, plan.folder)
-        self._float_path = choose_target(setup.arena.policy, plan.folder / "float", "policy-float")
+        choose_target(setup.scenario.policy, plan.folder)
+        self._float_path = choose_target(setup.scenario.policy, plan.folder / "float", "policy-float")
         for notice in setup.notices:
             progress.notify(notice)
-        if setup.arena.policy.estimator:
+        if setup.scenario.policy.estimator:
             progress.notify("its estimator knows another gait. Afterwards, learn that again.")
         self._checkpoint, self._origin = plan.folder / "checkpoint.pt", self._what_it_depends_on()
         self._steps, self._seconds = 0, 0.0
@@ -93,7 +93,7 @@ class Training:
     def run(self) -> dict[str, Any]:
         """Returns the report."""
         self._learn()
-        folder = PolicyFolder(self._setup.arena.policy, self._float_path)
+        folder = PolicyFolder(self._setup.scenario.policy, self._float_path)
         folder.document["network"] = folder.store(self._learner.to_onnx(), "policy-float.onnx")
         folder.document.pop("reference", None)
         folder.bring_estimator()
@@ -107,7 +107,7 @@ class Training:
         return {**self._quantize(), **report}
 
     def _what_it_depends_on(self) -> dict[str, Any]:
-        plan, arena = self._plan, self._setup.arena
+        plan, scenario = self._plan, self._setup.scenario
 
         def digest(path: Path | None) -> str | None:
             if path is None:
@@ -120,8 +120,8 @@ class Training:
         keys = "randomize", "recorded_share", "envs", "horizon", "seed"
         return {
             **{name: digest(path) for name, path in files},
-            "scene": arena.scene_digest(),
-            "actuator model": hashlib.sha256(repr(arena.actuators).encode()).hexdigest(),
+            "scene": scenario.scene_digest(),
+            "actuator model": hashlib.sha256(repr(scenario.actuators).encode()).hexdigest(),
             "--recording": [digest(path) for path in plan.recordings],
             "--hidden": list(plan.hidden),
             **{f"--{key.replace('_', '-')}": getattr(plan, key) for key in keys},
@@ -204,7 +204,7 @@ class Training:
     def _quantize(self) -> dict[str, Any]:
         policy = problem = None
         if self._plan.quantize:
-            files = self._setup.arena.robot, load_policy(self._float_path)
+            files = self._setup.scenario.robot, load_policy(self._float_path)
             problem = "no int8 candidate behaved like it. Raise --steps, or run it in float."
             try:
                 made = quantize_policy(*files, self._plan.folder, trial, progress=self._progress)

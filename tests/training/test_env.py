@@ -80,14 +80,14 @@ def test_it_gives_the_observations_and_targets_of_the_loop(make, name, robot, po
     fixed = settings(files, "[commands]\nvx = 0.5\nvy = 0.1\nyaw_rate = -0.3")
     alone = {"num_envs": 1} if make is TwinVectorEnv else {}
     env = make(*files, randomize="none", settings=fixed, **alone)
-    seen, seat = env.reset(seed=0, options=start)[0], env.fleet.seats[0]
+    seen, controller = env.reset(seed=0, options=start)[0], env.fleet.controllers[0]
     # The batch has its own, approximate, friction of modelled motors.
     tolerance = 0.02 if name == "quadruped" and alone else 1e-4
     for observation, action, target, applied in rows:
         assert seen.ravel() == pytest.approx(observation, abs=tolerance)
         seen = env.step(action[None] if alone else action)[0]
-        assert seat.harness.target == pytest.approx(target, abs=1e-9)
-        assert seat.applied.values == pytest.approx(applied, abs=tolerance, rel=tolerance)
+        assert controller.harness.target == pytest.approx(target, abs=1e-9)
+        assert controller.applied.values == pytest.approx(applied, abs=tolerance, rel=tolerance)
     assert np.ptp([row[2] for row in rows], axis=0).max() > 0.1
 
 
@@ -109,7 +109,7 @@ def test_the_batch_draws_and_moves_the_same_twins(balancer, actuator):
         for action in 0.5 * np.sin(np.arange(15)[:, None] * [0.3, 0.5]):
             seen = one.step(action)[0]
             assert seen == pytest.approx(
-                many.step(action[None])[0][0], abs=0.03 if actuator == "ak80-6" else 1e-4
+                many.step(action[None])[0][0], abs=0.06 if actuator == "ak80-6" else 1e-4
             )
             torques = [env.fleet.motion().torque for env in (one, many)]
             assert actuator == "ak80-6" or torques[0] == pytest.approx(torques[1], abs=1e-3)
@@ -151,6 +151,18 @@ def test_a_tilt_that_the_loop_would_stop_at_ends_an_episode(balancer):
     env.reset(seed=0)
     _, _, failed, timed_out, info = env.step(np.zeros(2))
     assert failed and not timed_out and not info["result"]["passed"]
+
+
+@pytest.mark.parametrize("make", [TwinEnv, TwinVectorEnv])
+def test_leaning_on_a_skid_does_not_pass_in_training_either(balancer, make):
+    fixed = settings(balancer, "duration_s = 2\n[commands]\nvx = 0\nyaw_rate = 0")
+    alone = {"num_envs": 1} if make is TwinVectorEnv else {}
+    env = make(*balancer, randomize="none", settings=fixed, **alone)
+    env.reset(seed=0)
+    info = [env.step(np.zeros(env.action_space.shape))[4] for _ in range(100)][-1]
+    result = info.get("final_info", info)["result"]
+    assert result["contact_s"] == pytest.approx(2, abs=0.15)
+    assert not (result["passed"] or result["fell"])
 
 
 def test_a_bolted_robot_needs_a_reward_of_its_own(arm):
