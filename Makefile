@@ -108,6 +108,13 @@ $(BIN)/python:
 	@$(BIN)/pip install --quiet --disable-pip-version-check $(PIP_ARGS) --editable '.[$*]'
 	@touch $@ .venv/.sim
 
+# For CI: the same, with each of the users' dependencies at the oldest version that we allow.
+.venv/.lowest: pyproject.toml .ci/lowest.py | $(BIN)/python
+	$(BIN)/python .ci/lowest.py > .venv/lowest.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check $(PIP_ARGS) \
+		--constraint .venv/lowest.txt --editable '.[dev,view]'
+	@touch $@ .venv/.dev .venv/.sim .venv/.fit .venv/.train
+
 # The folders install as reflexarc.NAME. mypy and import-linter need to see them that way on disk.
 build/src: Makefile
 	mkdir -p $@/reflexarc

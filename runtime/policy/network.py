@@ -11,6 +11,7 @@ from reflexarc.runtime.clock import NS_PER_S, Clock
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.policy import NetworkSettings, Policy
 from reflexarc.runtime.files.toml_file import read_bytes, resolve_path
+from reflexarc.runtime.policy.external_weights import has_external_weights
 from reflexarc.runtime.policy.precision import precision_of
 
 # Read at import. Without it, onnxruntime makes a device id and starts an uploader.
@@ -126,24 +127,21 @@ def open_session(model: bytes) -> Any:
     options.execution_mode = onnxruntime.ExecutionMode.ORT_SEQUENTIAL
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 4  # its errors reach the user through ours
-    # Weights in a second file would escape the digest, so look for them where none can be.
-    options.add_session_config_entry(
-        "session.model_external_initializers_file_folder_path", os.devnull
-    )
     try:
-        return onnxruntime.InferenceSession(
-            model, options, providers=["CPUExecutionProvider"], enable_fallback=False
-        )
+        if not has_external_weights(model):  # some versions of onnxruntime would load them
+            return onnxruntime.InferenceSession(
+                model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
     except Exception as error:
-        if os.devnull in str(error):
-            raise InputError(
-                "network.file: its weights are in a second file. Make one that holds its own "
-                "weights:\n  python -c \"import onnx; onnx.save(onnx.load('IN.onnx'), 'OUT.onnx')\""
-            ) from None
         raise InputError(
             "network.file: onnxruntime cannot load it. Is it an ONNX file?"
             f"\n  {str(error).strip():.300}"
         ) from None
+    raise InputError(
+        "network.file: its weights are in a second file, which the digest does not cover. Make one "
+        "that holds its own weights:\n"
+        "  python -c \"import onnx; onnx.save(onnx.load('IN.onnx'), 'OUT.onnx')\""
+    )
 
 
 def _take(nodes: dict[str, Any], name: str | None, key: str) -> Any:

@@ -43,7 +43,7 @@ def _varint(data: memoryview, at: int) -> tuple[int, int]:
     return value | data[at] << shift, at + 1
 
 
-def _values(message: memoryview, field: int) -> Iterator[int | memoryview]:
+def field_values(message: memoryview, field: int) -> Iterator[int | memoryview]:
     at = 0
     while at < len(message):
         tag, at = _varint(message, at)
@@ -58,11 +58,11 @@ def _values(message: memoryview, field: int) -> Iterator[int | memoryview]:
 
 
 def _messages(message: memoryview, field: int) -> Iterator[memoryview]:
-    return (value for value in _values(message, field) if isinstance(value, memoryview))
+    return (value for value in field_values(message, field) if isinstance(value, memoryview))
 
 
 def _integers(message: memoryview, field: int) -> Iterator[int]:
-    for value in _values(message, field):
+    for value in field_values(message, field):
         if isinstance(value, int):
             yield value
             continue
