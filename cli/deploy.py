@@ -17,7 +17,7 @@ from reflexarc.runtime.errors import require_extra
 
 if TYPE_CHECKING:
     from reflexarc.cli.progress import Progress
-    from reflexarc.deploy.ssh import Ssh
+    from reflexarc.deploy.connection import Connection
 
 _MB = 1_000_000
 _FOLLOW_EVERY_S = 1.0
@@ -26,7 +26,6 @@ _FOLLOW_EVERY_S = 1.0
 def _on_host(command: options.Command) -> options.Command:
     ssh = click.option(
         "--ssh",
-        default="ssh",
         envvar="REFLEXARC_SSH",
         metavar="COMMAND",
         help='The ssh command, as in "ssh -p 2222".  [default: $REFLEXARC_SSH, or ssh]',
@@ -48,16 +47,18 @@ def _budget(what: str, default: int, help: str) -> Callable[[options.Command], o
 
 
 @contextmanager
-def _connected(host: str, ssh: str, python: str) -> Iterator[tuple["Ssh", "Progress"]]:
+def _connected(
+    host: str, ssh: str | None, python: str
+) -> Iterator[tuple["Connection", "Progress"]]:
     """The progress line begins afterwards, since ssh and sudo may have questions."""
     from reflexarc.cli.progress import Progress
-    from reflexarc.deploy.ssh import Ssh
+    from reflexarc.deploy.connection import Connection
 
     def password() -> str | None:
         return getpass.getpass(f"sudo's password on {host}: ") if os.isatty(0) else None
 
     progress = Progress()
-    with Ssh(host, ssh, python, progress.begin, password) as link, progress:
+    with Connection(host, ssh, python, progress.begin, password) as link, progress:
         yield link, progress
 
 
@@ -102,7 +103,7 @@ def deploy(
     as_json: bool,
     **connection: str,
 ) -> None:
-    """Run ROBOT and POLICY as an idle service on HOST, such as robot@pi.
+    """Run ROBOT and POLICY as an idle service on HOST, such as robot@pi, or localhost.
 
     The files are checked here and on the robot. A release that does not prove healthy is rolled
     back, and an armed robot is left alone.
@@ -138,7 +139,7 @@ def deploy(
 
 @click.group()
 def remote() -> None:
-    """Look after a deployed robot, over ssh."""
+    """Look after a deployed robot. HOST is as for ssh, or localhost for this computer."""
 
 
 @remote.command()

@@ -36,7 +36,7 @@ def print_plan(plan: Report) -> None:
 
 def print_running(report: Report) -> None:
     runs = "was already running" if report["unchanged"] else "is running"
-    ready = ", idle and ready to arm" * report["ready"]
+    ready = ", idle and ready to arm" if report["ready"] else ""
     click.echo(f"\nRelease {report['release']} {runs} on {report['host']}{ready}.\n")
     rows = {"sent": _sent(report)} if "sent" in report else {}
     if report["rate_hz"]:
@@ -51,7 +51,7 @@ def print_deployed(report: Report) -> None:
     if not (report["release"] or report["on_trial"]):
         click.echo(f"{report['host']} has no release.")
         return
-    restarts = f", restarts: {report['restarts']}" * bool(report["restarts"])
+    restarts = f", restarts: {report['restarts']}" if report["restarts"] else ""
     rows = {
         "release": report["release"] or "none",
         "on trial": report["on_trial"],
@@ -85,7 +85,7 @@ def _sent(report: Report) -> str:
     wheels = sum(name.endswith(".whl") for name in report["sent"])
     others = {name.partition("/")[0] for name in report["sent"] if not name.endswith(".whl")}
     kinds = {"robot.toml": "the robot file", "policies": "policy files", "system": "system files"}
-    parts = [f"{wheels} wheel{'s' * (wheels > 1)}"] * bool(wheels)
+    parts = [f"{wheels} wheel{'s' if wheels > 1 else ''}"] if wheels else []
     parts += [text for kind, text in kinds.items() if kind in others]
     return f"{', '.join(parts)}: {_size(report['sent_bytes'])}" if parts else "nothing"
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from reflexarc.deploy.ssh import Link
+from reflexarc.deploy.connection import Link
 from reflexarc.models.progress import Progress
 from reflexarc.runtime.errors import DeviceError, InputError
 

@@ -15,12 +15,13 @@ from reflexarc.deploy.agent.manifest import Manifest, digest_of
 from reflexarc.deploy.can_settings import can_settings
 from reflexarc.deploy.target import Target
 from reflexarc.firmware_bridge.transports.slcan import is_slcan, split_channel
+from reflexarc.hil.calibration.directions import guides_for
 from reflexarc.models.check.probe import plausible_observations
 from reflexarc.runtime.clock import NS_PER_S
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.arrays import MAX_ARRAYS_BYTES, pack_arrays
 from reflexarc.runtime.files.calibration_place import DEPLOYED_CALIBRATION, beside
-from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.files.robot import Guide, Robot
 from reflexarc.runtime.files.toml_file import expand, in_file, read_bytes, resolve_path
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.policy.reference import REFERENCE_STEPS, outputs_for
@@ -59,14 +60,18 @@ def assemble(
     gate: bytes | None = None,
 ) -> Release:
     robot = pipelines[0].robot
+    guides, why_no_guides = guides_for(robot)
     with in_file(robot.path):
         ports, notices = _stable_ports(robot, target)
-        contents = {"robot.toml": _robot_file(robot, ports), **_system_files(pipelines, ports)}
+        contents = {"robot.toml": _robot_file(robot, ports, guides)}
+        contents |= _system_files(pipelines, ports)
         can = {
             expand(bus.channel, f"buses.{name}.channel"): can_settings(robot, name)
             for name, bus in robot.buses.items()
             if bus.channel and bus.interface == "socketcan"
         }
+    if why_no_guides and robot.safety.needs_calibration:
+        notices.append(why_no_guides)
     contents |= {"gate.json": gate} if gate else {}
     if (own := beside(robot.path)).exists():
         notices.append(
@@ -118,9 +123,14 @@ def _stable_ports(robot: Robot, target: Target) -> tuple[dict[str, tuple[str, st
     return ports, notices
 
 
-def _robot_file(robot: Robot, ports: Mapping[str, tuple[str, str]]) -> bytes:
-    """The service has none of this shell's variables."""
+def _robot_file(
+    robot: Robot, ports: Mapping[str, tuple[str, str]], guides: Mapping[str, Guide]
+) -> bytes:
+    """The robot has none of this shell's variables, and no model to guide `calibrate`."""
     document: Any = tomlkit.parse(robot.text)
+    for name, guide in guides.items():
+        if name not in robot.guide:
+            document.setdefault("guide", {})[name] = {key: value for key, value in guide if value}
     for name, bus in robot.buses.items():
         if bus.channel:
             channel = expand(bus.channel, f"buses.{name}.channel")

@@ -3,8 +3,8 @@
 from typing import Any
 
 from reflexarc.deploy.agent.requests import PIECE_BYTES
+from reflexarc.deploy.connection import Link
 from reflexarc.deploy.release import Release
-from reflexarc.deploy.ssh import Link
 from reflexarc.models.progress import Progress
 from reflexarc.runtime.errors import RefusedError
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 from importlib.resources import files
 from importlib.resources.abc import Traversable
+from importlib.util import find_spec
 from pathlib import Path
 
 from reflexarc.deploy.agent.manifest import digest_of
@@ -103,9 +104,10 @@ def _download(target: Target, wanted: list[str], pins: dict[str, str], folder: P
     """A pin that the robot's Python cannot have is dropped, and only that one."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     platforms = [f"--platform={tag}" for tag in target.wheel_tags]
-    pip = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", *platforms]
-    pip += [f"--python-version={target.python_version}", "--disable-pip-version-check"]
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        pip = [_python_with_pip(Path(scratch)), "-m", "pip", "download", "--only-binary=:all:"]
+        pip += [*platforms, f"--python-version={target.python_version}"]
+        pip += ["--disable-pip-version-check"]
         pinned, found, pins = Path(scratch, "pins.txt"), Path(scratch, "wheels"), dict(pins)
         while True:
             pinned.write_text("".join(f"{name}=={version}\n" for name, version in pins.items()))
@@ -122,6 +124,17 @@ def _download(target: Target, wanted: list[str], pins: dict[str, str], folder: P
                     f"the first time, and a wheel of every package.\n  {said:.400}"
                 )
             del pins[_canonical(blamed[0])]
+
+
+def _python_with_pip(scratch: Path) -> str:
+    if find_spec("pip"):
+        return sys.executable
+    if subprocess.run([sys.executable, "-m", "venv", scratch], capture_output=True).returncode:
+        raise InputError(
+            "pip is needed to fetch the robot's wheels, and this Python has neither pip nor "
+            "ensurepip. Add pip to this environment, as with `uv pip install pip`."
+        )
+    return str(scratch / "bin/python")
 
 
 def _name_in(requirement: str) -> str:

@@ -7,13 +7,13 @@ import re
 import shutil
 import zipfile
 
-from reflexarc.deploy.agent.conversation import answer
 from reflexarc.deploy.agent.machine import Machine
 from reflexarc.deploy.agent.manifest import Manifest
+from reflexarc.deploy.agent.protocol import answer
 from reflexarc.deploy.agent.requests import Agent
+from reflexarc.deploy.connection import raise_any_error
 from reflexarc.deploy.release import assemble
 from reflexarc.deploy.sending import send
-from reflexarc.deploy.ssh import raise_any_error
 from reflexarc.deploy.target import Target
 from reflexarc.models.progress import Quiet
 from reflexarc.runtime.errors import DeviceError

@@ -77,10 +77,10 @@ def measure_once_started(machine: Machine, before: Health) -> Health:
             settled_s = machine.now_s() + (_LONG_SETTLE_S if before.is_ready else _SETTLE_S)
         machine.sleep(_POLL_S)
     found = measure(machine)
-    return measure(machine) if against(found, before) else found  # start-up may have been in it
+    return measure(machine) if regression(found, before) else found  # start-up may have been in it
 
 
-def against(now: Health, before: Health) -> str | None:
+def regression(now: Health, before: Health) -> str | None:
     """What was already wrong, such as motors without power, is not held against a release."""
     if now.failure:
         return now.failure
@@ -100,7 +100,7 @@ def against(now: Health, before: Health) -> str | None:
     return None
 
 
-def remarks(now: Health) -> list[str]:
+def warnings(now: Health) -> list[str]:
     """For a release that has passed."""
     if now.without_bus:
         return [f"it is waiting, so nothing on its buses is checked: {now.without_bus}"]
@@ -109,7 +109,8 @@ def remarks(now: Health) -> list[str]:
             "no motor answers, so their settings are not checked. Is their power on?",
             *now.notices,
         ]
-    return [f"it cannot be armed yet: {now.waiting_for}"] * (not now.is_ready) + [*now.notices]
+    waiting = [] if now.is_ready else [f"it cannot be armed yet: {now.waiting_for}"]
+    return [*waiting, *now.notices]
 
 
 def bus_awaited(machine: Machine) -> str | None:

@@ -9,7 +9,7 @@ from reflexarc.deploy.agent import health, switching, system
 from reflexarc.deploy.agent.facts import platform_facts
 from reflexarc.deploy.agent.machine import RECORDINGS, STATE, Machine
 from reflexarc.deploy.agent.manifest import Manifest
-from reflexarc.deploy.agent.shelf import Shelf
+from reflexarc.deploy.agent.releases import ReleaseStore
 from reflexarc.runtime.errors import DeviceError, RefusedError
 
 PIECE_BYTES = 2 << 20
@@ -21,23 +21,28 @@ class Agent:
     """`stack` holds what must be undone when the connection ends."""
 
     def __init__(self, machine: Machine, say: Callable[[str], None], stack: ExitStack) -> None:
-        self._machine, self._shelf, self._say, self._stack = machine, Shelf(machine), say, stack
+        self._machine, self._store, self._say, self._stack = (
+            machine,
+            ReleaseStore(machine),
+            say,
+            stack,
+        )
 
     def facts(self) -> Reply:
-        current = self._shelf.manifest(self._shelf.current)
+        current = self._store.manifest(self._store.current)
         return platform_facts(self._machine) | {"ports": current.ports if current else {}}
 
     def survey(self, manifest: dict[str, Any]) -> Reply:
         """What a deploy would find. Nothing is changed."""
-        wanted, shelf = Manifest.parse(manifest), self._shelf
-        obstacle = switching.against_changing(self._machine)
-        if path := system.in_the_way(self._machine):
+        wanted, store = Manifest.parse(manifest), self._store
+        obstacle = switching.why_not_at_rest(self._machine)
+        if path := system.overriding_unit(self._machine):
             obstacle = f"{path} would hide the release's unit. Remove it, or unmask the service."
         return {
-            "current": shelf.current,
-            "lacking": shelf.lacking(wanted.digests),
-            "has_runtime": (shelf.home / "runtimes" / wanted.runtime).is_dir(),
-            "free_bytes": max(shelf.free_bytes() - _SPARE_BYTES, 0),
+            "current": store.current,
+            "lacking": store.missing(wanted.digests),
+            "has_runtime": (store.home / "runtimes" / wanted.runtime).is_dir(),
+            "free_bytes": max(store.free_bytes() - _SPARE_BYTES, 0),
             "obstacle": obstacle,
         }
 
@@ -46,55 +51,55 @@ class Agent:
         return {}
 
     def receive(self, digest: str, offset: int, is_last: bool, data: bytes = b"") -> Reply:
-        self._shelf.receive(digest, offset, data, is_last)
+        self._store.receive(digest, offset, data, is_last)
         return {}
 
     def activate(self, manifest: dict[str, Any], budget_bytes: int) -> Reply:
-        wanted, shelf, machine = Manifest.parse(manifest), self._shelf, self._machine
+        wanted, store, machine = Manifest.parse(manifest), self._store, self._machine
         try:
-            release = shelf.install(wanted, self._say)
+            release = store.install(wanted, self._say)
             self._verify(release)
             system.add_user(machine)
             theirs = system.link(machine)
             reply = self._switch(release, is_rollback=False)
         except DeviceError:
             if not system.on_trial(machine):  # its files stay, so a second try need not send them
-                shelf.prune(budget_bytes, frozenset(wanted.digests))
+                store.prune(budget_bytes, frozenset(wanted.digests))
             raise
-        shelf.prune(budget_bytes)
+        store.prune(budget_bytes)
         reply["warnings"] += [f"{path} is not the release's, and was left" for path in theirs]
         return reply
 
     def tidy(self) -> Reply:
         """Remove all that no kept release needs."""
         if not system.on_trial(self._machine):
-            self._shelf.prune(budget_bytes=1 << 62)
+            self._store.prune(budget_bytes=1 << 62)
         return {}
 
     def rollback(self) -> Reply:
-        shelf = self._shelf
+        store = self._store
         # After a deploy that was cut short, the one to go back to is the current one.
-        names = [shelf.current] if system.on_trial(self._machine) else shelf.earlier
+        names = [store.current] if system.on_trial(self._machine) else store.earlier
         if not (names and names[0]):
             raise RefusedError("the robot has no earlier release. Deploy the one that you want.")
         self.begin()
-        self._verify(shelf.release(names[0]))
-        return self._switch(shelf.release(names[0]), is_rollback=True)
+        self._verify(store.release(names[0]))
+        return self._switch(store.release(names[0]), is_rollback=True)
 
     def status(self) -> Reply:
-        machine, shelf = self._machine, self._shelf
+        machine, store = self._machine, self._store
         unit, sizes = machine.unit(), self.recordings()["sizes"]
         return {
-            "release": shelf.current,
-            "earlier": shelf.earlier,
+            "release": store.current,
+            "earlier": store.earlier,
             "on_trial": system.on_trial(machine),
             "service": unit["SubState"],
             "restarts": int(unit["NRestarts"] or 0),
             "waiting_for_bus": health.bus_awaited(machine),
-            "releases_bytes": shelf.size_bytes(),
+            "releases_bytes": store.size_bytes(),
             "recordings": len(sizes),
             "recordings_bytes": sum(sizes.values()),
-            "free_bytes": shelf.free_bytes(),
+            "free_bytes": store.free_bytes(),
             "runtime": machine.status(),
         }
 
@@ -117,7 +122,7 @@ class Agent:
 
     def uninstall(self) -> Reply:
         self.begin()
-        was_there = self._shelf.home.exists()
+        was_there = self._store.home.exists()
         system.remove(self._machine)
         return {"was_installed": was_there, "kept": STATE}
 
@@ -131,20 +136,20 @@ class Agent:
             ) from None
 
     def _switch(self, release: Path, is_rollback: bool) -> Reply:
-        machine, shelf = self._machine, self._shelf
-        is_running = shelf.current == release.name and not system.on_trial(machine)
+        machine, store = self._machine, self._store
+        is_running = store.current == release.name and not system.on_trial(machine)
         found = health.measure(machine) if is_running else None
-        is_unchanged = bool(found and not health.against(found, found))
+        is_unchanged = bool(found and not health.regression(found, found))
         if not (found and is_unchanged):
-            found = switching.switch(machine, shelf, release, self._say, is_rollback)
+            found = switching.switch(machine, store, release, self._say, is_rollback)
         return {
             "release": release.name,
-            "previous": next(iter(shelf.earlier), None),
+            "previous": next(iter(store.earlier), None),
             "unchanged": is_unchanged,
             "ready": found.is_ready,
             "rate_hz": found.rate_hz,
             "missed_share": round(found.missed, 4),
             "answering": sorted(found.answering),
             "silent": sorted(found.silent),
-            "warnings": health.remarks(found),
+            "warnings": health.warnings(found),
         }

@@ -8,7 +8,7 @@ from pathlib import Path
 from reflexarc.deploy.agent import health, system
 from reflexarc.deploy.agent.health import Health
 from reflexarc.deploy.agent.machine import DEPLOY_MARKER, Machine
-from reflexarc.deploy.agent.shelf import Shelf
+from reflexarc.deploy.agent.releases import ReleaseStore
 from reflexarc.runtime.errors import DeviceError, RefusedError
 
 _ORDER_S = 1.5  # an order that the service has let through takes effect within this
@@ -27,7 +27,7 @@ def robot_at_rest(machine: Machine) -> Iterator[None]:
         try:
             if machine.status():
                 machine.sleep(_ORDER_S)
-            if reason := against_changing(machine):
+            if reason := why_not_at_rest(machine):
                 raise RefusedError(reason)
             yield
         finally:
@@ -35,7 +35,7 @@ def robot_at_rest(machine: Machine) -> Iterator[None]:
                 machine.path(DEPLOY_MARKER).unlink(missing_ok=True)
 
 
-def against_changing(machine: Machine) -> str | None:
+def why_not_at_rest(machine: Machine) -> str | None:
     status, unit = machine.status(), machine.unit()
     if machine.other_statuses() or (status and str(status["pid"]) != unit["MainPID"]):
         return "a runtime that was started by hand has the robot's buses. End that first."
@@ -56,50 +56,52 @@ def against_changing(machine: Machine) -> str | None:
     return None
 
 
-def undo_a_trial(machine: Machine, shelf: Shelf) -> None:
+def undo_trial(machine: Machine, store: ReleaseStore) -> None:
     """Back to the release that a reboot would bring."""
     system.stop(machine)
     system.end_trial(machine)
-    if shelf.current:
+    if store.current:
         system.start(machine)
 
 
-def switch(machine: Machine, shelf: Shelf, release: Path, say: Say, is_rollback: bool) -> Health:
+def switch(
+    machine: Machine, store: ReleaseStore, release: Path, say: Say, is_rollback: bool
+) -> Health:
     """Try the release, and keep it if it is well. Otherwise the current one runs again."""
     if system.on_trial(machine):
         say("undoing a deploy that was cut short")
-        undo_a_trial(machine, shelf)
-        if shelf.current:
+        undo_trial(machine, store)
+        if store.current:
             health.measure_once_started(machine, Health(failure="unknown"))
-    before = health.measure(machine) if shelf.current else Health(failure="there is none")
+    before = health.measure(machine) if store.current else Health(failure="there is none")
     say(f"starting release {release.name}, and watching its health")
     try:
-        if shelf.current:
+        if store.current:
             system.stop(machine)
         after = system.journal_end(machine)
         system.begin_trial(machine, release)
         system.start(machine)
         now = health.measure_once_started(machine, before)
-        if not (problem := health.against(now, before)):
-            shelf.make_current(release.name, is_rollback)
+        if not (problem := health.regression(now, before)):
+            store.make_current(release.name, is_rollback)
             system.end_trial(machine)
             return now
         said = system.journal(machine, "--output=cat", "--lines=8", *after)
     except BaseException:
-        undo_a_trial(machine, shelf)
+        undo_trial(machine, store)
         raise
-    say(f"bringing release {shelf.current} back" if shelf.current else "stopping it")
-    undo_a_trial(machine, shelf)
+    say(f"bringing release {store.current} back" if store.current else "stopping it")
+    undo_trial(machine, store)
     lines = "".join(f"\n  {line}" for line in said.splitlines())
     raise DeviceError(
         f"release {release.name} is not healthy: {problem.rstrip('.')}.{lines}\n"
-        + _what_runs(machine, shelf, before)
+        + _what_runs(machine, store, before)
     )
 
 
-def _what_runs(machine: Machine, shelf: Shelf, before: Health) -> str:
-    if not shelf.current:
+def _what_runs(machine: Machine, store: ReleaseStore, before: Health) -> str:
+    if not store.current:
         return "There is no earlier release, so nothing runs."
-    if problem := health.against(health.measure_once_started(machine, before), before):
-        return f"Release {shelf.current} is back, and is NOT healthy either: {problem}"
-    return f"Release {shelf.current} is back, and healthy."
+    if problem := health.regression(health.measure_once_started(machine, before), before):
+        return f"Release {store.current} is back, and is NOT healthy either: {problem}"
+    return f"Release {store.current} is back, and healthy."

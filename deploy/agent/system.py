@@ -43,7 +43,7 @@ def link(machine: Machine) -> list[str]:
     return theirs
 
 
-def in_the_way(machine: Machine) -> str | None:
+def overriding_unit(machine: Machine) -> str | None:
     """A unit in /etc beats both of ours."""
     path = f"/etc/systemd/system/{UNIT}"
     found = machine.path(path)

@@ -12,18 +12,13 @@ from reflexarc.runtime.files.mounting import DIRECTIONS
 from reflexarc.runtime.files.robot import Guide, Robot
 from reflexarc.runtime.hal import Floats
 
-_VIEWS = {
-    "forward": "the front",
-    "backward": "behind",
-    "left": "the robot's left",
-    "right": "the robot's right",
-    "up": "above",
-    "down": "below",
-}
+# One view for both ways round an axis. Seen from behind, the viewer's left is the robot's too.
+_VIEWS = {"backward": "behind", "left": "the robot's own left side", "up": "above"}
 _LEAST_LEVER_M = 0.015
 _NO_MODEL = (
-    "so the directions cannot be put into words. On a computer with reflexarc[sim], `reflexarc "
-    "calibrate ROBOT --print-guide` gives them as a table to add to the robot file"
+    "so `calibrate` cannot say in words which way to move each joint. `reflexarc deploy` sends the "
+    "words along from a computer that can read the model. Without a deploy, add the output of "
+    "`reflexarc calibrate ROBOT --print-guide` on such a computer to the robot file"
 )
 
 
@@ -49,7 +44,7 @@ def guides_from_model(robot: Robot) -> dict[str, Guide]:
     if model.nkey:
         key = robot.twin and robot.twin.keyframe
         mujoco.mj_resetDataKeyframe(model, start, model.key(key).id if key else 0)
-    _, free = base_of(model, robot)
+    base, free = base_of(model, robot)
     for data in start, zero:
         if free is not None:  # upright, and facing along x
             data.qpos[model.jnt_qposadr[free] + 3 :][:4] = 1, 0, 0, 0
@@ -62,7 +57,13 @@ def guides_from_model(robot: Robot) -> dict[str, Guide]:
     for name, joint in robot.joints.items():
         slides = model.joint(name).type[0] == mujoco.mjtJoint.mjJNT_SLIDE
         axis, lever = start.joint(name).xaxis, _lever(model, start, name)
-        low, high = (_move(way * axis, way, lever, slides, joint.continuous) for way in (-1, 1))
+        side_m = (start.joint(name).xanchor - start.xpos[base])[1] if free is not None else 0
+        low, high = (
+            _towards(way * axis, side_m)
+            if slides
+            else _turn(way * axis, lever, side_m, joint.continuous)
+            for way in (-1, 1)
+        )
         guides[name] = Guide(low=low, high=high, zero="" if slides else _at_zero(model, zero, name))
     for name in robot.sensors_of("imu"):
         x, y, z = start.site_xmat[model.sensor(own_name(name)).objid[0]].reshape(3, 3).T.tolist()
@@ -74,7 +75,8 @@ def _lever(model: Any, data: Any, name: str) -> Floats:
     """From the axis to the far end of all that the joint carries. Zero if that has no far end."""
     joint, carried = data.joint(name), [int(model.joint(name).bodyid[0])]
     for body in range(carried[0] + 1, model.nbody):  # parents come before their children
-        carried += [body] * bool(model.body_parentid[body] in carried)
+        if model.body_parentid[body] in carried:
+            carried.append(body)
     parts = data.geom_xpos[np.isin(model.geom_bodyid, carried)]
     levers = np.vstack([data.subtree_com[carried[0]], parts]) - joint.xanchor
     levers -= np.outer(levers @ joint.xaxis, joint.xaxis)
@@ -82,19 +84,29 @@ def _lever(model: Any, data: Any, name: str) -> Floats:
     return lever if levers[0] @ lever > _LEAST_LEVER_M * np.linalg.norm(lever) else np.zeros(3)
 
 
-def _move(axis: Floats, way: int, lever: Floats, slides: bool, is_wheel: bool) -> str:
-    if slides:
-        return nearest_word(axis)
-    view = nearest_word(way * axis)
-    if view in ("backward", "right", "down"):  # one view for both ways, and an easy one
-        view, way = nearest_word(-way * axis), -way
-    words = f"{'anticlockwise' if way > 0 else 'clockwise'}, seen from {_VIEWS[view]}"
+def _turn(axis: Floats, lever: Floats, side_m: float, is_wheel: bool) -> str:
+    """A right-handed turn about `axis`."""
+    if (view := nearest_word(axis)) in _VIEWS:
+        words = f"anticlockwise, seen from {_VIEWS[view]}"
+    else:
+        words = f"clockwise, seen from {_VIEWS[view := nearest_word(-axis)]}"
     if is_wheel and view != "up":
-        return f"{words} (its top goes {nearest_word(np.cross(axis, (0, 0, 1)))})"
+        return f"{words} (its top goes {_towards(np.cross(axis, (0, 0, 1)))})"
     if np.linalg.norm(lever) > _LEAST_LEVER_M and not is_wheel:
-        swing = nearest_word(np.cross(axis, lever))
+        swing = _towards(np.cross(axis, lever), side_m)
         return f"{words} (from the starting pose, its far end swings {swing})"
     return words
+
+
+def _towards(vector: Floats, side_m: float = 0) -> str:
+    """`side_m` is how far the joint is to the left of the robot's middle. Somebody who faces the
+    robot has left and right exchanged, and a joint moved the wrong way cannot be detected.
+    """
+    if (word := nearest_word(vector)) not in ("left", "right"):
+        return word
+    if abs(side_m) < _LEAST_LEVER_M:
+        return f"to the robot's own {word}"
+    return f"{'outward' if side_m * vector[1] > 0 else 'inward'}, to the robot's own {word}"
 
 
 def _at_zero(model: Any, data: Any, name: str) -> str:
@@ -106,7 +118,7 @@ def _at_zero(model: Any, data: Any, name: str) -> str:
         line = data.xanchor[child] - joint.xanchor
         line -= joint.xaxis * (line @ joint.xaxis)
         if (length := np.linalg.norm(line)) > _LEAST_LEVER_M and max(abs(line)) > 0.99995 * length:
-            where = f"{model.joint(child).name} is straight {nearest_word(line)} from its axis"
+            where = f"{model.joint(child).name} is straight {_towards(line)} from its axis"
             return f"with the joints before it at zero too, {where}"
     return ""
 

@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import venv
 import zipfile
 from importlib import metadata
 
@@ -23,6 +24,7 @@ from reflexarc.deploy.approval import approve
 from reflexarc.deploy.service.can_up import changes_for
 from reflexarc.deploy.service.verifying import verify
 from reflexarc.deploy.target import Target
+from reflexarc.hil.calibration.directions import guides_for, guides_from_model
 from reflexarc.models.progress import Quiet
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError
 from reflexarc.runtime.files.policy import load_policy
@@ -84,6 +86,14 @@ def test_a_calibration_is_not_sent_and_that_is_said(arm):
     release = release_of(arm, "walk")
     assert not any("calibration" in path for path in release.manifest.files)
     assert "is not sent" in release.notices[0]
+
+
+def test_a_robot_without_the_model_gets_the_directions_for_its_calibration(arm, tmp_path):
+    arm.edit({"guide.elbow.low": "towards the red mark"})
+    there = load_robot(installed(arm, tmp_path).running / "robot.toml")
+    guides, why_not = guides_for(there)
+    assert (guides["elbow"].low, why_not) == ("towards the red mark", None)
+    assert guides["shoulder"] == guides_from_model(load_robot(arm.robot))["shoulder"]
 
 
 def test_a_changed_file_fails_a_release(arm, tmp_path):
@@ -185,7 +195,13 @@ def test_a_wheel_cannot_write_outside_the_runtime(tmp_path):
         unpack([tmp_path / "bad.whl"], tmp_path / "packages")
 
 
-def test_wheels_are_pinned_to_what_is_installed_here_and_fetched_once(tmp_path, monkeypatch):
+@pytest.mark.parametrize("has_pip", [True, False])
+def test_wheels_are_pinned_to_what_is_installed_and_fetched_once(tmp_path, monkeypatch, has_pip):
+    if not has_pip:  # as uv makes an environment
+        venv.create(tmp_path / "bare", symlinks=True)
+        monkeypatch.setattr(sys, "executable", str(tmp_path / "bare/bin/python"))
+        monkeypatch.setattr(wheels, "find_spec", lambda name: None)
+
     def offer(name, version, tag="py3-none-any"):
         about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         info = {"METADATA": about, "WHEEL": f"Wheel-Version: 1.0\nTag: {tag}\n", "RECORD": ""}
@@ -196,7 +212,7 @@ def test_wheels_are_pinned_to_what_is_installed_here_and_fetched_once(tmp_path, 
     offer("pyserial", ours := metadata.version("pyserial"))
     offer("pyserial", "99")
     offer("numpy", metadata.version("numpy"), "cp311-cp311-manylinux_2_28_x86_64")
-    offer("numpy", "2.0", tag := "cp311-cp311-manylinux_2_28_aarch64")
+    offer("numpy", "1.9", tag := "cp311-cp311-manylinux_2_28_aarch64")
     for name in [name for name in os.environ if name.startswith("PIP_")]:
         monkeypatch.delenv(name)
     settings = {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": index}
@@ -204,8 +220,8 @@ def test_wheels_are_pinned_to_what_is_installed_here_and_fetched_once(tmp_path, 
         monkeypatch.setenv(name, str(value))
     monkeypatch.setattr(metadata, "requires", lambda _: ["pyserial", "numpy", "x; extra == 'sim'"])
     found, (notice,) = first = wheels.dependency_wheels(TARGET, [])
-    assert set(found) == {f"pyserial-{ours}-py3-none-any.whl", f"numpy-2.0-{tag}.whl"}
-    assert notice.endswith("so the robot gets 2.0")
+    assert set(found) == {f"pyserial-{ours}-py3-none-any.whl", f"numpy-1.9-{tag}.whl"}
+    assert notice.endswith("so the robot gets 1.9")
     shutil.rmtree(index)
     assert wheels.dependency_wheels(TARGET, []) == first
 

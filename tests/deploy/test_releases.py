@@ -12,7 +12,7 @@ import pytest
 from reflexarc.deploy.agent import health, runtimes
 from reflexarc.deploy.agent.machine import DEPLOY_MARKER
 from reflexarc.deploy.agent.manifest import Manifest, digest_of
-from reflexarc.deploy.agent.shelf import Shelf
+from reflexarc.deploy.agent.releases import ReleaseStore
 from reflexarc.deploy.pulling import pull_recordings
 from reflexarc.deploy.sending import plan
 from reflexarc.models.progress import Quiet
@@ -186,12 +186,12 @@ def test_rollbacks_go_back_one_by_one(computer, arm):
 
 
 def test_old_releases_are_pruned_to_the_budget_but_never_the_last_two(computer, arm):
-    shelf, budget = Shelf(computer), 3_500_000
+    store, budget = ReleaseStore(computer), 3_500_000
     for number in range(5):
         deploy(computer, release_of(arm, f"r{number}", str(number) * 500_000), budget)
-    assert (len(shelf.earlier), shelf.size_bytes() <= budget) == (2, True)
+    assert (len(store.earlier), store.size_bytes() <= budget) == (2, True)
     deploy(computer, release_of(arm, "last"), budget_bytes=0)
-    assert len(shelf.earlier) == 1
+    assert len(store.earlier) == 1
     ask(computer, "rollback")
     assert_whole(computer)
 
@@ -295,7 +295,7 @@ def test_after_an_interruption_at_any_step_a_whole_release_boots(what, how, tmp_
 
         if not interrupted(work, step, how):
             break
-        is_proved = computer.running and computer.running.name == Shelf(computer).current
+        is_proved = computer.running and computer.running.name == ReleaseStore(computer).current
         assert is_proved or not computer.running or not can_be_armed(computer)
         shutil.rmtree(copy := tmp_path / "rebooted", ignore_errors=True)
         rebooted = Computer(Path(shutil.copytree(root, copy, symlinks=True)))
@@ -313,7 +313,7 @@ def test_after_an_interruption_at_any_step_a_whole_release_boots(what, how, tmp_
 
 def test_all_is_synced_before_the_switch_and_after_it(computer, arm, monkeypatch):
     seen = []
-    monkeypatch.setattr(computer, "sync", lambda: seen.append(Shelf(computer).current))
+    monkeypatch.setattr(computer, "sync", lambda: seen.append(ReleaseStore(computer).current))
     result = deploy(computer, release_of(arm, "new"))
     assert seen[-2:] == [result["replaces"], result["release"]]
 

@@ -7,7 +7,7 @@ import pytest
 from bench import Bench, slow_arm
 from guest import Guest
 
-from reflexarc.deploy.ssh import Ssh
+from reflexarc.deploy.connection import Connection
 from reflexarc.runtime.errors import DeviceError
 from reflexarc.runtime.telemetry.recording import read_recording
 
@@ -158,10 +158,10 @@ def test_a_full_disk_leaves_the_running_release_alone(bench):
 
 def test_sudo_may_want_a_password(bench):
     ssh = shlex.join(bench.guest.ssh)
-    with Ssh("careful@guest", ssh, password=lambda: "open sesame") as link:
+    with Connection("careful@guest", ssh, password=lambda: "open sesame") as link:
         assert link.ask("status")["service"] == "running"
     with pytest.raises(DeviceError, match="refused sudo"):
-        Ssh("careful@guest", ssh, password=lambda: "open barley")
+        Connection("careful@guest", ssh, password=lambda: "open barley")
 
 
 @pytest.mark.parametrize("during", ["unpacking", "watching its health", "the moment after"])

@@ -1,16 +1,17 @@
-"""One connection to the robot, through the user's own ssh, with our agent at its other end."""
+"""One connection to our agent on the robot: through the user's own ssh, or on this computer."""
 
 import contextlib
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
 from importlib.resources import files
 from typing import Any, Protocol, Self
 
-from reflexarc.deploy.agent.conversation import read_message, write_message
+from reflexarc.deploy.agent.protocol import read_message, write_message
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError
 
 _SENT_ALONG = ("runtime.errors", "runtime.control.address", "runtime.control.client")
@@ -19,6 +20,7 @@ _UNLESS_CONFIGURED = {  # so that a robot which is off, or goes off, is noticed
     "connecttimeout none": "-oConnectTimeout=40",
     "serveraliveinterval 0": "-oServerAliveInterval=15",
 }
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _MARK = "reflexarc: "  # a login script may print too
 # With the interpreter as $1, and the loader as $2. The password never is an argument.
 _SCRIPT = (
@@ -45,7 +47,7 @@ class Sent:
     def exec_module(self, module):
         exec(compile(sources[module.__name__], module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Sent())
-importlib.import_module("reflexarc.deploy.agent.conversation").main()
+importlib.import_module("reflexarc.deploy.agent.protocol").main()
 """
 
 
@@ -72,13 +74,16 @@ def raise_any_error(reply: dict[str, Any]) -> dict[str, Any]:
     return reply
 
 
-class Ssh:
-    """`password` is asked for sudo's if that is needed, and gives None if nobody can be asked."""
+class Connection:
+    """`password` is asked for sudo's if that is needed, and gives None if nobody can be asked.
+
+    The host `localhost` needs no ssh. With an `ssh` command it is a forwarded port, and uses that.
+    """
 
     def __init__(
         self,
         host: str,
-        ssh: str = "ssh",
+        ssh: str | None = None,
         python: str = "python3",
         say: Callable[[str], None] = lambda text: None,
         password: Callable[[], str | None] = lambda: None,
@@ -86,19 +91,22 @@ class Ssh:
         if not host or host.startswith("-") or any(char.isspace() for char in host):
             raise InputError(f"'{host}' is not a host. Name it as for ssh, as in robot@pi.")
         self.host, self._say = host, say
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this)
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this)
+        is_local = host == "localhost" and not ssh
+        if is_local:  # the service needs the system's interpreter, not an activated environment's
+            python = shutil.which(python, path=_SYSTEM_PATH) or python
         # On one line, which any login shell can pass on.
-        remote = shlex.join(["sh", "-c", _SCRIPT, "sh", python, f"exec({_LOADER!r})"])
+        agent = ["sh", "-c", _SCRIPT, "sh", python, f"exec({_LOADER!r})"]
         try:
-            command = shlex.split(ssh)
             self._process = subprocess.Popen(
-                [*command, *_timeouts(command, host), "-T", host, remote],
+                agent if is_local else _through_ssh(ssh or "ssh", host, agent),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=self._complaints,
+                stderr=self._stderr,
+                start_new_session=is_local,  # Ctrl-C must not cut a switch of releases short
             )
         except (OSError, ValueError) as error:
-            raise InputError(f"cannot run {ssh!r}: {error}. Is OpenSSH installed?") from None
+            raise InputError(f"cannot run ssh: {error}. Is OpenSSH installed?") from None
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
@@ -116,8 +124,9 @@ class Ssh:
                     return raise_any_error(reply)
                 self._say(reply["say"])
         raise DeviceError(
-            f"the connection to {self.host} was lost{self._why()}\nThe robot has a whole release, "
-            "the old or the new. `reflexarc remote status` shows which."
+            f"the connection to {self.host} was lost{self._stderr_tail()}\n"
+            "The robot has a whole release, the old or the new. "
+            "`reflexarc remote status` shows which."
         )
 
     def _become_root(self, python: str, password: Callable[[], str | None]) -> None:
@@ -134,9 +143,9 @@ class Ssh:
             "old-python": f"has {detail} as {python}, which is too old. {choose}",
             "no-sudo": "has no sudo. Install it there, or deploy as root.",
             "password": "wants a password for sudo. Run this in a terminal, or allow NOPASSWD.",
-            "sudo-refused": f"refused sudo{self._why()}",
+            "sudo-refused": f"refused sudo{self._stderr_tail()}",
         }
-        unreached = f"cannot be reached{self._why()}\nSee that `ssh {self.host}` works."
+        unreached = f"cannot be reached{self._stderr_tail()}\nSee that `ssh {self.host}` works."
         raise DeviceError(f"{self.host} {problems.get(word, unreached)}")
 
     def _next_word(self) -> str:
@@ -148,11 +157,11 @@ class Ssh:
             self._requests.write(text.encode() + b"\n")
             self._requests.flush()
 
-    def _why(self) -> str:
+    def _stderr_tail(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
-        self._complaints.seek(0)
-        lines = self._complaints.read().decode(errors="replace").strip().splitlines()[-6:]
+        self._stderr.seek(0)
+        lines = self._stderr.read().decode(errors="replace").strip().splitlines()[-6:]
         return ":" + "".join(f"\n  {line}" for line in lines) if lines else "."
 
     def close(self) -> None:
@@ -164,7 +173,7 @@ class Ssh:
             self._process.kill()
             self._process.wait()
         self._replies.close()
-        self._complaints.close()
+        self._stderr.close()
 
     def __enter__(self) -> Self:
         return self
@@ -173,7 +182,9 @@ class Ssh:
         self.close()
 
 
-def _timeouts(command: list[str], host: str) -> list[str]:
+def _through_ssh(ssh: str, host: str, remote: list[str]) -> list[str]:
+    command = shlex.split(ssh)
     asked = subprocess.run([*command, "-G", host], stdin=subprocess.DEVNULL, capture_output=True)
     settings = asked.stdout.decode(errors="replace").splitlines()
-    return [option for unset, option in _UNLESS_CONFIGURED.items() if unset in settings]
+    timeouts = [option for unset, option in _UNLESS_CONFIGURED.items() if unset in settings]
+    return [*command, *timeouts, "-T", host, shlex.join(remote)]

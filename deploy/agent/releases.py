@@ -22,10 +22,10 @@ from reflexarc.deploy.agent.manifest import Manifest
 from reflexarc.runtime.errors import DeviceError, InputError
 
 
-class Shelf:
+class ReleaseStore:
     def __init__(self, machine: Machine) -> None:
         self._machine, self.home = machine, machine.path(HOME)
-        self._store, self._aside = self.home / "store", self.home / "partial"
+        self._blobs, self._staging = self.home / "store", self.home / "partial"
 
     def release(self, name: str) -> Path:
         return self.home / "releases" / name
@@ -48,24 +48,24 @@ class Shelf:
         before = names[: names.index(self.current)] if self.current in names else []
         return [name for name in reversed(before) if self.release(name).is_dir()]
 
-    def lacking(self, digests: set[str]) -> list[str]:
-        return sorted(digest for digest in digests if not _has(self._store / digest, digest))
+    def missing(self, digests: set[str]) -> list[str]:
+        return sorted(digest for digest in digests if not _has(self._blobs / digest, digest))
 
     def receive(self, digest: str, offset: int, data: bytes, is_last: bool) -> None:
-        self._store.mkdir(parents=True, exist_ok=True)
-        with (partial := self._store / "partial").open("ab" if offset else "wb") as file:
+        self._blobs.mkdir(parents=True, exist_ok=True)
+        with (partial := self._blobs / "partial").open("ab" if offset else "wb") as file:
             file.write(data)
         if is_last:
             if not _has(partial, digest):
                 raise DeviceError("a file was damaged on its way to the robot. Deploy again.")
-            partial.replace(self._store / digest)
+            partial.replace(self._blobs / digest)
 
     def install(self, manifest: Manifest, say: Callable[[str], None]) -> Path:
         """What is there already is used if it is whole, and made again if it is not."""
-        if self.lacking(manifest.digests):
+        if self.missing(manifest.digests):
             raise DeviceError("a file on the robot does not match its digest. Deploy again.")
         runtime = self.home / "runtimes" / manifest.runtime
-        wheels = [self._store / digest for digest in manifest.wheels.values()]
+        wheels = [self._blobs / digest for digest in manifest.wheels.values()]
         if not runtimes.is_whole(runtime, wheels):
             say("unpacking the runtime")
             runtimes.build(self._machine, manifest.python, wheels, self._fresh_folder())
@@ -76,7 +76,7 @@ class Shelf:
             folder = self._fresh_folder()
             for path, digest in manifest.files.items():
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(self._store / digest, folder / path)
+                shutil.copyfile(self._blobs / digest, folder / path)
                 (folder / path).chmod(0o755 if path.startswith("bin/") else 0o644)
             (folder / "runtime").symlink_to(f"../../runtimes/{manifest.runtime}")
             (folder / manifests.FILE).write_text(json.dumps(manifest.as_dict(), indent=1))
@@ -129,7 +129,7 @@ class Shelf:
             for path in (self.home / folder).glob("*"):
                 if path.name not in kept:
                     self._remove(path)
-        shutil.rmtree(self._aside, ignore_errors=True)
+        shutil.rmtree(self._staging, ignore_errors=True)
 
     def _remove(self, path: Path) -> None:
         """No half of a folder is ever left under its name."""
@@ -140,15 +140,15 @@ class Shelf:
             path.unlink(missing_ok=True)
 
     def _fresh_folder(self) -> Path:
-        shutil.rmtree(self._aside, ignore_errors=True)
-        self._aside.mkdir(parents=True)
-        return self._aside
+        shutil.rmtree(self._staging, ignore_errors=True)
+        self._staging.mkdir(parents=True)
+        return self._staging
 
     def _put_in_place(self, place: Path) -> None:
         place.parent.mkdir(exist_ok=True)
         self._machine.sync()
         self._remove(place)
-        self._aside.rename(place)
+        self._staging.rename(place)
         self._machine.sync()
 
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reflexarc.deploy.agent.conversation import read_message, write_message
-from reflexarc.deploy.ssh import Ssh
+from reflexarc.deploy.agent.protocol import read_message, write_message
+from reflexarc.deploy.connection import Connection
 from reflexarc.runtime.errors import DeviceError, InputError
 
 from support import reflexarc
@@ -33,7 +33,7 @@ def connect(tmp_path):
         for name, script in {"ssh": ssh.format(tmp_path), "id": "echo 1000", **programs}.items():
             (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
             (tmp_path / name).chmod(0o755)
-        return Ssh("robot@pi", str(tmp_path / "ssh"), python, password=lambda: password)
+        return Connection("robot@pi", str(tmp_path / "ssh"), python, password=lambda: password)
 
     return to
 
@@ -74,7 +74,7 @@ def test_a_lost_connection_is_said_to_be_one(connect):
 
 def test_a_host_is_never_taken_for_an_option():
     with pytest.raises(InputError, match="is not a host"):
-        Ssh("-oProxyCommand=true", ssh="false")
+        Connection("-oProxyCommand=true", ssh="false")
 
 
 def test_the_command_reports_an_unreachable_host(arm):
