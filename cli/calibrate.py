@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 STOP_THE_SERVICE = "\nIf the service runs, stop it first: sudo systemctl stop reflexarc"
 _WELCOME = """\
 Every motor stays off, so support the robot: nothing will hold it up.
-The directions hold while the other joints are near the model's starting pose.
+Stand behind it: left, right and forward are always the robot's own.
+After each joint, put it back near the model's starting pose, for which the directions hold.
 Each part is saved in {path} as soon as it is measured."""
 
 
@@ -40,7 +41,11 @@ Each part is saved in {path} as soon as it is measured."""
 @click.option("--release", is_flag=True, help="Switch off motors that are found holding.")
 @click.option("--from-lerobot", type=options.PATH, metavar="FILE", help="Import LeRobot's file.")
 @options.joints("--forget", "Remove these from the calibration.")
-@click.option("--print-guide", is_flag=True, help="Print the directions, to add to the robot file.")
+@click.option(
+    "--print-guide",
+    is_flag=True,
+    help="Print the directions as TOML, for a robot without MuJoCo. A deploy sends them itself.",
+)
 @options.as_json
 def calibrate(robot: Path, as_json: bool, **given: Any) -> None:
     """Measure ROBOT's zeros, directions, travel and IMU mounting, with its torque off.
@@ -96,14 +101,14 @@ def _refuse_mixtures(given: dict[str, Any]) -> None:
 def _guide(robot: "Robot", names: list[str], store: "Store", given: dict[str, Any]) -> None:
     from reflexarc.cli.calibrate_terminal import PersonAtTerminal, Terminal
     from reflexarc.hil.calibration.angles import parse_pose
-    from reflexarc.hil.calibration.procedure import Procedure, Wishes
+    from reflexarc.hil.calibration.procedure import CalibrationOptions, Procedure
     from reflexarc.hil.calibration.readings import Readings
     from reflexarc.hil.wire.real_joints import without_devices
     from reflexarc.runtime.clock import RealClock
     from reflexarc.runtime.files.calibration_place import is_deployed
 
     flags = {key: given[key] for key in ("keep_travel", "level", "release")}
-    wishes = Wishes(pose=parse_pose(given["pose"], robot, names), **flags)
+    settings = CalibrationOptions(pose=parse_pose(given["pose"], robot, names), **flags)
     # A bus on which nothing is to be measured need not be plugged in.
     buses = {robot.devices()[name].bus for name in names}
     elsewhere = [name for name, device in robot.devices().items() if device.bus not in buses]
@@ -111,11 +116,12 @@ def _guide(robot: "Robot", names: list[str], store: "Store", given: dict[str, An
     try:
         readings.backend.open(robot.buses)
     except DeviceError as error:
-        raise DeviceError(str(error) + STOP_THE_SERVICE * is_deployed(robot)) from None
+        advice = STOP_THE_SERVICE if is_deployed(robot) else ""
+        raise DeviceError(f"{error}{advice}") from None
     with closing(readings.backend), Terminal() as terminal:
         terminal.say(_WELCOME.format(path=store.path))
         person = PersonAtTerminal(terminal, count_interruptions())
-        Procedure(robot, readings, person, store, wishes).run(names)
+        Procedure(robot, readings, person, store, settings).run(names)
 
 
 def _print(report: dict[str, Any], robot: str, is_imported: bool) -> None:

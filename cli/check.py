@@ -49,8 +49,9 @@ def _print(report: dict[str, Any]) -> None:
         click.echo()
         print_marked(finding["level"], "", f"{finding['subject']}: {finding['message']}")
     counts = [(_count(report, level), level) for level in ("error", "warning")]
-    found = " and ".join(f"{n} {level}{'s' * (n > 1)}" for n, level in counts if n)
-    click.echo(f"\n{'Passed' if report['ok'] else 'Failed'}{f', with {found}' * bool(found)}.")
+    found = " and ".join(f"{n} {level}{'s' if n > 1 else ''}" for n, level in counts if n)
+    verdict = "Passed" if report["ok"] else "Failed"
+    click.echo(f"\n{verdict}, with {found}." if found else f"\n{verdict}.")
 
 
 def _count(report: dict[str, Any], level: str) -> int:

@@ -14,6 +14,10 @@ from reflexarc.hil.options import Options
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 _WORST_FIRST = "failed", "warning", "ok", "drifts"
+_INSTRUCTIONS = (
+    "Dry run: every motor stays off. Move the robot by hand, and watch the inputs follow. Then "
+    "hold it still and upright in the policy's default pose, and end with Ctrl-C."
+)
 _COLOURS = {"failed": "red", "warning": "yellow", "ok": "green"}
 
 
@@ -29,7 +33,7 @@ def run_dry(pipeline: Pipeline, options: Options, command: object, as_json: bool
             return interruptions()
 
         if options.real_time:
-            terminal.say("Dry run: every motor stays off. Move the robot by hand. Ctrl-C ends it.")
+            terminal.say(_INSTRUCTIONS)
         result = run.run(should_end)
     (print_json if as_json else _print)(result)
     sys.exit(0 if result["ok"] else 1)
@@ -48,15 +52,17 @@ def _urgency(each: dict[str, Any]) -> tuple[int, float]:
 def _live(result: dict[str, Any], height: int) -> str:
     """A terminal has room for only some."""
     inputs = sorted(result["inputs"], key=_urgency)
-    shown = inputs[: max(height - 2 - 2 * bool(result["problems"]), 1)]
+    shown = inputs[: max(height - (4 if result["problems"] else 2), 1)]
     shown.sort(key=result["inputs"].index)
     lines = [*result["problems"][:1], *(" ".join(row) for row in _rows(shown))]
-    return "\n".join(lines + [f"and {len(inputs) - len(shown)} more"] * (len(shown) < len(inputs)))
+    if len(shown) < len(inputs):
+        lines.append(f"and {len(inputs) - len(shown)} more")
+    return "\n".join(lines)
 
 
 def _rows(inputs: list[dict[str, Any]]) -> list[tuple[str, str]]:
     width = max((len(each["label"]) for each in inputs), default=0)
-    gate = "in the gate" * any(each["gate"] for each in inputs)
+    gate = "in the gate" if any(each["gate"] for each in inputs) else ""
     rows = [(" " * 7, f"{'input':<{width}} {'now':>7} {'expected':>15} {gate:>15}".rstrip())]
     for each in inputs:
         value = "?" if each["value"] is None else f"{each['value']:.2f}"
@@ -84,3 +90,10 @@ def _print(result: dict[str, Any]) -> None:
     for kind in ("problem", "notice"):
         for text in result[f"{kind}s"]:
             echo_wrapped(f"{kind}: {text}")
+    click.echo()
+    if not result["ok"]:
+        echo_wrapped("Failed. Do not arm the robot until this passes.")
+    elif result["world"] == "hardware":
+        echo_wrapped("Passed. One pose cannot show that each joint turns the right way: jog them.")
+    else:
+        echo_wrapped("Passed on the twin. Only --on hardware says anything about the real robot.")

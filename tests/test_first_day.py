@@ -1,11 +1,11 @@
 """The commands of docs/first-day.md, in order, on the Go2."""
 
 import contextlib
+import json
 import re
 import shlex
 import shutil
 import signal
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -23,7 +23,7 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import load_robot
 
 from robot_computer import FACTS, Computer, linked
-from support import PATIENT, ROOT, Files, data_folder, edit, emulated_hardware
+from support import PATIENT, ROOT, Files, data_folder, emulated_hardware
 from workshop import Workshop
 
 PAGE = (ROOT / "docs/first-day.md").read_text()
@@ -59,12 +59,14 @@ def carry_out(lines, status=0):
 
 
 def fill_in_the_hardware(path):
-    given = tomllib.loads(re.search(r"```toml\n(.*?)```", PAGE, re.S)[1])
-    imu = given.pop("sensors")["imu"]
-    edit(path, given | {f"sensors.imu.{key}": value for key, value in imu.items()})
-    for number, (name, joint) in enumerate(tomllib.loads(path.read_text())["joints"].items(), 1):
-        torque_nm = min(joint["max_torque_nm"], 33.5)
-        edit(path, {f"joints.{name}.id": number, f"joints.{name}.max_torque_nm": torque_nm})
+    """By pasting the page's text, and then doing what one `check` says."""
+    path.write_text(path.read_text() + re.search(r"```toml\n(.*?)```", PAGE, re.S)[1])
+    done = CliRunner().invoke(reflexarc, ["check", str(path), "policy.toml", "--json"])
+    (error,) = (each for each in json.loads(done.stdout)["findings"] if each["level"] == "error")
+    assert set(error["subject"].split(", ")) == {
+        f"joints.{leg}_calf_joint.max_torque_nm" for leg in ("FL", "FR", "RL", "RR")
+    }
+    path.write_text(path.read_text().replace("max_torque_nm = 45.43", "max_torque_nm = 36"))
 
 
 def test_a_newcomer_gets_from_a_model_and_an_export_to_a_service(tmp_path, monkeypatch):
@@ -90,6 +92,7 @@ def test_a_newcomer_gets_from_a_model_and_an_export_to_a_service(tmp_path, monke
     carry_out(STEPS[3][:1])
 
     there = Files(computer.running / "robot.toml", computer.running / "policies/0/policy.toml")
+    assert "outward, to the robot's own left" in load_robot(there.robot).guide["FL_hip_joint"].high
     twin = {"twin.scene": str(tmp_path / "scene.xml"), "safety.needs_calibration": True}
     truth = load_robot(there.edit(PATIENT | twin | AS_BUILT).robot)
     with contextlib.chdir(computer.running), emulated_hardware(there):

@@ -4,7 +4,7 @@ from contextlib import closing
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.calibration.hand import Hand
-from reflexarc.hil.calibration.procedure import Procedure, Wishes, chosen_parts
+from reflexarc.hil.calibration.procedure import CalibrationOptions, Procedure, chosen_parts
 from reflexarc.hil.calibration.readings import Readings
 from reflexarc.hil.calibration.store import Store
 from reflexarc.hil.monitor.promises import Promises
@@ -57,7 +57,7 @@ class Workshop:
         readings, store = Readings(robot, self.clock), Store(robot, calibration_path(robot))
         readings.backend.open(robot.buses, self.ports.open_bus, self.ports.open_port)
         with closing(readings.backend):
-            procedure = Procedure(robot, readings, self.person, store, Wishes(**wishes))
+            procedure = Procedure(robot, readings, self.person, store, CalibrationOptions(**wishes))
             procedure.run(chosen_parts(robot, only))
         return store.report()
 

@@ -32,14 +32,14 @@ class Measured(NamedTuple):
     warnings: list[str]
 
 
-class LeftOffError(Exception):
+class StepAbortedError(Exception):
     """The person has answered something other than "done"."""
 
     def __init__(self, answer: Answer) -> None:
         self.answer = answer
 
 
-class AgainError(Exception):
+class BadMeasurementError(Exception):
     """What was measured cannot be right. The text says why."""
 
 
@@ -64,7 +64,7 @@ class Dialogue:
             if (answer := self.person.answer(silent or live)) is None:
                 continue
             if answer != "done":
-                raise LeftOffError(answer)
+                raise StepAbortedError(answer)
             if not (why_not := silent or objection()):
                 return
             self.person.tell(f"Not yet: {why_not}")

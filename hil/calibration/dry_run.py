@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from reflexarc.hil.calibration.directions import guides_for
-from reflexarc.hil.calibration.expectations import DRIFTING, Input, inputs_of
+from reflexarc.hil.calibration.expectations import ANY, DRIFTING, Input, default_pose, inputs_of
 from reflexarc.hil.calibration.listener import Listener, refuse_torque
 from reflexarc.hil.options import Options
-from reflexarc.hil.worlds import Opener, open_without_arming
+from reflexarc.hil.worlds import Opener, World, open_without_arming
 from reflexarc.runtime import rotations
 from reflexarc.runtime.clock import to_ns
 from reflexarc.runtime.errors import DeviceError
@@ -40,7 +40,11 @@ class DryRun:
         self._notices = calibration_notices(pipeline.robot)
         if options.on == "hardware" and (why := why_uncalibrated(pipeline.robot)):
             self._notices.append(why)
-        self._inputs = inputs_of(pipeline, options.gate, self._site_up())
+        self._pose = default_pose(pipeline.robot, policy)
+        if options.on == "wire" and options.real_time:
+            self._pose = {}
+            self._notices.append("nothing holds a real-time twin, so its pose is not judged")
+        self._inputs = inputs_of(pipeline, options.gate, self._site_up(), self._pose)
         self._newest = np.argsort(pipeline.input_order)[: len(self._inputs)]
         self._offset, self._scale = np.array([(i.offset, i.scale) for i in self._inputs]).T
         self._recent: deque[Floats] = deque(maxlen=math.ceil(_JUDGED_S * policy.rate_hz))
@@ -81,6 +85,8 @@ class DryRun:
                 raise DeviceError(
                     f"no answer from {', '.join(silent)}. `reflexarc scan` shows what is there."
                 )
+            if world.rig and self._pose:
+                self._hold_the_twin(world, listener)
             pipeline.reset()
             end_ns = world.clock.now_ns() + (to_ns(duration_s) if duration_s else math.inf)
             while world.clock.now_ns() < end_ns:
@@ -93,6 +99,30 @@ class DryRun:
                 if should_end():
                     break
             return self.result() | {"devices": world.backend.origins()}
+
+    def _hold_the_twin(self, world: World, listener: Listener) -> None:
+        """In the default pose, as a person holds the real robot."""
+        from reflexarc.hil.calibration.hand import Hand  # a robot has no MuJoCo
+        from reflexarc.hil.rig import Rig
+
+        assert isinstance(world.rig, Rig)
+        hand, give_up_ns = Hand(world.rig), world.clock.now_ns() + _WAKING_NS
+        for name in self._pose:
+            hand.move(name, self._pipeline.policy.joints[name].default_rad)
+        while hand.is_moving and world.clock.now_ns() < give_up_ns:
+            listener.tick()
+
+    def _unobserved_out_of_pose(self) -> list[str]:
+        """The joints that the policy drives, and does not see, need the right zero too."""
+        pipeline = self._pipeline
+        angles = dict(zip(pipeline.robot.joints, pipeline.state.position, strict=True))
+        judged = {each.label for each in self._inputs if each.expected != ANY}
+        return [
+            f"{name} is at {angles[name]:.2f}, and the policy's default pose is {low:.2f} to "
+            f"{high:.2f}. Hold it there. If it is there, calibrate it."
+            for name, (low, high) in self._pose.items()
+            if f"joint_position.{name}" not in judged and not low <= angles[name] <= high
+        ]
 
     def _listen(self, listener: Listener) -> list[str]:
         """Returns what is wrong with the devices."""
@@ -119,8 +149,9 @@ class DryRun:
             values = np.array([np.median(self._recent, axis=0), self._least, self._most]).T.tolist()
             inputs = [_judged(each, *row) for each, row in zip(self._inputs, values, strict=True)]
         targets = zip(pipeline.policy.actions, pipeline.target.tolist(), strict=True)
+        problems = self._problems + self._unobserved_out_of_pose()
         return {
-            "ok": not (self._problems or any(each["status"] == "failed" for each in inputs)),
+            "ok": not (problems or any(each["status"] == "failed" for each in inputs)),
             "dry_run": True,
             "robot": pipeline.robot.name,
             "policy": pipeline.policy.name,
@@ -128,7 +159,7 @@ class DryRun:
             "steps": self._steps,
             "inputs": inputs,
             "targets": {name: _number(target) for name, target in targets},
-            "problems": self._problems,
+            "problems": problems,
             "notices": [*self._notices, DRIFT],
         }
 
@@ -142,7 +173,7 @@ def _judged(each: Input, value: float, least: float, most: float) -> dict[str, A
     elif not each.clip[0] + 1e-4 < value < each.clip[1] - 1e-4 and each.term != "contact":
         status, remark = "warning", "It is at its clip, so the true value may be further out."
     elif each.in_gate and not each.in_gate[0] - 1e-3 <= value <= each.in_gate[1] + 1e-3:
-        status, remark = "warning", "The gate never saw this. A limp robot's pose may explain it."
+        status, remark = "warning", "It is outside what the policy saw in the gate."
     return {
         "label": each.label,
         "status": status,

@@ -1,4 +1,4 @@
-"""What each of a policy's inputs should be, while the robot stands still and upright."""
+"""What each of a policy's inputs should be, while the robot is still, upright and in its pose."""
 
 import math
 from pathlib import Path
@@ -18,15 +18,20 @@ from reflexarc.runtime.policy.repertoire import Repertoire
 from reflexarc.runtime.policy.terms import Sources
 
 ANY = -math.inf, math.inf
+_POSE_ERROR_RAD = 0.25, 0.5  # a hand holds no better than the first; the second is a wrong zero
 _ADVICE = {
     "gravity": "Stand the robot upright. If it is, the IMU's mounting is wrong: calibrate it.",
     "angular_velocity": "Keep the robot still. If it is, the gyro has a bias or the wrong unit.",
     "acceleration": "Upright and still, it is 9.81 on z. Check the IMU's mounting and unit.",
-    "joint_position": "It is outside its travel. Calibrate it.",
+    "joint_position": (
+        "Hold the robot in the policy's default pose. If it is in that pose, a zero or a direction "
+        "is wrong: calibrate again."
+    ),
     "joint_velocity": "Keep the joint still. If it is, check `gear` and the motor's model.",
     "joint_torque": "A motor that is off should report none. Check its model.",
 }
 _ADVICE["orientation"] = _ADVICE["gravity"]
+Pose = dict[str, tuple[float, float]]  # the least and the most for each joint
 DRIFTING = "previous_action", "previous_target"
 
 
@@ -49,7 +54,21 @@ class Input(NamedTuple):
         return _ADVICE.get(self.term, "")
 
 
-def inputs_of(pipeline: Pipeline, gate: Path | None, site_up: Floats | None) -> list[Input]:
+def default_pose(robot: Robot, policy: Policy) -> Pose:
+    """Where each joint may be while it is held in the policy's default pose. A wheel has no pose,
+    and a gripper may hold something.
+    """
+    error_rad, ranges = float(np.clip(policy.start.max_pose_error_rad, *_POSE_ERROR_RAD)), {}
+    for name, trained in policy.joints.items():
+        if not ((joint := robot.joints[name]).continuous or joint.gripper):
+            room = error_rad * margins_of(joint, robot.safety).scale
+            ranges[name] = trained.default_rad - room, trained.default_rad + room
+    return ranges
+
+
+def inputs_of(
+    pipeline: Pipeline, gate: Path | None, site_up: Floats | None, pose: Pose
+) -> list[Input]:
     """`site_up` is the vertical in the frame of an upright robot's IMU, where that is known."""
     robot, policy, state = pipeline.robot, pipeline.policy, pipeline.state
     spare = pipeline.command, ActionMap(policy, robot, state.position), pipeline.steps
@@ -67,7 +86,7 @@ def inputs_of(pipeline: Pipeline, gate: Path | None, site_up: Floats | None) -> 
     for place, label in enumerate(pipeline.labels):
         offset, low, high, scale = shapes[place]
         clip = _unscaled([low, high], offset, scale)
-        expected = _expected(label, robot, policy, site_up) if scale else ANY
+        expected = _expected(label, robot, policy, site_up, pose) if scale else ANY
         is_seen = seen is not None and scale and np.isfinite(seen[place]).all()
         in_gate = _unscaled(seen[place], offset, scale) if seen is not None and is_seen else None
         inputs.append(Input(label, offset, scale or 1.0, clip, expected, in_gate))
@@ -79,7 +98,9 @@ def _unscaled(ends: Floats | list[float], offset: float, scale: float) -> tuple[
     return low, high
 
 
-def _expected(label: str, robot: Robot, policy: Policy, up: Floats | None) -> tuple[float, float]:
+def _expected(
+    label: str, robot: Robot, policy: Policy, up: Floats | None, pose: Pose
+) -> tuple[float, float]:
     term, _, part = label.partition(".")
     lean = math.sin(min(max(policy.start.max_tilt_rad, 0.1), 0.5))
     if term in ("gravity", "acceleration"):
@@ -91,7 +112,8 @@ def _expected(label: str, robot: Robot, policy: Policy, up: Floats | None) -> tu
     if term == "joint_position":
         low, high = robot.joints[part].travel
         margin = margins_of(robot.joints[part], robot.safety).overtravel_rad
-        return low - margin, high + margin
+        least, most = pose.get(part, ANY)
+        return max(low - margin, least), min(high + margin, most)
     if term == "joint_torque":
         return -(most := 0.1 * robot.joints[part].max_torque_nm), most
     still = {"angular_velocity": 0.1, "joint_velocity": 0.5, "linear_velocity": 0.2}

@@ -24,7 +24,7 @@ ATTITUDES = {
     "nose-down": (_COS, 0.0, _SIN, 0.0),
     "left-down": (_COS, -_SIN, 0.0, 0.0),
 }
-USAGE = f"JOINT low|high|turn|free|ANGLE, {', '.join(ATTITUDES)}, or free"
+USAGE = f"JOINT low|high|turn|free|ANGLE, {', '.join(ATTITUDES)}, start, or free"
 
 
 def scrambled(robot: Robot, seed: int) -> Robot:
@@ -72,6 +72,7 @@ class Hand:
         self._own_inertia: dict[int, float] = {}
         self._attitude: rotations.Quaternion | None = None
         self._home = rig.twin.base_pose.copy()
+        self._start = {name: self._position(place) for place, name in enumerate(self._names)}
         self.is_moving = self.is_holding = self._is_steering = False
 
     def obey(self, line: str) -> None:
@@ -79,6 +80,11 @@ class Hand:
         pattern, _, word = line.strip().rpartition(" ")
         if not pattern and word in ATTITUDES:
             self.tilt(ATTITUDES[word])
+        elif not pattern and word == "start":
+            for name, angle in self._start.items():
+                self.move(name, angle)
+            if self._twin.floats:
+                self.tilt(ATTITUDES["upright"])
         elif not pattern and word == "free":
             self.let_go()
         elif not pattern:

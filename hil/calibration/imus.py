@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from reflexarc.hil.calibration import mounting
-from reflexarc.hil.calibration.dialogue import AgainError, Dialogue, Measured, Step
+from reflexarc.hil.calibration.dialogue import BadMeasurementError, Dialogue, Measured, Step
 from reflexarc.runtime.files.calibration import ImuCalibration, binding
 from reflexarc.runtime.files.robot import Guide, Robot
 from reflexarc.runtime.hal import Floats
@@ -13,7 +13,7 @@ from reflexarc.runtime.hal import Floats
 _ATTITUDES = {
     "upright": "Set the robot upright and level, on a table or a stand, in its starting pose.",
     "nose-down": "Tip the whole robot forward, nose down, by about 30 degrees, and hold it.",
-    "left-down": "Level it again. Then tip it to its own left by about 30 degrees, and hold it.",
+    "left-down": "Level it again. Then lower its own left side by about 30 degrees, and hold it.",
 }
 _MOST_WOBBLE_RAD = 0.03
 _MOST_DISAGREEMENT_RAD = math.radians(15)
@@ -31,7 +31,7 @@ def measure_imu(
     for attitude in _ATTITUDES:
         ups.append(_vertical(name, attitude, ups, dialogue))
     if (to_base := mounting.sensor_to_base(*ups)) is None:
-        raise AgainError(
+        raise BadMeasurementError(
             "the two tilts do not fit together. Left is the robot's own left, as it faces forward."
         )
     assert sensor.mounting

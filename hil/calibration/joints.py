@@ -8,7 +8,7 @@ import numpy as np
 
 from reflexarc.hil.calibration import solving
 from reflexarc.hil.calibration.angles import in_words
-from reflexarc.hil.calibration.dialogue import AgainError, Dialogue, Measured, Step
+from reflexarc.hil.calibration.dialogue import BadMeasurementError, Dialogue, Measured, Step
 from reflexarc.runtime.files.calibration import JointCalibration, binding
 from reflexarc.runtime.files.robot import Guide, Robot
 from reflexarc.runtime.hal import Floats
@@ -53,7 +53,8 @@ class JointMeasurer:
     def _look(self, name: str, angle: float) -> str:
         guide, (low, high) = self._guides.get(name, Guide()), self._robot.joints[name].travel
         words = {0.0: guide.zero, low: guide.low, high: guide.high}.get(angle)
-        return f": {'its stop, ' * (angle in (low, high))}{words}" if words else ""
+        stop = "its stop, " if angle in (low, high) else ""
+        return f": {stop}{words}" if words else ""
 
     def measure(self, names: Sequence[str], pose: Mapping[str, float]) -> dict[str, Measured]:
         joints = [self._robot.joints[name] for name in names]
@@ -67,7 +68,7 @@ class JointMeasurer:
         # For each joint, where the shafts were at its low end and at its high end.
         ends = np.array([self._sweep(name, names) for name in names])
         if (signs := solving.find_signs(matrix, (ends[:, 1] - ends[:, 0]).T)) is None:
-            raise AgainError(
+            raise BadMeasurementError(
                 "those moves do not fit the coupling. Keep one joint still while you move the "
                 "other, and check its `matrix` and `gear`."
             )
@@ -82,7 +83,7 @@ class JointMeasurer:
             needs_pose = True
             self._ask_for_pose(names, pose)
         if breaks != [self._readings.breaks[name] for name in names]:
-            raise AgainError(
+            raise BadMeasurementError(
                 "a motor fell silent on the way, and may have lost count of its turns."
             )
         if needs_pose:
@@ -144,7 +145,7 @@ class JointMeasurer:
         high = np.array([readings.steady_angle(other)[0] for other in names])
         further = np.ptp(seen) - abs(high - low)[0]
         if is_plain and further > 2 * solving.tolerance_rad(joint):
-            raise AgainError(
+            raise BadMeasurementError(
                 f"{name} went {further:.2f} rad further than where it was when you pressed Enter. "
                 "Keep it against each stop until you have."
             )
@@ -190,7 +191,7 @@ class JointMeasurer:
             lambda: self._unmoved([name], first, _LEAST_TURN_RAD),
         )
         if breaks != readings.breaks[name]:
-            raise AgainError("its motor fell silent on the way.")
+            raise BadMeasurementError("its motor fell silent on the way.")
         turns = (readings.angle(name) - first[name]) / math.tau
         entry = JointCalibration(
             **binding(self._robot, name),
@@ -212,7 +213,7 @@ class JointMeasurer:
         (least, most), warnings, travel = joint.travel, [], None
         if not self._keep_travel:
             if min(high, most) - max(low, least) < _LEAST_SHARE * (most - least):
-                raise AgainError(
+                raise BadMeasurementError(
                     f"{name} would go from {low:.2f} to {high:.2f} rad, which is under half of its "
                     f"{least:g} to {most:g}. Check the pose, the direction and `gear`. For a joint "
                     "without stops, use --keep-travel."

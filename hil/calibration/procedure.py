@@ -3,7 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from reflexarc.hil.calibration.dialogue import AgainError, Dialogue, LeftOffError, Measured, Person
+from reflexarc.hil.calibration.dialogue import (
+    BadMeasurementError,
+    Dialogue,
+    Measured,
+    Person,
+    StepAbortedError,
+)
 from reflexarc.hil.calibration.directions import guides_for
 from reflexarc.hil.calibration.imus import measure_imu
 from reflexarc.hil.calibration.joints import JointMeasurer
@@ -16,7 +22,7 @@ from reflexarc.runtime.files.robot import Robot
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wishes:
+class CalibrationOptions:
     pose: Mapping[str, float] = field(default_factory=dict)  # these take their zero from it
     keep_travel: bool = False
     level: bool = False  # the robot will be exactly level
@@ -37,24 +43,29 @@ def partners(robot: Robot, name: str) -> tuple[str, ...]:
 
 class Procedure:
     def __init__(
-        self, robot: Robot, readings: Readings, person: Person, store: Store, wishes: Wishes
+        self,
+        robot: Robot,
+        readings: Readings,
+        person: Person,
+        store: Store,
+        options: CalibrationOptions,
     ) -> None:
-        self._robot, self._person, self._store, self._wishes = robot, person, store, wishes
+        self._robot, self._person, self._store, self._options = robot, person, store, options
         self._readings, self._dialogue = readings, Dialogue(readings, person)
         self._guides, why_no_words = guides_for(robot)
         if why_no_words:
             person.tell(f"Note: {why_no_words}.")
-        self._joints = JointMeasurer(robot, self._guides, self._dialogue, wishes.keep_travel)
+        self._joints = JointMeasurer(robot, self._guides, self._dialogue, options.keep_travel)
 
     def run(self, names: Collection[str]) -> None:
         self._store.leave_out(names, "not done")
-        self._readings.wait_for(names, self._wishes.release)
+        self._readings.wait_for(names, self._options.release)
         for problem in filter(None, map(self._readings.problem, names)):
             self._person.tell(f"Note: {problem}")
         try:
-            if pose := {name: a for name, a in self._wishes.pose.items() if name in names}:
+            if pose := {name: a for name, a in self._options.pose.items() if name in names}:
                 self._joints.take_pose(pose)
-        except LeftOffError as left:  # then each joint is asked for its own
+        except StepAbortedError as left:  # then each joint is asked for its own
             if left.answer == "quit":
                 return
         groups = list(dict.fromkeys(partners(self._robot, name) for name in names))
@@ -68,10 +79,10 @@ class Procedure:
         while True:
             try:
                 self._store.add(self._measure(group))
-            except AgainError as error:
+            except BadMeasurementError as error:
                 self._person.tell(f"Once more: {error}")
                 self._joints.forget_pose(group)
-            except LeftOffError as left:
+            except StepAbortedError as left:
                 if left.answer == "skip":
                     self._store.leave_out(group, "skipped")
                 if left.answer != "again":
@@ -85,6 +96,6 @@ class Procedure:
 
     def _measure(self, group: Sequence[str]) -> dict[str, Measured]:
         if (name := group[0]) in self._robot.joints:
-            return self._joints.measure(group, self._wishes.pose)
-        guide, level = self._guides.get(name), self._wishes.level
+            return self._joints.measure(group, self._options.pose)
+        guide, level = self._guides.get(name), self._options.level
         return {name: measure_imu(self._robot, name, guide, self._dialogue, level)}

@@ -4,6 +4,8 @@ from typing import Any
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.firmware_bridge.transports.links import require_guarded
+from reflexarc.hil.calibration.procedure import partners
+from reflexarc.hil.wire.real_joints import without_devices
 from reflexarc.models.check.contract import refusal
 from reflexarc.models.check.findings import Check, Finding, skipped, some_of
 from reflexarc.runtime.clock import VirtualClock
@@ -20,7 +22,7 @@ from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.timing.budget import Budget
 
 
-class _Nowhere:
+class _NullPort:
     """Stands for a CAN port and for a serial port, neither of which is ever used."""
 
     claim = None
@@ -40,14 +42,14 @@ class _Nowhere:
     send = recv = write = close
 
 
-def _nowhere(name: str, settings: Bus) -> Any:
-    return _Nowhere()
+def _null_port(name: str, settings: Bus) -> Any:
+    return _NullPort()
 
 
 def _unplugged(pipeline: Pipeline, clock: VirtualClock, tally: Tally) -> DeviceBackend:
     """The real drivers, on ports that lead nowhere."""
     backend = DeviceBackend(pipeline.robot, pipeline.state, clock, tally)
-    backend.open(pipeline.robot.buses, _nowhere, _nowhere)
+    backend.open(pipeline.robot.buses, _null_port, _null_port)
     return backend
 
 
@@ -89,21 +91,38 @@ def _check_drivers(pipeline: Pipeline) -> list[Check]:
     prefix, summary = f"{robot.path}: ", "gains and limits against what the devices can take"
     try:
         backend = _unplugged(pipeline, clock, tally)
-    except InputError as error:
-        motors = Check("motors", summary, [refusal(error, prefix, code="device")])
+    except InputError:
+        motors = Check("motors", summary, _refusals(pipeline))
         return [motors, skipped("buses", "the devices come first")]
     try:
         budget = Budget(robot, pipeline.policy, backend.traffic(), 0)
     except InputError as error:
         found = refusal(error, prefix, f"{pipeline.policy.path}: ", code="budget")
         return [skipped("motors", "the buses come first"), Check("buses", "wire time", [found])]
-    findings = [*_absent_devices(pipeline), *_notes("device", robot_notices(robot))]
-    try:
-        Loop(Repertoire(pipeline), backend, clock, tally)  # which hands the drivers their gains
-    except InputError as error:
-        findings.insert(0, refusal(error, prefix, code="device"))
+    findings = [*_refusals(pipeline), *_absent_devices(pipeline)]
+    findings += _notes("device", robot_notices(robot))
     buses = Check("buses", _fullest(budget), _notes("budget", budget.notices()))
     return [Check("motors", summary, findings), buses]
+
+
+def _refusals(pipeline: Pipeline) -> list[Finding]:
+    """The drivers stop at the first device that they refuse, so it is taken off its bus, and they
+    are asked again about the rest.
+    """
+    robot, clock, tally = pipeline.robot, VirtualClock(), Tally()
+    try:  # making the loop hands the drivers their gains
+        Loop(Repertoire(pipeline), _unplugged(pipeline, clock, tally), clock, tally)
+    except InputError as error:
+        found = refusal(error, f"{robot.path}: ", code="device")
+    else:
+        return []
+    for name, device in robot.devices().items():
+        if device.device and f"{found.subject}.".startswith(f"{robot.key_of(name)}."):
+            rest = without_devices(robot, partners(robot, name))
+            further = _refusals(Pipeline(rest, pipeline.policy, pipeline.model))
+            # What is about no one device may come only of taking this one away.
+            return [found, *(f for f in further if f.subject.startswith(("joints.", "sensors.")))]
+    return [found]
 
 
 def wire_budget(pipeline: Pipeline) -> Budget | None:

@@ -92,16 +92,19 @@ class Harness:
 
 def _check_joints(robot: Robot, policy: Policy) -> None:
     unlisted = [name for name in robot.joints if name not in policy.joints]
+    outside = []
     for name, joint in policy.joints.items():
         if name not in robot.joints:
             hint = suggest(name, unlisted or robot.joints)
             raise InputError(f"joints: {robot.path} has no joint '{name}'. {hint}")
         low, high = robot.joints[name].travel
         if not low <= joint.default_rad <= high:
-            raise InputError(
+            outside.append(
                 f"default_pose.{name}: {joint.default_rad:g} is outside the joint's travel in "
                 f"{robot.path}, {low:g} to {high:g}. Check its sign and its unit."
             )
+    if outside:
+        raise InputError("\n".join(outside))
     if unlisted and not policy.holds_other_joints:
         raise InputError(
             f"joints: the robot also has {', '.join(unlisted)}. List them, or set "

@@ -10,7 +10,7 @@ from reflexarc.models.importers import scene, toml_text
 from reflexarc.models.importers.outputs import check_output, write_new
 from reflexarc.models.importers.robot import staging, survey
 from reflexarc.models.importers.robot.imu import find_imu
-from reflexarc.models.importers.robot.text import Plan, robot_text
+from reflexarc.models.importers.robot.text import RobotDraft, robot_text
 from reflexarc.models.importers.robot.urdf import Urdf, read_urdf
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import parse_robot
@@ -61,7 +61,9 @@ def init_robot(
     doubts = [doubt for part in (urdf, imu) if part for doubt in part.doubts]
     doubts += _doubts(model, body, joints, bool(urdf))
     name = "robot" if spec.modelname in ("", "MuJoCo Model") else spec.modelname[:64]
-    plan = Plan(name, toml_text.path_from(output, scene_path), keyframe, joints, body.floats, imu)
+    draft = RobotDraft(
+        name, toml_text.path_from(output, scene_path), keyframe, joints, body.floats, imu
+    )
     preamble = [
         f"Made from {path.name}, and ready for --on sim. Before wire or hardware, see to every "
         "TODO, and check the model's limits against the motors'. Real motors are refused until "
@@ -70,7 +72,7 @@ def init_robot(
         *(f"Note: {note}" for note in notes),
         *(f"Check: {doubt}" for doubt in doubts),
     ]
-    text = robot_text(plan, preamble)
+    text = robot_text(draft, preamble)
     parse_robot(text, output)
     write_new(files | {output: text.encode()}, force, inputs=[path])
     return {
@@ -92,7 +94,7 @@ def init_robot(
 def _as_urdf(path: Path, text: str) -> Urdf | None:
     """None for MJCF, which MuJoCo reads itself: it takes more than strict XML."""
     if not text.startswith("<"):
-        hint = " Use the URDF from which it was made." * path.suffix.startswith(".usd")
+        hint = " Use the URDF from which it was made." if path.suffix.startswith(".usd") else ""
         raise InputError(f"{path} is not XML. Give a MuJoCo model (MJCF) or a URDF.{hint}")
     if "<robot" not in text:
         return None

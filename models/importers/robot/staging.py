@@ -24,8 +24,8 @@ def lacks(model: Any, body: Body, keyframe: str | None) -> list[str]:
     )
     is_outside = np.abs(_within_travel(model, qpos, 0) - qpos).max() > _OVERTRAVEL
     has_floor = (model.body_weldid[model.geom_bodyid] == 0).any()
-    missing = ["a floor"] * (body.floats and not has_floor)
-    return missing + ["a starting pose within its joints' travel"] * bool(is_outside)
+    missing = ["a floor"] if body.floats and not has_floor else []
+    return [*missing, "a starting pose within its joints' travel"] if is_outside else missing
 
 
 def stage(spec: Any, body: Body, keyframe: str | None) -> str:

@@ -67,7 +67,8 @@ def joint_limits(model: Any, body: Body, speeds: Mapping[str, float]) -> dict[st
         else:
             known["continuous"] = True
         caps = [drives[j].max_torque if j in drives else None]
-        caps += [float(abs(model.jnt_actfrcrange[j]).max())] * int(model.jnt_actfrclimited[j])
+        if model.jnt_actfrclimited[j]:
+            caps.append(float(abs(model.jnt_actfrcrange[j]).max()))
         if torques := [cap for cap in caps if cap and cap < _MAX_TORQUE]:
             known["max_torque_nm"] = min(torques)
         else:

@@ -78,8 +78,11 @@ def _mend_inertias(root: Element) -> list[str]:
             for key in ("ixx", "iyy", "izz", "ixy", "ixz", "iyz"):
                 own = _number(inertia, key, 0) + 10 * _ROUNDING * mean * (key[1] == key[2])
                 inertia.set(key, str(own if is_flat else mean * (key[1] == key[2])))
-            mended += [link.get("name", "")] * bool(high and not is_flat)
-    return [f"Impossible inertias are replaced by a sphere's: {', '.join(mended)}."] * bool(mended)
+            if high and not is_flat:
+                mended.append(link.get("name", ""))
+    return (
+        [f"Impossible inertias are replaced by a sphere's: {', '.join(mended)}."] if mended else []
+    )
 
 
 def _number(element: Element | None, key: str, default: float) -> float:
@@ -121,7 +124,7 @@ def _place_meshes(path: Path, root: Element) -> list[str]:
             else:
                 link.remove(collision)
     lost = [name for name, file in usable.items() if file is None]
-    more = f" and {len(lost) - 1} more" * (len(lost) > 1)
+    more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
     return [
         f"The collision mesh {name}{more} is missing, or not binary STL or OBJ, and is left out. "
         "If it touches the floor, put an STL of the same name beside it, and run this again."

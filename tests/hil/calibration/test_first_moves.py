@@ -102,9 +102,14 @@ def test_a_jog_is_refused_if_it_is_strong_or_would_weaken_a_hold(arm):
     assert shop.rig.devices.emulators["shoulder"].shaft.watched.cap_nm == 15
 
 
-def dry_run(files, truth=None, **options):
+def dry_run(files, truth=None, orders=(), **options):
     pipeline = files.pipeline()
     shop = Workshop(truth or pipeline.robot)
+    for name, joint in pipeline.policy.joints.items():
+        shop.hand.move(name, joint.default_rad)
+    for order in orders:
+        shop.hand.obey(order)
+    shop.clock.sleep_until(shop.clock.now_ns() + 3 * 10**8)
     result = DryRun(pipeline, Options(on="wire", duration_s=0.6, **options)).run(
         opener=shop.open_world
     )
@@ -125,6 +130,32 @@ def test_a_dry_run_shows_an_imu_that_is_upside_down(balancer):
     assert not result["ok"]
     assert inputs["gravity.z"]["value"] > 0.9
     assert "mounting" in inputs["gravity.z"]["remark"]
+
+
+def test_a_dry_run_fails_joints_that_are_within_their_travel_and_far_from_the_default_pose(go2):
+    assert dry_run(go2, orders=["* high", "start"])[0]["ok"]
+    result, inputs = dry_run(go2, orders=["FL_thigh_joint 3.4", "RR_thigh_joint 1.6"])
+    failed = {label: e["expected"] for label, e in inputs.items() if e["status"] == "failed"}
+    assert not result["ok"]
+    assert failed == {
+        "joint_position.FL_thigh_joint": [0.3, 1.3],
+        "joint_position.RR_thigh_joint": [0.5, 1.5],
+    }
+
+
+def test_a_dry_run_judges_the_pose_of_a_joint_that_the_policy_does_not_observe(arm):
+    result, inputs = dry_run(arm, orders=["elbow 1.1"])
+    assert "joint_position.elbow" not in inputs
+    assert (result["ok"], [text.split()[0] for text in result["problems"]]) == (False, ["elbow"])
+
+
+@pytest.mark.parametrize("world", ["sim", "wire"])
+def test_a_twin_is_held_in_the_default_pose_for_its_dry_run(go2, world):
+    pipeline = go2.edit(policy={"default_pose.FL_thigh_joint": 2}).pipeline()
+    result = DryRun(pipeline, Options(on=world, duration_s=0.2)).run()
+    values = {each["label"]: each["value"] for each in result["inputs"]}
+    assert result["ok"]
+    assert values["joint_position.FL_thigh_joint"] == pytest.approx(2, abs=0.01)
 
 
 def test_a_dry_run_gives_a_gates_ranges_in_physical_units(go2, tmp_path):

@@ -169,7 +169,8 @@ def test_directions_come_from_the_model_and_reach_a_computer_without_one(arm, mo
     robot = load_robot(arm.robot)
     guides = directions.guides_from_model(robot)
     assert guides["shoulder"].high == (
-        "clockwise, seen from the robot's left (from the starting pose, its far end swings forward)"
+        "clockwise, seen from the robot's own left side "
+        "(from the starting pose, its far end swings forward)"
     )
     assert guides["shoulder"].zero.endswith("elbow is straight forward from its axis")
     monkeypatch.setattr(directions, "find_spec", lambda name: None)
@@ -179,6 +180,15 @@ def test_directions_come_from_the_model_and_reach_a_computer_without_one(arm, mo
     shop = Workshop(scrambled(robot, 0))
     shop.calibrate(replace(robot, twin=None))
     assert_recovered(robot, shop)
+
+
+@pytest.mark.parametrize(("leg", "way"), [("FL", "outward"), ("RR", "inward")])
+def test_left_and_right_are_the_same_for_the_robot_and_for_the_viewer(go2, leg, way):
+    """Both hips turn about x, so a rising angle swings the foot towards y."""
+    assert directions.guides_from_model(load_robot(go2.robot))[f"{leg}_hip_joint"].high == (
+        "clockwise, seen from behind "
+        f"(from the starting pose, its far end swings {way}, to the robot's own left)"
+    )
 
 
 def about(axis, degrees):

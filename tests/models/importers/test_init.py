@@ -64,8 +64,6 @@ def test_the_commented_hardware_is_valid_once_filled_in(desk):
     text = Path("robot.toml").read_text()
     text = re.sub(r"^# (\[buses|motors =|imu =|device =|bus =|mounting =)", r"\1", text, flags=re.M)
     text = text.replace('"*" = {', '"*" = { ' + re.search(r"#   (device.*)", text)[1] + ",")
-    ids = iter(range(1, 5))
-    text = re.sub(r"\{ range_rad", lambda _: f"{{ id = {next(ids)}, range_rad", text)
     desk.write("robot.toml", text)
     held(desk, [0.1, -0.2, 0.1, -0.2])
     summary = desk.report("run", "robot.toml", "policy.toml", "--on=wire", "--duration=0.2")
