@@ -1,5 +1,8 @@
 PYTHON ?= python3
-BIN := .venv/bin
+# LOWEST=1 uses an environment with the users' dependencies at the oldest versions that we allow.
+VENV := $(if $(LOWEST),build/lowest,.venv)
+BIN := $(VENV)/bin
+INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check $(PIP_ARGS)
 PACKAGES := cli deploy firmware_bridge hil models runtime training
 SAFETY_TESTS := tests/runtime/safety tests/runtime/timing/test_rehearsal.py
 COVERAGE := --cov=runtime/safety --cov-branch --cov-report=term-missing:skip-covered --cov-fail-under=100
@@ -14,10 +17,10 @@ unexport PYTHONDONTWRITEBYTECODE
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
 
-demo: .venv/.sim ## Walk the demo's quadruped through real drivers and emulated devices
+demo: $(VENV)/.sim ## Walk the demo's quadruped through real drivers and emulated devices
 	@$(BIN)/reflexarc demo $(ARGS)
 
-test: .venv/.dev ## Run the tests; ARGS="-k name" chooses some
+test: $(VENV)/.dev ## Run the tests; ARGS="-k name" chooses some, LOWEST=1 uses the oldest dependencies
 ifdef ARGS
 	$(BIN)/pytest -n 2 $(ARGS)
 else  # measuring coverage makes the rest much slower
@@ -25,71 +28,71 @@ else  # measuring coverage makes the rest much slower
 	$(BIN)/pytest -n 2 $(addprefix --ignore=,$(SAFETY_TESTS))
 endif
 
-test-firmware: .venv/.dev ## Test only the bridge's C: on this computer, fuzzed, and in QEMU
+test-firmware: $(VENV)/.dev ## Test only the bridge's C: on this computer, fuzzed, and in QEMU
 	$(BIN)/pytest tests/mcu $(ARGS)
 
-test-vm: .venv/.dev ## Deploy to Debian under QEMU, and run an aarch64 release; as root, and slow
+test-vm: $(VENV)/.dev ## Deploy to Debian under QEMU, and run an aarch64 release; as root, and slow
 	$(BIN)/pytest -v -x -o faulthandler_timeout=0 tests/vm/test_*.py $(ARGS)
 
 # Make hands a command line's variables on in the environment, where the shell can quote them.
 ON_HOST = "$${HOST:?name the robot, as in HOST=robot@pi}" $(ARGS)
 
-deploy: .venv/.sim ## HOST=robot@pi ROBOT=robot.toml POLICY=policy.toml; also DRY_RUN=1, GATE=1 or GATE=gate.toml
+deploy: $(VENV)/.sim ## HOST=robot@pi ROBOT=robot.toml POLICY=policy.toml; also DRY_RUN=1, GATE=1 or GATE=gate.toml
 	@$(BIN)/reflexarc deploy $(ON_HOST) $(if $(filter-out 0,$(DRY_RUN)),--dry-run) \
 		$(if $(filter 1,$(GATE)),--gate,$(if $(filter-out 0,$(GATE)),--gate-settings "$$GATE")) \
 		"$${ROBOT:?name the robot file, as in ROBOT=robot.toml}" \
 		"$${POLICY:?name the policy file, as in POLICY=policy.toml}"
 
-rollback: .venv/.sim ## Bring HOST's previous release back
+rollback: $(VENV)/.sim ## Bring HOST's previous release back
 	@$(BIN)/reflexarc remote rollback $(ON_HOST)
 
-status: .venv/.sim ## Show HOST's release, service and robot
+status: $(VENV)/.sim ## Show HOST's release, service and robot
 	@$(BIN)/reflexarc remote status $(ON_HOST)
 
-logs: .venv/.sim ## Show HOST's journal; ARGS=-f follows it
+logs: $(VENV)/.sim ## Show HOST's journal; ARGS=-f follows it
 	@$(BIN)/reflexarc remote logs $(ON_HOST)
 
-pull-recordings: .venv/.sim ## Copy HOST's new recordings into recordings/
+pull-recordings: $(VENV)/.sim ## Copy HOST's new recordings into recordings/
 	@$(BIN)/reflexarc remote pull-recordings $(ON_HOST)
 
-uninstall: .venv/.sim ## Remove the service from HOST, and keep its recordings
+uninstall: $(VENV)/.sim ## Remove the service from HOST, and keep its recordings
 	@$(BIN)/reflexarc remote uninstall $(ON_HOST)
 
-lint: .venv/.dev build/src ## Check style, types and the direction of imports
+lint: $(VENV)/.dev build/src ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=build/src $(BIN)/lint-imports --no-cache --no-logo
 
-format: .venv/.dev ## Format the code
+format: $(VENV)/.dev ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: .venv/.dev ## Run every benchmark
+bench: $(VENV)/.dev ## Run every benchmark
 	@for script in benchmarks/[a-z]*.py; do echo "$$script"; $(BIN)/python $$script || exit 1; done
 
-train: .venv/.train ## PPO, through to an int8 policy: ROBOT=robot.toml POLICY=policy.toml OUT=build/train
+train: $(VENV)/.train ## PPO, through to an int8 policy: ROBOT=robot.toml POLICY=policy.toml OUT=build/train
 	@$(BIN)/reflexarc train -o "$${OUT:-build/train}" $(ARGS) \
 		"$${ROBOT:-examples/balancer/robot.toml}" "$${POLICY:-examples/balancer/policy.toml}"
 
-demo-policy: .venv/.train ## Train the quadruped's policy again, and put it in examples/quadruped
+demo-policy: $(VENV)/.train ## Train the quadruped's policy again, and put it in examples/quadruped
 	$(BIN)/reflexarc train $(addprefix examples/quadruped/,robot.toml policy.toml) -o build/quadruped \
 		--task training/tasks/quadruped.py --steps 5000000 --envs 256 --horizon 0.6
 	rm -f examples/quadruped/policy-int8-*
 	cp build/quadruped/policy* examples/quadruped/
 	rm -r build/quadruped
 
-experiment: .venv/.train .venv/.fit ## Repeat the experiment of docs/sim-to-real.md
+experiment: $(VENV)/.train $(VENV)/.fit ## Repeat the experiment of docs/sim-to-real.md
 	$(BIN)/python benchmarks/experiments/sim_to_real.py build/experiment
 
-animation: .venv/.fit ## Draw the README's animation again
+animation: $(VENV)/.fit ## Draw the README's animation again
 	$(BIN)/reflexarc demo --record build/demo.mcap -o build/demo.html
 	$(BIN)/python docs/animate.py build/demo.mcap docs/demo.gif
 
-balancer-policy: .venv/.sim ## Make the balancer's policy again
+balancer-policy: $(VENV)/.sim ## Make the balancer's policy again
 	$(BIN)/python -m reflexarc.training.balancer examples/balancer
 
-actuator-models: .venv/.fit ## Fit the shipped actuator models again, from $REFLEXARC_DATA/actuators
+actuator-models: $(VENV)/.fit ## Fit the shipped actuator models again, from $REFLEXARC_DATA/actuators
 	@for pair in $(ACTUATOR_SETS); do name=$${pair%:*}; \
 		$(BIN)/reflexarc actuator fit "$${REFLEXARC_DATA:?name the reference data}/actuators/$${pair#*:}/fit" \
 			--setup examples/actuators/$$name.toml -o build/actuators/$$name.actuator.json || exit 1; \
@@ -101,19 +104,17 @@ clean: ## Remove the environment and everything built
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/.sim .venv/.fit .venv/.train .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/python
-	@echo "Installing reflexarc[$*] into .venv"
-	@$(BIN)/pip install --quiet --disable-pip-version-check $(PIP_ARGS) --editable '.[$*]'
-	@touch $@ .venv/.sim
-
-# For CI: the same, with each of the users' dependencies at the oldest version that we allow.
-.venv/.lowest: pyproject.toml .ci/lowest.py | $(BIN)/python
-	$(BIN)/python .ci/lowest.py > .venv/lowest.txt
-	$(BIN)/pip install --quiet --disable-pip-version-check $(PIP_ARGS) \
-		--constraint .venv/lowest.txt --editable '.[dev,view]'
-	@touch $@ .venv/.dev .venv/.sim .venv/.fit .venv/.train
+$(VENV)/.sim $(VENV)/.fit $(VENV)/.train $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	@echo "Installing reflexarc[$*] into $(VENV)"
+ifdef LOWEST
+	@$(BIN)/python .ci/lowest.py > $(VENV)/constraints.txt
+	@$(INSTALL) --constraint $(VENV)/constraints.txt --editable '.[$*,view]'
+else
+	@$(INSTALL) --editable '.[$*]'
+endif
+	@touch $@ $(VENV)/.sim
 
 # The folders install as reflexarc.NAME. mypy and import-linter need to see them that way on disk.
 build/src: Makefile
