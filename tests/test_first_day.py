@@ -2,10 +2,13 @@
 
 import contextlib
 import json
+import os
 import re
 import shlex
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -23,7 +26,7 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import load_robot
 
 from robot_computer import FACTS, Computer, linked
-from support import PATIENT, ROOT, Files, data_folder, emulated_hardware
+from support import PATIENT, ROOT, Files, data_folder, eventually
 from workshop import Workshop
 
 PAGE = (ROOT / "docs/first-day.md").read_text()
@@ -69,6 +72,23 @@ def fill_in_the_hardware(path):
     path.write_text(path.read_text().replace("max_torque_nm = 45.43", "max_torque_nm = 36"))
 
 
+@contextlib.contextmanager
+def emulated(files, copy):
+    """`reflexarc emulate`, with the robot file pointed at it. Gives a way to type to its hand."""
+    keyboard, terminal = os.openpty()
+    command = sys.executable, "-m", "reflexarc.cli", "emulate", files.robot, "-o", copy, "--json"
+    with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            buses = load_robot(copy).buses.items()
+            files.edit({f"buses.{n}": bus.model_dump(exclude_unset=True) for n, bus in buses})
+            yield lambda line: os.write(keyboard, f"{line}\n".encode())
+        finally:
+            process.terminate()
+            os.close(keyboard)
+            os.close(terminal)
+
+
 def test_a_newcomer_gets_from_a_model_and_an_export_to_a_service(tmp_path, monkeypatch):
     case, computer = data_folder() / "policies/go2_himloco_history", Computer(tmp_path / "pi")
     monkeypatch.chdir(tmp_path)
@@ -95,14 +115,21 @@ def test_a_newcomer_gets_from_a_model_and_an_export_to_a_service(tmp_path, monke
     assert "outward, to the robot's own left" in load_robot(there.robot).guide["FL_hip_joint"].high
     twin = {"twin.scene": str(tmp_path / "scene.xml"), "safety.needs_calibration": True}
     truth = load_robot(there.edit(PATIENT | twin | AS_BUILT).robot)
-    with contextlib.chdir(computer.running), emulated_hardware(there):
+    with contextlib.chdir(computer.running), emulated(there, tmp_path / "bench.toml") as hand:
+        hand("start")
         there.edit(AS_GUESSED)
         carry_out([*STEPS[3][1:], *STEPS[4]])
         with pytest.raises(InputError, match="no torque without a calibration"):
             carry_out(STEPS[5])
         carry_out(STEPS[6], status=1)  # the dry run sees that the guesses are wrong
         assert Workshop(truth).calibrate(load_robot(there.robot))["ok"]
-        carry_out([*STEPS[5], *STEPS[6]])
+        hand("FL_thigh_joint free")
+        carry_out(STEPS[5])
+        hand("start")
+        dry_run = shlex.split(STEPS[6][0])[1:]
+        eventually(lambda: CliRunner().invoke(reflexarc, dry_run).exit_code == 0)
+        hand("FL_thigh_joint high")
+        eventually(lambda: "Failed" in CliRunner().invoke(reflexarc, dry_run).stdout)
     recording = computer.path("/var/lib/reflexarc/recordings/000001-20260101-000000.mcap")
     run(there.pipeline(), Options(duration_s=0.2, record=recording))
     carry_out(STEPS[7])
