@@ -34,12 +34,12 @@ def stop_motors(release: Path) -> None:
     """Give the robot's stop behaviour to any motor that is on."""
     if os.environ.get("SERVICE_RESULT") == "success":  # the loop has seen to it
         return
-    from reflexarc.deploy.service import aftermath
+    from reflexarc.deploy.service import after_exit
     from reflexarc.deploy.service.files import load_release
 
     pipeline = load_release(release).pipeline
     try:
-        found = aftermath.stop_motors(pipeline)
+        found = after_exit.stop_motors(pipeline)
     except DeviceError as error:
         raise DeviceError(f"the motors could not be looked at: {error}") from None
     stop = pipeline.robot.safety.stop

@@ -39,8 +39,9 @@ def require_extra(extra: str, *modules: str) -> None:
     for module in modules:
         if importlib.util.find_spec(module) is None:
             packages = shlex.join(_packages_of(extra))
+            pip = "pip" if importlib.util.find_spec("pip") else "uv pip"
             raise InputError(
-                f"this needs the extra reflexarc[{extra}]. Run: pip install {packages}"
+                f"this needs the extra reflexarc[{extra}]. Run: {pip} install {packages}"
             )
 
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from reflexarc.deploy.service.aftermath import stop_what_is_on
+from reflexarc.deploy.service.after_exit import stop_what_is_on
 from reflexarc.deploy.service.notify import Notifier
 from reflexarc.runtime.control.client import Client
 from reflexarc.runtime.errors import RefusedError

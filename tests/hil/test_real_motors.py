@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from reflexarc.cli.main import reflexarc as cli
 from reflexarc.deploy.approval import approve
-from reflexarc.deploy.service import aftermath
+from reflexarc.deploy.service import after_exit
 from reflexarc.hil.bench.hardware import HardwareRuntime
 from reflexarc.hil.calibration.dry_run import DryRun
 from reflexarc.hil.options import Options
@@ -154,7 +154,7 @@ def test_what_gives_no_torque_needs_none_of_it(arm, monkeypatch, tmp_path):
     monkeypatch.setattr("reflexarc.hil.calibration.dry_run._WAKING_NS", 0)
     with pytest.raises(DeviceError, match="no answer from"):
         take("run ROBOT POLICY --on hardware --dry-run", arm)
-    assert aftermath.stop_motors(arm.pipeline()) == []
+    assert after_exit.stop_motors(arm.pipeline()) == []
 
 
 def test_check_names_what_is_missing_and_strict_fails(arm):

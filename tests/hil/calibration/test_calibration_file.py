@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from reflexarc.cli.main import reflexarc as cli
-from reflexarc.deploy.service.aftermath import stop_motors
+from reflexarc.deploy.service.after_exit import stop_motors
 from reflexarc.hil.options import Options
 from reflexarc.hil.replay.files import files_for
 from reflexarc.hil.session import Session
