@@ -11,7 +11,7 @@ from reflexarc.robot.options import Options
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.run import start_in_gantry
 from reflexarc.hil.session import TwinSession
-from reflexarc.hil.worlds import Opener, open_world
+from reflexarc.hil.worlds import TwinOpener, open_twin
 from reflexarc.models.episodes import Episode, Outcome
 from reflexarc.runtime.clock import NS_PER_S
 from reflexarc.runtime.errors import DeviceError, RefusedError
@@ -25,20 +25,20 @@ def trial(
     *,
     criteria: Criteria | None = None,
     options: Options | None = None,
-    opener: Opener = open_world,
+    opener: TwinOpener = open_twin,
 ) -> Outcome:
     """It ends early at a fault or a fall. `after_step` is called whenever the policy has run."""
     criteria, options = criteria or Criteria(), replace(options or Options(), after_step=after_step)
     with TwinSession(pipeline, options, opener) as session:
         loop, rig = session.loop, session.rig
         assert isinstance(rig, Rig)
-        twin, gate, poses = rig.twin, loop.core.output, []
+        twin, output, poses = rig.twin, loop.core.output, []
         scorer, began_s = Scorer(pipeline.robot, pipeline.policy, twin), session.time_s
 
         def score() -> None:
-            command, requests = pipeline.command[None], gate.requested.values[None]
+            command, requests = pipeline.command[None], output.requested.values[None]
             scorer.add(
-                twin.qpos[None], twin.qvel[None], command, requests, gate.limiter.acted.any()
+                twin.qpos[None], twin.qvel[None], command, requests, output.limiter.acted.any()
             )
             contact = np.array([scorer.feet.other_contact(twin.data)])
             scorer.add_contacts(contact, loop.schedule.period_ns / NS_PER_S)

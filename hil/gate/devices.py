@@ -9,13 +9,13 @@ from reflexarc.hil.gate.flaws import Flaws, Random, draw_flaws
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.sim_backend import SimJoints, SimSensors
 from reflexarc.hil.twin import Twin
-from reflexarc.hil.worlds import World
+from reflexarc.hil.worlds import TwinWorld
 from reflexarc.runtime.clock import NS_PER_MS, VirtualClock
 from reflexarc.runtime.hal import CombinedBackend, Floats, JointCommand, Moment, RobotState
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 
-def flawed_world(pipeline: Pipeline, twin: Twin, draws: Draws) -> World:
+def flawed_world(pipeline: Pipeline, twin: Twin, draws: Draws) -> TwinWorld:
     robot, state, clock = pipeline.robot, pipeline.state, twin.clock
     assert isinstance(clock, VirtualClock)
     flaws, rig = draw_flaws(draws, len(robot.joints)), _Rig(robot, clock, draws.seed, twin=twin)
@@ -23,7 +23,7 @@ def flawed_world(pipeline: Pipeline, twin: Twin, draws: Draws) -> World:
     rig.set_gantry(True)
     joints = _FlawedJoints(rig, state, flaws, draws.stream("joints"))
     sensors = _FlawedSensors(rig, state, flaws, draws.stream("sensors"))
-    return World(clock, CombinedBackend(joints, sensors), rig)
+    return TwinWorld(clock, CombinedBackend(joints, sensors), rig=rig)
 
 
 class _Rig(Rig):

@@ -18,7 +18,7 @@ from reflexarc.models.importers.robot.init import init_robot
 from reflexarc.models.progress import Quiet
 from reflexarc.robot.calibration.dry_run import DryRun
 from reflexarc.robot.options import Options
-from reflexarc.robot.service import aftermath
+from reflexarc.robot.service import after_exit
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError
 from reflexarc.runtime.files.placeholders import placeholders
 from reflexarc.runtime.files.policy import load_policy
@@ -157,7 +157,7 @@ def test_what_gives_no_torque_needs_none_of_it(arm, monkeypatch, tmp_path):
     monkeypatch.setattr("reflexarc.robot.calibration.dry_run._WAKING_NS", 0)
     with pytest.raises(DeviceError, match="no answer from"):
         take("run ROBOT POLICY --on hardware --dry-run", arm)
-    assert aftermath.stop_motors(arm.pipeline()) == []
+    assert after_exit.stop_motors(arm.pipeline()) == []
 
 
 def test_check_names_what_is_missing_and_strict_fails(arm):
