@@ -14,8 +14,8 @@ import tomlkit
 from reflexarc.deploy.agent.manifest import Manifest, digest_of
 from reflexarc.deploy.target import Target
 from reflexarc.firmware_bridge.transports.slcan import is_slcan, split_channel
-from reflexarc.robot.calibration.directions import guides_for
 from reflexarc.models.check.probe import plausible_observations
+from reflexarc.robot.calibration.directions import guides_for
 from reflexarc.robot.can_settings import can_settings
 from reflexarc.runtime.clock import NS_PER_S
 from reflexarc.runtime.core.timeouts import timeouts_for

@@ -7,14 +7,14 @@ import numpy as np
 
 from reflexarc.hil.gate.scorer import Scorer, fall, shortfall
 from reflexarc.hil.gate.settings import Criteria
-from reflexarc.robot.options import Options
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.run import start_in_gantry
 from reflexarc.hil.session import TwinSession
 from reflexarc.hil.worlds import TwinOpener, open_twin
 from reflexarc.models.episodes import Episode, Outcome
+from reflexarc.robot.options import Options
 from reflexarc.runtime.clock import NS_PER_S
-from reflexarc.runtime.errors import DeviceError, RefusedError
+from reflexarc.runtime.errors import DeviceError
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 
@@ -58,7 +58,7 @@ def trial(
                     session.set_command(command)
                     if session.run(episode.duration_s / len(episode.commands), has_ended):
                         break
-        except (RefusedError, DeviceError) as error:  # or the physics became unstable
+        except DeviceError as error:  # the physics became unstable
             session.note_failure("refused", "operator", str(error))
         measures = {"distance_m": rig.outcome()["distance_m"], **scorer.measures()}
         session.was_killed = not (options.record or options.view)  # then the stop is not played

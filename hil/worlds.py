@@ -1,6 +1,6 @@
 """The worlds that have a twin: `sim`, `wire`, and `wire` with some real motors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -22,11 +22,23 @@ if TYPE_CHECKING:
     from reflexarc.hil.rig import RigControl
 
 _REAL_TIME_SLACK_NS = 100 * NS_PER_MS
+_POSING_NS = 5000 * NS_PER_MS
 
 
 @dataclass(frozen=True, kw_only=True)
 class TwinWorld(World):
     rig: "RigControl"
+
+    def hold_in_pose(self, pose: Mapping[str, float], wait: Callable[[], None]) -> None:
+        from reflexarc.hil.rig import Rig
+        from reflexarc.hil.wire.hand import Hand
+
+        if pose and isinstance(self.rig, Rig):  # and not one in another process
+            hand, give_up_ns = Hand(self.rig), self.clock.now_ns() + _POSING_NS
+            for name, angle in pose.items():
+                hand.move(name, angle)
+            while hand.is_moving and self.clock.now_ns() < give_up_ns:
+                wait()
 
 
 TwinOpener = Callable[[Controller, Options, Tally, ExitStack], TwinWorld]

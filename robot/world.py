@@ -1,6 +1,6 @@
 """A world gives the loop a clock and a backend. This is the real one; `hil` has the twin's."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -23,6 +23,9 @@ class World:
     backend: Backend
     real_joints: Sequence[str] = ()  # those on the robot file's own buses
     notices: Sequence[str] = ()
+
+    def hold_in_pose(self, pose: Mapping[str, float], wait: Callable[[], None]) -> None:
+        """With its motors off. A person does this for a real robot."""
 
 
 Opener = Callable[[Controller, Options, Tally, ExitStack], World]  # the stack closes it

@@ -8,7 +8,7 @@ from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.hand import Hand
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
-from reflexarc.robot.calibration.procedure import Procedure, CalibrationOptions, chosen_parts
+from reflexarc.robot.calibration.procedure import CalibrationOptions, Procedure, chosen_parts
 from reflexarc.robot.calibration.readings import Readings
 from reflexarc.robot.calibration.store import Store
 from reflexarc.robot.options import Options

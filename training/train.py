@@ -73,7 +73,9 @@ class Training:
         if setup.scenario.policy.chunk.steps > 1:
             raise InputError(f"{plan.policy}: action.chunk: PPO learns single actions. Remove it.")
         choose_target(setup.scenario.policy, plan.folder)
-        self._float_path = choose_target(setup.scenario.policy, plan.folder / "float", "policy-float")
+        self._float_path = choose_target(
+            setup.scenario.policy, plan.folder / "float", "policy-float"
+        )
         for notice in setup.notices:
             progress.notify(notice)
         if setup.scenario.policy.estimator:

@@ -21,9 +21,9 @@ import tomlkit
 
 from reflexarc.hil.gate.factors import FACTORS
 from reflexarc.hil.gate.workers import cores
-from reflexarc.robot.options import Options
 from reflexarc.hil.trial import trial
 from reflexarc.models.quantize.closed_loop import draw_at_level
+from reflexarc.robot.options import Options
 from reflexarc.runtime import hal, rotations
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot

@@ -9,10 +9,10 @@ from reflexarc.hil.gate.devices import flawed_world
 from reflexarc.hil.gate.draws import Draws
 from reflexarc.hil.gate.factors import Range
 from reflexarc.hil.gate.job import Job
-from reflexarc.robot.options import Options
 from reflexarc.hil.trial import trial
 from reflexarc.hil.twin import Twin
 from reflexarc.models.episodes import Episode
+from reflexarc.robot.options import Options
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.policy.pipeline import Pipeline
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.firmware_bridge.transports.links import require_guarded
-from reflexarc.robot.calibration.procedure import partners
-from reflexarc.robot.devices import without_devices
 from reflexarc.models.check.contract import refusal
 from reflexarc.models.check.findings import Check, Finding, skipped, some_of
+from reflexarc.robot.calibration.procedure import partners
+from reflexarc.robot.devices import without_devices
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.core.guards.samples import watched_sensors
 from reflexarc.runtime.errors import InputError
@@ -112,7 +112,9 @@ def _refusals(pipeline: Pipeline) -> list[Finding]:
     """
     robot, clock, tally = pipeline.robot, VirtualClock(), Tally()
     try:  # making the loop hands the drivers their gains
-        Loop(PolicySet(pipeline), _unplugged(pipeline, clock, tally), clock, tally)
+        Loop(
+            PolicyController(PolicySet(pipeline)), _unplugged(pipeline, clock, tally), clock, tally
+        )
     except InputError as error:
         found = refusal(error, f"{robot.path}: ", code="device")
     else:

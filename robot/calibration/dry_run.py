@@ -12,7 +12,7 @@ from reflexarc.robot.calibration.directions import guides_for
 from reflexarc.robot.calibration.expectations import ANY, DRIFTING, Input, default_pose, inputs_of
 from reflexarc.robot.calibration.listener import Listener, refuse_torque
 from reflexarc.robot.options import Options
-from reflexarc.hil.worlds import Opener, World, open_without_arming
+from reflexarc.robot.world import Opener
 from reflexarc.runtime import rotations
 from reflexarc.runtime.clock import to_ns
 from reflexarc.runtime.core.guards.samples import watched_sensors
@@ -87,8 +87,8 @@ class DryRun:
                 raise DeviceError(
                     f"no answer from {', '.join(silent)}. `reflexarc scan` shows what is there."
                 )
-            if world.rig and self._pose:
-                self._hold_the_twin(world, listener)
+            pose = {name: pipeline.policy.joints[name].default_rad for name in self._pose}
+            world.hold_in_pose(pose, listener.tick)
             pipeline.reset()
             end_ns = world.clock.now_ns() + (to_ns(duration_s) if duration_s else math.inf)
             while world.clock.now_ns() < end_ns:
@@ -101,18 +101,6 @@ class DryRun:
                 if should_end():
                     break
             return self.result() | {"devices": world.backend.origins()}
-
-    def _hold_the_twin(self, world: World, listener: Listener) -> None:
-        """In the default pose, as a person holds the real robot."""
-        from reflexarc.hil.wire.hand import Hand  # a robot has no MuJoCo
-        from reflexarc.hil.rig import Rig
-
-        assert isinstance(world.rig, Rig)
-        hand, give_up_ns = Hand(world.rig), world.clock.now_ns() + _WAKING_NS
-        for name in self._pose:
-            hand.move(name, self._pipeline.policy.joints[name].default_rad)
-        while hand.is_moving and world.clock.now_ns() < give_up_ns:
-            listener.tick()
 
     def _unobserved_out_of_pose(self) -> list[str]:
         """The joints that the policy drives, and does not see, need the right zero too."""

@@ -23,8 +23,8 @@ from reflexarc.deploy.agent.runtimes import unpack
 from reflexarc.deploy.approval import approve
 from reflexarc.deploy.service.can_up import changes_for
 from reflexarc.deploy.target import Target
-from reflexarc.robot.calibration.directions import guides_for, guides_from_model
 from reflexarc.models.progress import Quiet
+from reflexarc.robot.calibration.directions import guides_for, guides_from_model
 from reflexarc.robot.service.verifying import verify
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError
 from reflexarc.runtime.files.policy import load_policy

@@ -197,7 +197,9 @@ class Fleet:
         self._rewards += rewards
         if self._slot % (_CONTACT_STEPS * rates.slots_per_step) == 0:
             geoms = [scorer.feet.other_contact(bodies.data(index)) for index in self.all.tolist()]
-            scorer.add_contacts(np.array(geoms), _CONTACT_STEPS / self.setup.scenario.policy.rate_hz)
+            scorer.add_contacts(
+                np.array(geoms), _CONTACT_STEPS / self.setup.scenario.policy.rate_hz
+            )
 
     def _have_failed(self, motion: Motion) -> Any:
         """Which robots have fallen, or gone where the loop would stop them."""

@@ -19,7 +19,6 @@ from reflexarc.hil.gate.job import make_job
 from reflexarc.hil.gate.measured import measure_recordings
 from reflexarc.hil.gate.settings import Settings, load_settings
 from reflexarc.hil.gate.sweep import run_gate
-from reflexarc.robot.options import Options
 from reflexarc.hil.report.gate_page import gate_page
 from reflexarc.hil.run import run
 from reflexarc.models.progress import Quiet

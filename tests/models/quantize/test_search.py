@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from reflexarc.cli.quantize_report import print_quantized
-from reflexarc.robot.options import Options
 from reflexarc.hil.run import run
 from reflexarc.hil.trial import trial
 from reflexarc.models.episodes import Outcome
