@@ -19,7 +19,7 @@ from reflexarc.runtime.guardian.stop_frames import StopFrames
 from reflexarc.runtime.hal import Backend, DriveOrder, JointCommand, Moment, Problem
 from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.timing.budget import Budget
-from reflexarc.runtime.timing.meter import Meter, TickTimes
+from reflexarc.runtime.timing.meter import Meter, TickRecord
 from reflexarc.runtime.timing.pacer import Pacer
 
 Event = dict[str, Any]
@@ -67,88 +67,86 @@ class Loop:
         self.stop_frames = StopFrames(backend.ports, clock)
 
     def tick(self) -> None:
-        core, controller, now = self.core, self.controller, self.clock.now_ns
-        steps, late_ns = self._wait_for_slot()
+        core, record = self.core, TickRecord()
+        self._wait_for_slot(record)
         for give_orders in self.before_tick:
             give_orders()
 
-        # Sense
-        asked_ns = now()
-        polled_ns, sample_ns = self._sense(steps, asked_ns)
+        self._sense(record)
+        core.guard(record.received_ns)
+        self._send_outputs()  # a stop, if a guard has found a fault
+        command = self._control(record)
+        core.limit(record.acted_ns, command)
+        record.delivered_ns = self._send_outputs()
 
-        # Guard
-        core.guard(received_ns := now())
-        self._send_outputs()
-
-        # Control
-        checked_ns = now()
-        step = ControlTick(
-            core.mode, self.schedule.slot, self.pacer.plan.lag_slots, sample_ns or received_ns
-        )
-        step_controller(core, controller, step, checked_ns)
-        self._send_outputs()
-        decided_ns = now()
-        if self.pacer.plan.holds and core.has_hold:
-            self.clock.sleep_until(self.pacer.send_time_ns(polled_ns))
-        command, origin, acted_ns = None, None, now()
-        if core.is_controlled:
-            origin = controller.write(acted_ns, command := core.requested.copy())
-
-        # Limit and send
-        core.limit(acted_ns, command)
-        delivered_ns = self._send_outputs()
-        sent_ns = now()
-
-        # What can wait until the command has gone
-        self._review(steps)
-        times = asked_ns, received_ns, checked_ns, decided_ns, acted_ns, sent_ns, delivered_ns
-        self.meter.add(TickTimes(late_ns, *times, now()), controller.has_stepped, origin)
+        self._review(record)
+        self.meter.add(record)
         for listen in self.after_tick:
             listen()
         self.events.clear()
 
-    def _wait_for_slot(self) -> tuple[bool, int]:
-        """Returns whether the controller steps in this tick, and how late the loop woke."""
+    def _wait_for_slot(self, record: TickRecord) -> None:
         core, clock = self.core, self.clock
         self.pacer.choose_slot(clock.now_ns(), core.has_hold)
-        steps = core.is_controlled and self.controller.is_due(self.schedule.slot)
-        wake_ns = self.pacer.wake_time_ns(steps)
+        record.is_step_due = core.is_controlled and self.controller.is_due(self.schedule.slot)
+        wake_ns = self.pacer.wake_time_ns(record.is_step_due)
         self._backend.use_spare_time(wake_ns)
         clock.sleep_until(wake_ns)
         self.tick_ns = clock.now_ns()
         self.schedule.begin(self.tick_ns)
-        return steps, self.tick_ns - wake_ns
+        record.late_ns = self.tick_ns - wake_ns
 
-    def _sense(self, steps: bool, now_ns: int) -> tuple[int, int | None]:
-        """Returns when the request left and, under a held delay, the time that the state is of."""
-        pacer, output = self.pacer, self.core.output
-        plan = pacer.sensing_plan(now_ns - output.sent_ns)
-        self.core.begin_tick(now_ns)
+    def _sense(self, record: TickRecord) -> None:
+        """Fill the state."""
+        pacer, output, backend = self.pacer, self.core.output, self._backend
+        record.asked_ns = asked_ns = self.clock.now_ns()
+        plan = pacer.sensing_plan(asked_ns - output.sent_ns)
+        self.core.begin_tick(asked_ns)
         self._send_outputs()
-        polled_ns = self._backend.request(plan.polls) or now_ns
-        sample_ns = moment = None
+        record.polled_ns = polled_ns = backend.request(plan.polls) or asked_ns
+        moment = None
         if plan.holds:
             sample_ns = pacer.sample_time_ns(polled_ns if plan.polls else output.sent_ns)
             moment = Moment(sample_ns, polled_ns + plan.settle_ns)
-        waits = steps or plan.polls or not self.budget.rates.can_miss_a_reply
-        answered_ns = self._backend.receive(polled_ns + plan.listen_ns if waits else 0, moment)
+        waits = record.is_step_due or plan.polls or not self.budget.rates.can_miss_a_reply
+        answered_ns = backend.receive(polled_ns + plan.listen_ns if waits else 0, moment)
         if plan.polls:
             pacer.round_trip.add(max(answered_ns - polled_ns, 0))
-        return polled_ns, sample_ns
+        record.received_ns = self.clock.now_ns()
+        record.sample_ns = moment.sample_ns if moment else record.received_ns
 
-    def _review(self, has_stepped: bool) -> None:
-        pacer, schedule, controller = self.pacer, self.schedule, self.controller
-        self.stop_frames.feed_guardian()
-        near_a_step = has_stepped or (controller.is_on and controller.is_due(schedule.slot + 1))
-        now_ns = self.clock.now_ns()
-        if now_ns - self.reviewed_ns < pacer.review_patience_ns(near_a_step, now_ns):
-            return
-        self.reviewed_ns = now_ns
-        too_slow = None if self.core.is_armed else pacer.against_arming()
-        missed = schedule.missed, schedule.missed_ns
-        health = LoopHealth(pacer.plan.polls, *missed, self.has_lost_guardian, too_slow)
-        self.core.review(now_ns, health)
+    def _control(self, record: TickRecord) -> JointCommand | None:
+        """The controller's command, at the time to send it. None while it does not have control."""
+        core, controller, plan, now = self.core, self.controller, self.pacer.plan, self.clock.now_ns
+        record.checked_ns = now()
+        tick = ControlTick(core.mode, self.schedule.slot, plan.lag_slots, record.sample_ns)
+        step_controller(core, controller, tick, record.checked_ns)
         self._send_outputs()
+        record.decided_ns, record.has_stepped = now(), controller.has_stepped
+        if plan.holds and core.has_hold:
+            self.clock.sleep_until(self.pacer.send_time_ns(record.polled_ns))
+        record.acted_ns = now()
+        if not core.is_controlled:
+            return None
+        command = core.requested.copy()
+        record.origin = controller.write(record.acted_ns, command)
+        return command
+
+    def _review(self, record: TickRecord) -> None:
+        """What can wait until the command has gone. A tick that is short of time puts it off."""
+        pacer, schedule, controller = self.pacer, self.schedule, self.controller
+        record.sent_ns = now_ns = self.clock.now_ns()
+        self.stop_frames.feed_guardian()
+        is_step_next = controller.is_on and controller.is_due(schedule.slot + 1)
+        patience_ns = pacer.review_patience_ns(record.is_step_due or is_step_next, now_ns)
+        if now_ns - self.reviewed_ns >= patience_ns:
+            self.reviewed_ns = now_ns
+            too_slow = None if self.core.is_armed else pacer.against_arming()
+            missed = schedule.missed, schedule.missed_ns
+            health = LoopHealth(pacer.plan.polls, *missed, self.has_lost_guardian, too_slow)
+            self.core.review(now_ns, health)
+            self._send_outputs()
+        record.ended_ns = self.clock.now_ns()
 
     def _send_outputs(self) -> int:
         """The only place that writes to motors. Returns when a command will have arrived, or 0."""

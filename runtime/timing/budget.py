@@ -139,7 +139,7 @@ class Budget:
             return f"lower timing.bus_rate_hz to {bus_hz} or less"
         slots = 2 if self._spec.timing.interpolate or self._spec.timing.beside else 1
         advice = f"use a policy with a rate_hz of {bus_hz // slots} or less"
-        return advice + f", with timing.bus_rate_hz at most {bus_hz}" * bool(self._wanted_hz)
+        return f"{advice}, with timing.bus_rate_hz at most {bus_hz}" if self._wanted_hz else advice
 
     def _check_wires(self) -> None:
         usable_ns = USABLE * self.rates.bus_ns
@@ -188,7 +188,8 @@ class Budget:
         fix = "Use a smaller network, a faster computer or a lower rate_hz."
         if not self.beside:
             allowed_ns = room_ns
-            fix += " Or take out timing.beside = false." * (self._spec.timing.beside is False)
+            if self._spec.timing.beside is False:
+                fix += " Or take out timing.beside = false."
         elif chunk.steps == 1:
             allowed_ns = rates.policy_ns - rates.bus_ns
         else:  # each chunk must last until the next has come

@@ -1,8 +1,8 @@
 """How long each tick took, stage by stage, and how old the state behind each command was."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import nan
-from typing import NamedTuple
 
 from reflexarc.runtime.controller import Origin
 from reflexarc.runtime.statistics import Histogram, Tally
@@ -10,15 +10,23 @@ from reflexarc.runtime.timing.pacer import Pacer
 from reflexarc.runtime.timing.stages import STAGES, StageHistograms
 
 
-class TickTimes(NamedTuple):
-    late_ns: int = 0  # a duration. The others are times
+@dataclass(slots=True)
+class TickRecord:
+    """What a tick notes as it goes, in this order."""
+
+    is_step_due: bool = False
+    late_ns: int = 0  # how late it woke
     asked_ns: int = 0
+    polled_ns: int = 0  # when the request left
     received_ns: int = 0
+    sample_ns: int = 0  # the time that the state is of
     checked_ns: int = 0
     decided_ns: int = 0
+    has_stepped: bool = False
     acted_ns: int = 0
-    sent_ns: int = 0
+    origin: Origin | None = None
     delivered_ns: int = 0  # 0 if no command went out
+    sent_ns: int = 0
     ended_ns: int = 0
 
 
@@ -30,17 +38,17 @@ class Meter:
         self.latency, self.stages = Histogram(), StageHistograms()
         self.sensor_ages = {name: Histogram() for name in sensors}
         # Of the last tick. NaN stands for what it did not have.
-        self.times, self.latency_ns = TickTimes(), nan
+        self.times, self.latency_ns = TickRecord(), nan
         self.stage_ns: tuple[float, ...] = (nan,) * len(STAGES)
 
-    def add(self, times: TickTimes, has_stepped: bool, origin: Origin | None) -> None:
+    def add(self, times: TickRecord) -> None:
         pacer, delivered_ns = self._pacer, times.delivered_ns
         self.times, self.latency_ns = times, nan
         self.stage_ns = (
             times.late_ns,
             times.received_ns - times.asked_ns,
             times.checked_ns - times.received_ns,
-            times.decided_ns - times.checked_ns if has_stepped else nan,
+            times.decided_ns - times.checked_ns if times.has_stepped else nan,
             times.acted_ns - times.decided_ns if pacer.plan.holds else nan,
             times.sent_ns - times.acted_ns if delivered_ns else nan,
             times.ended_ns - times.sent_ns,
@@ -51,8 +59,8 @@ class Meter:
             return
         on_the_wire_ns = pacer.budget.exchange_ns // 2  # commands are half an exchange
         pacer.sending.add(max(delivered_ns - on_the_wire_ns - times.acted_ns, 0))
-        if origin:
-            self._add_latency(origin, delivered_ns)
+        if times.origin:
+            self._add_latency(times.origin, delivered_ns)
 
     def _add_latency(self, origin: Origin, delivered_ns: int) -> None:
         self.latency_ns = delivered_ns - min(origin.joint_time_ns)

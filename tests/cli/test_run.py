@@ -7,7 +7,7 @@ import pytest
 
 from reflexarc.runtime.errors import InputError, require_extra
 
-from support import REMOVE, WAIVED, emulated_hardware, reflexarc
+from support import COMMAND, REMOVE, WAIVED, emulated_hardware, reflexarc
 
 
 def test_a_run_shows_its_progress_and_a_summary(balancer):
@@ -27,6 +27,24 @@ def test_a_run_shows_its_progress_and_a_summary(balancer):
         0,
         True,
     )
+
+
+def test_a_run_that_is_ended_early_does_not_pass(balancer):
+    command = [*COMMAND, "run", *balancer, "--duration", "100000"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as run:
+        next(line for line in run.stderr if "running" in line)
+        run.terminate()
+        printed = run.communicate()[0]
+    assert (run.returncode, "stayed up" in printed) == (1, False)
+    assert "was interrupted before the run's end" in printed
+
+
+def test_a_run_whose_recording_is_cut_short_does_not_pass(balancer, tmp_path):
+    options = "--record", tmp_path / "run.mcap", "--fault", "disk_full@0.2", "--duration", 1
+    result = reflexarc("run", *balancer, *options)
+    assert (result.returncode, "lost part of its recording" in result.stdout) == (1, True)
 
 
 def test_a_robot_that_cannot_start_exits_with_1_and_says_why(balancer):

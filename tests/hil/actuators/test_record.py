@@ -86,6 +86,19 @@ def test_an_interruption_during_a_release_catches_the_joint_and_parks(arm, monke
     assert (kp[0], kp[3], modes[-1]) == (0, pytest.approx(150, abs=5), 0)
 
 
+def test_a_full_disk_ends_the_motions_and_fails_the_recording(arm):
+    robot, options = load_robot(arm.robot), Options(record=arm.robot.with_name("a.mcap"))
+
+    def on_a_full_disk(motion, options):
+        session = hanging_session(motion, options)
+        session.helpers.fill_disk()
+        return session
+
+    plan = make_plan(robot, RecordSettings(), options, hanging_session)
+    summary = record(robot, plan, options, on_a_full_disk)
+    assert (summary["ok"], summary["complete"], summary["recording"]["complete"]) == (False,) * 3
+
+
 def test_gains_are_not_guessed_for_real_motors(arm):
     robot = load_robot(arm.edit({"defaults.*.hold_kp": REMOVE}).robot)
     with pytest.raises(InputError, match="not guessed for real motors"):

@@ -1,0 +1,79 @@
+"""The core by itself: no loop, no clock, no backend and no policy."""
+
+import numpy as np
+import pytest
+
+from reflexarc.runtime.core.core import Core
+from reflexarc.runtime.core.messages import Event, Fallback, LoopHealth
+from reflexarc.runtime.core.timeouts import timeouts_for
+from reflexarc.runtime.files.control import ControlSpec, JointSetting
+from reflexarc.runtime.files.robot import load_robot
+from reflexarc.runtime.hal import DriveOrder, JointCommand, RobotState
+from reflexarc.runtime.statistics import Tally
+from reflexarc.runtime.timing.rates import Rates
+
+PERIOD_NS = 20_000_000
+
+
+class Desk:
+    """Joints that stay where they are, and drives that obey each order by the next tick."""
+
+    def __init__(self, files):
+        robot = load_robot(files.edit({"safety.settle_s": 0}).robot)
+        joints = dict.fromkeys(robot.joints, JointSetting(np.nan, 20, 1))
+        spec = ControlSpec(name="test", path=robot.path, rate_hz=50, joints=joints)
+        self.state, self.now_ns, self.sent = RobotState(robot), 0, []
+        timing = Rates(PERIOD_NS, 1), timeouts_for(robot, PERIOD_NS)
+        self.core = Core(robot, self.state, [spec], (), *timing, Tally())
+
+    def tick(self, order=None, command=None):
+        core, state = self.core, self.state
+        self.now_ns += PERIOD_NS
+        if order:
+            core.order(self.now_ns, order)
+        core.begin_tick(self.now_ns)
+        state.joints[:3], state.time_ns[:] = [[0.1], [0], [0]], self.now_ns
+        core.guard(self.now_ns)
+        core.limit(self.now_ns, command)
+        core.review(self.now_ns, LoopHealth())
+        outputs = [core.outputs.popleft() for _ in range(len(core.outputs))]
+        state.enabled[:] = state.enabled.any() or DriveOrder.ENABLE in outputs
+        self.sent += [output for output in outputs if not isinstance(output, Event)]
+        return next((output for output in outputs if isinstance(output, JointCommand)), None)
+
+    def start(self):
+        self.tick()
+        self.tick("arm")
+        while self.core.mode == "arming":
+            self.tick()
+        self.tick("start")
+        return self
+
+
+def far_and_stiff():
+    command = JointCommand(2)
+    command.position[:], command.kp[:] = 1.0, 1000
+    return command
+
+
+def test_the_guardian_has_a_stop_before_the_first_command_which_holds_the_measured_pose(arm):
+    sent = Desk(arm).start().sent
+    first = [type(output) for output in sent].index(JointCommand)
+    assert (sent[0], type(sent[first - 1])) == (DriveOrder.ENABLE, Fallback)
+    assert (sent[first - 1].behaviour, sent[first].position.tolist()) == ("hold", [0.1, 0.1])
+
+
+def test_a_controllers_command_is_ignored_until_it_has_control_and_limited_from_then_on(arm):
+    desk = Desk(arm)
+    assert desk.tick(command=far_and_stiff()) is None
+    sent = desk.start().tick(command=far_and_stiff())
+    torque = sent.kp * (sent.position - 0.1) + sent.kd * sent.velocity + sent.torque
+    assert (torque > 0).all() and (torque <= 15.001).all()
+
+
+def test_a_park_catches_a_joint_that_its_controller_had_let_go(arm):
+    desk = Desk(arm).start()
+    assert not desk.tick(command=JointCommand(2)).kp.any()
+    sent = desk.tick("park")
+    assert sent.kp == pytest.approx(desk.core.gains[0].hold_kp)
+    assert sent.position == pytest.approx(0.1, abs=0.01)
