@@ -39,7 +39,7 @@ def test_every_link_leads_somewhere(path):
 
 def test_every_test_in_the_fault_table_exists():
     tests = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
-    named = re.findall(r"\| `(\w+)` \|$", page("safety.md"), re.M)
+    named = re.findall(r"\| `(\w+)` \|$", page("guards.md"), re.M)
     assert len(named) > 30
     assert [name for name in named if f"def test_{name}(" not in tests] == []
 

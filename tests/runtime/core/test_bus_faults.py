@@ -1,4 +1,4 @@
-"""Buses that go wrong. docs/safety.md has the table."""
+"""Buses that go wrong. docs/guards.md has the table."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Drives that are hot, weak or badly supplied. docs/safety.md has the table."""
+"""Drives that are hot, weak or badly supplied. docs/guards.md has the table."""
 
 import pytest
 

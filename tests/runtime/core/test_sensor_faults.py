@@ -1,4 +1,4 @@
-"""Sensors and operator inputs that go wrong. docs/safety.md has the table."""
+"""Sensors and operator inputs that go wrong. docs/guards.md has the table."""
 
 import pytest
 

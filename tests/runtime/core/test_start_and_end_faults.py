@@ -1,4 +1,4 @@
-"""What goes wrong in starting and in ending. docs/safety.md has the table."""
+"""What goes wrong in starting and in ending. docs/guards.md has the table."""
 
 import contextlib
 

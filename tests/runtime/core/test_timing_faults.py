@@ -1,4 +1,4 @@
-"""A loop that loses its time. docs/safety.md has the table."""
+"""A loop that loses its time. docs/guards.md has the table."""
 
 from reflexarc.runtime.clock import to_ns
 
