@@ -9,7 +9,7 @@ from pathlib import Path
 import efferent
 import numpy as np
 
-from reflexarc.models.check.stage import Stage
+from reflexarc.models.check.bound_policy import BoundPolicy
 from reflexarc.runtime.policy.network import open_session, read_model
 
 Complaints = namedtuple("Complaints", "inputs alone given")  # without and with the rollout
@@ -70,7 +70,7 @@ def _manifest(robot, policy):
             "gains": {"kp": [j.kp for j in joints], "kd": [j.kd for j in joints]},
         },
         "joints": [{"name": name, "default": j.default_rad} for name, j in policy.joints.items()],
-        "observation": [_term(term) for term in Stage(robot, policy).terms],
+        "observation": [_term(term) for term in BoundPolicy(robot, policy).terms],
     }
 
 

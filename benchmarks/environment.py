@@ -31,7 +31,7 @@ def physics_alone(env):
     """The same model on one thread, standing, with nothing between its steps."""
     env.reset(seed=0)
     env.step(np.zeros(env.action_space.shape))
-    data, steps = env.fleet.bodies.data(0), 20_000
+    data, steps = env.fleet.simulator.data(0), 20_000
     twin, policy = env.fleet.setup.nominal, env.fleet.setup.scenario.policy
     began_s = time.perf_counter()
     mujoco.mj_step(data.model, data, steps)

@@ -16,6 +16,7 @@ from reflexarc.cli.signals import count_interruptions
 from reflexarc.cli.summary import print_summary
 from reflexarc.cli.worlds import hanging_sessions
 from reflexarc.runtime.errors import InputError, require_extra
+from reflexarc.runtime.wording import some_of
 
 _paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
 
@@ -28,18 +29,12 @@ def actuator() -> None:
 
 @actuator.command()
 @click.argument("robot", type=options.PATH)
-@click.option(
-    "-o",
-    "--output",
-    type=options.PATH,
-    required=True,
-    metavar="FILE",
-    callback=options.check_recording_place,
-    help="The recording.",
+@options.file(
+    "-o", "--output", required=True, callback=options.check_recording_place, help="The recording."
 )
 @options.world
 @options.joints("--joint", "The joints to move, one after another.  [default: all]")
-@click.option("--policy", type=options.PATH, metavar="FILE", help="Use its default pose and gains.")
+@options.file("--policy", help="Use its default pose and gains.")
 @click.option("--kp", type=options.POSITIVE, help="In N m/rad.  [default: hold_kp]")
 @click.option("--kd", type=options.NOT_NEGATIVE, help="In N m s/rad.  [default: hold_kd]")
 @click.option(
@@ -85,7 +80,7 @@ def record(robot: Path, output: Path, on: Any, as_json: bool, **given: Any) -> N
     machine = robot_for(load_robot(robot), on)
     if on == "hardware":  # before the motions are planned, which takes a while
         require_fit_for_torque(machine)
-    wishes = recording.RecordSettings(
+    motions = recording.RecordSettings(
         joints=given["joint"],
         patterns=[pattern for pattern in PATTERNS if pattern not in given["skip"]],
         policy=load_policy(given["policy"]) if given["policy"] else None,
@@ -94,7 +89,7 @@ def record(robot: Path, output: Path, on: Any, as_json: bool, **given: Any) -> N
         amplitude_rad=given["amplitude"],
         rate_hz=given["rate"],
     )
-    if not wishes.patterns:
+    if not motions.patterns:
         raise InputError("--skip: that leaves no motion to record")
     realtime = given["realtime"] or on == "hardware" or given["socket"] is not None
     settings = Options(
@@ -107,7 +102,7 @@ def record(robot: Path, output: Path, on: Any, as_json: bool, **given: Any) -> N
         console=realtime or not as_json,
     )
     make_session = hanging_sessions(on)
-    plan = recording.make_plan(machine, wishes, settings, make_session)
+    plan = recording.make_plan(machine, motions, settings, make_session)
     click.echo(plan.describe(), err=True)
     if on == "hardware":
         click.echo("Clear its surroundings. Then: reflexarc arm && reflexarc start\n", err=True)
@@ -120,13 +115,7 @@ def record(robot: Path, output: Path, on: Any, as_json: bool, **given: Any) -> N
 
 @actuator.command()
 @_paths
-@click.option(
-    "-o",
-    "--output",
-    type=options.PATH,
-    metavar="FILE",
-    help="The model. Its plot goes beside it.  [default: NAME.actuator.json]",
-)
+@options.file("-o", "--output", help="The model, beside its plot.  [default: NAME.actuator.json]")
 @log_options
 @click.option("--motor", metavar="NAME", help="What to call it, where the log does not say.")
 @click.option("--no-network", is_flag=True, help="Fit only the physics, which is quicker.")
@@ -176,7 +165,7 @@ def fit(
 @log_options
 @options.as_json
 def score(model: str, paths: tuple[Path, ...], as_json: bool, **given: Any) -> None:
-    """Replay the logs at PATH in the twin, and report how far it strays in half a second.
+    """Replay the logs at PATH in the twin, and report its error over windows of half a second.
 
     MODEL is a file, or one of sts3032, xl330, sts3215 and ak80-6. Logs that do not describe
     their rig are taken to be of the one that it was fitted on.
@@ -216,9 +205,9 @@ def export(
     """
     require_extra("sim", "mujoco")
     from reflexarc.hil.gate.settings import load_settings
+    from reflexarc.runtime.files.policy import load_untrained
     from reflexarc.runtime.files.robot import load_robot
     from reflexarc.training import export as exporting
-    from reflexarc.training.untrained import load_untrained
 
     files = load_robot(robot), load_untrained(policy), output, load_settings(settings)
     report = exporting.export(*files, recordings)
@@ -226,6 +215,7 @@ def export(
         print_json(report)
         return
     if ideal := report["joints_without_a_model"]:
-        more = f" and {len(ideal) - 1} more" if len(ideal) > 1 else ""
-        click.echo(f"note: no actuator model is on {ideal[0]}{more}, so the scene's values stand")
+        click.echo(
+            f"note: no actuator model is on {some_of(ideal, 1)}, so the scene's values stand"
+        )
     click.echo(f"Wrote {report['scene']} and {report['table']}")

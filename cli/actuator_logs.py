@@ -16,13 +16,9 @@ if TYPE_CHECKING:
 
 _OPTIONS = [
     options.joints("--joint", "Only these joints. For a log of one: which of the scene's it is."),
-    click.option(
-        "--setup", type=options.PATH, metavar="FILE", help="A file that describes the rig."
-    ),
-    click.option(
-        "--robot", type=options.PATH, metavar="FILE", help="For a recording whose scene has moved."
-    ),
-    click.option("--scene", type=options.PATH, metavar="FILE", help="The rig as a MuJoCo model."),
+    options.file("--setup", help="A file that describes the rig."),
+    options.file("--robot", help="For a recording whose scene has moved."),
+    options.file("--scene", help="The rig as a MuJoCo model."),
     click.option("--mass", type=options.POSITIVE, metavar="KG", help="A bench's weight."),
     click.option(
         "--length", type=options.POSITIVE, metavar="M", help="Its distance from the axis."

@@ -51,7 +51,7 @@ def _print_motor(motor: dict[str, Any], outcome: dict[str, Any]) -> None:
 def print_score(report: dict[str, Any]) -> None:
     click.echo(
         f"Mean error {report['mae_mrad']:.2f} mrad, RMS {report['rms_mrad']:.2f}, over "
-        f"{report['windows']} windows. Staying put would give {report['stay_put_mrad']:.2f}.\n"
+        f"{report['windows']} windows. Predicting no motion gives {report['stay_put_mrad']:.2f}.\n"
     )
     if len(report["joints"]) > 1:
         print_table(([name, _figure(e)] for name, e in report["joints"].items()), ["joint", "mrad"])

@@ -20,31 +20,21 @@ from reflexarc.runtime.errors import InputError, require_extra
 @click.option("--episodes", type=options.Count(1, 100_000), help="How many.  [default: 200]")
 @click.option("--duration", type=options.Seconds(), help="Of each.  [default: 10]")
 @options.gate_settings
-@click.option(
-    "--command",
-    type=options.CommandValues(),
-    help="One command throughout, in place of random ones.",
-)
+@click.option("--command", type=options.CommandValues(), help="One command, and not random ones.")
 @options.recordings("A recording of the robot, for measured ranges and the twin's error.")
 @click.option("--margins/--no-margins", default=True, help="Find how far each factor can go.")
 @options.jobs
 @click.option("--ray", metavar="ADDRESS", help="Play on this Ray cluster, as in auto or HOST:6379.")
 @click.option("--seed", type=options.Count(0, 2**31), default=0, help="The first episode's.")
 @click.option("--replay", type=options.Count(0, 2**32), metavar="SEED", help="Play only this one.")
-@click.option(
-    "--record",
-    type=options.PATH,
-    metavar="FILE",
-    callback=options.check_recording_place,
-    help="With --replay: record it.",
-)
+@options.file("--record", callback=options.check_recording_place, help="With --replay: record it.")
 @options.view
-@click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Save the result as JSON.")
+@options.file("-o", "--output", help="Save the result as JSON.")
 @options.as_json
 def gate(robot: Path, policy: Path, as_json: bool, **given: Any) -> None:
-    """Play POLICY on many twins of ROBOT, each wrong in its own way, and see how often it copes.
+    """Play POLICY on many twins of ROBOT, each with random errors, and report the pass rate.
 
-    Exits with 1 if the gate fails. An interrupted gate goes on where it was.
+    Exits with 1 if the gate fails. An interrupted gate resumes when it is run again.
     """
     os.environ.setdefault("MUJOCO_GL", "disable")
     require_extra("sim", "mujoco")

@@ -14,7 +14,7 @@ _HEADLINES = {
     "not judged": "is NOT JUDGED",
     "criteria met": "meets your criteria",
 }
-_ERRORS = (
+ERRORS = (
     ("tracking error", "tracking_error_mps", "m/s"),
     ("turning error", "turning_error_rad_s", "rad/s"),
 )
@@ -47,7 +47,7 @@ def print_gate(report: Report) -> None:
             if likeliest := report["likeliest"]:
                 click.echo(f"The likeliest is {likeliest['name']}: {likeliest['text']}.")
     margins = [(name, _margin(report, each)) for name, each in report["margin_details"].items()]
-    _section("Margins, each by itself", margins)
+    _section("Margins, with one factor changed at a time", margins)
     for notice in report["notices"]:
         click.echo(f"\nnote: {notice}.")
 
@@ -60,7 +60,7 @@ def _print_commands(report: Report) -> None:
     ]
     rows += [
         (label, f"{report[key]:.2f} {unit} on average")
-        for label, key, unit in _ERRORS
+        for label, key, unit in ERRORS
         if report[key] is not None
     ]
     rows += [(name, "not judged: the twin cannot measure it") for name in report["not_judged"]]
@@ -72,11 +72,8 @@ def _margin(report: Report, margin: Report) -> str:
     span, fails = report["ranges"][margin["name"]], margin["fails"]
     added = fails and fails - margin["held"]
     is_near = fails and (added <= span["high"] if margin["side"] == "up" else added >= span["low"])
-    return (
-        click.style(f"{margin['text']}  <- within the gate", fg="red")
-        if is_near
-        else margin["text"]
-    )
+    text: str = margin["text"]
+    return click.style(f"{text}  <- within the gate's range", fg="red") if is_near else text
 
 
 def _print_evidence(evidence: Report) -> None:
@@ -84,7 +81,10 @@ def _print_evidence(evidence: Report) -> None:
     left_out = [(r["file"], r["why_not"]) for r in evidence["recordings"] if not r["counts"]]
     _section("Recordings that do not check the twin", left_out)
     errors = [
-        (joint, f"{e['mae_mrad']:.1f} mrad, where staying put has {e['stay_put_mrad']:.1f}")
+        (
+            joint,
+            f"{e['mae_mrad']:.1f} mrad, where predicting no motion has {e['stay_put_mrad']:.1f}",
+        )
         for joint, e in evidence["twin_error"].items()
     ]
     _section("The twin's error", [*errors, *evidence["not_measured"].items()])
@@ -95,7 +95,7 @@ def print_episode(run: Report) -> None:
     click.echo(f"\nEpisode {run['seed']} {outcome}")
     _print_commands(run)
     values = {**run["values"], "pushed at, s": run["push_at_s"]}
-    _section("Its draws", [(name, f"{v:g}") for name, v in values.items() if v is not None])
+    _section("Its random values", [(name, f"{v:g}") for name, v in values.items() if v is not None])
 
 
 def _section(title: str, rows: Iterable[tuple[str, str]]) -> None:

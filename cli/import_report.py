@@ -39,7 +39,8 @@ def print_imported(report: dict[str, Any], robot: Path) -> None:
     click.echo(wrapped(f"Read {', '.join(report['read'])} ({report['format']}).", "", "  "))
     shape = f"takes {report['inputs']} values and gives {report['outputs']}"
     rate = f", at {report['rate_hz']:g} Hz" if report["complete"] else ""
-    click.echo(f"The {'recurrent ' * report['recurrent']}network {shape}{rate}.\n")
+    network = "recurrent network" if report["recurrent"] else "network"
+    click.echo(f"The {network} {shape}{rate}.\n")
     if report["complete"]:
         _print_joints(report["joints"])
         _print_observation(report)
@@ -47,7 +48,7 @@ def print_imported(report: dict[str, Any], robot: Path) -> None:
     print_remarks("check", report["doubts"])
     print_remarks("TODO", (question["text"] for question in report["questions"]))
     if report["complete"]:
-        then = "Its values are the source's claims. Test them on a rollout from the trainer:"
+        then = "An exporter can be wrong, so test its values on a rollout from the trainer:"
     else:
         then = "It is a skeleton, and does not run until each TODO in it is replaced. Then:"
     click.echo(f"\nWrote {report['policy']}, for the model {report['model']}.\n{then}")
@@ -59,7 +60,8 @@ def _print_joints(joints: list[dict[str, Any]]) -> None:
         return f"{value:.4g}" if isinstance(value, float) else str(value)
 
     def is_usual(joint: dict[str, Any]) -> bool:
-        return bool(joint.get("offset", 0) == joint["default"] * (joint.get("mode") == "position"))
+        usual = joint["default"] if joint.get("mode") == "position" else 0
+        return bool(joint.get("offset", 0) == usual)
 
     columns = [key for key in _COLUMNS if key != "offset" or not all(map(is_usual, joints))]
     held = {"mode": "held"}
@@ -78,8 +80,7 @@ def _print_observation(report: dict[str, Any]) -> None:
         click.echo(wrapped(pairs(term, "term") or "as it is", f"  {term['term']:<18}", " " * 20))
     if report["history"]:
         click.echo(f"  {'history':<18}{pairs(report['history'])}")
-    if commands := [
-        f"{c['name']} {inline(c.get('range', 'no range'))}" for c in report["commands"]
-    ]:
+    commands = [f"{c['name']} {inline(c.get('range', 'no range'))}" for c in report["commands"]]
+    if commands:
         click.echo(wrapped(", ".join(commands).replace('"', ""), f"  {'commands':<18}", " " * 20))
     click.echo()

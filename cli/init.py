@@ -50,20 +50,18 @@ def _print_report(report: dict[str, Any]) -> None:
         if value is None:
             return "continuous"
         text = "{:.3g} to {:.3g}".format(*value) if isinstance(value, list) else f"{value:g}"
-        return text + "?" * (key in joint["placeholders"])
+        return f"{text}?" if key in joint["placeholders"] else text
 
     joints = report["joints"]
     rows = [[joint["name"], *(cell(joint, key) for key in _COLUMNS)] for joint in joints]
     print_table(rows, ["joint", *_COLUMNS.values()])
     if any(cell.endswith("?") for row in rows for cell in row[1:]):
-        click.echo(
-            "  ? is a placeholder: the model does not say. Real motors are refused with one."
-        )
+        click.echo("  ? marks a placeholder. Real motors are refused until you replace it.")
     site = report["imu"] and report["imu"]["site"]
     frame = f"the frame of the site '{site}'" if site else "the base's frame"
     base = "floats" if report["floating_base"] else "is fixed"
     click.echo(f"\nThe base {base}." + (f" The IMU is read in {frame}." if report["imu"] else ""))
     new_file.print_remarks("note", report["notes"])
     new_file.print_remarks("check", report["doubts"])
-    click.echo(f"\nWrote {report['robot']}. It runs in sim; for hardware, see to each TODO. Next:")
+    click.echo(f"\nWrote {report['robot']}. It runs in sim; for hardware, resolve each TODO. Next:")
     click.echo(f"  reflexarc policy import SOURCE --robot {shlex.quote(report['robot'])}")

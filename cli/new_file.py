@@ -5,21 +5,13 @@ from collections.abc import Callable, Iterable
 
 import click
 
-from reflexarc.cli.options import PATH, Command
+from reflexarc.cli.options import Command, file
 
 force = click.option("--force", is_flag=True, help="Replace the file if it exists.")
 
 
 def output(default: str) -> Callable[[Command], Command]:
-    return click.option(
-        "-o",
-        "--output",
-        type=PATH,
-        metavar="FILE",
-        default=default,
-        show_default=True,
-        help="The file to write.",
-    )
+    return file("-o", "--output", default=default, show_default=True, help="The file to write.")
 
 
 def wrapped(text: str, first: str = "", rest: str = "") -> str:

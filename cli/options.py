@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,6 +34,7 @@ def check_recording_place(context: object, option: object, path: Path | None) ->
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)  # the readers give the better message
+file = partial(click.option, type=PATH, metavar="FILE")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 socket = click.option(
     "--socket", type=PATH, help="The control socket, where it is not the default one."
@@ -42,22 +44,14 @@ world = click.option(
     type=click.Choice(["sim", "wire", "hardware"]),
     default="sim",
     show_default=True,
-    help="The world.",
+    help="The twin alone, the twin behind emulated devices, or the real robot.",
 )
 realtime = click.option(
     "--realtime", is_flag=True, help="Use the real clock, with the emulator in a second process."
 )
-record = click.option(
-    "--record",
-    type=PATH,
-    metavar="FILE",
-    callback=check_recording_place,
-    help="Write an MCAP flight recording.",
-)
-capture = click.option(
+record = file("--record", callback=check_recording_place, help="Write an MCAP flight recording.")
+capture = file(
     "--capture",
-    type=PATH,
-    metavar="FILE",
     help="Keep the raw traffic of all buses, up to 64 MB, as a candump log for a bug report.",
 )
 view = click.option("--view", is_flag=True, help="Watch the run in a window.")
@@ -68,16 +62,9 @@ faults = click.option(
     metavar="SPEC",
     help="Inject KIND:TARGET@TIME+SPAN,KEY=VALUE, or the faults in a .toml file.",
 )
-seed = click.option(
-    "--seed",
-    type=Count(0),
-    default=0,
-    help="The same seed gives the same result.",
-)
+seed = click.option("--seed", type=Count(0), default=0, help="The same seed gives the same result.")
 jobs = click.option("--jobs", type=Count(1, 1024), help="Cores to use.  [default: all]")
-gate_settings = click.option(
-    "--settings", type=PATH, metavar="FILE", help="A gate.toml with ranges and criteria."
-)
+gate_settings = file("--settings", help="A gate.toml with ranges and criteria.")
 
 
 def output_folder(help: str) -> Callable[[Command], Command]:
@@ -85,9 +72,7 @@ def output_folder(help: str) -> Callable[[Command], Command]:
 
 
 def recordings(help: str) -> Callable[[Command], Command]:
-    return click.option(
-        "--recording", "recordings", multiple=True, type=PATH, metavar="FILE", help=help
-    )
+    return file("--recording", "recordings", multiple=True, help=help)
 
 
 def joints(flag: str, help: str) -> Callable[[Command], Command]:
@@ -151,8 +136,7 @@ class CommandValues(click.ParamType[list[float] | dict[str, float], Any]):
             numbers = [float(number) for _, _, number in parts]
         except ValueError:
             numbers = [math.nan]
-        if not all(map(math.isfinite, numbers)) or (
-            any(names) and len(set(names) - {""}) < len(names)
-        ):
+        is_misnamed = any(names) and len(set(names) - {""}) < len(names)
+        if is_misnamed or not all(map(math.isfinite, numbers)):
             self.fail(f"write it as 0.5,0,0 or as vx=0.5,yaw_rate=0.2, not {value!r}", param, ctx)
         return dict(zip(names, numbers, strict=True)) if any(names) else numbers

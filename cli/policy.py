@@ -19,13 +19,7 @@ def policy() -> None:
 
 @policy.command()
 @click.argument("source", metavar="POLICY", type=options.PATH)
-@click.option(
-    "--robot",
-    type=options.PATH,
-    metavar="FILE",
-    required=True,
-    help="The robot on whose twin the result is tried.",
-)
+@options.file("--robot", required=True, help="The robot on whose twin the result is tried.")
 @options.output_folder("Where policy.toml and its model go.")
 @click.option(
     "--recipe",

@@ -20,11 +20,9 @@ Given = list[tuple[str, str]]  # options, and their values as typed
 
 @click.command("import")
 @click.argument("source", type=options.PATH)
-@click.option("--robot", type=options.PATH, required=True, metavar="FILE", help="The robot file.")
+@options.file("--robot", required=True, help="The robot file.")
 @new_file.output("policy.toml")
-@click.option(
-    "--model", type=options.PATH, metavar="FILE", help="The ONNX or TorchScript file to use."
-)
+@options.file("--model", help="The ONNX or TorchScript file to use.")
 @click.option(
     "--preset",
     metavar="NAME",

@@ -4,14 +4,12 @@ from typing import Any
 
 import click
 
+from reflexarc.cli.gate_report import ERRORS
 from reflexarc.cli.output import print_table
+from reflexarc.runtime.wording import counted
 
 Report = dict[str, Any]
 _FORMS = {"weights": "int8 weights", "dynamic": "int8, dynamic", "static": "int8, static"}
-_CLOSED_LOOP_ERRORS = (
-    ("tracking error", "tracking_error_mps", "{:.3f} m/s"),
-    ("turning error", "turning_error_rad_s", "{:.3f} rad/s"),
-)
 
 
 def print_quantized(report: Report) -> None:
@@ -40,13 +38,12 @@ def _headline(report: Report) -> str:
             why = f"stays up only with commands and pushes at {level:.0%} of their ranges"
         return f"{wrote} times smaller.\nIt is NOT CHECKED, and marked unproven: float {why}."
     count = report["closed_loop"]["episodes"]
-    episodes = "1 episode" if count == 1 else f"{count} episodes"
     caveat = " So few prove little." if count < 10 else ""
     if level < 1:
         caveat += "\nIt is not checked beyond that, where float itself fails on this twin."
     return (
-        f"{wrote} times smaller.\nIt matches float over {episodes}, with commands and pushes at "
-        f"{level:.0%} of their ranges.{caveat}"
+        f"{wrote} times smaller.\nIt matches float over {counted(count, 'episode')}, with commands "
+        f"and pushes at {level:.0%} of their ranges.{caveat}"
     )
 
 
@@ -61,8 +58,8 @@ def _comparison(report: Report) -> list[list[str]]:
     if closed := report["closed_loop"]:
         rows.append(row("falls and faults", closed["failures"], "{}"))
         errors = [
-            row(label, closed[key], form)
-            for label, key, form in _CLOSED_LOOP_ERRORS
+            row(label, closed[key], "{:.3f} " + unit)
+            for label, key, unit in ERRORS
             if closed[key]["int8"] is not None
         ]
         rows += errors

@@ -27,10 +27,8 @@ def _layer_sizes(context: object, option: object, text: str) -> list[int]:
 @click.argument("robot", type=options.PATH)
 @click.argument("policy", type=options.PATH)
 @options.output_folder("For the checkpoint and the policy.")
-@click.option("--steps", type=options.Count(1, 10**10), default=2_000_000, help="Of PPO, in all.")
-@click.option(
-    "--task", type=options.PATH, metavar="FILE", help="Python with a `reward` or a `teacher`."
-)
+@click.option("--steps", type=options.Count(1, 10**10), default=2_000_000, help="Total PPO steps.")
+@options.file("--task", help="Python with a `reward` or a `teacher`.")
 @click.option(
     "--randomize",
     type=click.Choice(["none", "fixed", "auto"]),
@@ -43,10 +41,10 @@ def _layer_sizes(context: object, option: object, text: str) -> list[int]:
     "--recorded-share",
     type=options.SHARE,
     default=0.1,
-    help="Of the episodes, which start from a recording.",
+    help="The share of episodes that start from a recording.",
 )
 @click.option(
-    "--hidden", default="128,128", metavar="SIZES", callback=_layer_sizes, help="The layers."
+    "--hidden", default="128,128", metavar="SIZES", callback=_layer_sizes, help="Layer widths."
 )
 @click.option("--envs", type=options.Count(1, 4096), default=128, help="Robots at a time.")
 @click.option("--horizon", type=options.Seconds(), default=1.0, help="How far ahead rewards count.")
@@ -63,10 +61,10 @@ def train(output: Path, as_json: bool, **given: Any) -> None:
     os.environ.setdefault("MUJOCO_GL", "disable")
     require_extra("train", "mujoco", "gymnasium", "stable_baselines3")
     from reflexarc.cli.progress import Progress
-    from reflexarc.training.train import Plan, Training
+    from reflexarc.training.train import Training, TrainingConfig
 
     with Progress() as progress:
-        report = Training(Plan(folder=output, **given), progress).run()
+        report = Training(TrainingConfig(folder=output, **given), progress).run()
     (print_json if as_json else _print_report)(report)
     sys.exit(0 if report["ok"] else 1)
 

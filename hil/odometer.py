@@ -1,18 +1,12 @@
 """How a run went, by the twin's own state and not by what the robot sensed."""
 
 import math
-from typing import Any, TypedDict
+from typing import Any
 
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime import rotations
 
 FALLEN_TILT_RAD = math.radians(60)
-
-
-class Outcome(TypedDict):
-    fell: bool | None
-    distance_m: float | None
-    tracking_error_mps: float | None
 
 
 def has_fallen(tilt_rad: Any, height_m: Any, start_height_m: Any) -> Any:
@@ -33,20 +27,16 @@ class Odometer:
         if not twin.floats:
             return
         twin.sync()
-        self._end, orientation = twin.base_pose[:3].tolist(), twin.base_pose[3:].tolist()
+        pose = twin.base_pose.tolist()
+        self._end, orientation = pose[:3], pose[3:]
         self.fell |= has_fallen(rotations.tilt(orientation), self._end[2], self._start[2])
         if wanted_velocity is not None:
-            velocity = rotations.rotate(
-                rotations.inverse(orientation), twin.base_velocity[:3].tolist()
-            )
+            in_world = twin.base_velocity[:3].tolist()
+            velocity = rotations.rotate(rotations.inverse(orientation), in_world)
             self._error_sum += math.dist(velocity[:2], wanted_velocity)
             self._samples += 1
 
-    def outcome(self) -> Outcome:
-        return {
-            "fell": self.fell,
-            "distance_m": round(math.dist(self._start[:2], self._end[:2]), 4),
-            "tracking_error_mps": round(self._error_sum / self._samples, 4)
-            if self._samples
-            else None,
-        }
+    def outcome(self) -> dict[str, Any]:
+        error_mps = round(self._error_sum / self._samples, 4) if self._samples else None
+        distance_m = round(math.dist(self._start[:2], self._end[:2]), 4)
+        return {"fell": self.fell, "distance_m": distance_m, "tracking_error_mps": error_mps}

@@ -70,23 +70,23 @@ class Rig:
         self.robot, self.clock = robot, clock
         self.twin = twin = twin or Twin(robot, clock)
         self.pose = twin.qpos
-        chance = random.Random(seed)
-        self.faults = ActiveFaults(clock, chance)
+        rng = random.Random(seed)
+        self.faults = ActiveFaults(clock, rng)
         self.faults.on_change.append(self._push)
-        self.senses = Senses(robot, twin, self.faults, clock, chance, noisy=promises is not None)
+        self.senses = Senses(robot, twin, self.faults, clock, rng, noisy=promises is not None)
         self._landings = landings = Landings(robot, twin, clock)
         self.monitor: Monitor | None = None
         self.devices: Devices | None = None
         if promises:
             self.monitor = monitor = Monitor(promises, twin, self.faults, landings, clock)
-            self.devices = Devices(robot, twin, self.senses, self.faults, monitor, clock, chance)
+            self.devices = Devices(robot, twin, self.senses, self.faults, monitor, clock, rng)
             landings.undamped = monitor.servos()
         self._mode, self._is_supported = "idle", False
         self._odometer = Odometer(twin)
         self.has_gantry = robot.twin is None or robot.twin.gantry
         self._measuring = False
         self._wanted_velocity: tuple[float, float] | None = None
-        self._heard_ns: dict[str, float] = dict.fromkeys(robot.sensors, float("-inf"))
+        self._sampled_ns: dict[str, float] = dict.fromkeys(robot.sensors, float("-inf"))
 
     def fit(self, kp: Floats, kd: Floats, period_ns: int) -> list[str]:
         self._landings.expect_gains(kp, kd)
@@ -118,19 +118,18 @@ class Rig:
         self._measuring = False
 
     def inject(self, fault: Fault) -> None:
-        def begin() -> None:
-            self.faults.begin(fault)
-
-        self.clock.call_at(self.clock.now_ns() + to_ns(fault.at_s), begin)
+        self.clock.call_at(
+            self.clock.now_ns() + to_ns(fault.at_s), lambda: self.faults.begin(fault)
+        )
 
     def hear(self, event: dict[str, Any]) -> None:
         self._landings.hear(event)
         if self.monitor:
             self.monitor.hear(event)
-        self._play_the_hands(event)
+        self._simulate_support(event)
 
-    def _play_the_hands(self, event: dict[str, Any]) -> None:
-        """To release a parking robot is to say that somebody holds it, so somebody does."""
+    def _simulate_support(self, event: dict[str, Any]) -> None:
+        """Releasing a parking robot says that somebody holds it, so the gantry takes it."""
         self._mode = event.get("mode", self._mode)
         is_release = (event["event"], event.get("order")) == ("order", "release")
         if is_release and self._mode == "parking" and self.robot.needs_support:
@@ -175,8 +174,8 @@ class Rig:
     def read_sensor(self, name: str, out: Floats) -> float:
         if not self.faults.find("silent", name):
             self.senses.read(name, out)
-            self._heard_ns[name] = self.clock.now_ns()
-        return self._heard_ns[name]
+            self._sampled_ns[name] = self.clock.now_ns()
+        return self._sampled_ns[name]
 
     def _push(self, episode: Episode, started: bool) -> None:
         if started and episode.fault.kind == "push":

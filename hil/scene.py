@@ -6,8 +6,9 @@ from typing import Any
 
 import mujoco
 
-from reflexarc.hil.actuators.parts import add_bare_tendon, fit_joint
-from reflexarc.hil.actuators.placing import Actuator
+from reflexarc.hil.actuators.assignment import Actuator
+from reflexarc.hil.actuators.parts import add_bare_tendon, apply_model
+from reflexarc.models.scene import ON_A_JOINT, ONE_AXIS
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.robot import Robot, Sensor
 from reflexarc.runtime.files.toml_file import in_file, resolve_path
@@ -20,8 +21,6 @@ _SENSORS = {
     ),
     "velocity": (mujoco.mjtSensor.mjSENS_VELOCIMETER,),
 }
-_ONE_AXIS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
-ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
 _OWN_GROUP, _SILENT_GROUP = 29, 30  # the last actuator groups that MuJoCo can switch off
 
 
@@ -89,9 +88,9 @@ def _replace_drives(spec: Any, robot: Robot, actuators: Mapping[str, Actuator]) 
             actuator.group = _SILENT_GROUP
     spec.option.disableactuator |= 1 << _SILENT_GROUP
     for name in robot.joints:
-        if _named(spec.joints, name, f"joints.{name}", "joint").type not in _ONE_AXIS:
+        if _named(spec.joints, name, f"joints.{name}", "joint").type not in ONE_AXIS:
             raise InputError(f"joints.{name}: only hinge and slide joints can be driven")
-    driven = {name: fit_joint(spec, name, actuator) for name, actuator in actuators.items()}
+    driven = {name: apply_model(spec, name, actuator) for name, actuator in actuators.items()}
     for name, joint in driven.items():  # for a network's torque, which no drive knows of
         helper = _add_drive(spec, own_name(name, 2), joint, mujoco.mjtTrn.mjTRN_JOINT)
         helper.forcelimited = mujoco.mjtLimited.mjLIMITED_FALSE

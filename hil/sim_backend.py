@@ -42,11 +42,13 @@ class SimJoints(Backend):
         twin.qvel.take(twin.velocity_index, out=state.velocity, mode="clip")
         state.torque[:] = twin.torque
         state.joints[3:].T[:] = AMBIENT_C, self._supply_v, self._enabled, now_ns
-        for i, name in enumerate(self._names if before is not None else ()):
-            senses = self._rig.senses
+        if before is None:
+            return 0
+        senses = self._rig.senses
+        for i, name in enumerate(self._names):
             motion = senses.motion(name, *state.joints[:3, i].tolist())
             state.joints[:5, i] = *motion, senses.temperature_c(name), senses.supply_v(name)
-            if before is not None and faults.find("silent", name):
+            if faults.find("silent", name):
                 state.joints[:, i] = before[:, i]
         return 0
 

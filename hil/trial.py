@@ -36,12 +36,10 @@ def trial(
         scorer, began_s = Scorer(pipeline.robot, pipeline.policy, twin), session.time_s
 
         def score() -> None:
-            command, requests = pipeline.command[None], output.requested.values[None]
-            scorer.add(
-                twin.qpos[None], twin.qvel[None], command, requests, output.limiter.acted.any()
-            )
-            contact = np.array([scorer.feet.other_contact(twin.data)])
-            scorer.add_contacts(contact, loop.schedule.period_ns / NS_PER_S)
+            rows = twin.qpos, twin.qvel, pipeline.command, output.requested.values
+            qpos, qvel, command, requests = (row[None] for row in rows)
+            scorer.add(qpos, qvel, command, requests, any(output.limiter.acted.tolist()))
+            scorer.add_contact(0, twin.data, loop.schedule.period_ns / NS_PER_S)
             poses.append(twin.qpos[twin.position_index])
 
         def has_ended() -> bool:

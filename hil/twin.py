@@ -6,8 +6,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from reflexarc.hil.actuators.assignment import Actuator, actuators_of
 from reflexarc.hil.actuators.motors import ModelledMotors
-from reflexarc.hil.actuators.placing import Actuator, actuators_of
 from reflexarc.hil.scene import base_of, build_model, own_name
 from reflexarc.runtime.clock import Clock, to_ns
 from reflexarc.runtime.errors import DeviceError
@@ -45,10 +45,8 @@ class Twin:
             mujoco.mj_resetDataKeyframe(model, data, model.key(name).id if name else 0)
 
         joints = [model.joint(name).id for name in robot.joints]
-        self.position_index, self.velocity_index = (
-            model.jnt_qposadr[joints],
-            model.jnt_dofadr[joints],
-        )
+        self.position_index = model.jnt_qposadr[joints]
+        self.velocity_index = model.jnt_dofadr[joints]
         self.qpos: Floats = data.qpos
         self.qvel: Floats = data.qvel
         coupled = robot.coupled_joints()
@@ -70,12 +68,11 @@ class Twin:
 
         self._root, free = base_of(model, robot)
         self.floats = free is not None
-        position, velocity = (
-            (model.jnt_qposadr[free], model.jnt_dofadr[free]) if self.floats else (0, 0)
-        )
-        self.base_places = slice(position, position + 7 * self.floats)
+        self.base_places = self.base_dofs = slice(0)
+        if self.floats:
+            self.base_places = slice(model.jnt_qposadr[free], model.jnt_qposadr[free] + 7)
+            self.base_dofs = slice(model.jnt_dofadr[free], model.jnt_dofadr[free] + 6)
         self.base_pose: Floats = data.qpos[self.base_places]
-        self.base_dofs = slice(velocity, velocity + 6 * self.floats)
         self.base_velocity: Floats = data.qvel[self.base_dofs]
         self._base_armature = model.dof_armature[self.base_dofs]
         first = int(mujoco.mjtWarning.mjWARN_BADQPOS)  # then bad velocity and acceleration

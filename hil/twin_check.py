@@ -5,7 +5,7 @@ import math
 import mujoco
 import numpy as np
 
-from reflexarc.hil.actuators.placing import out_of_context
+from reflexarc.hil.actuators.assignment import mismatch_notices
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import NS_PER_S
 from reflexarc.runtime.errors import InputError
@@ -20,13 +20,13 @@ _IMPLICIT = (mujoco.mjtIntegrator.mjINT_IMPLICIT, mujoco.mjtIntegrator.mjINT_IMP
 def fit_twin(twin: Twin, robot: Robot, kp: Floats, kd: Floats, period_ns: int) -> list[str]:
     """Shortens the physics step where it must. Returns notices."""
     return [
-        *steady_step(twin, robot, kp, kd, period_ns),
+        *stabilize_timestep(twin, robot, kp, kd, period_ns),
         *_compare_ranges(twin, robot),
         *(
             f"{name} slides in the scene. Add `sliding = true`, or its margins are a hinge's."
             for name in undeclared_slides(twin, robot)
         ),
-        *out_of_context(robot, twin.actuators, kp),
+        *mismatch_notices(robot, twin.actuators, kp),
     ]
 
 
@@ -39,11 +39,13 @@ def undeclared_slides(twin: Twin, robot: Robot) -> list[str]:
     ]
 
 
-def steady_step(twin: Twin, robot: Robot, kp: Floats, kd: Floats, period_ns: int) -> list[str]:
+def stabilize_timestep(
+    twin: Twin, robot: Robot, kp: Floats, kd: Floats, period_ns: int
+) -> list[str]:
     """A PD loop on a light link chatters at its torque cap, which looks like a result."""
     options = twin.model.opt
     lightness = twin.model.dof_invweight0[twin.driven_index]
-    explicit_kd = kd * (options.integrator not in _IMPLICIT)
+    explicit_kd = 0 if options.integrator in _IMPLICIT else kd
 
     def loads(parts: int) -> Floats:  # a step diverges from 1 up
         step_s = options.timestep / parts
@@ -72,10 +74,8 @@ def _compare_ranges(twin: Twin, robot: Robot) -> list[str]:
     for name, joint in robot.joints.items():
         scene = twin.model.joint(name)
         low, high = scene.range
-        narrower = (
-            low > joint.travel[0] + _RANGE_TOLERANCE or high < joint.travel[1] - _RANGE_TOLERANCE
-        )
-        if scene.limited[0] and narrower:
+        shortfall = max(low - joint.travel[0], joint.travel[1] - high)
+        if scene.limited[0] and shortfall > _RANGE_TOLERANCE:
             return [
                 f"the scene stops {name} at {low:.3g} to {high:.3g}, short of its travel in the "
                 'robot file. MJCF angles are degrees unless it has <compiler angle="radian"/>.'

@@ -22,10 +22,8 @@ def load_checkpoint(path: Path, origin: dict[str, Any]) -> dict[str, Any] | None
     """`origin` is all that the training depends on. Only numbers are read, and no code."""
     if not path.exists():
         return None
-    data, afresh = (
-        read_bytes(path, _MAX_BYTES),
-        "Choose another folder with -o, or delete this one.",
-    )
+    data = read_bytes(path, _MAX_BYTES)
+    afresh = "Choose another folder with -o, or delete this one."
     try:
         state: dict[str, Any] = torch.load(io.BytesIO(data), weights_only=True)
         is_known, then = state["format"] <= FORMAT, dict(state["origin"])

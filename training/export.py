@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reflexarc.hil.gate.body import MOST_RATIO
 from reflexarc.hil.gate.measured import measure_recordings
+from reflexarc.hil.gate.randomize import MOST_RATIO
 from reflexarc.hil.gate.scenario import Scenario, make_scenario
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.hil.scene import scene_path
 from reflexarc.hil.twin import Twin
 from reflexarc.models.actuators.physics import UNLIMITED_NM, Physics
-from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.outputs import (
     EXPORTED_SCENE,
     EXPORTED_TABLE,
@@ -51,13 +50,13 @@ def export(
     harness = Harness(robot, policy)
     measured = measure_recordings(harness, recordings)
     scenario = make_scenario(harness, settings, measured.ranges)
-    twin = Twin(robot, VirtualClock(), actuators=scenario.actuators, model=scenario.scene)
+    twin = scenario.nominal_twin()
     found = {name: value for name, (value, _) in measured.robot_has.items()}
     held_ms = 1000 * (policy.timing.delay_s or 0)
     found |= {"delay_ms": held_ms} if held_ms > found.get("delay_ms", 0) else {}
     rows = [row for name in robot.joints for row in _joint_rows(scenario, twin, name)]
     for name, (low, high, source) in scenario.ranges.items():
-        more = held_ms * (name == "delay_ms")  # the gate's range is on top of a held delay
+        more = held_ms if name == "delay_ms" else 0  # the gate's range is on top of a held delay
         rows.append(Row("", name, found.get(name), low + more, high + more, source))
 
     scene = _scene(scenario, rows, folder)
@@ -91,9 +90,7 @@ def _joint_rows(scenario: Scenario, twin: Twin, name: str) -> list[Row]:
         source = actuator.name
         if motor := actuator.motor:
             fitted = motor.physics_of(name)._asdict()
-            spread = {
-                key: each / fitted[key] for key, each in motor.spread.items() if fitted.get(key)
-            }
+            spread = {key: s / fitted[key] for key, s in motor.spread.items() if fitted.get(key)}
     limits = {
         "kp": kp,
         "kd": kd,

@@ -8,7 +8,8 @@ from typing import Any
 
 import mujoco
 
-from reflexarc.hil.scene import ON_A_JOINT, drives_the_robot, scene_path
+from reflexarc.hil.scene import drives_the_robot, scene_path
+from reflexarc.models.scene import ON_A_JOINT
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
@@ -80,6 +81,6 @@ def _hold_keyframes(spec: Any, drives: Mapping[str, tuple[Any, str]]) -> None:
     model = spec.compile()
     for key, pose, controls in zip(spec.keys, model.key_qpos, model.key_ctrl, strict=False):
         for name, (drive, field) in drives.items():
-            controls[drive.id] = pose[model.joint(name).qposadr[0]] * (field == "position")
+            controls[drive.id] = pose[model.joint(name).qposadr[0]] if field == "position" else 0
         key.ctrl = controls
     spec.compile()

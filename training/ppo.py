@@ -33,7 +33,7 @@ class Learner:
     ) -> None:
         self.scaling, self._width = scaling, env.fleet.observations.shape[1]
         self._adapter = _Adapter(env, scaling)
-        gamma = math.exp(-1 / max(horizon_s * env.fleet.setup.scenario.policy.rate_hz, 10))
+        gamma = math.exp(-1 / max(horizon_s * env.fleet.policy.rate_hz, 10))
         self._normalized = VecNormalize(self._adapter, norm_obs=False, gamma=gamma)
         self.steps_per_update = env.num_envs * ROLLOUT_STEPS
         self._ppo = PPO(

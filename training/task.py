@@ -23,14 +23,14 @@ def load_task(path: Path) -> Task:
     """Runs the file."""
     module, text = ModuleType(__name__), read_text(path)
     module.__file__ = str(path)
-    _blaming(path, lambda: exec(compile(text, path, "exec"), vars(module)))()
+    _with_line_numbers(path, lambda: exec(compile(text, path, "exec"), vars(module)))()
     found = {name: getattr(module, name) for name in Task._fields if hasattr(module, name)}
     if not found or not all(map(callable, found.values())):
         raise InputError(f"{path}: define a function `reward(motion)`, `teacher(motion)` or both")
-    return Task(**{name: _blaming(path, function) for name, function in found.items()})
+    return Task(**{name: _with_line_numbers(path, function) for name, function in found.items()})
 
 
-def _blaming(path: Path, function: Callable[..., Any]) -> Callable[..., Any]:
+def _with_line_numbers(path: Path, function: Callable[..., Any]) -> Callable[..., Any]:
     """An error in the user's code names its line."""
 
     def call(*arguments: Any) -> Any:

@@ -42,7 +42,7 @@ class Progress(silent.Progress, Protocol):
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingConfig:
     robot: Path
     policy: Path
     folder: Path
@@ -61,33 +61,34 @@ class Plan:
 
 
 class Training:
-    def __init__(self, plan: Plan, progress: Progress) -> None:
-        self._plan, self._progress = plan, progress
-        self._task = load_task(plan.task) if plan.task else Task()
-        jobs = plan.jobs or cores()
+    def __init__(self, config: TrainingConfig, progress: Progress) -> None:
+        self._config, self._progress = config, progress
+        self._task = load_task(config.task) if config.task else Task()
+        jobs = config.jobs or cores()
         torch.set_num_threads(min(jobs, 4))  # the networks are small
         keys = "randomize", "settings", "recordings", "recorded_share"
-        options = {key: getattr(plan, key) for key in keys} | {"reward": self._task.reward}
-        self._env = TwinVectorEnv(plan.robot, plan.policy, plan.envs, jobs, **options)
+        options = {key: getattr(config, key) for key in keys} | {"reward": self._task.reward}
+        self._env = TwinVectorEnv(config.robot, config.policy, config.envs, jobs, **options)
         self._setup = setup = self._env.fleet.setup
-        if setup.scenario.policy.chunk.steps > 1:
-            raise InputError(f"{plan.policy}: action.chunk: PPO learns single actions. Remove it.")
-        choose_target(setup.scenario.policy, plan.folder)
-        self._float_path = choose_target(
-            setup.scenario.policy, plan.folder / "float", "policy-float"
-        )
+        self._policy, self._ranges = setup.scenario.policy, self._env.fleet.ranges
+        if self._policy.chunk.steps > 1:
+            raise InputError(
+                f"{config.policy}: action.chunk: PPO learns single actions. Remove it."
+            )
+        choose_target(self._policy, config.folder)
+        self._float_path = choose_target(self._policy, config.folder / "float", "policy-float")
         for notice in setup.notices:
             progress.notify(notice)
-        if setup.scenario.policy.estimator:
-            progress.notify("its estimator knows another gait. Afterwards, learn that again.")
-        self._checkpoint, self._origin = plan.folder / "checkpoint.pt", self._what_it_depends_on()
+        if self._policy.estimator:
+            progress.notify("its estimator was learned on the old gait. Learn it again afterwards.")
+        self._checkpoint, self._origin = config.folder / "checkpoint.pt", self._what_it_depends_on()
         self._steps, self._seconds = 0, 0.0
         self._imitation_error: float | None = None
         self._rows: list[Row] = []
         check_place(self._checkpoint)
-        check_output(plan.folder / "progress.csv", TRAINING_LOG)
+        check_output(config.folder / "progress.csv", TRAINING_LOG)
         saved = load_checkpoint(self._checkpoint, self._origin)
-        made = [plan.folder / "progress.csv", plan.folder / "policy.toml", self._float_path]
+        made = [config.folder / "progress.csv", config.folder / "policy.toml", self._float_path]
         if not saved and (taken := next((path for path in made if path.exists()), None)):
             raise InputError(f"{taken} exists, with no checkpoint. Choose another folder with -o.")
         self._learner = self._resume(saved) if saved else self._begin()
@@ -95,7 +96,7 @@ class Training:
     def run(self) -> dict[str, Any]:
         """Returns the report."""
         self._learn()
-        folder = PolicyFolder(self._setup.scenario.policy, self._float_path)
+        folder = PolicyFolder(self._policy, self._float_path)
         folder.document["network"] = folder.store(self._learner.to_onnx(), "policy-float.onnx")
         folder.document.pop("reference", None)
         folder.bring_estimator()
@@ -109,7 +110,7 @@ class Training:
         return {**self._quantize(), **report}
 
     def _what_it_depends_on(self) -> dict[str, Any]:
-        plan, scenario = self._plan, self._setup.scenario
+        config, scenario = self._config, self._setup.scenario
 
         def digest(path: Path | None) -> str | None:
             if path is None:
@@ -118,46 +119,46 @@ class Training:
                 return hashlib.file_digest(file, "sha256").hexdigest()
 
         names = "robot file", "policy file", "--task", "--settings"
-        files = zip(names, (plan.robot, plan.policy, plan.task, plan.settings), strict=True)
+        files = zip(names, (config.robot, config.policy, config.task, config.settings), strict=True)
         keys = "randomize", "recorded_share", "envs", "horizon", "seed"
         return {
             **{name: digest(path) for name, path in files},
             "scene": scenario.scene_digest(),
             "actuator model": hashlib.sha256(repr(scenario.actuators).encode()).hexdigest(),
-            "--recording": [digest(path) for path in plan.recordings],
-            "--hidden": list(plan.hidden),
-            **{f"--{key.replace('_', '-')}": getattr(plan, key) for key in keys},
+            "--recording": [digest(path) for path in config.recordings],
+            "--hidden": list(config.hidden),
+            **{f"--{key.replace('_', '-')}": getattr(config, key) for key in keys},
         }
 
     def _begin(self) -> Learner:
-        plan, env, teacher = self._plan, self._env, self._task.teacher
+        config, env, teacher = self._config, self._env, self._task.teacher
         noise = _NOISE_WITH_TEACHER if teacher else _FIRST_NOISE
         self._progress.begin("measuring the inputs")
-        env.reset(seed=plan.seed)
-        idle = np.zeros((plan.envs, env.fleet.action_size))
+        env.reset(seed=config.seed)
+        idle = np.zeros((config.envs, env.fleet.action_size))
         act = imitation.taught_by(env, teacher or (lambda _: idle))
         scaling = imitation.measure_inputs(env, act, noise)
-        learner = Learner(env, scaling, plan.hidden, noise, plan.horizon, plan.seed % 2**32)
+        learner = Learner(env, scaling, config.hidden, noise, config.horizon, config.seed % 2**32)
         if teacher:
-            taught = imitation.imitate(env, teacher, scaling, plan.hidden, noise, self._progress)
+            taught = imitation.imitate(env, teacher, scaling, config.hidden, noise, self._progress)
             learner.set_actor(taught[0])
             self._imitation_error = round(taught[1], 4)
         return learner
 
     def _resume(self, saved: dict[str, Any]) -> Learner:
-        plan = self._plan
+        config = self._config
         self._steps, self._seconds, self._rows = saved["steps"], saved["seconds"], saved["rows"]
         self._imitation_error = saved["imitation_error"]
         self._progress.notify(f"going on from step {self._steps:,} in {self._checkpoint}")
-        self._env.fleet.ranges.reach.update(saved["reach"])
+        self._ranges.reach.update(saved["reach"])
         scaling = mlp.Scaling(*(np.array(part, "f4") for part in saved["scaling"]))
-        seed = (plan.seed + self._steps) % 2**32  # or it would play the same episodes again
-        learner = Learner(self._env, scaling, plan.hidden, _FIRST_NOISE, plan.horizon, seed)
+        seed = (config.seed + self._steps) % 2**32  # or it would play the same episodes again
+        learner = Learner(self._env, scaling, config.hidden, _FIRST_NOISE, config.horizon, seed)
         learner.restore(saved["learner"])
         return learner
 
     def _learn(self) -> None:
-        total, learner, is_taught = self._plan.steps, self._learner, bool(self._task.teacher)
+        total, learner, is_taught = self._config.steps, self._learner, bool(self._task.teacher)
         recent: deque[dict[str, Any]] = deque(maxlen=_RECENT_EPISODES)
         self._progress.begin("PPO", total)
         self._progress.advance(self._steps)
@@ -173,18 +174,18 @@ class Training:
                 self._seconds = before_s + time.monotonic() - began_s
                 self._rows.append(row := self._row(recent))
                 self._progress.advance(learner.steps_per_update)
-                self._progress.describe(_sentence(row, total))
+                self._progress.describe(_status_line(row, total))
                 if time.monotonic() - saved_s > _SAVE_EVERY_S:
                     saved_s = time.monotonic()
                     self._save()
         finally:
             self._save()
             if self._steps < total:
-                self._progress.notify(f"saved at step {self._steps:,}. The same command goes on.")
+                self._progress.notify(f"saved at step {self._steps:,}. The same command resumes.")
 
     def _row(self, recent: Sequence[dict[str, Any]]) -> Row:
         means = [[each[key] for each in recent] for key in ("mean_reward", *_COLUMNS[3:5])]
-        means += [[self._learner.noise], list(self._env.fleet.ranges.reach.values())]
+        means += [[self._learner.noise], list(self._ranges.reach.values())]
         values = [round(float(np.mean(each)), 4) if each else None for each in means]
         return dict(zip(_COLUMNS, [self._steps, round(self._seconds, 1), *values], strict=True))
 
@@ -194,32 +195,32 @@ class Training:
             "seconds": self._seconds,
             "rows": self._rows,
             "imitation_error": self._imitation_error,
-            "reach": self._env.fleet.ranges.reach,
+            "reach": self._ranges.reach,
             "scaling": [part.tolist() for part in self._learner.scaling],
             "learner": self._learner.state(),
         }
         save_checkpoint(self._checkpoint, self._origin, state)
         lines = [",".join("" if v is None else str(v) for v in row.values()) for row in self._rows]
         text = "\n".join([",".join(_COLUMNS), *lines, ""])
-        write_output(self._plan.folder / "progress.csv", TRAINING_LOG, text.encode())
+        write_output(self._config.folder / "progress.csv", TRAINING_LOG, text.encode())
 
     def _quantize(self) -> dict[str, Any]:
         policy = problem = None
-        if self._plan.quantize:
+        if self._config.quantize:
             files = self._setup.scenario.robot, load_policy(self._float_path)
             problem = "no int8 candidate behaved like it. Raise --steps, or run it in float."
             try:
-                made = quantize_policy(*files, self._plan.folder, trial, progress=self._progress)
+                made = quantize_policy(*files, self._config.folder, trial, progress=self._progress)
                 policy, problem = made["policy"], None if made["ok"] else problem
             except ReflexarcError as error:
-                advice = "\nRaise --steps to train on." * isinstance(error, RefusedError)
+                advice = "\nRaise --steps to train on." if isinstance(error, RefusedError) else ""
                 problem = str(error).splitlines()[0] + advice
-        if not policy and (earlier := self._plan.folder / "policy.toml").exists():
-            self._progress.notify(f"{earlier} is still that of an earlier step")
+        if not policy and (earlier := self._config.folder / "policy.toml").exists():
+            self._progress.notify(f"{earlier} is still the result of an earlier training step")
         return {"ok": problem is None, "policy": policy, "problem": problem}
 
 
-def _sentence(row: Row, total: int) -> str:
+def _status_line(row: Row, total: int) -> str:
     text = f"step {row['steps']:,} of {total:,}"
     if row["reward"] is not None:
         text += f": reward {row['reward']:.3f}, {row['passed']:.0%} pass"

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from reflexarc.hil.actuators.body import Body
-from reflexarc.hil.actuators.placing import servo_of
+from reflexarc.hil.actuators.assignment import servo_of
+from reflexarc.hil.actuators.joint_loads import JointLoads
 from reflexarc.models.actuators.logs.log import Notify, overlap, spans_where, whole_spans
 from reflexarc.models.actuators.logs.reading import digest
 from reflexarc.models.actuators.runs import BaseMotion, Drive, Motion, Run, Span, Trace
@@ -32,7 +32,7 @@ def read_flight(path: Path, notify: Notify, given: Robot | None = None) -> list[
     recording = read_recording(path)
     robot = _robot(recording)
     ticks = _Ticks(recording, robot, notify)
-    body = Body(robot if given is None else replace(robot, twin=given.twin, path=given.path))
+    body = JointLoads(robot if given is None else replace(robot, twin=given.twin, path=given.path))
     traces = {name: ticks.trace(name) for name in robot.joints}
     usable = {name: ticks.usable(name, body.stops(name), notify) for name in body.fittable(notify)}
     template = Run(
@@ -46,10 +46,13 @@ def read_flight(path: Path, notify: Notify, given: Robot | None = None) -> list[
         base=ticks.base_motion(body.imu) if body.imu else None,
     )
 
-    def run(name: str, joints: list[str], spans: list[Span], in_snatches: bool = False) -> Run:
+    def run(name: str, joints: list[str], spans: list[Span], is_swing_phase: bool = False) -> Run:
         spans = reduce(overlap, (usable[joint] for joint in joints), spans)
         origins = sorted({ticks.origins.get(joint, "not stated") for joint in joints})
-        changes: dict[str, Any] = {"origin": " and ".join(origins), "in_snatches": in_snatches}
+        changes: dict[str, Any] = {
+            "origin": " and ".join(origins),
+            "is_swing_phase": is_swing_phase,
+        }
         return replace(template.only(joints), name=f"{path.name}, {name}", spans=spans, **changes)
 
     if ticks.excitations:

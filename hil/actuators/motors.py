@@ -3,16 +3,15 @@
 MuJoCo still solves for friction and integrates the damping, which keeps both stable.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
+from reflexarc.hil.actuators.assignment import GAIN_MARGIN, Actuator
 from reflexarc.hil.actuators.delay_line import ROWS, DelayLine
-from reflexarc.hil.actuators.drives import drives_of
 from reflexarc.hil.actuators.parts import rotor_name
-from reflexarc.hil.actuators.placing import GAIN_MARGIN, Actuator
 from reflexarc.hil.scene import own_name
 from reflexarc.models.actuators import network
 from reflexarc.models.actuators.physics import (
@@ -34,7 +33,9 @@ class ModelledMotors:
         self._model, self._data, self.actuators = model, data, actuators
         placed, count = list(actuators.values()), len(actuators)
         self.drive_ids = np.array([model.actuator(own_name(name)).id for name in actuators])
-        self._helpers = np.array([model.actuator(own_name(name, 2)).id for name in actuators])
+        self._network_drives = np.array(
+            [model.actuator(own_name(name, 2)).id for name in actuators]
+        )
         links = np.array([model.joint(name).id for name in actuators])
         rotors = model.actuator_trnid[self.drive_ids, 0]
         self.link_angles, self.links = model.jnt_qposadr[links], model.jnt_dofadr[links]
@@ -47,14 +48,14 @@ class ModelledMotors:
             coulomb_nm=model.dof_frictionloss[self.rotors],
             viscous_nm_s=model.dof_damping[self.rotors],
         )
-        self.drives = drives_of(placed, physics)
+        self.drives = _drives_of(placed, physics)
         by_voltage, self._strength = self.drives.by_voltage, self.drives.strength
         reach_nm = np.where(by_voltage, physics.peak_torque_nm, physics.stall_torque_nm)
-        self._by_voltage, self.limits_move = by_voltage, bool((reach_nm < UNLIMITED_NM).any())
+        self.limits_move = bool((reach_nm < UNLIMITED_NM).any())
         self._any_play = bool(self._has_play.any())
         model.actuator_gear[self.drive_ids, 0] = self._strength
 
-        self._told: Floats = np.zeros((5, count))  # as `JointCommand.FIELDS`
+        self._commands: Floats = np.zeros((5, count))  # as `JointCommand.FIELDS`
         self._latest: Floats = np.zeros((ROWS, count))
         self._on, self._cap, self._braking = np.zeros((3, count))
         self._is_stale = True
@@ -62,7 +63,9 @@ class ModelledMotors:
         self._correction = network.Correction(*self._corrections)
         self.unlisted_load: Floats = np.zeros(count)  # which reaches MuJoCo some other way
         self._networks = _networks(placed)
-        self._gain_box = np.array([_gain_box(actuator) for actuator in placed]).T.reshape(2, 2, -1)
+        self._gain_range = np.array([_gain_range(actuator) for actuator in placed]).T.reshape(
+            2, 2, -1
+        )
         self._step_s = 0.0
         self.restart()
 
@@ -75,15 +78,15 @@ class ModelledMotors:
         play = likely_play(np, self.physics, self._load(), data.qvel[links])
         data.qpos[self._rotor_angles] -= play
         self._steps = 0
-        self._consulted, self._distrusted = np.zeros((2, len(links)))
+        self._on_time, self._fallback_time = np.zeros((2, len(links)))
 
     def tell(self, motors: Any, command: Any) -> None:
-        self._told[:, motors] = command
+        self._commands[:, motors] = command
         self._on[motors], self._is_stale = 1, True
 
     def switch_off(self, motors: Any) -> None:
         """At once, whatever the delay."""
-        self._told[:, motors] = self._on[motors] = 0
+        self._commands[:, motors] = self._on[motors] = 0
         self._is_stale = True
         if self._step_s:
             self._line.forget(motors)
@@ -95,7 +98,7 @@ class ModelledMotors:
 
     def outside_data(self) -> dict[str, float]:
         """For each motor with a network, the share of its time that it fell back to physics."""
-        shares = (self._distrusted / np.maximum(self._consulted, 1)).tolist()
+        shares = (self._fallback_time / np.maximum(self._on_time, 1)).tolist()
         pairs = zip(self.actuators.items(), shares, strict=True)
         return {name: round(share, 4) for (name, placed), share in pairs if placed.has_network}
 
@@ -117,10 +120,8 @@ class ModelledMotors:
         asked = (undamped - kd * velocity) * self._strength
         low, high = -self._cap, self._cap
         if self.limits_move:
-            low, high = limits = np.array(
-                effort_limits(np, physics, self._by_voltage, high, velocity)
-            )
-            model.actuator_forcerange[drives] = (limits / self._strength).T
+            low, high = effort_limits(np, physics, self.drives.by_voltage, high, velocity)
+            model.actuator_forcerange[drives] = (np.array([low, high]) / self._strength).T
         motor = np.minimum(np.maximum(asked, low), high) - self._braking * velocity
         load = self._load()
         if self._networks and self._steps % self._steps_per_correction == 0:
@@ -147,15 +148,15 @@ class ModelledMotors:
         for motors, arrays in self._networks:
             allowed = self._has_known_gains[motors]
             self._corrections[:, motors] = network.correction(np, arrays, given[:, motors], allowed)
-        self._data.ctrl[self._helpers] = self._correction.torque_nm
-        self._distrusted += (1 - self._correction.trust) * self._on
-        self._consulted += self._on
+        self._data.ctrl[self._network_drives] = self._correction.torque_nm
+        self._fallback_time += (1 - self._correction.trust) * self._on
+        self._on_time += self._on
 
     def _take_commands(self) -> None:
-        position, _, kp, _, torque = self._told
-        gains, (least, most) = self._told[2:4], self._gain_box
+        position, _, kp, _, torque = self._commands
+        gains, (least, most) = self._commands[2:4], self._gain_range
         self._has_known_gains = ((least <= gains) & (gains <= most)).all(0) | (self._on == 0)
-        self._latest[:] = *self.drives.law(self._told, self._on), position * (kp > 0), torque
+        self._latest[:] = *self.drives.law(self._commands, self._on), position * (kp > 0), torque
         self._braking, self._is_stale = self.drives.back_emf * self._on, False
         self._model.dof_damping[self.rotors] = self.physics.viscous_nm_s + self._braking
 
@@ -182,12 +183,42 @@ def _networks(placed: list[Actuator]) -> list[tuple[Any, network.Network]]:
     ]
 
 
-def _gain_box(actuator: Actuator) -> list[float]:
+def _gain_range(actuator: Actuator) -> list[float]:
     """The least kp and kd, and the most, with which its network is used."""
     least_kp, most_kp, least_kd, most_kd = actuator.fitted_gains() if actuator.motor else [0] * 4
-    return [
-        least_kp / GAIN_MARGIN,
-        least_kd / GAIN_MARGIN,
-        most_kp * GAIN_MARGIN,
-        most_kd * GAIN_MARGIN,
-    ]
+    least = [least_kp / GAIN_MARGIN, least_kd / GAIN_MARGIN]
+    return [*least, most_kp * GAIN_MARGIN, most_kd * GAIN_MARGIN]
+
+
+class Drives(NamedTuple):
+    """What modelled drives make of a command. The last axis of each array is the motors'."""
+
+    by_voltage: Any
+    strength: Floats  # what acts, over what a voltage drive reckons
+    most_cap: Floats
+    back_emf: Floats
+    gain: Floats
+    damper_gain: Floats
+    inner_damping: Floats
+
+    def law(self, command: Any, on: Any) -> tuple[Floats, Floats, Floats]:
+        """The torque at rest at zero, the stiffness and the damping."""
+        position, velocity, kp, kd, torque = command
+        kd = kd * self.damper_gain
+        at_rest = self.gain * (kp * position + torque) + kd * velocity
+        return at_rest, self.gain * kp, kd + self.inner_damping * on
+
+
+def _drives_of(placed: Sequence[Actuator], physics: Physics) -> Drives:
+    full_duty_nm = np.array([actuator.full_duty_nm or np.nan for actuator in placed])
+    by_voltage = np.isfinite(full_duty_nm)
+    strength = np.where(by_voltage, physics.stall_torque_nm / full_duty_nm, 1)
+    return Drives(
+        by_voltage,
+        strength,
+        np.nan_to_num(full_duty_nm * [a.max_duty for a in placed], nan=np.inf),
+        physics.back_emf_nm_s * by_voltage,
+        physics.gain,
+        physics.damper_gain * [not a.ignores_kd for a in placed],
+        physics.inner_damping_nm_s / strength,
+    )

@@ -4,7 +4,7 @@ from typing import Any
 
 import mujoco
 
-from reflexarc.hil.actuators.placing import Actuator
+from reflexarc.hil.actuators.assignment import Actuator
 from reflexarc.models.actuators.physics import LEAST_FRICTION_NM
 from reflexarc.runtime.errors import InputError
 
@@ -18,7 +18,7 @@ def rotor_name(joint: str) -> str:
     return f"reflexarc/{joint}/rotor"
 
 
-def fit_joint(spec: Any, name: str, actuator: Actuator) -> str:
+def apply_model(spec: Any, name: str, actuator: Actuator) -> str:
     """Returns the joint that the motor drives. With backlash, that is a rotor of its own."""
     link, physics = spec.joint(name), actuator.physics
     if link.type != mujoco.mjtJoint.mjJNT_HINGE:

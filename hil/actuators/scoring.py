@@ -7,7 +7,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from reflexarc.hil.actuators.placing import Actuator
+from reflexarc.hil.actuators.assignment import Actuator
 from reflexarc.hil.twin import Twin
 from reflexarc.models.actuators.errors import summarize
 from reflexarc.models.actuators.loads import outside_torque, welded_scene
@@ -45,7 +45,7 @@ def score(
 ) -> dict[str, Any]:
     fitted = {source.sha256 for source in model.data}
     if seen := sorted({run.source for run in runs if run.sha256 in fitted}):
-        notify(f"the model was fitted on {', '.join(seen):.80}, so this score flatters it")
+        notify(f"the model was fitted on {', '.join(seen):.80}, so this score is too good")
     for run in runs:
         _check_load(model, run)
     replayed = []
@@ -55,7 +55,7 @@ def score(
             advance()
     outside = float(np.mean([window.outside_data for window in replayed]))
     if outside > _WORTH_SAYING:
-        notify(f"{outside:.0%} of this is outside the model's data, where only its physics is used")
+        notify(f"{outside:.0%} of this is unlike the model's data, so its network is off there")
     return {**summarize(replayed), "outside_data": round(outside, 4), "fitted_on": seen}
 
 

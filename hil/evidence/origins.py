@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from reflexarc.hil.actuators.placing import IDEAL
+from reflexarc.hil.actuators.assignment import IDEAL
 from reflexarc.hil.evidence.ticks import Reader
 from reflexarc.models.actuators.model_file import find_model, load_model
 from reflexarc.runtime.files.robot import Robot

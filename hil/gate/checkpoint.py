@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-from typing import Self
 
 from reflexarc.hil.gate.episode import Result
 from reflexarc.hil.gate.job import Job
@@ -31,10 +30,6 @@ class Checkpoint:
             with self._path.open("a") as file:
                 file.write(f"\n{json.dumps([task, result])}")
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, failure: object, *_: object) -> None:
-        if failure is None:
-            with contextlib.suppress(OSError):
-                self._path.unlink()
+    def remove(self) -> None:
+        with contextlib.suppress(OSError):
+            self._path.unlink()

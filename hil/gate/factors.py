@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 Needs = Literal["anything", "floor", "imu", "acceleration", "velocity", "models"]
-Ladder = tuple[float, ...]
+Levels = tuple[float, ...]
 
 
 class Factor(NamedTuple):
@@ -11,8 +11,8 @@ class Factor(NamedTuple):
     default: tuple[float, float]
     allowed: tuple[float, float]
     neutral: float | None  # the twin as it is; None where the scene says
-    up: Ladder = ()  # the values at which a margin is looked for
-    down: Ladder = ()
+    up: Levels = ()  # the values at which a margin is looked for
+    down: Levels = ()
     needs: Needs = "anything"
     is_random: bool = True  # whether one value still leaves something to chance
 
@@ -24,8 +24,8 @@ class Range(NamedTuple):
 
 
 def _error(unit: str, most: float, limit: float, needs: Needs = "anything") -> Factor:
-    ladder = tuple(float(f"{most * times:.2g}") for times in _TIMES if most * times <= limit)
-    return Factor(unit, (0, most), (0, limit), 0, ladder, needs=needs)
+    levels = tuple(float(f"{most * times:.2g}") for times in _TIMES if most * times <= limit)
+    return Factor(unit, (0, most), (0, limit), 0, levels, needs=needs)
 
 
 _TIMES = (1, 1.5, 2, 3, 4, 5, 7.5, 10, 15, 20, 30, 50, 75, 100, 150)

@@ -38,9 +38,11 @@ class Feet:
 
     def other_contact(self, data: Any) -> int:
         """A geom that is no foot or wheel and touches the ground, or -1."""
-        pairs = data.contact.geom
-        found = pairs[self._is_no_foot[pairs] & self._is_outside[pairs[:, ::-1]]]
-        return int(found[0]) if found.size else -1
+        for first, second in data.contact.geom.tolist():
+            for own, other in (first, second), (second, first):
+                if self._is_no_foot[own] and self._is_outside[other]:
+                    return int(own)
+        return -1
 
     def name(self, geom: int) -> str:
         model = self._model

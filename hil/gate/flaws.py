@@ -5,12 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reflexarc.hil.gate.body import quaternion_of
 from reflexarc.hil.gate.draws import Draws
+from reflexarc.hil.gate.randomize import quaternion_of
 from reflexarc.runtime import hal, rotations
 from reflexarc.runtime.hal import Floats
 
 Random = np.random.Generator
+
+
+def columns(rows: Floats) -> Any:
+    """For a single robot they are plain numbers, which are far quicker than arrays."""
+    return rows.ravel().tolist() if rows.size == rows.shape[-1] else rows.T
 
 
 def unanswered(loss: Any) -> Any:
@@ -65,9 +70,11 @@ class Flaws(NamedTuple):
         if kind == "velocity":
             values += self.velocity_noise * random.standard_normal(values.shape)
         elif kind == "imu":
-            parts: Any = self.to_level.T, values[..., hal.ORIENTATION].T, self.tilt_bias.T
-            turned = rotations.multiply(rotations.multiply(*parts[:2]), parts[2])
-            values[..., hal.ORIENTATION] = np.transpose(turned)
+            level = rotations.multiply(
+                columns(self.to_level), columns(values[..., hal.ORIENTATION])
+            )
+            biased = rotations.multiply(level, columns(self.tilt_bias))
+            values[..., hal.ORIENTATION] = np.array(biased).T
             noise = self.imu_noise * random.standard_normal(self.imu_noise.shape)
             values[..., hal.ORIENTATION.stop :] += self.imu_bias + noise
 

@@ -1,7 +1,7 @@
 """How far each factor can go by itself, with all else as the twin has it."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from reflexarc.hil.gate.episode import EpisodeRunner, Result
@@ -11,15 +11,14 @@ from reflexarc.hil.gate.job import Job
 Side = Literal["up", "down"]
 _DELAY_S = 20.0  # an oscillation that a delay starts can take long to grow
 _SEEDS = 2
-_ENDS = {"up": "high", "down": "low"}
+_ENDS: dict[Side, str] = {"up": "high", "down": "low"}
 _LEAST_DISTANCE = 0.5  # of the undisturbed run's
 
 
-def searches(job: Job) -> Iterator[tuple[str, Side]]:
+def searches(job: Job) -> list[tuple[str, Side]]:
     """The longest first, so that no core is left with it at the end."""
-    sides: tuple[Side, ...] = "up", "down"
-    for name in sorted(job.ranges, key=lambda name: name != "delay_ms"):
-        yield from ((name, side) for side in sides if getattr(FACTORS[name], side))
+    names = sorted(job.ranges, key=lambda name: name != "delay_ms")
+    return [(name, side) for name in names for side in _ENDS if getattr(FACTORS[name], side)]
 
 
 def search(runner: EpisodeRunner, name: str, side: Side) -> Result:
@@ -32,25 +31,25 @@ def search(runner: EpisodeRunner, name: str, side: Side) -> Result:
     found = {"name": name, "side": side, "held": held, "holds": None, "fails": None}
     if not (plain := runner.undisturbed(duration_s))["passed"]:
         return found | {"reason": plain["reason"]}
-    ladder, reason = getattr(factor, side), None
-    good, bad = -1, len(ladder)
+    levels, reason = getattr(factor, side), None
+    good, bad = -1, len(levels)
     while bad - good > 1:
-        rung = good + 1 if is_delay else (good + bad) // 2
-        if why := _failure(runner, name, ladder[rung], duration_s):
-            bad, reason = rung, why
+        index = good + 1 if is_delay else (good + bad) // 2
+        if why := _failure(runner, name, levels[index], duration_s):
+            bad, reason = index, why
         else:
-            good = rung
+            good = index
     neutral = (job.floor_friction or 0) if factor.neutral is None else factor.neutral
     return found | {
-        "holds": held + (ladder[good] if good >= 0 else neutral),
-        "fails": held + ladder[bad] if reason else None,
+        "holds": held + (levels[good] if good >= 0 else neutral),
+        "fails": held + levels[bad] if reason else None,
         "reason": reason,
     }
 
 
 def _failure(runner: EpisodeRunner, name: str, value: float, duration_s: float) -> str | None:
     job, plain = runner.job, runner.undisturbed(duration_s)
-    if name == "delay_ms":  # the twin would round it down to its step, which would flatter
+    if name == "delay_ms":  # the twin would round it down to its step, and overstate the margin
         step_ms = 1000 * job.scene.opt.timestep
         value = math.ceil(value / step_ms - 1e-9) * step_ms
     ranges = {name: Range(value, value, "")}

@@ -9,10 +9,10 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from reflexarc.hil.actuators.placing import Actuator
-from reflexarc.hil.gate.body import disturb, draw_actuators, floor_friction
+from reflexarc.hil.actuators.assignment import Actuator
 from reflexarc.hil.gate.draws import Draws
 from reflexarc.hil.gate.factors import FACTORS, Range
+from reflexarc.hil.gate.randomize import draw_actuators, floor_friction, randomize_body
 from reflexarc.hil.gate.settings import Criteria, Settings, span
 from reflexarc.hil.twin import Twin
 from reflexarc.models.episodes import Span
@@ -41,10 +41,13 @@ class Scenario:
         mujoco.mj_saveModel(self.scene, None, saved)
         return hashlib.sha256(saved.tobytes()).hexdigest()
 
+    def nominal_twin(self) -> Twin:
+        return Twin(self.robot, VirtualClock(), actuators=self.actuators, model=self.scene)
+
     def draw_twin(self, draws: Draws, clock: Clock) -> Twin:
         model = copy.copy(self.scene)
         actuators = draw_actuators(model, self.actuators, draws)
-        disturb(model, self.robot, draws, self.floor_friction)
+        randomize_body(model, self.robot, draws, self.floor_friction)
         return Twin(self.robot, clock, actuators=actuators, model=model)
 
 

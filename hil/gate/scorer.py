@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from reflexarc.hil.gate.feet import Feet
+from reflexarc.hil.gate.flaws import columns
 from reflexarc.hil.gate.settings import Criteria
 from reflexarc.hil.odometer import has_fallen
 from reflexarc.hil.twin import Twin
@@ -20,8 +21,8 @@ from reflexarc.runtime.hal import Floats
 Measures = dict[str, Any]
 _LEAST_SPEED_M_S = 0.1  # many policies rightly stand still below it
 _LEAST_COMMANDS = {"vx": 0.2, "vy": 0.2, "yaw_rate": 0.4}  # a push or a drift outweighs less
-_ASTRAY_M_S, _ASTRAY_RAD_S = 0.3, 1.0
-_CONTACT_FADES = 0.25  # seconds in a second, so that a part which bounces along still adds up
+_EXCESS_ERROR_M_S, _EXCESS_ERROR_RAD_S = 0.3, 1.0
+_CONTACT_DECAY = 0.25  # seconds in a second, so that a part which bounces along still adds up
 
 
 def judged_commands(policy: Policy, floats: bool) -> list[str]:
@@ -33,7 +34,7 @@ class Scorer:
     """For `count` robots at once, each in an episode of its own. Arrays have a row for each."""
 
     def __init__(self, robot: Robot, policy: Policy, twin: Twin, count: int = 1) -> None:
-        self._twin, self.feet = twin, Feet(robot, policy, twin)
+        self._twin, self._feet = twin, Feet(robot, policy, twin)
         self._judged = judged_commands(policy, twin.floats)
         self._to_velocities = np.array(
             [[c.name == name for name in VELOCITY_COMMANDS] for c in policy.commands], float
@@ -41,14 +42,15 @@ class Scorer:
         # Steps, limited steps, three commands times what was made of them, their three squares,
         # and the sizes of the command and of the error, each in m/s and in rad/s.
         self._sums, self._joint_squares = np.zeros((count, 12)), np.zeros((count, len(twin.torque)))
-        self._start_m, self._contact_s, self._most_contact_s = np.zeros((3, count))
-        self._touching, self.fell = np.zeros(count, int), np.zeros(count, bool)
+        self._start_m, self.fell = np.zeros(count), np.zeros(count, bool)
+        self._contact_s = [0.0] * count
+        self._longest_contact = [(0.0, -1)] * count  # its seconds, and its geom
         self.tilt_rad = np.zeros(count)  # the largest so far
 
     def begin(self, index: int, qpos: Floats) -> None:
         """`qpos` is the pose against whose height a fall is judged."""
         self._sums[index] = self._joint_squares[index] = self.tilt_rad[index] = 0
-        self._contact_s[index] = self._most_contact_s[index] = self.fell[index] = 0
+        self._contact_s[index], self._longest_contact[index], self.fell[index] = 0, (0.0, -1), False
         self._start_m[index] = qpos[self._twin.base_places][2] if self._twin.floats else 0
 
     def add(
@@ -62,29 +64,25 @@ class Scorer:
         self._joint_squares += errors**2
         if not twin.floats:
             return
-        # One robot's quaternion is far quicker as plain numbers than as arrays.
-        rows = qpos[:, twin.base_places], qvel[:, twin.base_dofs]
-        base: Any = [part[0].tolist() if len(part) == 1 else part.T for part in rows]
-        pose, velocity = base
+        pose, velocity = columns(qpos[:, twin.base_places]), columns(qvel[:, twin.base_dofs])
         forward, left, _ = rotations.rotate(rotations.inverse(pose[3:]), velocity[:3])
         gravity = rotations.gravity(pose[3:])
         turning = -sum(g * w for g, w in zip(gravity, velocity[3:], strict=True))
-        made, wanted = np.array([forward, left, turning]).T, commands @ self._to_velocities
-        sums[:, 2:5] += made * wanted
-        sums[:, 5:8] += wanted**2
-        for column, vectors in ((8, wanted), (10, made - wanted)):
-            sums[:, column] += np.hypot(vectors[:, 0], vectors[:, 1])
-            sums[:, column + 1] += np.abs(vectors[:, 2])
+        vx, vy, yaw_rate = columns(commands @ self._to_velocities)
+        along, squares = (forward * vx, left * vy, turning * yaw_rate), (vx**2, vy**2, yaw_rate**2)
+        off = np.hypot(forward - vx, left - vy), abs(turning - yaw_rate)
+        sums[:, 2:] += np.array([*along, *squares, np.hypot(vx, vy), abs(yaw_rate), *off]).T
         tilt_rad = np.arctan2(np.hypot(*gravity[:2]), -gravity[2])
         np.maximum(self.tilt_rad, tilt_rad, out=self.tilt_rad)
         self.fell |= has_fallen(tilt_rad, pose[2], self._start_m)
 
-    def add_contacts(self, geoms: Any, seconds: float) -> None:
-        """`geoms` has each robot's `Feet.other_contact`."""
-        change_s = np.where(geoms >= 0, seconds, -_CONTACT_FADES * seconds)
-        self._contact_s = np.maximum(self._contact_s + change_s, 0)
-        np.copyto(self._touching, geoms, where=self._contact_s > self._most_contact_s)
-        np.maximum(self._most_contact_s, self._contact_s, out=self._most_contact_s)
+    def add_contact(self, index: int, data: Any, seconds: float) -> None:
+        """`data` is that robot's MjData, which stands for so many seconds."""
+        geom = self._feet.other_contact(data)
+        change_s = seconds if geom >= 0 else -_CONTACT_DECAY * seconds
+        self._contact_s[index] = contact_s = max(self._contact_s[index] + change_s, 0)
+        if contact_s > self._longest_contact[index][0]:
+            self._longest_contact[index] = contact_s, geom
 
     def measures(self, index: int = 0) -> Measures:
         steps = self._sums[index, 0] or 1
@@ -92,7 +90,7 @@ class Scorer:
         along, squares, (speed, turning, error_mps, error_rad_s) = means[2:5], means[5:8], means[8:]
         moves, turns = bool({"vx", "vy"} & set(self._judged)), "yaw_rate" in self._judged
         is_asked = sum(squares[:2]) >= _LEAST_SPEED_M_S**2
-        contact_s = float(self._most_contact_s[index])
+        contact_s, geom = self._longest_contact[index]
         return {
             "fell": bool(self.fell[index]),
             "progress": round(sum(along[:2]) / sum(squares[:2]), 4) if is_asked else None,
@@ -106,7 +104,7 @@ class Scorer:
                 if square
             },
             "contact_s": round(contact_s, 2),
-            "contact_by": self.feet.name(self._touching[index]) if contact_s else None,
+            "contact_by": self._feet.name(geom) if contact_s else None,
             "joint_error_rad": round(math.sqrt(self._joint_squares[index].max() / steps), 5),
             "tilt_rad": round(float(self.tilt_rad[index]), 4),
             "limited_share": round(means[1], 4),
@@ -137,9 +135,10 @@ def shortfall(measures: Measures, criteria: Criteria) -> str | None:
         if followed["rms"] >= _LEAST_COMMANDS[name] and followed["progress"] < least:
             return describe_progress(name, followed["progress"])
     error_mps, error_rad_s = measures["tracking_error_mps"] or 0, measures["turning_error_rad_s"]
-    if not criteria.max_tracking_error_mps and error_mps > measures["asked_mps"] + _ASTRAY_M_S:
+    most_mps = measures["asked_mps"] + _EXCESS_ERROR_M_S
+    if not criteria.max_tracking_error_mps and error_mps > most_mps:
         return f"it is {error_mps:.2f} m/s off its command, much worse than standing still"
-    most_rad_s = measures["asked_rad_s"] + _ASTRAY_RAD_S
+    most_rad_s = measures["asked_rad_s"] + _EXCESS_ERROR_RAD_S
     if not criteria.max_turning_error_rad_s and (error_rad_s or 0) > most_rad_s:
         return f"it is {error_rad_s:.2f} rad/s off its yaw_rate, much worse than standing still"
     for key, most in criteria.limits().items():

@@ -34,10 +34,10 @@ def episodes_needed(rate: float) -> int:
 
 
 def explain(runs: Sequence[Result], duration_s: float) -> list[Finding]:
-    return [each for each in suspects(runs, duration_s) if each["p_value"] < 1 - CONFIDENCE]
+    return [each for each in candidates(runs, duration_s) if each["p_value"] < 1 - CONFIDENCE]
 
 
-def suspects(runs: Sequence[Result], duration_s: float) -> list[Finding]:
+def candidates(runs: Sequence[Result], duration_s: float) -> list[Finding]:
     """The likeliest first. Each p-value is multiplied by the number of things tried."""
     tried = [*_ranks(runs), *_after_the_push(runs, duration_s)]
     found = [each | {"p_value": float(f"{each['p_value'] * len(tried):.2g}")} for each in tried]

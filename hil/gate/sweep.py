@@ -40,20 +40,20 @@ def run_gate(
     job = make_job(pipeline, settings, measured.ranges, command)
     searches = [("margin", *search) for search in margins.searches(job) if with_margins]
     episodes = [("episode", seed + number) for number in range(settings.episodes)]
-    with Checkpoint(job) as checkpoint:
-        tasks = [task for task in (*searches, *episodes) if task not in checkpoint.done]
-        resumed = len(searches) + len(episodes) - len(tasks)
-        what = f"playing {len(episodes)} episodes" + (", and the margins" if searches else "")
-        progress.begin(what + (f"; {resumed} are done already" if resumed else ""), len(tasks))
-        processes = processes or workers.cores()
-        done = workers.on_ray(job, tasks, ray) if ray else workers.locally(job, tasks, processes)
-        for task, result in done:
-            checkpoint.add(task, result)
-            progress.advance()
+    checkpoint = Checkpoint(job)
+    tasks = [task for task in (*searches, *episodes) if task not in checkpoint.done]
+    resumed = len(searches) + len(episodes) - len(tasks)
+    what = f"playing {len(episodes)} episodes" + (", and the margins" if searches else "")
+    progress.begin(what + (f"; {resumed} are done already" if resumed else ""), len(tasks))
+    processes = processes or workers.cores()
+    done = workers.on_ray(job, tasks, ray) if ray else workers.locally(job, tasks, processes)
+    for task, result in done:
+        checkpoint.add(task, result)
+        progress.advance()
+    checkpoint.remove()
     runs = [checkpoint.done[task] for task in episodes]
-    found = sorted(
-        (checkpoint.done[task] for task in searches), key=lambda f: list(FACTORS).index(f["name"])
-    )
+    found = [checkpoint.done[task] for task in searches]
+    found.sort(key=lambda margin: list(FACTORS).index(margin["name"]))
     return {
         "format": FORMAT,
         **verdict.judge(job, runs),
@@ -67,7 +67,7 @@ def run_gate(
             c.name: list(s) for c, s in zip(job.policy.commands, job.commands, strict=True)
         },
         "factors": statistics.explain(runs, job.duration_s),
-        "likeliest": next(iter(statistics.suspects(runs, job.duration_s)), None),
+        "likeliest": next(iter(statistics.candidates(runs, job.duration_s)), None),
         "failures": [
             {key: run[key] for key in ("seed", "reason", "time_s")}
             | {"replay": replay(run["seed"])}
@@ -102,11 +102,8 @@ def _envelope(job: Job, runs: list[Result]) -> dict[str, Any] | None:
     if not (seen := [run["seen"] for run in runs if run["passed"]]):
         return None
     lows, highs = np.array(seen).transpose(1, 0, 2)
-    return {
-        "labels": EpisodeRunner(job).labels,
-        "low": lows.min(0).tolist(),
-        "high": highs.max(0).tolist(),
-    }
+    labels = EpisodeRunner(job).labels
+    return {"labels": labels, "low": lows.min(0).tolist(), "high": highs.max(0).tolist()}
 
 
 def _notices(job: Job) -> list[str]:
@@ -123,6 +120,6 @@ def _notices(job: Job) -> list[str]:
         )
     if not verdict.is_judged(job):
         notices.append(
-            "to test more than that, give [criteria] such as max_joint_error_rad with --settings"
+            "to judge its task, give [criteria] such as max_joint_error_rad with --settings"
         )
     return notices

@@ -62,10 +62,8 @@ def is_judged(job: Job) -> bool:
 
 def not_judged(job: Job) -> list[str]:
     """The commands that are given, and that the twin cannot measure."""
-    judged, given = (
-        judged_commands(job.policy, job.floats),
-        zip(job.policy.commands, job.commands, strict=True),
-    )
+    judged = judged_commands(job.policy, job.floats)
+    given = zip(job.policy.commands, job.commands, strict=True)
     return [bounds.name for bounds, span in given if bounds.name not in judged and any(span)]
 
 

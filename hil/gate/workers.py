@@ -38,10 +38,8 @@ def locally(job: Job, tasks: Sequence[Task], processes: int, perform: Perform = 
     context = multiprocessing.get_context("spawn")
     pool = futures.ProcessPoolExecutor(min(processes, len(tasks)), context, _begin, (job,))
     try:
-        for future in futures.as_completed(
-            [pool.submit(_perform, perform, task) for task in tasks]
-        ):
-            yield future.result()
+        submitted = [pool.submit(_perform, perform, task) for task in tasks]
+        yield from (future.result() for future in futures.as_completed(submitted))
     except futures.BrokenExecutor:
         raise DeviceError("a worker process died. Run it again, to go on from here.") from None
     finally:

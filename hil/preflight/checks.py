@@ -7,15 +7,15 @@ from typing import Any
 
 from reflexarc.hil.preflight.devices import check_devices
 from reflexarc.models.check import contract
-from reflexarc.models.check.body import Body
+from reflexarc.models.check.bound_policy import bind
 from reflexarc.models.check.driving import check_drive
-from reflexarc.models.check.findings import Check, Finding, merged, skipped, some_of
+from reflexarc.models.check.findings import Check, Finding, merged, skipped
+from reflexarc.models.check.kinematics import Kinematics
 from reflexarc.models.check.plausibility import check_plausibility
 from reflexarc.models.check.probe import check_inputs, sensitivities
 from reflexarc.models.check.rollout.compare import compare
 from reflexarc.models.check.rollout.file import Rollout, load_rollout
 from reflexarc.models.check.rollout.network import check_network
-from reflexarc.models.check.stage import Stage
 from reflexarc.models.check.symmetry import check_symmetry
 from reflexarc.models.progress import Progress, Quiet
 from reflexarc.runtime.clock import VirtualClock
@@ -23,6 +23,7 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.wording import some_of
 
 
 def preflight(
@@ -38,23 +39,23 @@ def preflight(
     rollout = load_rollout(rollout_path, robot, policy) if rollout_path else None
     first, network = contract.check_model(policy, model)
     fit, pipeline = contract.check_fit(robot, policy, model)
-    checks, stage = [first, fit] if network else [first], _stage(robot, policy)
+    checks, bound = [first, fit] if network else [first], bind(robot, policy)
     if pipeline:
         checks += [*contract.check_reference_outputs(pipeline), *check_devices(pipeline)]
-    if stage:
-        checks.append(check_plausibility(stage))
+    if bound:
+        checks.append(check_plausibility(bound))
     if rollout:
-        checks += compare(stage, rollout) if stage else []
+        checks += compare(bound, rollout) if bound else []
         checks += [check_network(policy, model, network, rollout)] if network else []
     else:
         checks.append(skipped("rollout", "none was given, so most mistakes cannot be seen"))
     scene, body = _scene_checks(robot, policy, rollout)
     checks += scene
-    if pipeline and stage:
-        found = sensitivities(pipeline, stage)
-        checks.append(check_inputs(stage, found))
+    if pipeline and bound:
+        found = sensitivities(pipeline, bound)
+        checks.append(check_inputs(bound, found))
         if not (rollout and rollout.joints):  # which knows better
-            checks.append(check_symmetry(stage, found, body or Body()))
+            checks.append(check_symmetry(bound, found, body or Kinematics()))
     if pipeline and body and drives:
         is_unexplained = not (rollout or any(check.status == "failed" for check in checks))
         checks.append(drive := _drive(pipeline, body, progress or Quiet(), is_unexplained))
@@ -62,17 +63,9 @@ def preflight(
     return _report(checks)
 
 
-def _stage(robot: Robot, policy: Policy) -> Stage | None:
-    """What stands in its way has been reported with the fit."""
-    try:
-        return Stage(robot, policy) if policy.joints.keys() <= robot.joints.keys() else None
-    except InputError:
-        return None
-
-
 def _scene_checks(
     robot: Robot, policy: Policy, rollout: Rollout | None
-) -> tuple[list[Check], Body | None]:
+) -> tuple[list[Check], Kinematics | None]:
     if robot.twin is None:
         return [skipped("scene", "the robot file has no twin")], None
     if importlib.util.find_spec("mujoco") is None:
@@ -92,7 +85,7 @@ def _scene_checks(
     return checks, body
 
 
-def _drive(pipeline: Pipeline, body: Body, progress: Progress, tries_repairs: bool) -> Check:
+def _drive(pipeline: Pipeline, body: Kinematics, progress: Progress, tries_repairs: bool) -> Check:
     from reflexarc.hil.trial import trial
 
     if sent := pipeline.inputs_from_clients:

@@ -5,7 +5,7 @@ from typing import Any
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.firmware_bridge.transports.links import require_guarded
 from reflexarc.models.check.contract import refusal
-from reflexarc.models.check.findings import Check, Finding, skipped, some_of
+from reflexarc.models.check.findings import Check, Finding, skipped
 from reflexarc.robot.calibration.procedure import partners
 from reflexarc.robot.devices import without_devices
 from reflexarc.runtime.clock import VirtualClock
@@ -21,6 +21,7 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.policy.policy_set import PolicySet
 from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.timing.budget import Budget
+from reflexarc.runtime.wording import some_of
 
 
 class _NullPort:

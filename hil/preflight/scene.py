@@ -8,14 +8,15 @@ import numpy as np
 from reflexarc.hil.scene import base_of, own_name
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.twin_check import undeclared_slides
-from reflexarc.models.check.body import Body
-from reflexarc.models.check.findings import Check, Finding, some_of
+from reflexarc.models.check.findings import Check, Finding
+from reflexarc.models.check.kinematics import Kinematics
 from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.wording import some_of
 
 _ALIGNED_DEGREES = 10
 
 
-def body_of(twin: Twin, robot: Robot) -> Body:
+def body_of(twin: Twin, robot: Robot) -> Kinematics:
     model, data = twin.model, twin.data
     mujoco.mj_kinematics(model, data)
     ids = {name: model.joint(name).id for name in robot.joints}
@@ -29,7 +30,7 @@ def body_of(twin: Twin, robot: Robot) -> Body:
     }
     turn = data.xmat[base_of(model, robot)[0]].reshape(3, 3)
     hinges = [name for name, i in ids.items() if model.jnt_type[i] == mujoco.mjtJoint.mjJNT_HINGE]
-    return Body(orders, {name: data.xaxis[ids[name]] @ turn for name in hinges})
+    return Kinematics(orders, {name: data.xaxis[ids[name]] @ turn for name in hinges})
 
 
 def check_scene(twin: Twin, robot: Robot) -> Check:

@@ -137,9 +137,8 @@ def _derivatives(motion: Motion, times_s: Floats) -> tuple[Floats, Floats, Float
     blur_s = max(0.7 * float(np.median(np.diff(motion.time_s[:1000]))), _LEAST_BLUR_S)
     bell = np.exp(-(_BLUR_POINTS**2) / 2)
     fit = np.linalg.pinv(np.vander(_BLUR_POINTS * blur_s, 3, True) * np.sqrt(bell)[:, None])
-    value, slope, curve = (fit * np.sqrt(bell)) @ motion.at(
-        times_s + _BLUR_POINTS[:, None] * blur_s
-    )
+    around = motion.at(times_s + _BLUR_POINTS[:, None] * blur_s)
+    value, slope, curve = (fit * np.sqrt(bell)) @ around
     return value, slope, 2 * curve
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
@@ -10,20 +9,9 @@ import mujoco
 import numpy as np
 
 from reflexarc.models.actuators.setup import Pendulum
-from reflexarc.runtime.errors import InputError
 
 _GRAVITY = 9.80665
 NO_LOAD = Pendulum(inertia_kg_m2=1e-7)
-
-
-def open_scene(path: Path) -> Any:
-    mujoco.set_mju_user_warning(lambda text: None)  # else it writes MUJOCO_LOG.TXT where it runs
-    if not path.is_file():
-        raise InputError(f"there is no scene {path}. Check the path.")
-    try:
-        return mujoco.MjModel.from_xml_path(str(path))
-    except (ValueError, mujoco.FatalError) as error:
-        raise InputError(f"MuJoCo cannot load {path}:\n  {str(error).strip()}") from None
 
 
 def hinges(model: Any) -> list[str]:

@@ -2,7 +2,9 @@
 
 import functools
 import re
+from dataclasses import replace
 
+from reflexarc.models.check.bound_policy import bind
 from reflexarc.models.check.findings import Check, Finding
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import Policy
@@ -13,7 +15,7 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.policy.precision import RECURRENT, operators_of
 from reflexarc.runtime.policy.reference import check_reference
 
-_CODES = {  # by the start of a refusal's message
+_CODES = {  # by the start of the key that a refusal names
     "network.sha256": "digest",
     "network.state": "state",
     "network": "model",
@@ -22,8 +24,7 @@ _CODES = {  # by the start of a refusal's message
     "reference": "reference",
     "joints": "name",
     "default_pose": "default_pose",
-    "observation: the terms give": "width",
-    "observation: the term": "sensor",
+    "observation:": "width",
     "action": "width",
 }
 
@@ -52,7 +53,8 @@ def check_model(policy: Policy, model: bytes) -> tuple[Check, Network | None]:
         )
         findings.append(Finding("state", "network.state", message, "warning"))
     summary = f"{network.precision}, {network.input.size} values in and {network.output.size} out"
-    return Check("model", summary + ", recurrent" * bool(network.state), findings), network
+    summary += ", recurrent" if network.state else ""
+    return Check("model", summary, findings), network
 
 
 def check_fit(robot: Robot, policy: Policy, model: bytes) -> tuple[Check, Pipeline | None]:
@@ -60,7 +62,10 @@ def check_fit(robot: Robot, policy: Policy, model: bytes) -> tuple[Check, Pipeli
     try:
         return Check("fit", summary), Pipeline(robot, policy, model)
     except InputError as error:
-        return Check("fit", summary, [refusal(error, f"{policy.path}: ")]), None
+        found = refusal(error, f"{policy.path}: ")
+        if found.subject == "observation" and not bind(robot, policy):
+            found = replace(found, code="sensor")
+        return Check("fit", summary, [found]), None
 
 
 def check_reference_outputs(pipeline: Pipeline) -> list[Check]:

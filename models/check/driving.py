@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from reflexarc.models.check.body import Body
 from reflexarc.models.check.findings import Check, Finding
+from reflexarc.models.check.kinematics import Kinematics
 from reflexarc.models.check.repairs import repairs
 from reflexarc.models.episodes import Episode, Trial
 from reflexarc.models.progress import Progress
@@ -14,7 +14,7 @@ from reflexarc.runtime.policy.pipeline import Pipeline
 
 _DURATION_S = 4.0
 _SPEEDS_M_S = (0.5, 0.15)  # a small robot may manage only the second
-_ASTRAY = 0.85  # a tracking error of this share of the speed is no better than standing still
+_STANDING = 0.85  # a tracking error of this share of the speed is no better than standing still
 _REPAIRED = 0.5
 
 
@@ -30,7 +30,11 @@ class _Drive(NamedTuple):
 
 
 def check_drive(
-    pipeline: Pipeline, trial: Trial, body: Body, progress: Progress, tries_repairs: bool
+    pipeline: Pipeline,
+    trial: Trial,
+    kinematics: Kinematics,
+    progress: Progress,
+    tries_repairs: bool,
 ) -> Check:
     drives = []
     for speed_m_s in _speeds(pipeline.policy):
@@ -48,7 +52,7 @@ def check_drive(
     else:
         message = f"it stays up, but {drive.shortfall}."
         found = Finding("drive", "twin", message, "warning")
-    repair = _best_repair(pipeline, trial, body, progress) if tries_repairs else None
+    repair = _best_repair(pipeline, trial, kinematics, progress) if tries_repairs else None
     return Check("drive", summary, [found, repair] if repair else [found])
 
 
@@ -67,17 +71,17 @@ def _drive(pipeline: Pipeline, trial: Trial, speed_m_s: float) -> _Drive:
     outcome = trial(pipeline, Episode([command], _DURATION_S))
     error_mps = outcome.measures["tracking_error_mps"] or 0
     share = error_mps / speed_m_s if speed_m_s and not outcome.failure else 0
-    shortfall = (
-        f"it is {error_mps:.2f} m/s off its command" if share >= _ASTRAY else outcome.shortfall
+    off = f"it is {error_mps:.2f} m/s off its command"
+    return _Drive(
+        outcome.failure, share, speed_m_s, off if share >= _STANDING else outcome.shortfall
     )
-    return _Drive(outcome.failure, share, speed_m_s, shortfall)
 
 
 def _best_repair(
-    pipeline: Pipeline, trial: Trial, body: Body, progress: Progress
+    pipeline: Pipeline, trial: Trial, kinematics: Kinematics, progress: Progress
 ) -> Finding | None:
     robot, policy = pipeline.robot, pipeline.policy
-    candidates, working = list(repairs(robot, policy, body)), []
+    candidates, working = list(repairs(robot, policy, kinematics)), []
     progress.begin("trying other settings on the twin", len(candidates))
     for finding, changed in candidates:
         progress.advance()

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Level = Literal["error", "warning", "note"]  # only an error fails the check
-_MOST_LISTED = 4
 
 
 @dataclass(frozen=True)
@@ -41,13 +40,6 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
     for finding in findings:
         subjects.setdefault(replace(finding, subject=""), {})[finding.subject] = None
     return [replace(finding, subject=", ".join(names)) for finding, names in subjects.items()]
-
-
-def some_of(items: Iterable[str], most: int = _MOST_LISTED) -> str:
-    items = list(items)
-    if len(items) <= most + 1:
-        return ", ".join(items)
-    return f"{', '.join(items[:most])} and {len(items) - most} more"
 
 
 def number(value: float) -> str:

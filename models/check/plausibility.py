@@ -3,32 +3,32 @@
 import math
 from collections.abc import Iterator
 
-from reflexarc.models.check.findings import Check, Finding, number, some_of
-from reflexarc.models.check.mirror import pairs
-from reflexarc.models.check.stage import Stage
+from reflexarc.models.check.bound_policy import BoundPolicy
+from reflexarc.models.check.findings import Check, Finding, number
+from reflexarc.models.check.kinematics import pairs
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.wording import some_of
 
 _SATURATING_RAD = 0.02  # an error this small should not ask for all of a joint's torque
 _POSE_TOLERANCE_RAD = 0.05
 _MAX_REACH = 3  # of one unit of action, in lengths of the joint's travel
 
 
-def check_plausibility(stage: Stage) -> Check:
-    robot, policy = stage.robot, stage.policy
-    findings = [*_gains(robot, policy), *_sides(policy), *_signs(stage), *_reach(robot, policy)]
-    return Check("settings", "gains, pose, scales and signs are looked at for sense", findings)
+def check_plausibility(bound: BoundPolicy) -> Check:
+    robot, policy = bound.robot, bound.policy
+    findings = [*_gains(robot, policy), *_sides(policy), *_signs(bound), *_reach(robot, policy)]
+    return Check("settings", "gains, pose, scales and signs are checked for plausibility", findings)
 
 
 def _gains(robot: Robot, policy: Policy) -> Iterator[Finding]:
     stiff = {name: joint for name, joint in policy.joints.items() if joint.kp}
     if stiff and all((joint.kp, joint.kd) == (1, 0) for joint in stiff.values()):
-        yield Finding(
-            "gains",
-            "gains",
+        message = (
             "every kp is 1 and every kd is 0, which an exporter writes when it cannot see the "
-            "real ones. Take them from the trainer's actuator settings.",
+            "real ones. Take them from the trainer's actuator settings."
         )
+        yield Finding("gains", "gains", message)
     if names := [name for name, joint in stiff.items() if joint.kd > joint.kp]:
         message = f"kd is above kp for {some_of(names)}. Are the two exchanged?"
         yield Finding("gains", "gains", message, "warning")
@@ -70,9 +70,9 @@ def _sides(policy: Policy) -> Iterator[Finding]:
             yield Finding(code, key, message, "warning")
 
 
-def _signs(stage: Stage) -> Iterator[Finding]:
-    actions = stage.policy.actions
-    for term in stage.terms:
+def _signs(bound: BoundPolicy) -> Iterator[Finding]:
+    actions = bound.policy.actions
+    for term in bound.terms:
         if term.name in ("joint_position", "joint_velocity"):
             scales = dict(zip(term.labels, term.scale, strict=True))
             if names := [n for n in scales if n in actions and scales[n] * actions[n].scale < 0]:

@@ -5,23 +5,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from reflexarc.models.check.findings import Check, Finding, some_of
-from reflexarc.models.check.stage import BoundTerm, Stage
+from reflexarc.models.check.bound_policy import BoundPolicy, BoundTerm
+from reflexarc.models.check.findings import Check, Finding
 from reflexarc.runtime import hal
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.wording import some_of
 
 _STATES, _SETTLING_STEPS = 24, 6
 _NUDGE = 0.05  # large enough to cross the steps of int8 arithmetic
 
 
-def sensitivities(pipeline: Pipeline, stage: Stage) -> Floats:
+def sensitivities(pipeline: Pipeline, bound: BoundPolicy) -> Floats:
     """[state, value, joint], near the default pose. A value's history is nudged with it."""
     random, network = np.random.default_rng(0), pipeline.network
-    columns = np.arange(stage.frame_size)[:, None] == stage.order % stage.frame_size
+    columns = np.arange(bound.frame_size)[:, None] == bound.order % bound.frame_size
     found = []
     for index in range(_STATES):
-        _settle_somewhere(pipeline, random, _SETTLING_STEPS + index)
+        _set_random_state(pipeline, random, _SETTLING_STEPS + index)
         given, memory = network.input.copy(), [tensor.copy() for tensor in network.state]
         outputs = []
         for observation in (given, *(given + _NUDGE * columns)):
@@ -39,13 +40,13 @@ def plausible_observations(pipeline: Pipeline, count: int) -> Floats:
     """The same ones every time."""
     random, rows = np.random.default_rng(0), []
     for index in range(count):
-        _settle_somewhere(pipeline, random, 1 + index % _SETTLING_STEPS)
+        _set_random_state(pipeline, random, 1 + index % _SETTLING_STEPS)
         rows.append(pipeline.observation.astype(np.float64))
     pipeline.reset()
     return np.array(rows)
 
 
-def _settle_somewhere(pipeline: Pipeline, random: np.random.Generator, steps: int) -> None:
+def _set_random_state(pipeline: Pipeline, random: np.random.Generator, steps: int) -> None:
     state, joints = pipeline.state, pipeline.policy.joints
     pose = [joints[name].default_rad if name in joints else 0 for name in pipeline.robot.joints]
     state.position[:] = random.normal(pose, 0.1)
@@ -62,8 +63,8 @@ def _settle_somewhere(pipeline: Pipeline, random: np.random.Generator, steps: in
         pipeline.network.run()
 
 
-def check_inputs(stage: Stage, found: Floats) -> Check:
-    summary = f"whether each of the {stage.frame_size} values reaches the network and matters"
+def check_inputs(bound: BoundPolicy, found: Floats) -> Check:
+    summary = f"whether each of the {bound.frame_size} values reaches the network and matters"
     if not np.isfinite(found).all():
         message = "its output is not finite near the default pose. Export it again."
         return Check("inputs", summary, [Finding("model", "network", message)])
@@ -71,23 +72,19 @@ def check_inputs(stage: Stage, found: Floats) -> Check:
     if not matters.any():
         message = "its output depends on no input. Export it again, or look for a huge scale."
         return Check("inputs", summary, [Finding("dead_input", "network", message)])
-    findings = [
-        finding
-        for term in stage.terms
-        for finding in _dead(stage, term, matters[term.start : term.start + term.size].tolist())
-    ]
-    return Check("inputs", summary, [*findings, *_unread_commands(stage)])
+    findings = [f for term in bound.terms for f in _dead(bound, term, matters[term.columns])]
+    return Check("inputs", summary, [*findings, *_unread_commands(bound)])
 
 
-def _dead(stage: Stage, term: BoundTerm, matters: list[bool]) -> Iterator[Finding]:
+def _dead(bound: BoundPolicy, term: BoundTerm, matters: np.ndarray) -> Iterator[Finding]:
     is_angle = term.name == "joint_position"
     ignored, pinned, endless = [], [], []
     for i, label in enumerate(term.labels):
-        is_wheel = is_angle and math.isinf(stage.robot.joints[label].travel[1])
+        is_wheel = is_angle and math.isinf(bound.robot.joints[label].travel[1])
         if not matters[i]:
             ignored.append(label)
         elif term.scale[i] == 0 or term.low[i] == term.high[i]:
-            pinned += [label] * (not is_wheel)  # trainers blank a wheel's angle
+            pinned += [] if is_wheel else [label]  # trainers blank a wheel's angle
         elif is_wheel:
             endless.append(label)
     if ignored:
@@ -104,8 +101,8 @@ def _dead(stage: Stage, term: BoundTerm, matters: list[bool]) -> Iterator[Findin
         yield Finding("term", term.name, message, "warning")
 
 
-def _unread_commands(stage: Stage) -> Iterator[Finding]:
-    read = {label for term in stage.terms if term.name == "command" for label in term.labels}
-    if names := [c.name for c in stage.policy.commands if c.name not in read and c.low < c.high]:
+def _unread_commands(bound: BoundPolicy) -> Iterator[Finding]:
+    read = {label for term in bound.terms if term.name == "command" for label in term.labels}
+    if names := [c.name for c in bound.policy.commands if c.name not in read and c.low < c.high]:
         message = f"no term reads {some_of(names)}. Add it to a command term, or take it out."
         yield Finding("dead_input", "commands", message, "warning")

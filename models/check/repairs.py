@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from reflexarc.models.check.body import Body
-from reflexarc.models.check.findings import Finding, number, some_of
-from reflexarc.models.check.mirror import mirrored
+from reflexarc.models.check.findings import Finding, number
+from reflexarc.models.check.kinematics import Kinematics, mirrored
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.wording import some_of
 
 Repair = tuple[Finding, Policy]  # the message goes after "it goes well"
 Table = dict[str, Any]
@@ -24,8 +24,8 @@ _USUAL_SCALES = {
 _DIRECTED = ("angular_velocity", "gravity", "linear_velocity", "command")
 
 
-def repairs(robot: Robot, policy: Policy, body: Body) -> Iterator[Repair]:
-    yield from _joint_orders(robot, policy, body)
+def repairs(robot: Robot, policy: Policy, kinematics: Kinematics) -> Iterator[Repair]:
+    yield from _joint_orders(robot, policy, kinematics)
     yield from _histories(policy)
     terms = policy.observation.terms
     for index, table in enumerate(terms):
@@ -38,8 +38,8 @@ def repairs(robot: Robot, policy: Policy, body: Body) -> Iterator[Repair]:
         yield Finding("term_order", "observation.terms", how), _observing(policy, terms=changed)
     for factor in (0.25, 0.5, 2, -1):
         actions = {n: replace(a, scale=a.scale * factor) for n, a in policy.actions.items()}
-        found = Finding("scale" if factor > 0 else "sign", "action.scale", f"times {factor:g}")
-        yield replace(found, message=f"with this {found.message}"), replace(policy, actions=actions)
+        code, how = "scale" if factor > 0 else "sign", f"with this times {factor:g}"
+        yield Finding(code, "action.scale", how), replace(policy, actions=actions)
     if len(state := policy.network.state) == 2:
         crossed = [a.model_copy(update={"output": b.output}) for a, b in (state, state[::-1])]
         network = policy.network.model_copy(update={"state": crossed})
@@ -47,8 +47,8 @@ def repairs(robot: Robot, policy: Policy, body: Body) -> Iterator[Repair]:
         yield found, replace(policy, network=network)
 
 
-def _joint_orders(robot: Robot, policy: Policy, body: Body) -> Iterator[Repair]:
-    orders = {f"in {d} order": names for d, names in body.usual_orders(robot, policy).items()}
+def _joint_orders(robot: Robot, policy: Policy, kinematics: Kinematics) -> Iterator[Repair]:
+    orders = {f"in {d} order": names for d, names in kinematics.usual_orders(robot, policy).items()}
     others = mirrored(list(policy.joints))
     exchanged = [others.get(name, name) for name in policy.joints]
     if others and exchanged not in orders.values():

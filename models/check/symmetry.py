@@ -11,30 +11,32 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from reflexarc.models.check.body import Body
-from reflexarc.models.check.findings import Check, Finding, skipped, some_of
-from reflexarc.models.check.mirror import mirrored
-from reflexarc.models.check.stage import Stage
+from reflexarc.models.check.bound_policy import BoundPolicy
+from reflexarc.models.check.findings import Check, Finding, skipped
+from reflexarc.models.check.kinematics import Kinematics, mirrored
 from reflexarc.runtime.hal import Floats
+from reflexarc.runtime.wording import some_of
 
 Order = NDArray[np.intp]
 _TERMS = ("joint_position", "joint_velocity", "previous_action")
 _MIN_PAIRED, _MAX_JOINTS = 8, 64
 _SYMMETRIC = 0.65  # the most asymmetry at which a network is believed; unrelated sides give 1
 _BETTER = 0.8  # what another order must leave of the asymmetry
-_SURE = 0.45  # the share of a joint's sensitivities that must agree on its direction
+_MIN_AGREEMENT = 0.45  # the share of a joint's sensitivities that must agree on its direction
 
 
-def check_symmetry(stage: Stage, found: Floats, body: Body) -> Check:
-    names = list(stage.policy.actions)
-    others, blocks = mirrored(names), _joint_blocks(stage, found)
+def check_symmetry(bound: BoundPolicy, found: Floats, kinematics: Kinematics) -> Check:
+    names = list(bound.policy.actions)
+    others, blocks = mirrored(names), _joint_blocks(bound, found)
     if not (len(blocks) and len(others) >= _MIN_PAIRED and len(names) <= _MAX_JOINTS):
         return skipped("symmetry", "it needs four pairs of left and right joints, all observed")
     mirror = np.array([names.index(others.get(name, name)) for name in names])
     affinity, same = np.array([_affinity(block) for block in blocks]), np.arange(len(names))
     declared = _asymmetry(affinity, mirror, same, same)
     summary = "swapped or reversed joints, by how alike the network treats left and right"
-    asymmetry, how = min(_other_orders(stage, body, affinity, mirror), key=lambda o: round(o[0], 6))
+    asymmetry, how = min(
+        _other_orders(bound, kinematics, affinity, mirror), key=lambda o: round(o[0], 6)
+    )
     if asymmetry < min(_SYMMETRIC, _BETTER * declared):
         message = (
             f"the network treats left and right more alike {how}: its asymmetry falls from "
@@ -43,15 +45,15 @@ def check_symmetry(stage: Stage, found: Floats, body: Body) -> Check:
         return Check("symmetry", summary, [Finding("order", "joints", message)])
     if declared > _SYMMETRIC:
         return skipped("symmetry", "this network does not treat left and right alike enough")
-    return Check("symmetry", summary, list(_reversed(names, blocks, mirror, body)))
+    return Check("symmetry", summary, list(_reversed(names, blocks, mirror, kinematics)))
 
 
-def _joint_blocks(stage: Stage, found: Floats) -> Floats:
+def _joint_blocks(bound: BoundPolicy, found: Floats) -> Floats:
     """[term, state, joint observed, joint driven], in the joints' own directions."""
-    actions = stage.policy.actions
+    actions = bound.policy.actions
     driving = np.sign([action.scale for action in actions.values()])
     blocks = []
-    for term in stage.terms:
+    for term in bound.terms:
         if term.name in _TERMS and set(actions) <= set(term.labels):
             places = np.array([term.labels.index(name) for name in actions])
             observing = driving if term.name == "previous_action" else np.sign(term.scale[places])
@@ -77,10 +79,10 @@ def _asymmetry(affinity: Floats, mirror: Order, inputs: Order, outputs: Order) -
 
 
 def _other_orders(
-    stage: Stage, body: Body, affinity: Floats, mirror: Order
+    bound: BoundPolicy, kinematics: Kinematics, affinity: Floats, mirror: Order
 ) -> Iterator[tuple[float, str]]:
     """The smallest changes first."""
-    names, same = list(stage.policy.actions), np.arange(len(mirror))
+    names, same = list(bound.policy.actions), np.arange(len(mirror))
     orders = {}
     for a, b in itertools.combinations(same, 2):
         order = same.copy()
@@ -88,7 +90,7 @@ def _other_orders(
         # The mirror cannot tell on which side the mistake is.
         either = f"{names[a]} and {names[b]}, or {names[mirror[a]]} and {names[mirror[b]]},"
         orders[f"with {either} exchanged"] = order
-    for description, joints in body.usual_orders(stage.robot, stage.policy).items():
+    for description, joints in kinematics.usual_orders(bound.robot, bound.policy).items():
         driven = [name for name in joints if name in names]
         how = f"in {description} order ({some_of(driven, 3)}), or in its mirror image"
         orders[how] = np.array([driven.index(name) for name in names])
@@ -98,19 +100,21 @@ def _other_orders(
         yield _asymmetry(affinity, mirror, same, order), f"{how} in the action alone"
 
 
-def _reversed(names: list[str], blocks: Floats, mirror: Order, body: Body) -> Iterator[Finding]:
+def _reversed(
+    names: list[str], blocks: Floats, mirror: Order, kinematics: Kinematics
+) -> Iterator[Finding]:
     """Mirrored, a sensitivity keeps its size, and takes the mirror signs of both its joints."""
     means = np.array([mean / (np.linalg.norm(mean) or 1) for mean in blocks.mean(axis=1)])
     reflected = means[:, mirror][:, :, mirror]
     signs = np.array(
-        [body.mirror_sign(name, names[i]) for name, i in zip(names, mirror, strict=True)]
+        [kinematics.mirror_sign(name, names[i]) for name, i in zip(names, mirror, strict=True)]
     )
     expected = np.outer(signs, signs) * (1 - np.eye(len(names)))
     agreeing = (means * reflected * expected).sum(axis=0)
     possible = ((means**2 + reflected**2) / 2 * np.abs(expected)).sum(axis=0)
     shares = (agreeing + agreeing.T).sum(axis=0) / ((possible + possible.T).sum(axis=0) + 1e-12)
     worst = int(np.where(mirror > np.arange(len(names)), shares, 0).argmin())
-    if shares[worst] < -_SURE and mirror[worst] != worst:
+    if shares[worst] < -_MIN_AGREEMENT and mirror[worst] != worst:
         message = (
             f"the network turns {names[worst]} or {names[mirror[worst]]} the other way round than "
             "the twin does. Compare their axes in the scene with those in the trainer's model."

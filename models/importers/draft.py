@@ -1,19 +1,20 @@
 """A policy file in the making. Each format's reader fills one in, and leaves out what it lacks."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from reflexarc.models.importers import scene, toml_text
+from reflexarc.models import scene
+from reflexarc.models.importers import toml_text
 from reflexarc.models.importers.answers import Answers, Question
 from reflexarc.models.importers.model import Model
 from reflexarc.models.importers.node import Node
+from reflexarc.runtime.files.command import VELOCITY_COMMANDS
 from reflexarc.runtime.files.robot import Robot
 
 Term = dict[str, Any]
 TODO = "TODO"
-VELOCITY = ("vx", "vy", "yaw_rate")
 PER_JOINT = ("default_pose", "gains.kp", "gains.kd")
 PER_ACTION = tuple(
     f"action.{key}" for key in ("mode", "scale", "offset", "clip", "rate_limit", "target_range")
@@ -48,6 +49,7 @@ class Draft:
     terms: list[Term] = field(default_factory=list)
     term_names: list[str] = field(default_factory=list)  # the source's, of all its terms
     history: dict[str, Any] | None = None
+    longest_history: int = 1  # of any of the source's terms
     clip: float | None = None
     torque_limits: dict[str, float] = field(default_factory=dict)  # those of the training
     travel: dict[str, list[float] | None] = field(default_factory=dict)  # likewise
@@ -76,12 +78,26 @@ class Draft:
         self.put("action.mode", names, mode)
         self.put("action.scale", names, scale)
 
-    def ask_joints(self, why: str, proposal: Sequence[str]) -> list[str]:
-        """The answer, or else the proposal, with which the other questions can still be found."""
+    def ask_joints(self, why: str, proposal: Sequence[str], place: Node | None = None) -> list[str]:
+        """The answer, or else the proposal, with which the other questions can still be found.
+        `place` is the entry, if any, that requires as many joints as are proposed.
+        """
         if self.answers.joints is None:
             text = f"In which order did the trainer have the joints? {why}"
             self.ask("joints", text, "--joints", ",".join(proposal))
-        return self.answers.joints or list(proposal)
+        joints = self.answers.joints or list(proposal)
+        if place is not None and len(joints) != len(proposal):
+            raise place.error(f"has {len(proposal)} joints, and --joints names {len(joints)}")
+        return joints
+
+    def model_order(self) -> list[str]:
+        """The robot's joints as its twin's scene lists them, or without one as its file does."""
+        names = scene.joint_names(self.twin) if self.twin else self.robot.joints
+        return [name for name in names if name in self.robot.joints]
+
+    def put_target_ranges(self, names: Sequence[str], pairs: Node) -> None:
+        if pairs:
+            self.put("action.target_range", names, [p.bounds() for p in pairs.entries(len(names))])
 
     def preset(self, text: str, *choices: str) -> str | None:
         if self.answers.preset is None:
@@ -90,13 +106,13 @@ class Draft:
 
     def assume_velocity_ranges(self, reaches: Sequence[float]) -> None:
         """A preset's stock ranges, either way from zero, where the source has none."""
-        for name, reach in zip(VELOCITY, reaches, strict=True):
+        for name, reach in zip(VELOCITY_COMMANDS, reaches, strict=True):
             self.commands[name] = self.commands.get(name) or [-reach, reach]
 
     def add_velocity_command(self, ranges: Node) -> None:
         yaw = ranges["ang_vel_z"] or ranges["ang_vel_yaw"]
         nodes = ranges["lin_vel_x"], ranges["lin_vel_y"], yaw
-        for name, node in zip(VELOCITY, nodes, strict=True):
+        for name, node in zip(VELOCITY_COMMANDS, nodes, strict=True):
             self.commands[name] = bounds = node.bounds()
             if bounds and not bounds[0] <= 0 <= bounds[1]:
                 self.commands[name] = [min(bounds[0], 0.0), max(bounds[1], 0.0)]
@@ -121,21 +137,22 @@ class Draft:
             self.ask("observation.terms", text, "--term", f"{name}={example}")
             term = {"term": TODO}
         given = {key: value for key, value in (shaping or {}).items() if value is not None}
+        self.longest_history = max(self.longest_history, given.get("history", 1))
         self.terms.append(term | {key: given[key] for key in given if key not in term})
 
-    def set_history(self, lengths: Sequence[int], layout: str, fill: str) -> None:
+    def set_history(self, layout: str, fill: str) -> None:
         """From the terms' own lengths, oldest first, as the Isaac Lab family stacks them."""
-        if max(lengths, default=1) > 1:
-            self.history = history(max(lengths), layout, "oldest_first", fill)
+        if self.longest_history > 1:
+            self.history = history(self.longest_history, layout, "oldest_first", fill)
 
 
 def history(length: int, layout: str, order: str, fill: str) -> dict[str, Any]:
     return {"length": length, "layout": layout, "order": order, "fill": fill}
 
 
-def phase(period_s: float, first_step: int, **more: Any) -> Term:
+def phase(period_s: float, first_step: int, standing: Term | None = None, **more: Any) -> Term:
     clock = {"period_s": period_s, "functions": ["sin", "cos"], "first_step": first_step}
-    return {"term": "phase", **clock, **more}
+    return {"term": "phase", **clock, **more} | ({"standing": standing} if standing else {})
 
 
 def shaping(node: Node, steps: Node) -> Term:
@@ -146,16 +163,6 @@ def shaping(node: Node, steps: Node) -> Term:
         "clip": node["clip"].bounds(),
         "history": max(steps.index(), 1) if steps else 1,
     }
-
-
-def by_substring(table: Mapping[str, Node], names: Sequence[str]) -> list[float | None]:
-    """As legged_gym finds a joint's gains: the last key that is a part of its name."""
-    found = [[table[part].number() for part in table if part in name] for name in names]
-    return [values[-1] if values else None for values in found]
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
 
 
 def _proposal(name: str) -> Term:

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from reflexarc.models.importers import scene, toml_text
-from reflexarc.models.importers.draft import PER_ACTION, PER_JOINT, VELOCITY, Draft, some
+from reflexarc.models import scene
+from reflexarc.models.importers import toml_text
+from reflexarc.models.importers.draft import PER_ACTION, PER_JOINT, Draft
 from reflexarc.runtime.errors import InputError, suggest
+from reflexarc.runtime.files.command import VELOCITY_COMMANDS
 from reflexarc.runtime.files.names import per_name, select
 from reflexarc.runtime.files.policy import POSITION_MODES
+from reflexarc.runtime.wording import some_of
 
 _NEEDED = {  # each key's meaning, and a value to show
     "default_pose": ("the default pose, in rad", "ANGLE"),
@@ -56,10 +59,10 @@ def per_joint_key(parts: Sequence[str]) -> str | None:
     return next((key for key in keys if key in (*PER_JOINT, *PER_ACTION)), None)
 
 
-def ask_for_the_rest(draft: Draft) -> None:
+def ask_open_questions(draft: Draft) -> None:
     answers, model = draft.answers, draft.model
     if draft.rate_hz is None and not answers.sets("rate_hz"):
-        usual = "mjlab's stock tasks run at 50 Hz." * (draft.format == "mjlab")
+        usual = "mjlab's stock tasks run at 50 Hz." if draft.format == "mjlab" else ""
         text = f"At what rate did the policy run? {usual}".strip()
         draft.ask("rate_hz", text, "--rate", "50" if usual else "HZ")
     for key in _NEEDED:
@@ -73,7 +76,7 @@ def ask_for_the_rest(draft: Draft) -> None:
     is_asked = any(question.key == "observation.terms" for question in draft.questions)
     if not (draft.term_names or is_asked or answers.sets("observation.terms")):
         text = f"Which terms make up the {model.widths[0]} values that it observes?"
-        text += " For the usual ones, --layout is shorter." * (draft.format != "playground")
+        text += " For the usual ones, --layout is shorter." if draft.format != "playground" else ""
         example = 'observation.terms=[{ term = "TERM", scale = SCALE }, ...]'
         draft.ask("observation.terms", text, "--set", example)
     if len(model.inputs) > 1 and not answers.sets("network.state"):
@@ -157,14 +160,14 @@ def _drop_absent_joints(draft: Draft) -> None:
             used += chosen if isinstance(chosen, list) else []
     if needed := [name for name in absent if name in used]:
         others = [name for name in draft.robot.joints if name not in draft.joints]
-        hint = f" It has {some(others)} instead." if others else ""
+        hint = f" It has {some_of(others)} instead." if others else ""
         raise InputError(
-            f"the policy uses {some(needed)}, which {draft.robot.path} lacks.{hint} "
+            f"the policy uses {some_of(needed)}, which {draft.robot.path} lacks.{hint} "
             "The robot file must have the trainer's joints, under the trainer's names."
         )
     draft.joints = [name for name in draft.joints if name not in absent]
 
 
 def _command_names(draft: Draft, term: dict[str, Any]) -> list[str]:
-    names = term.get("names", [] if draft.commands else list(VELOCITY))
+    names = term.get("names", [] if draft.commands else list(VELOCITY_COMMANDS))
     return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from reflexarc.models.importers import claims, toml_text
+from reflexarc.models.importers import toml_text
+from reflexarc.models.importers.doubts import find_doubts
 from reflexarc.models.importers.draft import TODO, Draft
 from reflexarc.models.importers.policy_text import policy_text
 from reflexarc.models.importers.sources import Source
@@ -27,17 +28,17 @@ def write_policy(draft: Draft, source: Source, output: Path, force: bool = False
     """Returns the report. With questions open, the file is a skeleton."""
     model_path = _model_path(draft, output)
     model_file = toml_text.path_from(output, model_path)
-    notes = [draft.model.change] * bool(draft.model.change) + draft.notes
+    notes = [draft.model.change, *draft.notes] if draft.model.change else draft.notes
     doubts, details = list(draft.doubts), {}
     if not draft.questions:
-        policy = _tried(draft, policy_text(draft, model_file, []), output, doubts)
-        doubts += claims.doubts(draft, policy)
+        policy = _validated(draft, policy_text(draft, model_file, []), output, doubts)
+        doubts += find_doubts(draft, policy)
         details = _describe(policy)
     names = ", ".join(Path(file).name for file in source.files)
     preamble = [
         f"Imported from {names}. The values are the source's claims: test them with "
         "`reflexarc check`. docs/policy-file.md explains every key.",
-        *[f"Replace each {TODO} before it can run."] * bool(draft.questions),
+        *([f"Replace each {TODO} before it can run."] if draft.questions else []),
         *(f"Note: {note}" for note in notes),
         *(f"Check: {doubt}" for doubt in doubts),
     ]
@@ -71,7 +72,7 @@ def _model_path(draft: Draft, output: Path) -> Path:
     return output.with_name(f"{output.stem}-{hashlib.sha256(model.data).hexdigest()[:8]}.onnx")
 
 
-def _tried(draft: Draft, text: str, output: Path, doubts: list[str]) -> Policy:
+def _validated(draft: Draft, text: str, output: Path, doubts: list[str]) -> Policy:
     try:
         policy = parse_policy(text, output)
         Pipeline(_with_sensors(draft.robot, policy, doubts), policy, draft.model.data)
@@ -110,10 +111,8 @@ def _describe(policy: Policy) -> dict[str, Any]:
         row = {"name": name, "default": joint.default_rad, "kp": joint.kp, "kd": joint.kd}
         if action := policy.actions.get(name):
             row |= {"output": outputs.index(name), "mode": action.mode, "scale": action.scale}
-            row |= {
-                "offset": action.offset,
-                "clip": None if math.isinf(action.clip) else action.clip,
-            }
+            clip = None if math.isinf(action.clip) else action.clip
+            row |= {"offset": action.offset, "clip": clip}
         rows.append(row)
     document = tomllib.loads(policy.text)
     return {

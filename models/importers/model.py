@@ -1,7 +1,10 @@
 """The exported network, as one ONNX file that holds its own weights."""
 
+import contextlib
+import importlib.util
 import math
 import re
+import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +12,6 @@ from typing import Any
 
 import onnx
 
-from reflexarc.models.importers import torchscript
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.toml_file import read_bytes
 from reflexarc.runtime.policy.network import MAX_MODEL_BYTES
@@ -47,7 +49,7 @@ def load_model(path: Path) -> Model:
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the model. Run: git lfs pull")
     if data.startswith(_ZIP):
-        data, change = torchscript.convert(path)
+        data, change = _convert(path)
     try:
         model = onnx.load_model_from_string(data)
     except Exception:  # protobuf's, which has one for each of its backends
@@ -60,7 +62,7 @@ def load_model(path: Path) -> Model:
             f"{path} is neither ONNX nor TorchScript, or is cut short. Give a model, a "
             "trainer's .yaml or .py configuration, or their folder."
         )
-    if _take_in_weights(model, path):
+    if _embed_weights(model, path):
         data, change = model.SerializeToString(), "Its external weights are merged into one file."
     state = _state_pairs(inputs, outputs)
     return Model(
@@ -72,6 +74,29 @@ def load_model(path: Path) -> Model:
         state,
         {entry.key: entry.value for entry in model.metadata_props},
     )
+
+
+def is_torchscript(path: Path) -> bool:
+    """A training checkpoint is a zip file too, but has no code."""
+    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+    return False
+
+
+def _convert(path: Path) -> tuple[bytes, str]:
+    if not is_torchscript(path):
+        raise InputError(
+            f"{path} is a training checkpoint or is cut short, and is no exported policy. "
+            "The trainer's play script exports one."
+        )
+    if importlib.util.find_spec("torch") is None:
+        raise InputError(
+            f"{path} is TorchScript, and converting it needs torch. Run: pip install torch\n"
+            "Or give an ONNX export of it with --model."
+        )
+    from reflexarc.models.importers.torchscript import convert
+
+    return convert(path)
 
 
 def _shape(node: Any) -> tuple[int, ...]:
@@ -107,7 +132,7 @@ def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
                 yield from _tensors(part)
 
 
-def _take_in_weights(model: onnx.ModelProto, path: Path) -> bool:
+def _embed_weights(model: onnx.ModelProto, path: Path) -> bool:
     external = [t for t in _tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL]
     files: dict[str, bytes] = {}
     room = MAX_MODEL_BYTES

@@ -80,6 +80,9 @@ class Node:
             raise self._wrong("a number")
         return float(self.value)
 
+    def number_or_none(self) -> float | None:
+        return self.number() if self else None
+
     def positive(self) -> float:
         if self.number() < 1 / _HUGE:
             raise self._wrong("a number above zero")
@@ -97,7 +100,9 @@ class Node:
 
     def index(self, size: float = _HUGE) -> int:
         if not (self.number().is_integer() and 0 <= self.number() < size):
-            raise self._wrong("a whole number from 0" + f" to {size - 1:.0f}" * (size < _HUGE))
+            raise self._wrong(
+                "a whole number from 0" + (f" to {size - 1:.0f}" if size < _HUGE else "")
+            )
         return int(self.number())
 
     def indices(self, size: float = _HUGE) -> list[int]:

@@ -34,7 +34,7 @@ def policy_text(draft: Draft, model_file: str, preamble: Sequence[str]) -> str:
     lines = [line for paragraph in preamble for line in toml_text.comment(paragraph)]
     own = [key for key, value in document.items() if _is_section(key, value)]
     lines += ["", *_entries(draft, "", {k: v for k, v in document.items() if k not in own})]
-    lines += [_COMMAND_GUIDE] * (not draft.terms and "commands" not in document)
+    lines += [] if draft.terms or "commands" in document else [_COMMAND_GUIDE]
     for key in own:
         lines += ["", f"[{toml_text.key(key)}]", *_entries(draft, f"{key}.", document[key])]
     return "\n".join(lines) + "\n"
@@ -95,7 +95,7 @@ def _document(draft: Draft, model_file: str) -> dict[str, Any]:
         "network.state": [{"input": a, "output": b} for a, b in model.state.items()] or None,
         "observation.clip": draft.clip,
         "observation.history": copy.copy(draft.history),
-        "observation.terms": [_tidy(draft, term) for term in draft.terms] or TODO,
+        "observation.terms": [_without_defaults(draft, term) for term in draft.terms] or TODO,
         "action.joints": draft.driven if draft.driven != draft.joints else None,
     }
     for key in (*PER_ACTION, *PER_JOINT):
@@ -129,7 +129,7 @@ def _set(document: dict[str, Any], parts: Sequence[str], value: Any) -> None:
         document[parts[-1]] = value
 
 
-def _tidy(draft: Draft, term: Term) -> Term:
+def _without_defaults(draft: Draft, term: Term) -> Term:
     """Without the keys that say what holds anyway."""
     term, scale = dict(term), term.get("scale")
     if isinstance(scale, list) and scale and all(part == scale[0] for part in scale):

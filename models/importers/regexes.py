@@ -7,35 +7,33 @@ from collections.abc import Sequence
 
 from reflexarc.models.importers.node import Node
 
-_PATIENCE_S = 0.5
+_TIMEOUT_S = 0.5
 
 
 def matches(
     node: Node, patterns: Sequence[str], names: Sequence[str], prefix: bool = False
 ) -> list[list[str]]:
-    """For each pattern, the names that it matches: in full, or with `prefix` at their start."""
+    """For each pattern, the names that it matches: in full, or with `prefix` at their start.
+
+    A trainer refuses a full pattern that matches nothing, so here it means other joint names.
+    """
 
     def give_up(*_: object) -> None:
         raise node.error("a pattern takes too long to match. Simplify it.")
 
     match = re.match if prefix else re.fullmatch
     previous = signal.signal(signal.SIGVTALRM, give_up)
-    signal.setitimer(signal.ITIMER_VIRTUAL, _PATIENCE_S)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _TIMEOUT_S)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return [[name for name in names if match(pattern, name)] for pattern in patterns]
+            found = [[name for name in names if match(pattern, name)] for pattern in patterns]
     except (re.error, RecursionError, OverflowError) as error:
         raise node.error(f"a pattern is not a regular expression: {error}. Correct it.") from None
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
-
-
-def required_matches(node: Node, patterns: Sequence[str], names: Sequence[str]) -> list[list[str]]:
-    """A trainer refuses a pattern that matches nothing, so here it means other joint names."""
-    found = matches(node, patterns, names)
     for pattern, chosen in zip(patterns, found, strict=True):
-        if not chosen:
+        if not (chosen or prefix):
             raise node.error(
                 f"'{pattern:.60}' matches no joint. The robot file must have "
                 "the trainer's joints, under the trainer's names."
@@ -48,10 +46,7 @@ def by_joint(node: Node, names: Sequence[str], prefix: bool = False) -> dict[str
     if not node.is_table:
         return dict.fromkeys(names, node) if node else {}
     table, values = node.table(), dict[str, Node]()
-    patterns = list(table)
-    found = (
-        matches(node, patterns, names, True) if prefix else required_matches(node, patterns, names)
-    )
+    found = matches(node, list(table), names, prefix)
     for value, chosen in zip(table.values(), found, strict=True):
         values = dict.fromkeys(chosen, value) | values
     return values

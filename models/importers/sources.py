@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reflexarc.models.importers import python_config, torchscript, unsupported
+from reflexarc.models.importers import python_config, unsupported
 from reflexarc.models.importers.formats import rl_sar
-from reflexarc.models.importers.model import Model, load_model
+from reflexarc.models.importers.model import Model, is_torchscript, load_model
 from reflexarc.models.importers.node import Node
 from reflexarc.models.importers.yaml_file import read_yaml
 from reflexarc.runtime.errors import InputError
@@ -17,13 +17,13 @@ MAX_ENTRIES, MAX_CONFIGS, MAX_DEPTH = 20_000, 100, 4  # of a folder that is sear
 _YAML, _TORCH = (".yaml", ".yml"), (".pt", ".pth", ".jit")
 _PARTS = ("params", "exported", "io_descriptors")  # of a run's folder
 _USUAL = ("env", "agent", "deploy", "base", "config", "io_descriptors")
-_HELPERS = {  # the kinds of file that add to each kind of configuration
+_COMPANIONS = {  # the kinds of file that add to each kind of configuration
     "unitree": ("env", "agent", "descriptors"),
     "descriptors": ("env", "agent"),
     "env": ("agent", "descriptors"),
     "rl_sar": ("base",),
-    "gym_deploy": (),
-    "gym_config": (),
+    "unitree_rl_gym": (),
+    "legged_gym": (),
     "leapp": (),
 }
 Configs = dict[Path, tuple[str, Node]]  # each file's kind and content
@@ -64,7 +64,7 @@ def find_source(path: Path, model: Path | None = None) -> Source:
     kind, content = configs[main]
     if kind == "leapp":
         raise unsupported.leapp(main)
-    found = {kind: content} | _helpers(main, kind, configs)
+    found = {kind: content} | _companions(main, kind, configs)
     named, notes = _named_model(content), []
     if model is None:
         model = _model_of(main, named, files if path.is_dir() else [])
@@ -80,7 +80,7 @@ def kind_of(file: Node) -> str | None:
         "descriptors": file["articulations"] and file["actions"].is_list,
         "unitree": file["joint_ids_map"],
         "env": file["sim"] and file["decimation"],
-        "gym_deploy": file["kps"] and file["default_angles"],
+        "unitree_rl_gym": file["kps"] and file["default_angles"],
         "rl_sar": inner["rl_kp"],
         "base": inner["num_of_dofs"] or inner["joint_names"],
         "agent": file["algorithm"] or file["params"]["algo"] or file["clip_actions"],
@@ -121,7 +121,7 @@ def _near(file: Path) -> list[Path]:
 
 def _named_config(path: Path) -> tuple[Path | None, Configs]:
     if path.suffix.lower() == ".py":
-        return path, {path: ("gym_config", python_config.read_config(path))}
+        return path, {path: ("legged_gym", python_config.read_config(path))}
     content = read_yaml(path)
     kind = kind_of(content)
     if kind in ("agent", "base"):
@@ -156,36 +156,37 @@ def _read_configs(files: Iterable[Path], with_code: bool = False) -> Configs:
             configs[path] = kind, content
     for path in files if with_code and not configs else ():
         if path.name.endswith("_config.py") and not path.name.startswith(("base_", "legged_robot")):
-            configs[path] = "gym_config", python_config.read_config(path)
+            configs[path] = "legged_gym", python_config.read_config(path)
     return configs
 
 
 def _main_config(source: Path, configs: Configs) -> Path | None:
     kinds = {kind for kind, _ in configs.values()}
-    best = next((kind for kind in _HELPERS if kind in kinds), None)
+    best = next((kind for kind in _COMPANIONS if kind in kinds), None)
     if best is None:
         return None
-    rivals = [p for p, (kind, _) in configs.items() if kind in _HELPERS.keys() - _HELPERS[best]]
-    if len(rivals) > 1:
+    mains = [
+        p for p, (kind, _) in configs.items() if kind in _COMPANIONS.keys() - _COMPANIONS[best]
+    ]
+    if len(mains) > 1:
         raise InputError(
-            f"{source}: several configurations could be meant. Give one as SOURCE:{_lines(rivals)}"
+            f"{source}: several configurations could be meant. Give one as SOURCE:{_lines(mains)}"
         )
-    return rivals[0]
+    return mains[0]
 
 
-def _helpers(main: Path, kind: str, known: Configs) -> dict[str, Node]:
-    if not _HELPERS[kind]:
+def _companions(main: Path, kind: str, known: Configs) -> dict[str, Node]:
+    if not _COMPANIONS[kind]:
         return {}
     if kind == "rl_sar":
-        near = [p for levels in (1, 2, 3) if (p := _above(main, levels) / "base.yaml").is_file()][
-            :1
-        ]
+        places = [_above(main, levels) / "base.yaml" for levels in (1, 2, 3)]
+        near = [path for path in places if path.is_file()][:1]
     else:
         near = _near(main)
     configs = _read_configs(p for p in near if p not in known)
     configs |= {path: known[path] for path in near if path in known}
     found = {}
-    for wanted in _HELPERS[kind]:
+    for wanted in _COMPANIONS[kind]:
         paths = [path for path in configs if configs[path][0] == wanted]
         if len(paths) > 1:
             raise InputError(f"{main}: only one of these can belong to it:{_lines(paths)}")
@@ -212,7 +213,7 @@ def _model_of(config: Path, named: str | None, others: list[Path]) -> Path:
 
 def _models(files: list[Path]) -> list[Path]:
     return [path for path in files if path.suffix.lower() == ".onnx"] or [
-        path for path in files if path.suffix.lower() in _TORCH and torchscript.is_torchscript(path)
+        path for path in files if path.suffix.lower() in _TORCH and is_torchscript(path)
     ]
 
 
@@ -222,7 +223,7 @@ def _only_model(source: Path, files: list[Path]) -> Path:
         raise InputError(f"{source}: which model is meant? Name it with --model:{_lines(models)}")
     if not models:
         has_checkpoint = any(path.suffix.lower() in _TORCH for path in files)
-        hint = " A checkpoint is not one: the trainer's play script exports it." * has_checkpoint
+        hint = " The trainer's play script exports one from a checkpoint." if has_checkpoint else ""
         raise InputError(
             f"{source}: no ONNX or TorchScript model was found with it.{hint} Name it with --model."
         )
@@ -230,5 +231,5 @@ def _only_model(source: Path, files: list[Path]) -> Path:
 
 
 def _lines(paths: list[Path]) -> str:
-    more = [f"and {len(paths) - 10} more"] * (len(paths) > 10)
+    more = [f"and {len(paths) - 10} more"] if len(paths) > 10 else []
     return "".join(f"\n  {line}" for line in (*paths[:10], *more))

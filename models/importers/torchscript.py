@@ -1,16 +1,15 @@
 """TorchScript to ONNX. Memory that the module keeps in buffers becomes inputs and outputs."""
 
 import contextlib
-import importlib.util
 import io
 import itertools
 import warnings
-import zipfile
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import NetworkSettings, RecurrentState
@@ -22,26 +21,8 @@ _STEPS = 200
 _TOLERANCE = 1e-4  # of the largest action, or of 1
 
 
-def is_torchscript(path: Path) -> bool:
-    """A training checkpoint is a zip file too, but has no code."""
-    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        return any(name.endswith("/constants.pkl") for name in archive.namelist())
-    return False
-
-
 def convert(path: Path) -> tuple[bytes, str]:
     """The ONNX model, and a sentence on how closely it follows the original."""
-    if not is_torchscript(path):
-        raise InputError(
-            f"{path} is a training checkpoint or is cut short, and is no exported policy. "
-            "The trainer's play script exports one."
-        )
-    if importlib.util.find_spec("torch") is None:
-        raise InputError(
-            f"{path} is TorchScript, and converting it needs torch. Run: pip install torch\n"
-            "Or give an ONNX export of it with --model."
-        )
-    import torch
 
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -63,7 +44,6 @@ def convert(path: Path) -> tuple[bytes, str]:
 
 
 def _load(path: Path) -> Any:
-    import torch
 
     module = torch.jit.load(str(path), map_location="cpu").eval()
     for part, name in itertools.product(module.modules(), _STATE):
@@ -74,7 +54,6 @@ def _load(path: Path) -> Any:
 
 def _input_width(module: Any) -> int:
     """The file does not record it. Most often some layer has the same width."""
-    import torch
 
     likely = sorted({weights.shape[-1] for weights in module.parameters() if weights.dim() == 2})
     for width in (*likely, *range(1, _MAX_WIDTH)):
@@ -86,7 +65,6 @@ def _input_width(module: Any) -> int:
 
 def _changing_state(module: Any, width: int) -> list[str]:
     """The paths of the tensors that a step changes, whatever they are called."""
-    import torch
 
     graph = module.inlined_graph  # its nodes live only as long as it does
     read = {node.s("name") for node in graph.findAllNodes("prim::GetAttr")}
@@ -102,7 +80,6 @@ def _changing_state(module: Any, width: int) -> list[str]:
 
 
 def _export(module: Any, width: int, state: list[str]) -> bytes:
-    import torch
 
     def set_up(self: Any) -> None:
         torch.jit.ScriptModule.__init__(self)
@@ -142,7 +119,6 @@ def _pairs(state: list[str]) -> list[RecurrentState]:
 
 def _compare(module: Any, model: bytes, width: int, state: list[str]) -> tuple[float, float]:
     """The largest difference over a sequence, run as the robot will, and the largest action."""
-    import torch
 
     network = Network(model, NetworkSettings(file="", state=_pairs(state)))
     theirs, ours = [], []

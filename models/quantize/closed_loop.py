@@ -103,9 +103,8 @@ def compare(robot: Robot, policy: Policy, original: Episodes, other: Episodes) -
     elif shift is None:
         rejected = "there is no episode that both it and float passed"
     elif known:
-        rejected = next(
-            filter(None, (_difference(k, *pair.values()) for k, pair in known.items())), None
-        )
+        differences = (_difference(key, *pair.values()) for key, pair in known.items())
+        rejected = next(filter(None, differences), None)
     elif shift > _POSE_RAD:
         rejected = f"it holds a joint {shift:.3f} rad from where float does"
     return {

@@ -33,7 +33,7 @@ class FloatReference:
         """The RMS error of a target, as a share of how much it varies. The mean over the joints."""
         return float(np.mean(np.sqrt(np.mean(self.errors(model) ** 2, axis=0)) / self._spreads))
 
-    def gross_error(self, model: bytes) -> str | None:
+    def outlier(self, model: bytes) -> str | None:
         """A rare one, such as a static range that overflows, can get through the closed loop."""
         largest = self.errors(model).max(axis=0)
         worst = int((largest / self._spreads).argmax())

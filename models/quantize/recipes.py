@@ -4,7 +4,7 @@ import logging
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from reflexarc.models.quantize.layers import load_graph
 from reflexarc.models.quantize.measures import FloatReference
@@ -13,18 +13,25 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.policy.precision import precision_of
 
 Recipe = Literal["weights", "dynamic", "static", "onnxruntime-default"]
-SOUND_RECIPES: tuple[Recipe, ...] = ("weights", "dynamic", "static")
+DEFAULT_RECIPES: tuple[Recipe, ...] = ("weights", "dynamic", "static")
 SENSITIVE = 0.01  # a layer that by itself moves the targets by this share of their spread
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Candidate:
     recipe: Recipe
     forms: LayerForms
     model: bytes
+    time_us: float = 0.0
+    errors: Any = None  # of the targets, by step and joint
+    closed_loop: dict[str, Any] | None = None
+
+    @property
+    def uses_integers(self) -> bool:
+        return self.recipe != "weights"
 
 
-class Candidates:
+class CandidateBuilder:
     """Without a reference, no layer can be found sensitive."""
 
     def __init__(
@@ -41,7 +48,7 @@ class Candidates:
         forms = {name: self._safe(name, form) for name, form in self._rewriter.plan(recipe).items()}
         return self._candidate(recipe, forms)
 
-    def gentler(self, rejected: Candidate) -> Candidate | None:
+    def with_another_float_layer(self, rejected: Candidate) -> Candidate | None:
         """With one more layer in float: the one that does most harm for the bytes that it saves."""
         if rejected.recipe == "onnxruntime-default":
             return None
@@ -67,9 +74,7 @@ class Candidates:
 
     def _safe(self, layer: str, wanted: Form) -> Form:
         forms: tuple[Form, ...] = wanted, "weights"
-        return next(
-            (form for form in forms if self._sensitivity(layer, form) <= SENSITIVE), "float"
-        )
+        return next((f for f in forms if self._sensitivity(layer, f) <= SENSITIVE), "float")
 
     def _candidate(self, recipe: Recipe, forms: LayerForms) -> Candidate | None:
         model = self._rewriter.build(forms)

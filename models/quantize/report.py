@@ -1,30 +1,16 @@
 """What was tried, what came of it, and whether it is worth using."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from reflexarc.models.quantize.measures import by_unit
-from reflexarc.models.quantize.recipes import Candidate, Candidates
+from reflexarc.models.quantize.recipes import Candidate, CandidateBuilder
 from reflexarc.runtime.files.policy import Policy
-from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 _OF_INFERENCE, _OF_PERIOD = 0.2, 0.02  # a saving must be this much of both to matter
 _LARGE_BYTES = 20_000_000
-
-
-@dataclass
-class Attempt:
-    candidate: Candidate
-    time_us: float = 0.0
-    errors: Floats = field(default_factory=lambda: np.zeros(0))  # by step and joint
-    closed_loop: dict[str, Any] | None = None
-
-    @property
-    def uses_integers(self) -> bool:
-        return self.candidate.recipe != "weights"
 
 
 def saves_time(policy: Policy, float_us: float, int8_us: float) -> bool:
@@ -34,13 +20,13 @@ def saves_time(policy: Policy, float_us: float, int8_us: float) -> bool:
 def describe(
     original: Pipeline,
     float_us: float,
-    candidates: Candidates,
-    attempts: list[Attempt],
-    chosen: Attempt | None,
+    candidates: CandidateBuilder,
+    attempts: list[Candidate],
+    chosen: Candidate | None,
 ) -> dict[str, Any]:
     """The top level is about the chosen attempt or, if there is none, the first."""
     shown = chosen or attempts[0]
-    row, layers = _row(original.policy, shown), _layers(candidates, shown.candidate)
+    row, layers = _row(original.policy, shown), _layers(candidates, shown)
     return {
         "recipe": row["recipe"],
         **_advice(original, float_us, chosen),
@@ -55,10 +41,10 @@ def describe(
     }
 
 
-def _row(policy: Policy, attempt: Attempt) -> dict[str, Any]:
+def _row(policy: Policy, attempt: Candidate) -> dict[str, Any]:
     return {
-        "recipe": attempt.candidate.recipe,
-        "bytes": len(attempt.candidate.model),
+        "recipe": attempt.recipe,
+        "bytes": len(attempt.model),
         "inference_us": attempt.time_us,
         "max_target_error": by_unit(policy, attempt.errors.max(axis=0)),
         "rms_target_error": by_unit(policy, np.sqrt(np.mean(attempt.errors**2, axis=0))),
@@ -66,25 +52,19 @@ def _row(policy: Policy, attempt: Attempt) -> dict[str, Any]:
     }
 
 
-def _layers(candidates: Candidates, candidate: Candidate) -> list[dict[str, Any]]:
+def _layers(candidates: CandidateBuilder, candidate: Candidate) -> list[dict[str, Any]]:
     rows = []
     for layer in candidates.layers:
         form = candidate.forms.get(layer.name, "float")
         shape = layer.matrix.shape if layer.summed else layer.weights.shape
         share = candidates.measured(layer.name, "weights" if form == "float" else form)
-        rows.append(
-            {
-                "name": layer.name,
-                "kind": layer.kind,
-                "shape": "x".join(map(str, shape)),
-                "form": form,
-                "error_share": None if share is None else round(min(share, 1e9), 5),
-            }
-        )
+        error = None if share is None else round(min(share, 1e9), 5)
+        row = {"name": layer.name, "kind": layer.kind, "shape": "x".join(map(str, shape))}
+        rows.append({**row, "form": form, "error_share": error})
     return rows
 
 
-def _advice(original: Pipeline, float_us: float, chosen: Attempt | None) -> dict[str, str]:
+def _advice(original: Pipeline, float_us: float, chosen: Candidate | None) -> dict[str, str]:
     better, why = "float32", "no int8 candidate behaves like it in closed loop."
     if chosen and saves_time(original.policy, float_us, chosen.time_us):
         better, why = "int8", "it is faster on this processor. Time it on the robot's too."

@@ -30,7 +30,7 @@ def round_matrix(matrix: Floats, inputs: Floats | None) -> Rounded:
     if inputs is None or len(matrix) * matrix.size > _MAX_WORK or not inputs.any():
         codes = np.rint(steps)
     else:
-        codes = _round_in_turn(steps, inputs * input_scale.T)
+        codes = _round_gptq(steps, inputs * input_scale.T)
     return Rounded(codes.astype(np.int8), input_scale, output_scale)
 
 
@@ -49,7 +49,7 @@ def _balance(matrix: Floats, inputs: Floats) -> Floats:
     return (scale / np.median(scale)).astype(np.float32).astype(np.float64)
 
 
-def _round_in_turn(steps: Floats, inputs: Floats) -> Floats:
+def _round_gptq(steps: Floats, inputs: Floats) -> Floats:
     """Each row's error is made up for by the rows still to come (GPTQ, Frantar et al. 2023)."""
     moments = inputs.T @ inputs / len(inputs)
     moments += _DAMPING * np.mean(np.diag(moments)) * np.eye(len(moments))

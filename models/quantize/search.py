@@ -12,9 +12,9 @@ from reflexarc.models.progress import Progress, Quiet
 from reflexarc.models.quantize.closed_loop import LEAST_LEVEL, Episodes, calibrate, compare
 from reflexarc.models.quantize.layers import find_layers, load_graph
 from reflexarc.models.quantize.measures import FloatReference, paced_times_us
-from reflexarc.models.quantize.recipes import SOUND_RECIPES, Candidate, Candidates, Recipe
+from reflexarc.models.quantize.recipes import DEFAULT_RECIPES, Candidate, CandidateBuilder, Recipe
 from reflexarc.models.quantize.recorded import recorded_observations
-from reflexarc.models.quantize.report import Attempt, describe, saves_time
+from reflexarc.models.quantize.report import describe, saves_time
 from reflexarc.models.quantize.result import write_result
 from reflexarc.models.quantize.rewriting import Rewriter
 from reflexarc.runtime.clock import Clock, RealClock
@@ -23,6 +23,7 @@ from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.wording import counted
 
 EPISODES = 20
 _MAX_TRIALS = 5  # each further one is another chance for a bad candidate to be lucky
@@ -36,7 +37,7 @@ def quantize_policy(
     folder: Path,
     trial: Trial,
     *,
-    recipes: Sequence[Recipe] = SOUND_RECIPES,
+    recipes: Sequence[Recipe] = DEFAULT_RECIPES,
     recordings: Sequence[Path] = (),
     episodes: int = EPISODES,
     seed: int = 0,
@@ -47,7 +48,7 @@ def quantize_policy(
     """Returns the report. The result is written only if that is `ok`."""
     original, progress = Pipeline(robot, policy), progress or Quiet()
     target = choose_target(policy, folder)
-    _refuse_the_hopeless(original)
+    _require_convertible(original)
     width = original.observation.size
     recorded = [run for path in recordings for run in recorded_observations(path, policy, width)]
 
@@ -74,7 +75,7 @@ def quantize_policy(
 
     progress.begin("rounding the layers, and measuring each")
     candidates = _candidates(original, runs)
-    attempts = [Attempt(found) for recipe in recipes if (found := candidates.first(recipe))]
+    attempts = [found for recipe in recipes if (found := candidates.first(recipe))]
     if not attempts:
         raise RefusedError(
             f"{policy.path}: most of this network's weights are in layers that are too sensitive "
@@ -84,24 +85,24 @@ def quantize_policy(
     progress.begin("timing them at the control rate")
     # With nothing to go by, the reference outputs still need some inputs.
     seen = baseline.observations if baseline else runs or [_noise(width, seed)]
-    models = [original.model, *(attempt.candidate.model for attempt in attempts)]
+    models = [original.model, *(attempt.model for attempt in attempts)]
     float_us, *times_us = paced_times_us(policy, models, seen[0][-1], clock or RealClock())
     for attempt, time_us in zip(attempts, times_us, strict=True):
         attempt.time_us = time_us
     attempts.sort(key=lambda a: _preference(a, policy, float_us))
 
-    chosen: Attempt | None = attempts[0]
+    chosen: Candidate | None = attempts[0]
     reference = FloatReference(policy, original.model, seen)
     if baseline:
         chosen = _first_to_match(
             attempts, candidates, original, baseline, reference, trial, progress
         )
     for attempt in attempts:
-        attempt.errors = reference.errors(attempt.candidate.model)
+        attempt.errors = reference.errors(attempt.model)
     is_checked = baseline is not None and baseline.level >= LEAST_LEVEL
     if chosen:
         tolerances = _tolerances(policy, chosen)
-        write_result(policy, chosen.candidate.model, seen[0], tolerances, target, is_checked)
+        write_result(policy, chosen.model, seen[0], tolerances, target, is_checked)
     return {
         "ok": chosen is not None,
         "checked": is_checked,
@@ -115,7 +116,7 @@ def quantize_policy(
     }
 
 
-def _refuse_the_hopeless(original: Pipeline) -> None:
+def _require_convertible(original: Pipeline) -> None:
     path = original.policy.path
     if original.precision == "int8":
         raise InputError(f"{path} is int8 already. Give the float policy.")
@@ -128,46 +129,46 @@ def _refuse_the_hopeless(original: Pipeline) -> None:
         )
 
 
-def _candidates(original: Pipeline, runs: list[Floats]) -> Candidates:
+def _candidates(original: Pipeline, runs: list[Floats]) -> CandidateBuilder:
     policy, model = original.policy, original.model
     shaping = [run for i, run in enumerate(runs, 1) if i % _HELD_OUT]
     measuring = runs[_HELD_OUT - 1 :: _HELD_OUT] or runs
     reference = FloatReference(policy, model, measuring) if runs else None
-    return Candidates(model, Rewriter(model, policy.network, shaping), reference)
+    return CandidateBuilder(model, Rewriter(model, policy.network, shaping), reference)
 
 
-def _preference(attempt: Attempt, policy: Policy, float_us: float) -> tuple[bool, float]:
+def _preference(attempt: Candidate, policy: Policy, float_us: float) -> tuple[bool, float]:
     """Integer arithmetic errs more and varies between processors, so it has to earn its place."""
     is_faster = attempt.uses_integers and saves_time(policy, float_us, attempt.time_us)
     return not is_faster, attempt.time_us if is_faster else attempt.uses_integers
 
 
 def _first_to_match(
-    attempts: list[Attempt],
-    candidates: Candidates,
+    attempts: list[Candidate],
+    candidates: CandidateBuilder,
     original: Pipeline,
     baseline: Episodes,
     reference: FloatReference,
     trial: Trial,
     progress: Progress,
-) -> Attempt | None:
+) -> Candidate | None:
     """After a rejection comes the weights recipe, and after that ever more layers in float."""
     robot, policy = original.robot, original.policy
     attempt = attempts[0]
     for trials_left in reversed(range(_MAX_TRIALS)):
-        progress.begin(f"running {_name(attempt.candidate)} on those seeds", len(baseline.seeds))
-        pipeline = Pipeline(robot, policy, attempt.candidate.model)
+        progress.begin(f"running {_name(attempt)} on those seeds", len(baseline.seeds))
+        pipeline = Pipeline(robot, policy, attempt.model)
         played = Episodes(baseline.level, baseline.seeds)
         played.play(pipeline, trial, progress, max_failures=len(baseline.failures))
         attempt.closed_loop = compare(robot, policy, baseline, played)
         if not attempt.closed_loop["rejected"]:
-            attempt.closed_loop["rejected"] = reference.gross_error(attempt.candidate.model)
+            attempt.closed_loop["rejected"] = reference.outlier(attempt.model)
         if not attempt.closed_loop["rejected"]:
             return attempt
         if safer := [a for a in attempts if not (a.uses_integers or a.closed_loop)]:
             attempt = safer[0]
-        elif trials_left and (gentler := candidates.gentler(attempt.candidate)):
-            attempt = Attempt(gentler, attempt.time_us)
+        elif trials_left and (retry := candidates.with_another_float_layer(attempt)):
+            retry.time_us, attempt = attempt.time_us, retry
             attempts.append(attempt)
         else:
             break
@@ -176,14 +177,18 @@ def _first_to_match(
 
 def _name(candidate: Candidate) -> str:
     kept = list(candidate.forms.values()).count("float")
-    return f"the {candidate.recipe} recipe" + (f", with {kept} layer(s) in float," if kept else "")
+    return f"the {candidate.recipe} recipe" + (
+        f", with {counted(kept, 'layer')} in float," if kept else ""
+    )
 
 
-def _tolerances(policy: Policy, chosen: Attempt) -> Floats:
+def _tolerances(policy: Policy, chosen: Candidate) -> Floats:
     """Another processor may round an activation the other way, which costs about as much as the
     rounding itself. Weights alone leave only the last bits of float arithmetic to differ.
     """
-    rounding: Floats = np.quantile(chosen.errors, 0.99, axis=0) * chosen.uses_integers
+    rounding: Floats = (
+        np.quantile(chosen.errors, 0.99, axis=0) if chosen.uses_integers else np.zeros(1)
+    )
     scales = np.array([abs(action.scale) or 1.0 for action in policy.actions.values()])
     return rounding.clip(min=_MIN_TOLERANCE * scales)
 

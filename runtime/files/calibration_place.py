@@ -8,6 +8,7 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.calibration import Calibration, apply_calibration, parse_calibration
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import read_text
+from reflexarc.runtime.wording import some_of
 
 DEPLOYED_ROBOT = Path("/opt/reflexarc/current/robot.toml")
 DEPLOYED_CALIBRATION = Path("/var/lib/reflexarc/calibration.toml")
@@ -15,7 +16,7 @@ _EMULATORS_COPY = "# Written by `reflexarc emulate`"
 
 
 def is_deployed(robot: Robot) -> bool:
-    """Whether this computer's service runs a robot of that name. A rehearsal never counts."""
+    """Whether this computer's service runs a robot of that name. An emulated one never counts."""
     try:
         name = tomllib.loads(read_text(DEPLOYED_ROBOT)).get("name")
     except (InputError, tomllib.TOMLDecodeError):
@@ -72,7 +73,7 @@ def calibration_notices(robot: Robot) -> list[str]:
         return []
     notice = f"using the calibration in {robot.calibration.path}"
     if missing := uncalibrated(robot):
-        notice += f", but the robot file's values for {_listed(missing)}"
+        notice += f", but the robot file's values for {some_of(missing)}"
     return [notice]
 
 
@@ -95,7 +96,7 @@ def why_uncalibrated(
     path = robot.calibration.path if robot.calibration else path or calibration_path(robot)
     return (
         f"real motors get no torque without a calibration, and {path} has nothing for "
-        f"{_listed(missing)}. Run `reflexarc calibrate` on the robot. Or, if the robot file's "
+        f"{some_of(missing)}. Run `reflexarc calibrate` on the robot. Or, if the robot file's "
         "signs, offsets and mountings are known to be right, put `needs_calibration = false` in "
         "its [safety]."
     )
@@ -107,7 +108,3 @@ def require_calibrated(
     """For whatever can give real motors torque."""
     if why := why_uncalibrated(robot, only, path):
         raise InputError(f"{robot.path}: {why}")
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

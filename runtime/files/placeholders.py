@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.names import by_pattern
 from reflexarc.runtime.files.robot import Robot
+from reflexarc.runtime.wording import some_of
 
 WORDS = {
     "range_rad": "travel",
@@ -20,7 +21,6 @@ WORDS = {
 _MARK = "# TODO: placeholder"
 _MARKED = re.compile(r"([^\n]*?)#\s*TODO: placeholder(.*)")
 _HEADER = re.compile(r"\s*\[.*\]\s*(#.*)?")
-_MOST_LISTED = 6
 
 
 class Placeholder(NamedTuple):
@@ -80,13 +80,11 @@ def _users(key: str, marked: dict[str, Any], file: dict[str, Any]) -> list[str]:
 def describe(found: list[Placeholder]) -> str:
     """What they are, and what to do."""
     places = []
-    for line, key, joints in found[:_MOST_LISTED]:
+    for line, key, joints in found:
         whose = ", ".join(joints) if len(joints) <= 2 else f"{len(joints)} joints"
         places.append(f"{key} of {whose} (line {line})")
-    if len(found) > _MOST_LISTED:
-        places.append(f"and {len(found) - _MOST_LISTED} more")
     return (
-        f"`reflexarc init` made up these values, so real motors are refused: {', '.join(places)}. "
+        f"`reflexarc init` made up these values, so real motors are refused: {some_of(places, 6)}. "
         f"Set each to the real robot's value, then delete the `{_MARK}` comment on its line."
     )
 

@@ -279,3 +279,12 @@ def _check_gains(name: str, mode: ActionMode, joint: JointSetting) -> None:
         raise InputError(f"gains.kp.{name}: a {mode} action has no position target. Set it to 0.")
     if mode == "velocity" and joint.kd == 0:
         raise InputError(f"gains.kd.{name}: a velocity action does nothing with kd = 0. Raise it.")
+
+
+def load_untrained(path: Path) -> Policy:
+    """A policy file that may have no network yet."""
+    text = read_text(path)
+    with in_file(path):
+        is_untrained = not parse_toml(text, FORMAT).keys() & {"network", "safety"}
+    stand_in = '\n[network]\nfile = "untrained.onnx"\n' if is_untrained else ""
+    return parse_policy(text + stand_in, path)

@@ -40,10 +40,10 @@ def task(files, text):
 
 
 def train(files, listener=None, **changes):
-    from reflexarc.training.train import Plan, Training  # torch is slow to import
+    from reflexarc.training.train import Training, TrainingConfig  # torch is slow to import
 
     small = {"envs": 8, "hidden": [16], "jobs": 1, "quantize": False, "steps": 512}
-    plan = Plan(*files, files.robot.with_name("out"), **small | changes)
+    plan = TrainingConfig(*files, files.robot.with_name("out"), **small | changes)
     return Training(plan, listener or Listener()).run()
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from mujoco.batch import Batch
 
 from reflexarc.hil.actuators.delay_line import ROWS, DelayLine
-from reflexarc.hil.actuators.drives import Drives
+from reflexarc.hil.actuators.motors import Drives
 from reflexarc.hil.twin import Twin
 from reflexarc.models.actuators.physics import MAX_DELAY_S, Physics, dry_friction, effort_limits
 from reflexarc.runtime.hal import Floats
-from reflexarc.training.env.bodies import Indices
+from reflexarc.training.env.twins import Indices, Twins
 
 _DRAWN = (  # all in which the gate's twins differ
     *("body_mass", "body_inertia", "body_ipos", "geom_friction", "pair_friction", "opt.gravity"),
@@ -24,7 +24,7 @@ _DRAWN = (  # all in which the gate's twins differ
 _DIVERGENCES = int(mujoco.mjtWarning.mjWARN_BADQPOS) + np.arange(3)
 
 
-class BatchedBodies:
+class BatchedTwins:
     def __init__(self, nominal: Twin, count: int, threads: int = 0) -> None:
         if nominal.modelled:
             nominal.modelled.pass_commands_on()  # which tunes the model's friction to its step
@@ -83,6 +83,9 @@ class BatchedBodies:
 
     def have_diverged(self) -> Any:
         return self._batch.warning[:, _DIVERGENCES].reshape(self._batch.nsim, -1).any(axis=1)
+
+
+Simulator = Twins | BatchedTwins
 
 
 class _Motors:

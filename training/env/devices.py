@@ -13,19 +13,19 @@ from reflexarc.runtime import hal
 from reflexarc.runtime.clock import NS_PER_MS
 from reflexarc.runtime.hal import Floats, RobotState
 from reflexarc.runtime.policy.harness import Harness
-from reflexarc.training.env.bodies import Bodies, Indices
+from reflexarc.training.env.batch import Simulator
 from reflexarc.training.env.recorded import MOST_IMU_AGE_MS, Timing
+from reflexarc.training.env.twins import Indices
 
 
 class Devices:
-    def __init__(self, like: Harness, nominal: Twin, bodies: Bodies, count: int) -> None:
-        self._robot, self._nominal, self._bodies = like.robot, nominal, bodies
+    def __init__(self, like: Harness, nominal: Twin, simulator: Simulator, count: int) -> None:
+        self._robot, self._nominal, self._bodies = like.robot, nominal, simulator
         self._used, joints = sorted(like.sensors_used), len(like.robot.joints)
         terms = [table["term"] for table in like.policy.terms]
         self.with_forces = bool({"acceleration", "contact"} & set(terms))
-        self._flaws = Flaws(
-            *(np.array([v] * count, float) for v in draw_flaws(Draws(0, {}), joints))
-        )
+        flawless = draw_flaws(Draws(0, {}), joints)
+        self._flaws = Flaws(*(np.array([values] * count, float) for values in flawless))
         self._joints = np.zeros((count, len(RobotState.JOINT_FIELDS), joints))
         self._obeyed, self._arrives_ns = np.zeros((count, 5, joints)), np.zeros(count)
         self.torque = np.zeros((count, joints))
@@ -87,10 +87,10 @@ class Devices:
                 states[index].sensors[name][...] = values
 
     def read_joints(self, robots: Indices, states: list[RobotState], now_ns: int) -> None:
-        twin, bodies = self._nominal, self._bodies
+        twin, simulator = self._nominal, self._bodies
         fresh = np.empty_like(self._joints[robots])
-        fresh[:, 0] = bodies["qpos"][robots][:, twin.position_index]
-        fresh[:, 1] = bodies["qvel"][robots][:, twin.velocity_index]
+        fresh[:, 0] = simulator["qpos"][robots][:, twin.position_index]
+        fresh[:, 1] = simulator["qvel"][robots][:, twin.velocity_index]
         fresh[:, 2] = self.torque[robots]
         fresh[:, 3:] = np.array([AMBIENT_C, np.nan, 1, now_ns])[:, None]
         lost = self._flaws_of(robots).distort_joints(fresh, self.random)
@@ -107,6 +107,8 @@ class Devices:
         self.torque[robots] = forces[:, : len(self._robot.joints)]
 
     def _flaws_of(self, robots: Indices) -> Flaws:
+        if len(robots) == len(self._ticks):
+            return self._flaws
         return Flaws(*(values[robots] for values in self._flaws))
 
     def _true_values(self, name: str, robots: Indices) -> Floats:

@@ -13,13 +13,14 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.margins import each_joints
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.timing.rates import rates_for
-from reflexarc.training.env.bodies import Bodies, Indices
+from reflexarc.training.env.batch import Simulator
 from reflexarc.training.env.controller import RobotController
 from reflexarc.training.env.devices import Devices
 from reflexarc.training.env.motion import Motion, numbers
-from reflexarc.training.env.ranges import Pin, Ranges
+from reflexarc.training.env.ranges import EdgeSample, Ranges
 from reflexarc.training.env.recorded import Start
 from reflexarc.training.env.setup import Setup
+from reflexarc.training.env.twins import Indices
 
 _AT_REST = 0.1  # of the commands: drawn evenly, "stand still" would never come
 _CONTACT_STEPS = 5  # between looks at the contacts, which cost a copy of each robot's state
@@ -29,45 +30,38 @@ _MEASURES = (
 )
 
 
-class _Running(NamedTuple):
+class _Episode(NamedTuple):
     commands: Floats  # a row for each equal share of the time
     pushes: dict[int, Floats]  # by step
-    pin: Pin | None
+    edge_sample: EdgeSample | None
     is_recorded: bool
 
 
 class Fleet:
-    def __init__(self, setup: Setup, bodies: Bodies, count: int) -> None:
-        self.setup, self.bodies, scenario, twin = setup, bodies, setup.scenario, setup.nominal
-        self._rates = rates = rates_for(scenario.robot, scenario.policy)
-        self._lag_slots, self._held_ns = divmod(
-            to_ns(scenario.policy.timing.delay_s or 0), rates.bus_ns
-        )
-        self.controllers = [
-            RobotController(scenario.robot, scenario.policy, rates) for _ in range(count)
-        ]
-        self._states, self.all = (
-            [controller.harness.state for controller in self.controllers],
-            np.arange(count),
-        )
-        self._devices = Devices(self.controllers[0].harness, twin, bodies, count)
-        self.ranges = Ranges(scenario, setup.randomize)
+    def __init__(self, setup: Setup, simulator: Simulator, count: int) -> None:
+        self.setup, self.simulator, scenario, twin = setup, simulator, setup.scenario, setup.nominal
         robot, policy = scenario.robot, scenario.policy
+        self.policy, self._criteria = policy, scenario.criteria
+        self._rates = rates = rates_for(robot, policy)
+        self._lag_slots, self._held_ns = divmod(to_ns(policy.timing.delay_s or 0), rates.bus_ns)
+        self.controllers = [RobotController(robot, policy, rates) for _ in range(count)]
+        self._states = [controller.harness.state for controller in self.controllers]
+        self.all, harness = np.arange(count), self.controllers[0].harness
+        self._devices = Devices(harness, twin, simulator, count)
+        self.ranges = Ranges(scenario, setup.randomize)
         self._scorer, self._rewards = Scorer(robot, policy, twin, count), np.zeros(count)
         most_tilt_rad = min(robot.safety.max_tilt_rad, policy.max_tilt_rad or math.inf)
         self._most_tilt_rad = most_tilt_rad if robot.sensors_of("imu") else math.inf
         margins = each_joints(robot, "overtravel_rad") * np.array([[-1], [1]])
         self._travel = np.array([joint.travel for joint in robot.joints.values()]).T + margins
-        self.episodes: dict[int, _Running] = {}
+        self.episodes: dict[int, _Episode] = {}
         self._most_steps = round(scenario.duration_s * scenario.policy.rate_hz)
         self._steps, self._limited = np.zeros(count, int), np.zeros(count)
         self._last_steps = np.zeros(count, int)
         self.action_size = len(scenario.policy.actions)
         self._actions = np.zeros((2, count, self.action_size))  # newest first
         self._commands = np.zeros((count, len(scenario.commands)))
-        self.observations = np.zeros(
-            (count, self.controllers[0].harness.observation.size), np.float32
-        )
+        self.observations = np.zeros((count, harness.observation.size), np.float32)
         self._slot = 0
 
     def reset(self, random: np.random.Generator, start: Start | None = None) -> None:
@@ -78,7 +72,7 @@ class Fleet:
     def begin(self, robots: Indices, start: Start | None = None) -> None:
         for index in robots.tolist():
             self._begin(index, start)
-        self.bodies.sense(robots, with_forces=True)
+        self.simulator.sense(robots, with_forces=True)
         self._devices.note_torque(robots)
         self._observe(robots)
 
@@ -99,12 +93,10 @@ class Fleet:
                 self._devices.read_joints(self.all, self._states, self._now_ns)
             self._tick()
         self._steps += 1
-        self._limited[:] = (
-            np.array([s.limiter.acted for s in self.controllers]).astype(bool).mean(axis=1)
-        )
+        self._limited[:] = np.array([c.limiter.acted for c in self.controllers], bool).mean(axis=1)
         self._devices.note_torque(self.all)
         self._push()
-        self.bodies.sense(self.all, self._devices.with_forces)
+        self.simulator.sense(self.all, self._devices.with_forces)
         motion = self.motion()
         rewards = numbers(self.setup.reward(motion), self._steps.shape, "the reward")
         self._score(rewards)
@@ -113,12 +105,12 @@ class Fleet:
         return rewards, failed, (self._steps >= self._last_steps) & ~failed, motion
 
     def end(self, index: int, failed: bool) -> dict[str, Any]:
-        criteria, episode = self.setup.scenario.criteria, self.episodes[index]
+        criteria, episode = self._criteria, self.episodes[index]
         measures, steps = self._scorer.measures(index) | {"fell": failed}, int(self._steps[index])
         passed = not (failed or fall(measures, criteria) or shortfall(measures, criteria))
         is_whole = failed or steps == self._most_steps
-        if episode.pin and is_whole:
-            self.ranges.learn(episode.pin, passed)
+        if episode.edge_sample and is_whole:
+            self.ranges.learn(episode.edge_sample, passed)
         return {
             "passed": passed,
             "steps": steps,
@@ -133,7 +125,7 @@ class Fleet:
 
     def motion(self) -> Motion:
         twin, scenario, count = self.setup.nominal, self.setup.scenario, len(self.controllers)
-        qpos, qvel = self.bodies["qpos"], self.bodies["qvel"]
+        qpos, qvel = self.simulator["qpos"], self.simulator["qvel"]
         pose: Any = qpos[:, twin.base_places].T if twin.floats else np.eye(7)[:, [3] * count]
         moving: Any = qvel[:, twin.base_dofs].T if twin.floats else np.zeros((6, count))
         names = [bounds.name for bounds in scenario.policy.commands]
@@ -152,7 +144,7 @@ class Fleet:
             action=self._actions[0].copy(),
             previous_action=self._actions[1].copy(),
             limited=self._limited.copy(),
-            body_position=lambda name: self.bodies["xpos"][:, twin.model.body(name).id].copy(),
+            body_position=lambda name: self.simulator["xpos"][:, twin.model.body(name).id].copy(),
         )
 
     @property
@@ -161,9 +153,9 @@ class Fleet:
 
     def _begin(self, index: int, start: Start | None) -> None:
         setup, random, scenario = self.setup, self._random, self.setup.scenario
-        ranges, pin = self.ranges.draw(random)
+        ranges, edge_sample = self.ranges.draw(random)
         if not start and setup.recorded and random.random() < setup.recorded_share:
-            start, pin = setup.recorded[random.integers(len(setup.recorded))], None
+            start, edge_sample = setup.recorded[random.integers(len(setup.recorded))], None
             ranges = self.ranges.now()
         start, draws = start or setup.start, Draws(int(random.integers(1 << 32)), ranges)
         twin = scenario.draw_twin(draws, VirtualClock())
@@ -178,35 +170,34 @@ class Fleet:
         self._steps[index] = self._actions[:, index] = self._limited[index] = 0
 
         episode = draws.episode(scenario.commands, scenario.duration_s)
-        commands, (lows, highs) = (
-            np.array(episode.commands),
-            np.reshape(scenario.commands, (-1, 2)).T,
-        )
+        commands = np.array(episode.commands)
+        lows, highs = np.reshape(scenario.commands, (-1, 2)).T
         rest = np.clip([bounds.rest for bounds in scenario.policy.commands], lows, highs)
         commands[random.random(len(commands)) < _AT_REST] = rest
         rate_hz = scenario.policy.rate_hz
-        pushes = {
-            round(at_s * rate_hz): np.r_[change, 0, 0, 0, 0] for at_s, *change in episode.pushes
-        }
-        self.episodes[index] = _Running(commands, pushes, pin, start.timing is not None)
+        pushes = {round(s * rate_hz): np.r_[push, 0, 0, 0, 0] for s, *push in episode.pushes}
+        self.episodes[index] = _Episode(commands, pushes, edge_sample, start.timing is not None)
 
     def _score(self, rewards: Floats) -> None:
-        scorer, bodies, rates = self._scorer, self.bodies, self._rates
+        scorer, simulator, rates = self._scorer, self.simulator, self._rates
         requests = np.array([controller.requested.values for controller in self.controllers])
-        scorer.add(bodies["qpos"], bodies["qvel"], self._commands, requests, self._limited > 0)
+        scorer.add(
+            simulator["qpos"], simulator["qvel"], self._commands, requests, self._limited > 0
+        )
         self._rewards += rewards
         if self._slot % (_CONTACT_STEPS * rates.slots_per_step) == 0:
-            geoms = [scorer.feet.other_contact(bodies.data(index)) for index in self.all.tolist()]
-            scorer.add_contacts(
-                np.array(geoms), _CONTACT_STEPS / self.setup.scenario.policy.rate_hz
-            )
+            seconds = _CONTACT_STEPS / self.policy.rate_hz
+            for index in self.all.tolist():
+                scorer.add_contact(index, simulator.data(index), seconds)
 
     def _have_failed(self, motion: Motion) -> Any:
         """Which robots have fallen, or gone where the loop would stop them."""
         positions, (low, high) = motion.joint_position, self._travel
-        failed = ((positions < low) | (positions > high)).any(axis=1) | self.bodies.have_diverged()
+        failed = ((positions < low) | (positions > high)).any(
+            axis=1
+        ) | self.simulator.have_diverged()
         failed |= self._scorer.tilt_rad > self._most_tilt_rad
-        return failed if self.setup.scenario.criteria.may_fall else failed | self._scorer.fell
+        return failed if self._criteria.may_fall else failed | self._scorer.fell
 
     def _tick(self) -> None:
         slot, step_ns, now_ns = self._slot, self.setup.nominal.step_ns, self._now_ns
@@ -220,7 +211,7 @@ class Fleet:
         twin, steps = self.setup.nominal, self._steps.tolist()
         for index, episode in self.episodes.items():
             if (change := episode.pushes.get(steps[index])) is not None:
-                self.bodies.push(index, twin.base_dofs, change)
+                self.simulator.push(index, twin.base_dofs, change)
 
     def _observe(self, robots: Indices) -> None:
         self._devices.read_joints(robots, self._states, self._now_ns)

@@ -9,12 +9,12 @@ from reflexarc.hil.gate.factors import Range
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.errors import InputError, require_extra
 from reflexarc.runtime.policy.network import Tensor
-from reflexarc.training.env.batch import BatchedBodies
-from reflexarc.training.env.bodies import Twins
+from reflexarc.training.env.batch import BatchedTwins
 from reflexarc.training.env.fleet import Fleet
 from reflexarc.training.env.motion import Motion
 from reflexarc.training.env.recorded import Start
 from reflexarc.training.env.setup import File, set_up
+from reflexarc.training.env.twins import Twins
 
 require_extra("train", "gymnasium")
 import gymnasium  # noqa: E402
@@ -41,16 +41,13 @@ class TwinEnv(gymnasium.Env[Tensor, Tensor]):
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Tensor, Info]:
         super().reset(seed=seed)
         self.fleet.reset(self.np_random, _start(self.fleet, options))
-        return self.fleet.observations[0].copy(), self._info(self.fleet.motion())
+        return self.fleet.observations[0].copy(), {"base": _base(self.fleet.motion())[0]}
 
     def step(self, action: Tensor) -> tuple[Tensor, float, bool, bool, Info]:
         rewards, failed, timed_out, motion = _step(self.fleet, [action])
-        info, ended = self._info(motion), (bool(failed[0]), bool(timed_out[0]))
+        info, ended = Info(base=_base(motion)[0]), (bool(failed[0]), bool(timed_out[0]))
         info |= {"result": self.fleet.end(0, ended[0])} if any(ended) else {}
         return self.fleet.observations[0].copy(), float(rewards[0]), *ended, info
-
-    def _info(self, motion: Motion) -> Info:
-        return {"base": _base(motion)[0]}
 
 
 class TwinVectorEnv(gymnasium.vector.VectorEnv[Tensor, Tensor, Any]):
@@ -67,7 +64,7 @@ class TwinVectorEnv(gymnasium.vector.VectorEnv[Tensor, Tensor, Any]):
             raise InputError(f"num_envs: must be from 1 to {MAX_ENVS}, not {num_envs}")
         setup, self.num_envs = set_up(robot, policy, **options), num_envs
         like = setup.scenario.draw_twin(Draws(0, {}), VirtualClock())
-        self.fleet = Fleet(setup, BatchedBodies(like, num_envs, threads), num_envs)
+        self.fleet = Fleet(setup, BatchedTwins(like, num_envs, threads), num_envs)
         self.single_observation_space, self.single_action_space = spaces = _spaces(self.fleet)
         self.observation_space, self.action_space = (
             gymnasium.vector.utils.batch_space(space, num_envs) for space in spaces
@@ -112,7 +109,7 @@ def _base(motion: Motion) -> Tensor:
 
 
 def _spaces(fleet: Fleet) -> tuple[Any, Any]:
-    clips = [action.clip for action in fleet.setup.scenario.policy.actions.values()]
+    clips = [action.clip for action in fleet.policy.actions.values()]
     reach = np.nan_to_num(clips, posinf=_UNCLIPPED).astype(np.float32)
     observations = gymnasium.spaces.Box(-np.inf, np.inf, fleet.observations.shape[1:], np.float32)
     return observations, gymnasium.spaces.Box(-reach, reach)

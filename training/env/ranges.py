@@ -17,7 +17,7 @@ _PASSES_TO_WIDEN = 4  # in a row, while one failure narrows: an edge settles whe
 _AT_AN_EDGE = 0.5  # of the episodes
 
 
-class Pin(NamedTuple):
+class EdgeSample(NamedTuple):
     edge: Edge
     reach: float  # when the episode began
 
@@ -39,17 +39,17 @@ class Ranges:
     def now(self) -> dict[str, Range]:
         return {name: self._range(name) for name in self._given}
 
-    def draw(self, random: np.random.Generator) -> tuple[dict[str, Range], Pin | None]:
+    def draw(self, random: np.random.Generator) -> tuple[dict[str, Range], EdgeSample | None]:
         """An episode's ranges, and the edge to which one of them is pinned."""
         ranges = self.now()
         if not self.reach or random.random() >= _AT_AN_EDGE:
             return ranges, None
         name, end = edge = list(self.reach)[random.integers(len(self.reach))]
         value = ranges[name].high if end else ranges[name].low
-        return ranges | {name: Range(value, value, "edge")}, Pin(edge, self.reach[edge])
+        return ranges | {name: Range(value, value, "edge")}, EdgeSample(edge, self.reach[edge])
 
-    def learn(self, pin: Pin, passed: bool) -> None:
-        edge, reach = pin
+    def learn(self, edge_sample: EdgeSample, passed: bool) -> None:
+        edge, reach = edge_sample
         if reach != self.reach[edge]:  # other robots have moved it since
             return
         self._passes[edge] = (self._passes[edge] + 1) % _PASSES_TO_WIDEN if passed else 0

@@ -12,10 +12,11 @@ from reflexarc.hil.gate.measured import measure_recordings
 from reflexarc.hil.gate.scenario import Scenario, make_scenario
 from reflexarc.hil.gate.settings import load_settings
 from reflexarc.hil.twin import Twin
-from reflexarc.hil.twin_check import fit_twin, steady_step
+from reflexarc.hil.twin_check import fit_twin, stabilize_timestep
 from reflexarc.runtime.clock import NS_PER_S, VirtualClock, to_ns
 from reflexarc.runtime.core.postures import Postures, Ramp, ramp_time_s
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files.policy import load_untrained
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.hal import JointCommand
 from reflexarc.runtime.policy.harness import Harness
@@ -23,7 +24,6 @@ from reflexarc.runtime.timing.rates import rates_for
 from reflexarc.training.env.motion import Reward, follow_command
 from reflexarc.training.env.ranges import Randomize
 from reflexarc.training.env.recorded import Start, recorded_starts
-from reflexarc.training.untrained import load_untrained
 
 File = str | Path
 RECORDED_SHARE = 0.1
@@ -66,21 +66,19 @@ def set_up(
             f"{policy} has no command named vx, which the default reward follows. "
             "Give a reward of your own: see docs/training.md."
         )
-    nominal = Twin(
-        scenario.robot, VirtualClock(), actuators=scenario.actuators, model=scenario.scene
-    )
+    nominal = scenario.nominal_twin()
     gains, bus_ns = harness.request.gains, rates_for(scenario.robot, scenario.policy).bus_ns
     notices = fit_twin(nominal, scenario.robot, gains[0], gains[1], bus_ns)
     if randomize != "none":
         kp, kd = gains * _STIFFEST
-        notices += steady_step(nominal, scenario.robot, kp, kd, bus_ns)
+        notices += stabilize_timestep(nominal, scenario.robot, kp, kd, bus_ns)
     recorded = recorded_starts(scenario.robot, scenario.policy, paths if recorded_share else [])
-    start = _armed(harness, scenario.draw_twin(Draws(0, {}), VirtualClock()))
+    start = _start_after_arming(harness, scenario.draw_twin(Draws(0, {}), VirtualClock()))
     reward = reward or follow_command
     return Setup(scenario, nominal, reward, randomize, start, recorded, recorded_share, notices)
 
 
-def _armed(harness: Harness, twin: Twin) -> Start:
+def _start_after_arming(harness: Harness, twin: Twin) -> Start:
     """Where a run's policy takes over: after the ramp from the keyframe to the default pose."""
     robot, count = harness.robot, len(harness.robot.joints)
     harness.state.position[:] = twin.qpos[twin.position_index]

@@ -15,18 +15,20 @@ _RECORD = "`reflexarc actuator record` makes motions that show all that a fit ne
 
 def fittable_joints(runs: Sequence[Run], notify: Notify) -> list[str]:
     joints = list(dict.fromkeys(name for run in runs for name in run.traces))
-    faults = {name: _fault(name, [run for run in runs if name in run.traces]) for name in joints}
-    if all(faults.values()):
-        name, fault = next(iter(faults.items()))
+    problems = {
+        name: _problem_with(name, [run for run in runs if name in run.traces]) for name in joints
+    }
+    if all(problems.values()):
+        name, problem = next(iter(problems.items()))
         subject = "the joint" if joints == ["joint"] else name
-        raise InputError(f"this data is too poor to fit: {subject} {fault}")
-    for name, fault in faults.items():
-        if fault:
-            notify(f"{name} is left out, since it {fault}")
-    return [name for name, fault in faults.items() if not fault]
+        raise InputError(f"this data is too poor to fit: {subject} {problem}")
+    for name, problem in problems.items():
+        if problem:
+            notify(f"{name} is left out, since it {problem}")
+    return [name for name, problem in problems.items() if not problem]
 
 
-def _fault(name: str, runs: Sequence[Run]) -> str | None:
+def _problem_with(name: str, runs: Sequence[Run]) -> str | None:
     windows = [_window(run.traces[name], w.sample_times_s) for run in runs for w in run.windows()]
     moving_s = sum(len(w.T) for w in windows if np.ptp(w[0]) > _MOVING_RAD) / 100
     position, target, speed, kp, kd, torque, on = np.hstack(windows)

@@ -1,7 +1,7 @@
 """Windows as arrays, with a column for each joint in each.
 
 A joint under a position loop is simulated by itself, while the others move as they were recorded.
-Under pure torque, one joint's error throws the others, so those are simulated together.
+Under pure torque, one joint's error disturbs the others, so those are simulated together.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _STILL_RAD = 0.003
 _MOST_TOGETHER = 4
 
 
-class Piece(NamedTuple):
+class JointWindow(NamedTuple):
     run: Run
     joints: tuple[str, ...]
     window: Window
@@ -67,18 +67,18 @@ class Batch(NamedTuple):
         return Batch(*(values[..., columns] for values in self))
 
 
-def choose_pieces(
+def choose_windows(
     runs: Sequence[Run], joints: Sequence[str], most: int, random: np.random.Generator
-) -> list[Piece]:
+) -> list[JointWindow]:
     """Overlapping windows from all over the runs, in random order, for `most` columns. Only
     some of those in which nothing moves are taken.
     """
-    groups = [tuple(joints)] if _are_thrown(runs, joints) else [(joint,) for joint in joints]
+    groups = [tuple(joints)] if _are_torque_driven(runs, joints) else [(joint,) for joint in joints]
     seconds = sum(run.seconds * len(run.traces.keys() & joints) for run in runs)
     stride_s = float(np.clip(round(seconds / most / 2 / 0.02) * 0.02, 0.02, WINDOW_S))
     pieces = [
         # Out of step with the commands, whose times would else all be rounded the same way.
-        Piece(run, group, window._replace(start_s=window.start_s - STEP_S * random.random()))
+        JointWindow(run, group, window._replace(start_s=window.start_s - STEP_S * random.random()))
         for run in runs
         for group in groups
         if group[0] in run.traces
@@ -88,7 +88,7 @@ def choose_pieces(
     return [p for p in pieces if random.random() < 0.25 or p.moves()][: most // len(groups[0])]
 
 
-def _are_thrown(runs: Sequence[Run], joints: Sequence[str]) -> bool:
+def _are_torque_driven(runs: Sequence[Run], joints: Sequence[str]) -> bool:
     return 1 < len(joints) <= _MOST_TOGETHER and all(
         list(run.traces) == list(joints)
         and not (run.others or run.base or any(t.commands[2:4].any() for t in run.traces.values()))
@@ -97,15 +97,13 @@ def _are_thrown(runs: Sequence[Run], joints: Sequence[str]) -> bool:
 
 
 def make_batch(
-    pieces: Sequence[Piece],
-    runs: Sequence[Run],
-    joints: Sequence[str],
-    volts: float | None,
+    pieces: Sequence[JointWindow], runs: Sequence[Run], joints: Sequence[str], volts: float | None
 ) -> Batch:
     together = len(pieces[0].joints)
     columns = [(run, group[i], window) for i in range(together) for run, group, window in pieces]
     loads = np.zeros((STEPS // LOAD_EVERY, 7, len(columns)), np.float32)
-    partners = np.zeros((len(loads), 3, together * (together > 1), len(columns)), np.float32)
+    others = together if together > 1 else 0
+    partners = np.zeros((len(loads), 3, others, len(columns)), np.float32)
     for run in runs:
         if own := {i: column[1:] for i, column in enumerate(columns) if column[0] is run}:
             _fill_loads(run, own, loads, partners)
@@ -130,10 +128,7 @@ def _signals(trace: Trace, window: Window, volts: float | None) -> tuple[Any, ..
 
 
 def _fill_loads(
-    run: Run,
-    columns: dict[int, tuple[str, Window]],
-    loads: Any,
-    partners: Any,
+    run: Run, columns: dict[int, tuple[str, Window]], loads: Any, partners: Any
 ) -> None:
     """Windows overlap, so the dynamics are worked out once, on a grid."""
     grid_s = LOAD_EVERY * STEP_S
@@ -146,11 +141,12 @@ def _fill_loads(
     shared = np.stack([matrices, *dynamics.slopes()], 2) if partners.size else None
     for (column, (joint, window)), places in zip(columns.items(), cells, strict=True):
         own, motion = list(run.traces).index(joint), run.traces[joint].motion
-        before, share = np.searchsorted(grid, np.floor(places)), (places % 1)[:, None]
-        loads[..., column] = known[before, own] * (1 - share) + known[before + 1, own] * share
+        before, share = np.searchsorted(grid, np.floor(places)), places % 1
+        loads[..., column] = _interpolate(known[:, own], before, share[:, None])
         loads[:, 5, column] = motion.at(places * grid_s) - motion.at(window.start_s)
         if shared is not None:
-            share = share[..., None]
-            partners[..., column] = (
-                shared[before, own] * (1 - share) + shared[before + 1, own] * share
-            )
+            partners[..., column] = _interpolate(shared[:, own], before, share[:, None, None])
+
+
+def _interpolate(rows: Any, before: Any, share: Any) -> Any:
+    return rows[before] * (1 - share) + rows[before + 1] * share

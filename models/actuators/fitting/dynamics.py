@@ -28,7 +28,7 @@ def rigid(state: State, torques: Torques, inertia: Any) -> State:
     return State(state.position + STEP_S * velocity, velocity, velocity, state.memory)
 
 
-def loose(state: State, torques: Torques, link: Any, rotor: Any, backlash: Any) -> State:
+def with_backlash(state: State, torques: Torques, link: Any, rotor: Any, backlash: Any) -> State:
     """Link and rotor each go their own way, unless that would take them through a flank."""
     free_link = state.velocity + STEP_S * torques.load / link
     rotor += _LEAST_ROTOR_KG_M2

@@ -10,7 +10,7 @@ import numpy as np
 
 from reflexarc.models.actuators.errors import Replay, mae_mrad, stay_put_mrad
 from reflexarc.models.actuators.fitting.adequacy import fittable_joints
-from reflexarc.models.actuators.fitting.folds import NEVER, cut_lone_runs
+from reflexarc.models.actuators.fitting.folds import NO_FOLD, split_single_runs
 from reflexarc.models.actuators.fitting.motor import FittedMotor, fit_motor
 from reflexarc.models.actuators.logs.log import Notify
 from reflexarc.models.actuators.model_file import ActuatorModel, Motor, Source
@@ -42,7 +42,7 @@ def fit(
 ) -> Fit:
     groups = _by_motor(runs, fittable_joints(runs, notify))
     steps = network_steps // len(groups)
-    fitted = [fit_motor(cut_lone_runs(own), setup.known, steps, progress) for own in groups]
+    fitted = [fit_motor(split_single_runs(own), setup.known, steps, progress) for own in groups]
     if unknown := [name for run in runs if not run.load_is_known for name in run.traces]:
         notify(
             f"the load on {unknown[0]} is not given, so it was fitted as a pendulum, and the "
@@ -69,17 +69,16 @@ def fit(
         data=_sources([run for motor in fitted for run in motor.runs]),
         setup=setup,
     )
-    return Fit(
-        model, [dict(_replays(m, i, _stretch(m.runs[i]), replay)) for m, i in _varied(judged)]
-    )
+    shown = [dict(_replays(m, i, _stretch(m.runs[i]), replay)) for m, i in _varied(judged)]
+    return Fit(model, shown)
 
 
 def check_explains(model: ActuatorModel, plot: Path) -> None:
     errors = model.errors["mae_mrad"]
     if errors["physics"] > _USELESS_SHARE * errors["stay_put"]:
         raise RefusedError(
-            f"no model was written: the best is off by {errors['physics']:.3g} mrad, and staying "
-            f"put by {errors['stay_put']:.3g}. The motion does not follow from these "
+            f"no model was written: the best is off by {errors['physics']:.3g} mrad, and predicting "
+            f"no motion by {errors['stay_put']:.3g}. The motion does not follow from these "
             f"commands and this load. Check the gains, units, signs and load, and look at {plot}."
         )
 
@@ -99,7 +98,7 @@ def _by_motor(runs: Sequence[Run], joints: list[str]) -> list[list[Run]]:
 def _held_out(motor: FittedMotor) -> list[int]:
     """Or all of its runs, where none was."""
     folds = motor.run_folds
-    return [i for i, fold in enumerate(folds) if fold != NEVER or max(folds) == NEVER]
+    return [i for i, fold in enumerate(folds) if fold != NO_FOLD or max(folds) == NO_FOLD]
 
 
 def _final(motor: FittedMotor) -> Motor:
@@ -131,7 +130,7 @@ def _errors(fitted: Sequence[FittedMotor], replayed: ByKind, count: int) -> dict
         }
 
     return {
-        "held_out": all(NEVER not in motor.run_folds for motor in fitted),
+        "held_out": all(NO_FOLD not in motor.run_folds for motor in fitted),
         "runs": sum(len(_held_out(motor)) for motor in fitted),
         "windows": count,
         "mae_mrad": table(None),

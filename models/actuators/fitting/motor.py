@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reflexarc.models.actuators.fitting import training
-from reflexarc.models.actuators.fitting.batch import Batch, choose_pieces, make_batch
-from reflexarc.models.actuators.fitting.folds import Folds, assign_folds, side_by_side
+from reflexarc.models.actuators.fitting.batch import Batch, choose_windows, make_batch
+from reflexarc.models.actuators.fitting.folds import Folds, assign_folds, in_parallel
 from reflexarc.models.actuators.fitting.rollout import NAMES, Candidate
-from reflexarc.models.actuators.fitting.search import Found, search
+from reflexarc.models.actuators.fitting.search import PhysicsFit, search
 from reflexarc.models.actuators.model_file import Motor, StoredNetwork, rounded
 from reflexarc.models.actuators.physics import Mounting, Physics
 from reflexarc.models.actuators.runs import Run
@@ -35,7 +35,7 @@ def fit_motor(
     joints = list(dict.fromkeys(name for run in runs for name in run.traces))
     drive, run_folds = runs[0].traces[joints[0]].drive, assign_folds(runs)
     progress.begin(f"{drive.motor}: working out the loads")
-    pieces = choose_pieces(runs, joints, _COLUMNS, np.random.default_rng(0))
+    pieces = choose_windows(runs, joints, _COLUMNS, np.random.default_rng(0))
     folds = Folds(make_batch(pieces, runs, joints, drive.volts), run_folds)
     is_known = all(run.load_is_known for run in runs)
     found = search(folds, drive, is_known, known, lambda s: progress.begin(f"{drive.motor}: {s}"))
@@ -49,13 +49,13 @@ def fit_motor(
     def train(fit: int) -> Candidate:
         windows = folds.windows(fit)
         return training.train(
-            found.fits[fit], found.lead, folds.batch, windows, network_steps, progress.advance
+            found.fits[fit], found.bounds, folds.batch, windows, network_steps, progress.advance
         )
 
     errors = folds.run_errors(found.fits)
     if not (verdict := _no_network(runs, folds, errors, network_steps)):
         progress.begin(f"{drive.motor}: a network for each fold", network_steps * folds.count)
-        trained = side_by_side(train, range(folds.count))
+        trained = in_parallel(train, range(folds.count))
         verdict = "it did not help on held-out runs"
         if folds.prefers(folds.run_errors(trained), errors):
             progress.begin(f"{drive.motor}: the network, on all runs", network_steps)
@@ -76,15 +76,14 @@ def _no_network(runs: Sequence[Run], folds: Folds, errors: Any, steps: int) -> s
 
 def _ideal(fit: Candidate, load_is_known: bool) -> Candidate:
     """No friction, inertia or delay. What nothing else tells is kept."""
-    kept = ["stall_torque_nm", "back_emf_nm_s"] * fit.by_voltage
-    kept += ["armature_kg_m2", "weight_sin_nm", "weight_cos_nm"] * (not load_is_known)
-    return fit._replace(
-        values=np.where(np.isin(NAMES, kept), fit.values, [*Physics(), *Mounting()])
-    )
+    kept = ["stall_torque_nm", "back_emf_nm_s"] if fit.by_voltage else []
+    kept += [] if load_is_known else ["armature_kg_m2", "weight_sin_nm", "weight_cos_nm"]
+    values = np.where(np.isin(NAMES, kept), fit.values, [*Physics(), *Mounting()])
+    return fit._replace(values=values)
 
 
 def _describe(
-    fit: Candidate, found: Found, runs: Sequence[Run], joints: list[str], batch: Batch
+    fit: Candidate, found: PhysicsFit, runs: Sequence[Run], joints: list[str], batch: Batch
 ) -> Motor:
     """Its own physics is the median of its joints', and its spread covers them all."""
     drive, by_voltage = runs[0].traces[joints[0]].drive, fit.by_voltage
@@ -96,25 +95,25 @@ def _describe(
     kp, kd = batch.commands[:, 1], batch.commands[:, 3]
     is_driven = (kp + kd > 0) if np.any(kp + kd) else np.ones_like(kp, bool)
     kp_range, kd_range = (rounded(np.percentile(gain[is_driven], [1, 99])) for gain in (kp, kd))
-    return Motor.parse(
-        {
-            "name": drive.motor,
-            "drive": drive.kind,
-            "volts": drive.volts,
-            "gear": drive.gear or 1.0,
-            "max_duty": drive.cap if by_voltage and not drive.rated_stall_nm else 1.0,
-            "kp": kp_range,
-            "kd": kd_range,
-            "inertia_includes_load": not all(run.load_is_known for run in runs),
-            "physics": {key: typical[key] for key in used},
-            "spread": {key: rounded(spread[NAMES.index(key)]) for key in used},
-            "joints": {
-                name: {
-                    "physics": {key: values[key] for key in used},
-                    "mounting": {key: values[key] for key in Mounting._fields},
-                }
-                for name, values in zip(joints, own, strict=True)
-            },
-            "network": fit.network and StoredNetwork.of(fit.network),
+    by_joint = {
+        name: {
+            "physics": {key: values[key] for key in used},
+            "mounting": {key: values[key] for key in Mounting._fields},
         }
-    )
+        for name, values in zip(joints, own, strict=True)
+    }
+    table = {
+        "name": drive.motor,
+        "drive": drive.kind,
+        "volts": drive.volts,
+        "gear": drive.gear or 1.0,
+        "max_duty": drive.cap if by_voltage and not drive.rated_stall_nm else 1.0,
+        "kp": kp_range,
+        "kd": kd_range,
+        "inertia_includes_load": not all(run.load_is_known for run in runs),
+        "physics": {key: typical[key] for key in used},
+        "spread": {key: rounded(spread[NAMES.index(key)]) for key in used},
+        "joints": by_joint,
+        "network": fit.network and StoredNetwork.of(fit.network),
+    }
+    return Motor.parse(table)

@@ -27,10 +27,9 @@ _STYLE: Any = {
 def save_plot(fit: Fit, path: Path) -> None:
     errors, picture = fit.model.errors, io.BytesIO()
     with rc_context(_STYLE):
-        figure = Figure((13, 2 + 2.2 * len(fit.shown)), layout="constrained")
-        grid = figure.add_gridspec(
-            1 + len(fit.shown), 2, height_ratios=[0.6] + [1] * len(fit.shown)
-        )
+        rows = len(fit.shown)
+        figure = Figure((13, 2 + 2.2 * rows), layout="constrained")
+        grid = figure.add_gridspec(1 + rows, 2, height_ratios=[0.6] + [1] * rows)
         names = ", ".join(motor.name for motor in fit.model.motors)
         runs = "runs that the fit did not see" if errors["held_out"] else "runs that were fitted"
         figure.suptitle(f"{names}, on {runs}", x=0.01, ha="left", size=13)
@@ -65,9 +64,8 @@ def _run(motion: Any, error: Any, shown: ByKind) -> None:
     measured = _positions(windows, "measured", column)
     target, _, kp, _, _, on = run.traces[joint].commands_at(np.nan_to_num(time_s))
     if kp.any():
-        motion.plot(
-            time_s, np.where(kp * on, target, np.nan), "0.6", lw=0.8, ls=":", label="target"
-        )
+        driven = np.where(kp * on, target, np.nan)
+        motion.plot(time_s, driven, "0.6", lw=0.8, ls=":", label="target")
     motion.plot(time_s, measured, "k", lw=2.6, alpha=0.8, label="measured")
     for kind, replayed in shown.items():
         simulated, style = _positions(replayed, "simulated", column), {"c": _COLOURS[kind], "lw": 1}

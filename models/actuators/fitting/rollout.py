@@ -21,7 +21,7 @@ from reflexarc.models.actuators.runs import LEAD_STEPS, STEP_S, STEPS, STEPS_PER
 from reflexarc.runtime.hal import Floats
 
 NAMES = Physics._fields + Mounting._fields
-_LOST_RAD = 10.0
+_MAX_ERROR_RAD = 10.0
 _LOOK_BACK = round(net.LOOK_BACK_S / STEP_S)
 
 
@@ -47,8 +47,8 @@ class Candidate(NamedTuple):
 
 def errors(form: Form, values: Any, network: net.Network | None, batch: Batch) -> Any:
     positions, _ = simulate(form, values, network, batch)
-    misses = jnp.nan_to_num(positions - batch.measured, nan=_LOST_RAD)
-    return jnp.clip(misses, -_LOST_RAD, _LOST_RAD) * batch.counts
+    misses = jnp.nan_to_num(positions - batch.measured, nan=_MAX_ERROR_RAD)
+    return jnp.clip(misses, -_MAX_ERROR_RAD, _MAX_ERROR_RAD) * batch.counts
 
 
 _compiled_errors = jax.jit(errors, static_argnums=0)
@@ -56,15 +56,19 @@ _compiled_errors = jax.jit(errors, static_argnums=0)
 
 def simulate(form: Form, values: Any, network: net.Network | None, batch: Batch) -> tuple[Any, Any]:
     """The positions at the samples, and what a network is given."""
-    rig = _Rig(form, values, network, batch)
+    simulation = _Simulation(form, values, network, batch)
     zero, velocity = jnp.zeros_like(batch.start), batch.start_velocity
-    play = likely_play(jnp, rig.physics, rig.load_at(zero, batch.loads[0])[0], velocity)
+    play = likely_play(
+        jnp, simulation.physics, simulation.load_at(zero, batch.loads[0])[0], velocity
+    )
     start = State(zero, velocity, velocity, play)
-    _, (positions, seen) = jax.lax.scan(jax.checkpoint(rig.block), start, rig.blocks())
+    _, (positions, seen) = jax.lax.scan(
+        jax.checkpoint(simulation.block), start, simulation.blocks()
+    )
     return positions.reshape(STEPS, -1)[STEPS_PER_SAMPLE - 1 :: STEPS_PER_SAMPLE], seen
 
 
-class _Rig:
+class _Simulation:
     def __init__(self, form: Form, values: Any, network: net.Network | None, batch: Batch) -> None:
         rows, split = values[batch.joint].T, len(Physics._fields)
         self.physics, self._mounting = Physics(*rows[:split]), Mounting(*rows[split:])
@@ -110,16 +114,13 @@ class _Rig:
 
         def step(state: State, command: Any) -> tuple[State, Any]:
             motor, _, damping = self._motor_at(state, command)
-            load_now, velocity = (
-                load + slope * (state.position - first.position),
-                state.rotor_velocity,
-            )
+            load_now = load + slope * (state.position - first.position)
+            velocity = state.rotor_velocity
             friction = dry_friction(jnp, physics, motor, load_now, velocity)
             friction = net.corrected_friction(jnp, friction, extra) if self._network else friction
             drive = motor + extra.torque_nm - physics.viscous_nm_s * velocity
-            state = self._advance(
-                state, Torques(load_now, drive, friction, damping), loads, partners
-            )
+            torques = Torques(load_now, drive, friction, damping)
+            state = self._advance(state, torques, loads, partners)
             return state, state.position
 
         state, positions = jax.lax.scan(step, state, commands, unroll=self._batch.together == 1)
@@ -139,12 +140,12 @@ class _Rig:
         if self._batch.together > 1:
             inverse, by_position, by_velocity = partners
             turn = state.position + self._zero - position
-            thrown = dynamics.times(by_position, turn) - own_slope * turn
-            thrown += dynamics.times(by_velocity, state.velocity - velocity)
-            return dynamics.together(state, torques._replace(load=torques.load + thrown), inverse)
+            coupled = dynamics.times(by_position, turn) - own_slope * turn
+            coupled += dynamics.times(by_velocity, state.velocity - velocity)
+            return dynamics.together(state, torques._replace(load=torques.load + coupled), inverse)
         torques, rotor = torques._replace(load=torques.load + coupling), self.physics.armature_kg_m2
         if self._form.has_backlash:
-            return dynamics.loose(state, torques, inertia, rotor, self.physics.backlash_rad)
+            return dynamics.with_backlash(state, torques, inertia, rotor, self.physics.backlash_rad)
         return dynamics.rigid(state, torques, inertia + rotor)
 
 

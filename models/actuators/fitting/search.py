@@ -1,27 +1,27 @@
 """The physics, from the plainest up. Each further effect stays only if the data shows it."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from reflexarc.models.actuators.fitting.batch import LOAD_EVERY, Batch
-from reflexarc.models.actuators.fitting.folds import Folds, side_by_side
+from reflexarc.models.actuators.fitting.folds import Folds, in_parallel
 from reflexarc.models.actuators.fitting.rollout import NAMES, Candidate
 from reflexarc.models.actuators.fitting.solver import Problem, deviations, solve
-from reflexarc.models.actuators.fitting.training import Lead
+from reflexarc.models.actuators.fitting.training import PhysicsBounds
 from reflexarc.models.actuators.fitting.zeros import without_drift
+from reflexarc.models.actuators.logs.log import Notify
 from reflexarc.models.actuators.physics import MAX_DELAY_S, UNLIMITED_NM, Mounting, Physics
 from reflexarc.models.actuators.runs import LEAD_STEPS, SAMPLE_S, STEPS_PER_SAMPLE, Drive
 from reflexarc.runtime.hal import Floats
 
-DRIFT = "a zero of its own in each run"
+_ZERO_PER_RUN = "a zero of its own in each run"
 _GUESSES = 100
 _COLUMNS, _COLUMNS_A_JOINT = 256, 64
 Effect = tuple[str, dict[str, float]]  # the parameters that it frees, and where they start
-Stage = Callable[[str], None]
 
 
 class Scales(NamedTuple):
@@ -30,18 +30,18 @@ class Scales(NamedTuple):
     inertia_kg_m2: float
 
 
-class Found(NamedTuple):
+class PhysicsFit(NamedTuple):
     fits: list[Candidate]  # one for each fold, and the last on all runs
     spread: Floats
     free: list[str]
-    lead: Lead
+    bounds: PhysicsBounds
     effects: dict[str, bool]  # whether each was kept
 
 
 def search(
-    folds: Folds, drive: Drive, load_is_known: bool, known: Mapping[str, Any], stage: Stage
-) -> Found:
-    stage("delay, inertia and friction")
+    folds: Folds, drive: Drive, load_is_known: bool, known: Mapping[str, Any], begin: Notify
+) -> PhysicsFit:
+    begin("delay, inertia and friction")
     batch, by_voltage, scales = folds.batch, drive.kind == "voltage", _scales(folds.batch, drive)
     joints, count = int(batch.joint.max()) + 1, folds.count or 1
     columns = min(_COLUMNS + _COLUMNS_A_JOINT * joints, len(batch.joint))
@@ -51,39 +51,39 @@ def search(
         return dataclasses.replace(usual, batch=jax.device_put(folds.sample(fit, columns)))
 
     def refit(starts: list[Floats], free: list[str]) -> tuple[list[Candidate], Floats]:
-        solved = side_by_side(lambda i: solve(problems[i], starts[i], free), range(count))
+        solved = in_parallel(lambda i: solve(problems[i], starts[i], free), range(count))
         fits = [Candidate(by_voltage, values) for values in solved]
         return fits, folds.run_errors(fits)
 
     problems, effects = [problem(fit) for fit in range(count)], {}
     free = ["delay_s", "armature_kg_m2", "coulomb_nm", "viscous_nm_s"]
-    free += ["stall_torque_nm", "back_emf_nm_s"] * by_voltage
-    free += ["weight_sin_nm", "weight_cos_nm"] * (not load_is_known)
+    free += ["stall_torque_nm", "back_emf_nm_s"] if by_voltage else []
+    free += [] if load_is_known else ["weight_sin_nm", "weight_cos_nm"]
     free = [name for name in free if name not in known]
     start = _changed(np.tile([*Physics(), *Mounting()], (joints, 1)), known)
-    guesses = side_by_side(lambda i: _best_guess(problems[i], start, free), range(count))
+    guesses = in_parallel(lambda i: _best_guess(problems[i], start, free), range(count))
     fits, errors = refit(guesses, free)
     whole_columns = min(3 * columns, len(batch.joint))
-    if steadied := without_drift(batch, problem(folds.count, whole_columns), fits[0].values):
-        folds.batch, known = steadied[0], {**known, "zero_offset_rad": steadied[1]}
-        problems, effects[DRIFT] = [problem(fit) for fit in range(count)], True
+    if corrected := without_drift(batch, problem(folds.count, whole_columns), fits[0].values):
+        folds.batch, known = corrected[0], {**known, "zero_offset_rad": corrected[1]}
+        problems, effects[_ZERO_PER_RUN] = [problem(fit) for fit in range(count)], True
         fits, errors = refit([_changed(fit.values, known) for fit in fits], free)
     for name, starts in _effects(batch, by_voltage, scales, load_is_known):
         if starts := {key: start for key, start in starts.items() if key not in known}:
-            stage(name)
+            begin(name)
             wider = [*free, *starts]
             new_fits, new_errors = refit([_changed(fit.values, starts) for fit in fits], wider)
             effects[name] = folds.prefers(new_errors, errors)
             if effects[name]:
                 fits, errors, free = new_fits, new_errors, wider
 
-    stage("the physics, on all runs")
+    begin("the physics, on all runs")
     whole = problem(folds.count, whole_columns)
     values = solve(whole, np.median([fit.values for fit in fits], axis=0), free)
     fits = [*fits[: folds.count], Candidate(by_voltage, values)]
     smooth = [name for name in free if name not in ("delay_s", "backlash_rad")]
-    lead = Lead(usual.size * np.isin(NAMES, smooth), usual.low, usual.high)
-    return Found(fits, deviations(whole, values, free), free, lead, effects)
+    bounds = PhysicsBounds(usual.size * np.isin(NAMES, smooth), usual.low, usual.high)
+    return PhysicsFit(fits, deviations(whole, values, free), free, bounds, effects)
 
 
 def _effects(batch: Batch, by_voltage: bool, scales: Scales, load_is_known: bool) -> list[Effect]:
@@ -109,9 +109,8 @@ def _effects(batch: Batch, by_voltage: bool, scales: Scales, load_is_known: bool
 def _scales(batch: Batch, drive: Drive) -> Scales:
     counted = batch.counts[1:-1] > 0
     speeds = np.diff(batch.measured, axis=0)[:-1] / SAMPLE_S
-    spring, kp, damper, kd = np.moveaxis(batch.commands[LEAD_STEPS::STEPS_PER_SAMPLE, :4], 1, 0)[
-        :, 1:-1
-    ]
+    commands = batch.commands[LEAD_STEPS::STEPS_PER_SAMPLE, :4][1:-1]
+    spring, kp, damper, kd = np.moveaxis(commands, 1, 0)
     asked = np.minimum(np.abs(spring - kp * batch.measured[:-2] + damper - kd * speeds), batch.cap)
     speed = max(float(np.percentile(np.abs(speeds[counted & (batch.counts[2:] > 0)]), 98)), 0.1)
     torque = float(np.percentile(asked[counted], 95))

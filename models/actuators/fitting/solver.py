@@ -12,7 +12,7 @@ from reflexarc.models.actuators.physics import Mounting
 from reflexarc.runtime.hal import Floats
 
 # A parameter moves by its usual size, or away from the other joints', only for this share of error.
-_STAY, _STAY_TOGETHER = 1e-3, 0.01
+_PRIOR, _SHARED_PRIOR = 1e-3, 0.01
 _BY_DESIGN = "delay_s", "armature_kg_m2", "stall_torque_nm", "back_emf_nm_s", "inner_damping_nm_s"
 _PROBE = 0.004  # of that size. Wide differences see past the roughness of sticking and slipping
 _SMOOTH_RAD = 1e-4
@@ -50,9 +50,10 @@ class _Objective:
         misses = np.abs(problem.errors(values))[np.asarray(problem.batch.counts) > 0]
         self._corner = max(float(np.median(misses)) / 2, _SMOOTH_RAD)
         self._total = float(np.hypot(misses, self._corner).sum())
-        shared = np.diag([(n not in Mounting._fields) * 10 ** (n in _BY_DESIGN) for n in free])
-        self._stay = np.eye(len(self.start)) * _STAY / count
-        self._together = np.kron(np.eye(count) - 1 / count, shared) * _STAY_TOGETHER / count
+        alike = [0 if n in Mounting._fields else 10 if n in _BY_DESIGN else 1 for n in free]
+        shared = np.diag(alike)
+        self._stay = np.eye(len(self.start)) * _PRIOR / count
+        self._together = np.kron(np.eye(count) - 1 / count, shared) * _SHARED_PRIOR / count
 
     def values(self, x: Floats) -> Floats:
         values = self._values.copy()

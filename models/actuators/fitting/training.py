@@ -1,6 +1,6 @@
 """The network, trained by Adam on the position error of whole windows.
 
-The physics is trained along with it, on a short lead, since the model falls back to that.
+The physics is trained along with it, but slowly, since the model falls back to it.
 """
 
 import math
@@ -21,7 +21,7 @@ from reflexarc.models.actuators.network import INPUTS, OUTPUTS, Network
 _WIDTHS = len(INPUTS), 24, 24, OUTPUTS
 _COLUMNS = 64
 _RATE, _DECAY, _WARM_UP = 6e-3, 0.1, 30
-_PHYSICS_PACE = 0.3
+_PHYSICS_RATE = 0.3
 _TORQUE_SHARE = 0.25  # of the most that the motor made: the bound on the network's own
 _SMOOTH_RAD = 3e-4
 _CHECK_EVERY = 50
@@ -35,7 +35,7 @@ _OPTIMIZER = optax.chain(
 _compiled_simulate = jax.jit(simulate, static_argnums=0)
 
 
-class Lead(NamedTuple):
+class PhysicsBounds(NamedTuple):
     """How far each parameter of the physics may go. A `size` of 0 holds it."""
 
     size: Any
@@ -43,25 +43,25 @@ class Lead(NamedTuple):
     high: Any
 
 
-class _Origin(NamedTuple):
+class _Initial(NamedTuple):
     """Training moves the layers, for inputs of a usual size of 1, and a shift of the physics."""
 
     values: Any
-    lead: Lead
+    bounds: PhysicsBounds
     network: Network
     input_gains: Any
 
     def at(self, trained: Any) -> tuple[Any, Network]:
         ((weights, biases), *layers), shift = trained
-        size, low, high = self.lead
-        moved = jnp.clip(self.values + shift * size * _PHYSICS_PACE, low, high)
+        size, low, high = self.bounds
+        moved = jnp.clip(self.values + shift * size * _PHYSICS_RATE, low, high)
         layers = [(weights * self.input_gains, biases), *layers]
         return jnp.where(size > 0, moved, self.values), self.network._replace(layers=layers)
 
 
 def train(
     physics: Candidate,
-    lead: Lead,
+    bounds: PhysicsBounds,
     batch: Batch,
     windows: Any,
     steps: int,
@@ -76,7 +76,7 @@ def train(
     ]
     layers.append((np.zeros((_WIDTHS[-1], _WIDTHS[-2])), np.zeros(_WIDTHS[-1])))
     network = Network(None, ranges, _TORQUE_SHARE * ranges[INPUTS.index("motor_nm")])
-    origin = _Origin(physics.values, lead, network, 0.7 * ranges / usual)
+    origin = _Initial(physics.values, bounds, network, 0.7 * ranges / usual)
     origin, trained = jax.tree.map(np.float32, (origin, (layers, 0 * physics.values)))
     memory = _OPTIMIZER.init(trained)
     for step in range(1, steps + 1):
@@ -100,7 +100,7 @@ def _input_sizes(physics: Candidate, batch: Batch) -> tuple[Any, Any]:
 
 
 @partial(jax.jit, static_argnums=0)
-def _step(form: Form, origin: _Origin, batch: Batch, trained: Any, memory: Any, rate: Any) -> Any:
+def _step(form: Form, origin: _Initial, batch: Batch, trained: Any, memory: Any, rate: Any) -> Any:
     def loss(trained: Any) -> Any:
         return jnp.hypot(errors(form, *origin.at(trained), batch), _SMOOTH_RAD).mean()
 

@@ -15,7 +15,7 @@ from reflexarc.runtime.hal import Floats
 
 _LEAST_RUNS, _MOST_ZEROS = 3, 60
 _LEAST_GAIN = 0.15
-_SURE = 3.0  # standard errors, by which the runs' mean must differ from none to be believed
+_SIGNIFICANT = 3.0  # standard errors, by which the runs' mean must differ from none to be believed
 _OFFSET = NAMES.index("zero_offset_rad")
 
 
@@ -33,6 +33,6 @@ def without_drift(batch: Batch, problem: Problem, values: Floats) -> tuple[Batch
         return None
     zeros = found[:, _OFFSET].reshape(runs, joints)
     mean = zeros.mean(0)
-    shared = mean * (np.abs(mean) > _SURE * zeros.std(0, ddof=1) / np.sqrt(runs))
+    shared = mean * (np.abs(mean) > _SIGNIFICANT * zeros.std(0, ddof=1) / np.sqrt(runs))
     drift = (zeros - shared)[batch.run, batch.joint]
     return batch._replace(drift=drift.astype(np.float32)), shared

@@ -83,9 +83,8 @@ def read_cells(text: str, is_header: Callable[[list[str]], bool]) -> Cells:
         for line, row in itertools.islice(_rows(text, delimiter), _HEADER_LINES):
             names = [cell.strip() for cell in [row[0].lstrip("#%"), *row[1:]]]
             words = sum(bool(re.match(r"[^\W\d]", name)) for name in names)
-            found.append(
-                (is_header(names), 0 if delimiter == " " else words, -line, delimiter, names)
-            )
+            score = 0 if delimiter == " " else words
+            found.append((is_header(names), score, -line, delimiter, names))
     if not found:
         raise InputError("is empty")
     _, _, negative_line, delimiter, header = max(found)

@@ -100,11 +100,8 @@ def _units(label: str, columns: dict[Role, int], cells: Cells, setup: Setup) -> 
     usual["target_velocity"] = f"{angle}_s" if angle else ""
     units = {role: parse_heading(text).unit or usual.get(role, "") for role, text in texts.items()}
     factors = {role: factor_to_si(role, unit, texts[role]) for role, unit in units.items()}
-    if (
-        "torque" in units
-        and not (units["torque"] or label)
-        and _CURRENT.search(plain(texts["torque"]))
-    ):
+    is_plain_torque = "torque" in units and not (units["torque"] or label)
+    if is_plain_torque and _CURRENT.search(plain(texts["torque"])):
         raise InputError(f"'{texts['torque']}' is a current. Convert it to N m, and rename it.")
     angles = [role for role in _ANGLES if role in units]
     if unstated := [texts[role] for role in angles if not units[role]]:

@@ -31,16 +31,15 @@ def _bam(log: dict[str, Any]) -> Log:
         "sin_nm": (mass + arm / 2) * 9.80665 * length,
     }
     motor = str(log.get("motor") or "servo")
-    says: dict[str, Any] = {"motor": motor, "drive": "voltage", "load": load}
+    stated: dict[str, Any] = {"motor": motor, "drive": "voltage", "load": load}
     commands: dict[str, Floats | float] = {
         "target": _column(entries, "goal_position"),
         "enabled": _column(entries, "torque_enable"),
         "kp": _number(log, "kp"),
     }
-    says |= {"volts": _number(log, "vin")} if "vin" in log else {}
-    signals = Signals(_column(entries, "timestamp"), _column(entries, "position"), commands)
-    signals.says = says
-    return Log({"": signals}, _entry)
+    stated |= {"volts": _number(log, "vin")} if "vin" in log else {}
+    time_s, position = _column(entries, "timestamp"), _column(entries, "position")
+    return Log({"": Signals(time_s, position, commands, stated=stated)}, _entry)
 
 
 def _ktune(config: dict[str, Any], data: Any) -> Log:
@@ -52,16 +51,17 @@ def _ktune(config: dict[str, Any], data: Any) -> Log:
     }
     if "chirp_duration" in config:  # its script also sends a velocity, and does not log it
         first_hz = _number(config, "start_freq")
-        rise = (_number(config, "end_freq") - first_hz) / (
-            abs(_number(config, "chirp_duration")) + 1
-        )
+        last_hz = _number(config, "end_freq")
+        rise = (last_hz - first_hz) / (abs(_number(config, "chirp_duration")) + 1)
         speed = math.radians(_number(config, "step_size")) * math.pi * (first_hz + rise * time_s)
         phase = math.tau * (first_hz + rise * time_s / 2) * time_s
         commands["target_velocity"] = speed * np.cos(phase)
     label = str(config.get("actuator_id", config.get("actuator_ids", ""))).strip("[]")
-    says = {"motor": f"actuator {label}", "max_torque_nm": _number(config, "max_torque", 1e6)}
+    stated = {"motor": f"actuator {label}", "max_torque_nm": _number(config, "max_torque", 1e6)}
     position = np.radians(_column(data, "position"))
-    return Log({label: Signals(time_s, position, commands, is_unit_known=True, says=says)}, _entry)
+    return Log(
+        {label: Signals(time_s, position, commands, is_unit_known=True, stated=stated)}, _entry
+    )
 
 
 def _entry(row: int) -> str:

@@ -27,7 +27,7 @@ class Signals:
     commands: dict[str, Floats | float]
     command_s: Floats | None = None  # where the commands have a clock of their own
     is_unit_known: bool = False  # of its angles; if not, they must be plausible as radians
-    says: dict[str, Any] = field(default_factory=dict)  # keys of a joint's setup
+    stated: dict[str, Any] = field(default_factory=dict)  # keys of a joint's setup
 
 
 @dataclass

@@ -26,6 +26,7 @@ from reflexarc.models.actuators.logs.units import why_not_radians
 from reflexarc.models.actuators.physics import UNLIMITED_NM
 from reflexarc.models.actuators.runs import WINDOW_S, Drive, Motion, Run, Trace
 from reflexarc.models.actuators.setup import JointSetup, Setup
+from reflexarc.models.scene import compile_scene
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.toml_file import in_file, read_text
 
@@ -62,8 +63,8 @@ def read_runs(
             log = _read_log(path, setup, notify_here)
             with in_file(path):
                 found = [_to_run(path, log, _names(log, setup, wanted), setup, notify_here)]
-        if twin := next((run for run in runs if run.sha256 == found[0].sha256), None):
-            notify_here(f"is left out, since it is a copy of {twin.source}")
+        if same := next((run for run in runs if run.sha256 == found[0].sha256), None):
+            notify_here(f"is left out, since it is a copy of {same.source}")
         else:
             runs += found
     return runs
@@ -73,7 +74,9 @@ def with_scene_inside(setup: Setup) -> Setup:
     """Its `scene` becomes the skeleton's own text, so that it needs no other file."""
     if setup.scene is None or setup.scene.startswith("<"):
         return setup
-    model = skeleton.open_scene(Path(setup.scene))
+    if not (path := Path(setup.scene)).is_file():
+        raise InputError(f"there is no scene {path}. Check the path.")
+    _, model = compile_scene(path)
     pose = model.key_qpos[0] if model.nkey else None
     return setup.changed({"scene": skeleton.skeleton(model, skeleton.hinges(model), pose)})
 
@@ -122,7 +125,7 @@ def _to_run(path: Path, log: Log, names: dict[str, str], setup: Setup, notify: N
     traces, loads = {}, {}
     for label, name in names.items():
         signals, given = log.joints[label], setup.joint(name)
-        said = dict(JointSetup.parse(signals.says))
+        said = dict(JointSetup.parse(signals.stated))
         # A log knows its own load and supply best. The setup knows the motor best.
         first = {key: said[key] for key in ("load", "volts") if said[key]}
         given = JointSetup(**said | {key: v for key, v in given if v is not None} | first)
@@ -155,7 +158,7 @@ def _check_radians(signals: Signals, notify: Notify) -> None:
     if why := why_not_radians(signals.time_s, signals.position, target):
         raise InputError(f"{why}. {advice}")
     span = np.ptp(target if "target" in signals.commands else signals.position)
-    if span > _WIDE_RAD and not signals.says:
+    if span > _WIDE_RAD and not signals.stated:
         notify(f"its motion spans {span:.3g}, which is read as radians. {advice}")
 
 
@@ -164,20 +167,18 @@ def _names(log: Log, setup: Setup, wanted: Sequence[str]) -> dict[str, str]:
     known, in_scene = setup.names_by_label(), _hinges(setup.scene) if setup.scene else []
     if list(log.joints) == [""]:
         candidates = [*wanted] or [*setup.joints] or in_scene or [_ONLY_JOINT]
-        if len(candidates) > 1 and not log.joints[""].says.get("load"):
+        if len(candidates) > 1 and not log.joints[""].stated.get("load"):
             raise InputError(f"is of one joint. Say which with --joint: {', '.join(candidates)}")
         names = {"": candidates[0] if len(candidates) == 1 else _ONLY_JOINT}
     else:
-        names = {
-            label: known.get(label, label) for label in log.joints if label in (known or [label])
-        }
+        names = {each: known.get(each, each) for each in log.joints if each in known or not known}
     if not names:
         raise InputError(
             f"has the joints {', '.join(log.joints)}, and the setup is for {', '.join(known)}. "
             "Give a --setup that describes this rig."
         )
     for label, name in names.items():
-        has_own = log.joints[label].says.get("load") or setup.joint(name).load
+        has_own = log.joints[label].stated.get("load") or setup.joint(name).load
         if setup.scene and name not in in_scene and not has_own:
             raise InputError(f"the scene has no hinge '{name}'. {suggest(name, in_scene)}")
     return names
@@ -194,11 +195,8 @@ def _hinges(scene: str) -> list[str]:
 def _trace(signals: Signals, given: JointSetup, log: Log, notify: Notify) -> Trace:
     command_s = signals.time_s if signals.command_s is None else signals.command_s
     for time_s in (signals.time_s, command_s):
-        check_values(
-            time_s - np.nan_to_num(time_s[:1], posinf=0, neginf=0),
-            "the time since the first row",
-            log.place,
-        )
+        elapsed_s = time_s - np.nan_to_num(time_s[:1], posinf=0, neginf=0)
+        check_values(elapsed_s, "the time since the first row", log.place)
         check_clock(time_s, log.place)
     told = signals.commands
     kp, kd = told.get("kp", given.kp), told.get("kd", given.kd)

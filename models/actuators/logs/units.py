@@ -11,7 +11,7 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.hal import Floats
 
 
-def _spelt(factors: dict[str, float]) -> dict[str, float]:
+def _aliases(factors: dict[str, float]) -> dict[str, float]:
     return {word: factor for words, factor in factors.items() for word in words.split()}
 
 
@@ -21,27 +21,27 @@ def _per(above: dict[str, float], below: dict[str, float]) -> dict[str, float]:
 
 
 _DEGREE = math.pi / 180
-_SECOND = _spelt({"s sec secs second seconds": 1})
-_TIME = _SECOND | _spelt(
+_SECOND = _aliases({"s sec secs second seconds": 1})
+_TIME = _SECOND | _aliases(
     {
         "ms msec millis millisecond milliseconds": 1e-3,
         "us \u00b5s usec micros microsecond microseconds": 1e-6,
         "ns nsec nanos nanosecond nanoseconds": 1e-9,
     }
 )
-_RADIAN_OR_DEGREE = _spelt(
+_RADIAN_OR_DEGREE = _aliases(
     {"rad rads radian radians": 1, "deg degs degree degrees \u00b0 \u00ba": _DEGREE}
 )
-_ANGLE = _RADIAN_OR_DEGREE | _spelt(
+_ANGLE = _RADIAN_OR_DEGREE | _aliases(
     {
         "mrad milliradians": 1e-3,
         "mdeg millidegrees": _DEGREE / 1000,
         "rev revs revolution revolutions turns rotations": math.tau,
     }
 )
-_SPEED = _per(_ANGLE, _SECOND) | _spelt({"radps": 1, "dps degps": _DEGREE, "rpm": math.tau / 60})
-_TORQUE = _spelt({"nm n_m": 1, "mnm nmm": 1e-3, "ncm n_cm": 0.01, "kgcm kg_cm kgf_cm": 0.0980665})
-_DAMPING = _spelt({"nms nm_s n_m_s": 1})
+_SPEED = _per(_ANGLE, _SECOND) | _aliases({"radps": 1, "dps degps": _DEGREE, "rpm": math.tau / 60})
+_TORQUE = _aliases({"nm n_m": 1, "mnm nmm": 1e-3, "ncm n_cm": 0.01, "kgcm kg_cm kgf_cm": 0.0980665})
+_DAMPING = _aliases({"nms nm_s n_m_s": 1})
 FACTORS: dict[Role, dict[str, float]] = {
     "time": _TIME,
     "position": _ANGLE,

@@ -5,19 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reflexarc.models.check.findings import Check, Finding, merged, number, skipped, some_of
+from reflexarc.models.check.findings import Check, Finding, merged, number, skipped
 from reflexarc.models.check.rollout import fitting
 from reflexarc.models.check.rollout.file import Rollout
 from reflexarc.models.check.rollout.fitting import are_close, describe_change, is_near, unsaturated
-from reflexarc.models.check.rollout.term import describe_order, pose_mistake
+from reflexarc.models.check.rollout.term import describe_order, describe_spans, pose_mistake
 from reflexarc.runtime.files.policy import Action, Policy
 from reflexarc.runtime.hal import Floats
+from reflexarc.runtime.wording import counted, some_of
 
 _USED = slice(fitting.SETTLED, None)
 _LAGS = (0, 1, 2, 3)
 
 
-class _Law(NamedTuple):
+class _Mapping(NamedTuple):
     """How the trainer drives one joint."""
 
     mode: str
@@ -36,17 +37,19 @@ def check_action(policy: Policy, rollout: Rollout, targets: Floats) -> Check:
         return skipped("action", "the rollout's actions are not one for each driven joint")
     agrees = are_close(targets[_USED], theirs[_USED])
     summary = f"{agrees.sum()} of {len(names)} targets agree with the rollout"
-    laws = {n: _law(rollout, n, policy.actions[n]) for n in np.array(names)[~agrees].tolist()}
-    known = {name: law for name, law in laws.items() if law}
+    mappings = {
+        n: _fit_mapping(rollout, n, policy.actions[n]) for n in np.array(names)[~agrees].tolist()
+    }
+    known = {name: mapping for name, mapping in mappings.items() if mapping}
     findings = list(_differences(policy, known))
     if known and not findings:
         findings.append(_limit(policy, list(known), targets[_USED], theirs[_USED]))
-    if unknown := [name for name in laws if name not in known]:
+    if unknown := [name for name in mappings if name not in known]:
         findings.append(_unexplained(rollout, unknown))
     return Check("action", summary, merged(findings))
 
 
-def _law(rollout: Rollout, joint: str, declared: Action) -> _Law | None:
+def _fit_mapping(rollout: Rollout, joint: str, declared: Action) -> _Mapping | None:
     actions = rollout.arrays["action"]
     target, position = (rollout.of_joints(a, [joint])[:, 0] for a in ("joint_target", "joint_pos"))
     signals = np.hstack([np.roll(actions, lag, axis=0) for lag in _LAGS])[_USED]
@@ -60,30 +63,32 @@ def _law(rollout: Rollout, joint: str, declared: Action) -> _Law | None:
         free &= unsaturated((target - previous)[_USED])
         if line := fitting.fit_line(values, signals, free):
             lag, output = divmod(line.signal, actions.shape[1])
-            return _Law(mode, output, lag, line.slope, line.intercept)
+            return _Mapping(mode, output, lag, line.slope, line.intercept)
     return None
 
 
-def _differences(policy: Policy, laws: dict[str, _Law]) -> Iterator[Finding]:
+def _differences(policy: Policy, mappings: dict[str, _Mapping]) -> Iterator[Finding]:
     actions, ours = policy.actions, list(policy.actions)
-    moved = {law.output: name for name, law in laws.items()}
+    moved = {mapping.output: name for name, mapping in mappings.items()}
     if (theirs := [moved.get(i, name) for i, name in enumerate(ours)]) != ours:
         yield Finding("order", "action", describe_order(ours, theirs))
-    if lag := max((law.lag for law in laws.values()), default=0):
+    if lag := max((mapping.lag for mapping in mappings.values()), default=0):
         message = (
-            f"the trainer's targets come {lag} step{'s' * (lag > 1)} after their actions. If it "
+            f"the trainer's targets come {counted(lag, 'step')} after their actions. If it "
             "models a delay, see timing.delay_s. If not, the rollout's rows are out of step."
         )
         yield Finding("delay", "action", message, "warning")
-    if names := [name for name, law in laws.items() if law.mode != actions[name].mode]:
-        message = f'the trainer has "{laws[names[0]].mode}" for {some_of(names)}.'
+    if names := [name for name, mapping in mappings.items() if mapping.mode != actions[name].mode]:
+        message = f'the trainer has "{mappings[names[0]].mode}" for {some_of(names)}.'
         yield Finding("mode", "action.mode", message)
-    scales = {n: (actions[n].scale, law.scale) for n, law in laws.items()}
+    scales = {n: (actions[n].scale, mapping.scale) for n, mapping in mappings.items()}
     if scales := {name: pair for name, pair in scales.items() if not is_near(*pair)}:
         code, why = fitting.scale_mistake(*next(iter(scales.values())))
         message = describe_change("scale", scales, len(scales) == len(actions))
         yield Finding(code, "action.scale", f"{message} {why}".strip())
-    offsets = {n: (actions[n].offset, law.offset) for n, law in laws.items() if n not in names}
+    offsets = {
+        n: (actions[n].offset, mapping.offset) for n, mapping in mappings.items() if n not in names
+    }
     if offsets := {name: pair for name, pair in offsets.items() if not is_near(*pair, 1e-3)}:
         if all(actions[name].offset == policy.joints[name].default_rad for name in offsets):
             yield pose_mistake(offsets)
@@ -92,7 +97,7 @@ def _differences(policy: Policy, laws: dict[str, _Law]) -> Iterator[Finding]:
 
 
 def _limit(policy: Policy, joints: list[str], targets: Floats, theirs: Floats) -> Finding:
-    """The straight part of the law agrees, so the difference is in what bounds it."""
+    """The straight part of the mapping agrees, so the difference is in what bounds it."""
     name = joints[0]
     ours, theirs = (rows[:, list(policy.actions).index(name)] for rows in (targets, theirs))
     speeds = np.abs(np.diff(theirs)) * policy.rate_hz
@@ -103,10 +108,9 @@ def _limit(policy: Policy, joints: list[str], targets: Floats, theirs: Floats) -
     if fastest > limit * 1.005:
         message = f"the trainer's target for {name} moves at up to {number(fastest)} a second."
         return Finding("clip", "action.rate_limit", message)
-    theirs_span, ours_span = (f"{number(v.min())} to {number(v.max())}" for v in (theirs, ours))
     message = (
-        f"`clip` or `target_range` bounds {some_of(joints, 2)} otherwise: the trainer's targets "
-        f"for the first span {theirs_span}, not {ours_span}."
+        f"`clip` or `target_range` bounds {some_of(joints, 2)} differently: the trainer's "
+        f"targets for the first span {describe_spans(ours, theirs)}."
     )
     return Finding("clip", "action", message)
 

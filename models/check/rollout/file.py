@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from reflexarc.models.check.findings import Finding
-from reflexarc.models.check.rollout.slips import refuse_slips
+from reflexarc.runtime import rotations
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.arrays import MAX_ARRAYS_BYTES, Arrays, parse_arrays, rows_of
 from reflexarc.runtime.files.names import refuse_repeats
@@ -27,6 +27,7 @@ LATE_START = Finding(
     "state cannot be checked. Record from a reset.",
     "warning",
 )
+_MOST_RATE_RATIO = 12
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,13 @@ def load_rollout(path: Path, robot: Robot, policy: Policy) -> Rollout:
         )
     arrays = {name: rows[: min(steps, MAX_STEPS)] for name, rows in arrays.items()}
     if "command" in arrays and "command_names" in found:
-        arrays["command"] = _by_name(
-            arrays["command"], _names(found, "command_names", path), policy
-        )
+        columns = dict(zip(_names(found, "command_names", path), arrays["command"].T, strict=False))
+        unknown = np.full(len(arrays["command"]), np.nan)
+        ordered = [columns.get(command.name, unknown) for command in policy.commands]
+        arrays["command"] = np.column_stack(ordered or [unknown])
     rollout = Rollout(path, joints, arrays, _begins_late(arrays, policy))
     with in_file(path):
-        refuse_slips(rollout.arrays, rollout.rate_hz, policy)
+        _refuse_recording_mistakes(rollout, policy)
     return rollout
 
 
@@ -111,12 +113,6 @@ def _begins_late(arrays: dict[str, Floats], policy: Policy) -> bool:
     return not zeros and any(t.get("term") == "previous_action" for t in policy.observation.terms)
 
 
-def _by_name(commands: Floats, names: list[str], policy: Policy) -> Floats:
-    columns = dict(zip(names, commands.T, strict=False))
-    unknown = np.full(len(commands), np.nan)
-    return np.column_stack([columns.get(c.name, unknown) for c in policy.commands] or [unknown])
-
-
 def _names(found: Arrays, key: str, path: Path) -> list[str]:
     if key not in found or found[key].dtype.kind not in "US":
         raise InputError(f"{path}: {key}: should be strings that name the columns")
@@ -135,3 +131,35 @@ def _joint_names(found: Arrays, path: Path, policy: Policy) -> list[str]:
             f"another robot's? {suggest(first, names)}"
         )
     return names
+
+
+def _refuse_recording_mistakes(rollout: Rollout, policy: Policy) -> None:
+    """They would otherwise be blamed on the policy file."""
+    arrays, rate_hz = rollout.arrays, rollout.rate_hz
+    for name in ("obs", "action"):
+        if not np.ptp(arrays[name], axis=0).any():
+            raise InputError(f"{name}: never changes. Copy it at each step: its buffer is reused.")
+    if rate_hz and max(rate_hz, policy.rate_hz) > _MOST_RATE_RATIO * min(rate_hz, policy.rate_hz):
+        raise InputError(
+            f"time: goes up by {1 / rate_hz:.3g} a step, and the policy's period is "
+            f"{1 / policy.rate_hz:.3g} s. Record it in seconds."
+        )
+    if (quaternions := arrays.get("base_quat")) is None:
+        return
+    if np.abs(np.linalg.norm(quaternions, axis=1) - 1).max() > 0.01:
+        raise InputError("base_quat: should be unit quaternions, as w, x, y, z")
+    if (gyro := arrays.get("gyro")) is not None:
+        as_given, w_last = (_disagreement(np.roll(quaternions, n, axis=1), gyro) for n in (0, 1))
+        if w_last < as_given / 3:
+            raise InputError(
+                "base_quat: turns as the gyro says only if it is x, y, z, w. Put w first."
+            )
+
+
+def _disagreement(quaternions: Floats, gyro: Floats) -> float:
+    """0 if each axis turns in step with the gyro's, and 2 if against it."""
+    listed = quaternions.tolist()
+    steps = np.array(list(map(rotations.multiply, map(rotations.inverse, listed), listed[1:])))
+    turns, rates = steps[:, 1:] * np.sign(steps[:, :1]), gyro[1:] + gyro[:-1]
+    sizes = np.linalg.norm(turns, axis=0) * np.linalg.norm(rates, axis=0)
+    return float(1 - np.mean(np.sum(turns * rates, axis=0) / (sizes + 1e-12)))

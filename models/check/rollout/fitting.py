@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from reflexarc.models.check.findings import number
 from reflexarc.runtime.hal import Floats
+from reflexarc.runtime.wording import some_of
 
 Mask = NDArray[np.bool_]
 SETTLED = 10  # earlier steps may depend on what came before the rollout
@@ -95,13 +96,9 @@ def describe_change(key: str, changes: dict[str, tuple[float, float]], is_all: b
     groups: dict[tuple[str, str], list[str]] = {}
     for label, (ours, theirs) in changes.items():
         groups.setdefault((number(ours), number(theirs)), []).append(label)
-    parts = [
-        f"{theirs}{'' if is_all and len(groups) == 1 else f' for {_and_more(labels)}'}, not {ours}"
-        for (ours, theirs), labels in groups.items()
-    ]
-    more = f"; and {len(parts) - 6} more" * (len(parts) > 6)
+    if is_all and len(groups) == 1:
+        old, new = next(iter(groups))
+        return f"the trainer's {key} is {new}, not {old}."
+    parts = [f"{new} for {some_of(labels)}, not {old}" for (old, new), labels in groups.items()]
+    more = f"; and {len(parts) - 6} more" if len(parts) > 6 else ""
     return f"the trainer's {key} is {'; '.join(parts[:6])}{more}."
-
-
-def _and_more(labels: list[str]) -> str:
-    return ", ".join(labels[:4]) + f" and {len(labels) - 4} more" * (len(labels) > 4)

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from reflexarc.models.check.bound_policy import BoundPolicy
 from reflexarc.models.check.findings import Finding
 from reflexarc.models.check.rollout.file import LATE_START
-from reflexarc.models.check.stage import Stage
 from reflexarc.runtime.files.policy import History
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.observation import NO_HISTORY
@@ -23,14 +23,14 @@ class Unstacked(NamedTuple):
     lengths: list[int]  # of the history of each
 
 
-def unstack(stage: Stage, observations: Floats) -> tuple[Unstacked, list[Finding]]:
-    declared = stage.history
-    found = _as_declared(stage, observations) or max(
-        _layouts(observations, {term.length for term in stage.terms}),
+def unstack(bound: BoundPolicy, observations: Floats) -> tuple[Unstacked, list[Finding]]:
+    declared = bound.history
+    found = _as_declared(bound, observations) or max(
+        _layouts(observations, {term.length for term in bound.terms}),
         key=lambda layout: -len(layout.newest),
     )
     theirs, key = found.history, "observation.history"
-    if max(term.length for term in stage.terms) == 1 == theirs.length:
+    if max(term.length for term in bound.terms) == 1 == theirs.length:
         return found, []
     if theirs.length == 1:
         return found, [Finding("history", key, "the trainer's observation has none. Take it out.")]
@@ -41,13 +41,13 @@ def unstack(stage: Stage, observations: Floats) -> tuple[Unstacked, list[Finding
     if wanted == declared:
         return found, [] if fill else [LATE_START]
     keys = [k for k in History.model_fields if getattr(wanted, k) != getattr(declared, k)]
-    keys = keys if stage.policy.observation.history else list(History.model_fields)
+    keys = keys if bound.policy.observation.history else list(History.model_fields)
     settings = ", ".join(f"{k} = {getattr(wanted, k)!r}".replace("'", '"') for k in keys)
     return found, [Finding("history", key, f"the trainer has {settings}.")]
 
 
-def _as_declared(stage: Stage, observations: Floats) -> Unstacked | None:
-    size, order = stage.frame_size, stage.order
+def _as_declared(bound: BoundPolicy, observations: Floats) -> Unstacked | None:
+    size, order = bound.frame_size, bound.order
     if len(order) != observations.shape[1] or len(order) == size:
         return None
     columns = dict(zip(order.tolist(), range(len(order)), strict=True))
@@ -55,8 +55,8 @@ def _as_declared(stage: Stage, observations: Floats) -> Unstacked | None:
     newer = [columns[place - size] for place in older]
     if not _repeats(observations, np.array([columns[p] for p in older]), np.array(newer)):
         return None
-    lengths = [term.length for term in stage.terms for _ in range(term.size)]
-    history = stage.history.model_copy(update={"length": max(lengths)})
+    lengths = [term.length for term in bound.terms for _ in range(term.size)]
+    history = bound.history.model_copy(update={"length": max(lengths)})
     return Unstacked(history, [columns[place] for place in range(size)], lengths)
 
 

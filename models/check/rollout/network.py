@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from reflexarc.models.check.findings import Check, Finding, number, skipped, some_of
+from reflexarc.models.check.findings import Check, Finding, number, skipped
 from reflexarc.models.check.rollout.file import LATE_START, Rollout
 from reflexarc.models.check.rollout.fitting import Mask, is_noise, varies
 from reflexarc.runtime.files.policy import Policy
@@ -12,6 +12,7 @@ from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.network import Network
 from reflexarc.runtime.policy.precision import RECURRENT, operators_of
 from reflexarc.runtime.policy.reference import outputs_for
+from reflexarc.runtime.wording import some_of
 
 _LAYERS = ("Gemm", "MatMul", "MatMulInteger", "Conv", "LSTM", "GRU", "RNN")
 _RELATED = 0.99
@@ -47,13 +48,13 @@ def check_network(policy: Policy, model: bytes, network: Network, rollout: Rollo
     if agree(ours):
         summary = f"its outputs are within {max(largest, 1e-4):.2g} of the rollout's"
         return Check("network", summary)
-    names, bound = list(policy.actions), np.abs(theirs).max()
+    names, largest_action = list(policy.actions), np.abs(theirs).max()
     remembers = bool(network.state or RECURRENT.intersection(operators_of(model)))
     if is_noise(ours - theirs):
         message = "its actions carry exploration noise. Record the mean action, as in play mode."
         finding = Finding("rollout", "rollout", message, "warning")
-    elif agree(ours.clip(-bound, bound)):
-        finding = Finding("clip", "action.clip", f"the trainer clips to {number(bound)}.")
+    elif agree(ours.clip(-largest_action, largest_action)):
+        finding = Finding("clip", "action.clip", f"the trainer clips to {number(largest_action)}.")
     elif agree(np.tanh(ours)):
         message = "the trainer squashes its output with tanh, and the export has lost that."
         finding = Finding("model", "network", message)
@@ -70,16 +71,14 @@ def check_network(policy: Policy, model: bytes, network: Network, rollout: Rollo
         )
         finding = Finding("state", "network.state", message)
     else:
-        finding = _another_function(model, is_near=errors(ours).mean() < theirs.std(axis=0).mean())
+        finding = _different_network(model, is_near=errors(ours).mean() < theirs.std(axis=0).mean())
     summary = f"its outputs differ from the rollout's by up to {number(largest)}"
     return Check("network", summary, [finding])
 
 
 def _related(ours: Floats, theirs: Floats, differs: Mask, names: list[str]) -> Finding | None:
     """If each output that differs is a straight-line function of one of ours."""
-    if len(names) != len(differs) or not (
-        differs.any() and varies(ours).all() and varies(theirs).all()
-    ):
+    if len(names) != len(differs) or not (differs.any() and varies(np.c_[ours, theirs]).all()):
         return None
     likeness = np.corrcoef(theirs.T, ours.T)[: len(names), len(names) :]
     sources = {j: int(np.abs(likeness[j]).argmax()) for j in np.flatnonzero(differs).tolist()}
@@ -97,7 +96,7 @@ def _related(ours: Floats, theirs: Floats, differs: Mask, names: list[str]) -> F
     return Finding("sign" if slope < 0 else "scale", "network", message)
 
 
-def _another_function(model: bytes, is_near: bool) -> Finding:
+def _different_network(model: bytes, is_near: bool) -> Finding:
     problem = "on the trainer's own observations it gives other actions"
     before_layers = itertools.takewhile(lambda name: name not in _LAYERS, operators_of(model))
     if {"Sub", "Div", "BatchNormalization"}.intersection(before_layers):

@@ -1,33 +1,31 @@
 """The trainer's observation against the file's, term by term."""
 
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from reflexarc.models.check.findings import Check, Finding, merged, number, some_of
+from reflexarc.models.check.bound_policy import BoundPolicy, BoundTerm
+from reflexarc.models.check.findings import Check, Finding, merged, number
+from reflexarc.models.check.rollout.alignment import TermAlignment
 from reflexarc.models.check.rollout.file import Rollout
 from reflexarc.models.check.rollout.fitting import SETTLED, are_close, fit_line, varies
 from reflexarc.models.check.rollout.history import unstack
-from reflexarc.models.check.rollout.placing import Placing
 from reflexarc.models.check.rollout.signals import gather_signals, own_signals
 from reflexarc.models.check.rollout.term import Source, another_term, describe_sources, diagnose
-from reflexarc.models.check.stage import BoundTerm, Stage
 from reflexarc.runtime.hal import Floats
+from reflexarc.runtime.wording import counted, some_of
 
 _USED = slice(SETTLED, -1)  # the last step has no successor for a signal that leads
 _KEY = "observation.terms"
 
 
-def check_observation(stage: Stage, rollout: Rollout, raw: Floats) -> Check:
-    layout, findings = unstack(stage, rollout.arrays["obs"])
-    theirs, signals = (
-        rollout.arrays["obs"][_USED, layout.newest],
-        gather_signals(stage, rollout, raw),
-    )
-    terms, candidates = stage.terms, signals.values[_USED]
-    raws = [raw[_USED, term.start : term.start + term.size] for term in terms]
+def check_observation(bound: BoundPolicy, rollout: Rollout, raw: Floats) -> Check:
+    layout, findings = unstack(bound, rollout.arrays["obs"])
+    theirs = rollout.arrays["obs"][_USED, layout.newest]
+    signals = gather_signals(bound, rollout, raw)
+    terms, candidates = bound.terms, signals.values[_USED]
+    raws = [raw[_USED, term.columns] for term in terms]
     ours = [term.shaped(values) for term, values in zip(terms, raws, strict=True)]
 
     @functools.cache
@@ -35,26 +33,36 @@ def check_observation(stage: Stage, rollout: Rollout, raw: Floats) -> Check:
         line = fit_line(theirs[:, column], candidates)
         return line and Source(signals.names[line.signal], line.slope, line.intercept)
 
-    placing = Placing(terms, ours, theirs, lambda column: (s := source(column)) and s.signal)
-    places, agreeing, unknown = placing.places, 0, list[str]()
+    alignment = TermAlignment(
+        terms, ours, theirs, lambda column: (s := source(column)) and s.signal
+    )
+    places, agreeing, unknown = alignment.places, 0, list[str]()
     for index, place in sorted(places.items()):
         term, block = terms[index], theirs[:, place]
         if np.isnan(raws[index]).any():
             found = another_term(term, block, [source(c) for c in place])
-            findings, unknown = findings + found, unknown + [term.name] * (not found)
+            findings += found
+            unknown += [] if found else [term.name]
         elif len(place) == term.size and are_close(ours[index], block).all():
             agreeing += 1
         else:
             sources = [source(column) for column in place]
-            found = diagnose(stage, term, raws[index], block, sources, rollout.begins_late)
-            findings, agreeing = findings + found, agreeing + (not found)
+            found = diagnose(bound, term, raws[index], block, sources, rollout.begins_late)
+            findings += found
+            agreeing += 0 if found else 1
         if len(set(layout.lengths)) > 1 and (length := layout.lengths[place[0]]) != term.length:
             findings.append(Finding("history", term.name, f"the trainer has history = {length}."))
-    if _is_normalized(placing, [source(c) for c in range(theirs.shape[1])] if findings else []):
+    if _is_normalized(alignment, [source(c) for c in range(theirs.shape[1])] if findings else []):
         findings = [f for f in findings if f.code == "history"] + [_NORMALIZED]
     findings += _order(terms, places)
-    for gap in placing.gaps():
-        findings.append(_missing(terms, places, gap, theirs[:, gap], [source(c) for c in gap]))
+    for gap in alignment.gaps():
+        before = [terms[i].name for i in places if places[i].stop == gap.start]
+        where = f"after {before[0]}" if before else "first"
+        what = describe_sources(theirs[:, gap], [source(column) for column in gap])
+        message = (
+            f"the trainer has {counted(len(gap), 'more value')} {where}: {what}. Add the term."
+        )
+        findings.append(Finding("term", _KEY, message))
     for index in sorted(set(range(len(terms))) - places.keys()):
         message = "is not in the trainer's observation. Take it out."
         findings.append(Finding("term", terms[index].name, message))
@@ -72,14 +80,14 @@ _NORMALIZED = Finding(
 )
 
 
-def _is_normalized(placing: Placing, sources: Sequence[Source | None]) -> bool:
+def _is_normalized(alignment: TermAlignment, sources: Sequence[Source | None]) -> bool:
     slopes = {number(source.slope) for source in sources if source}
-    return len(slopes) > max(len(placing.terms) + 3, 0.7 * varies(placing.theirs).sum())
+    return len(slopes) > max(len(alignment.terms) + 3, 0.7 * varies(alignment.theirs).sum())
 
 
 def _order(terms: list[BoundTerm], places: dict[int, range]) -> Iterator[Finding]:
     order = sorted(places, key=lambda index: places[index].start)
-    if any(a > b for a, b in itertools.pairwise(order)):
+    if order != sorted(order):
         names = ", ".join(_full_name(terms[index]) for index in order)
         yield Finding("term_order", _KEY, f"the trainer's order is {names}.")
 
@@ -87,21 +95,6 @@ def _order(terms: list[BoundTerm], places: dict[int, range]) -> Iterator[Finding
 def _full_name(term: BoundTerm) -> str:
     back = own_signals(term)[0].lag
     return f"{term.name} ({back} steps back)" if back > 1 else term.name
-
-
-def _missing(
-    terms: list[BoundTerm],
-    places: dict[int, range],
-    gap: range,
-    values: Floats,
-    sources: list[Source | None],
-) -> Finding:
-    where = next((f"after {terms[i].name}" for i in places if places[i].stop == gap.start), "first")
-    message = (
-        f"the trainer has {len(gap)} more value{'s' * (len(gap) > 1)} {where}: "
-        f"{describe_sources(values, sources)}. Add the term."
-    )
-    return Finding("term", _KEY, message)
 
 
 def _untested(terms: list[BoundTerm], raws: list[Floats], unknown: list[str]) -> Iterator[Finding]:

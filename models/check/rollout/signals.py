@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reflexarc.models.check.bound_policy import BoundPolicy, BoundTerm
 from reflexarc.models.check.rollout.file import Rollout
-from reflexarc.models.check.stage import BoundTerm, Stage
 from reflexarc.runtime import rotations
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.terms import BUILT_IN, PreviousAction
@@ -33,18 +33,18 @@ def own_signals(term: BoundTerm) -> list[Signal]:
     return [Signal(term.name, label, lag) for label in term.labels]
 
 
-def gather_signals(stage: Stage, rollout: Rollout, raw: Floats) -> Signals:
+def gather_signals(bound: BoundPolicy, rollout: Rollout, raw: Floats) -> Signals:
     """The file's own come first, since a fit prefers the first."""
-    names = [signal for term in stage.terms for signal in own_signals(term)]
+    names = [signal for term in bound.terms for signal in own_signals(term)]
     columns = [raw]
-    driven = list(stage.policy.actions)
+    driven = list(bound.policy.actions)
     for back in range(1, _MAX_STEPS_BACK + 1):
         names += [Signal("previous_action", joint, back) for joint in driven]
         columns.append(np.roll(rollout.of("action", len(driven)), back, axis=0))
-    measured = list(_measured(stage, rollout))
+    measured = list(_measured(bound, rollout))
     measured += [
-        (term.name, "", term.labels, raw[:, term.start : term.start + term.size])
-        for term in stage.terms
+        (term.name, "", term.labels, raw[:, term.columns])
+        for term in bound.terms
         if term.name not in BUILT_IN
     ]
     for lag in _LAGS:
@@ -56,13 +56,15 @@ def gather_signals(stage: Stage, rollout: Rollout, raw: Floats) -> Signals:
     return Signals([names[i] for i in known], values[:, known])
 
 
-def _measured(stage: Stage, rollout: Rollout) -> Iterator[tuple[str, str, Sequence[str], Floats]]:
-    joints, commands = rollout.joints, [command.name for command in stage.policy.commands]
+def _measured(
+    bound: BoundPolicy, rollout: Rollout
+) -> Iterator[tuple[str, str, Sequence[str], Floats]]:
+    joints, commands = rollout.joints, [command.name for command in bound.policy.commands]
     for term, array in (("position", "pos"), ("velocity", "vel"), ("torque", "torque")):
         yield f"joint_{term}", "", joints, rollout.of_joints(f"joint_{array}", joints)
     yield "previous_target", "", joints, np.roll(rollout.of_joints("joint_target", joints), 1, 0)
     yield "command", "", commands, rollout.of("command", len(commands))
-    feet = stage.robot.sensors_of("contact")
+    feet = bound.robot.sensors_of("contact")
     yield "contact", "", feet, rollout.of("foot_contact", len(feet))
     yield "height", "", "z", rollout.of("base_pos", 3)[:, 2:]
     quaternions = rollout.of("base_quat", 4)

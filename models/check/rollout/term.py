@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reflexarc.models.check.findings import Finding, number, some_of
+from reflexarc.models.check.bound_policy import BoundPolicy, BoundTerm
+from reflexarc.models.check.findings import Finding, number
 from reflexarc.models.check.rollout import fitting
 from reflexarc.models.check.rollout.fitting import are_close, describe_change, is_near, varies
 from reflexarc.models.check.rollout.phase import cycles_per_step, diagnose_phase
 from reflexarc.models.check.rollout.signals import WITH_HEADING, Signal, own_signals
-from reflexarc.models.check.stage import BoundTerm, Stage
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.terms import Phase
+from reflexarc.runtime.wording import counted, some_of
 
 _VECTORS = ("angular_velocity", "gravity", "acceleration", "linear_velocity")
 _OFFSET_TOLERANCE = 1e-3
@@ -32,26 +33,31 @@ Sources = Sequence[Source | None]
 
 
 def diagnose(
-    stage: Stage, term: BoundTerm, raw: Floats, theirs: Floats, sources: Sources, begins_late: bool
+    bound: BoundPolicy,
+    term: BoundTerm,
+    raw: Floats,
+    theirs: Floats,
+    sources: Sources,
+    begins_late: bool,
 ) -> list[Finding]:
     """Nothing, if the difference is one that a policy does not mind."""
     if findings := another_term(term, theirs, sources):
         return findings
     known = [source.signal for source in sources if source]
     if isinstance(term.settings, Phase):
-        return [diagnose_phase(term.settings, stage.policy.rate_hz, raw, theirs, begins_late)]
+        return [diagnose_phase(term.settings, bound.policy.rate_hz, raw, theirs, begins_late)]
     if variant := next((s.variant for s in known if s.variant not in ("", WITH_HEADING)), None):
         message = f"the trainer's is {variant}, and this term is in the body's frame."
         return [Finding("frame", term.name, message)]
-    if found := _turned(term, raw, theirs) or _noisy(term, raw, theirs, sources):
+    if found := _rotated_frame(term, raw, theirs) or _noisy(term, raw, theirs, sources):
         return [found]
     sources = _with_constants(term, raw, theirs, sources)
-    findings = [*_lag(term, known), *_order(term, sources), *_shape(stage, term, sources)]
+    findings = [*_lag(term, known), *_order(term, sources), *_shape(bound, term, sources)]
     if findings or (None not in sources and any(signal.variant for signal in known)):
         return findings
-    return [
-        _clip(stage, term, raw, theirs) if None not in sources else _unexplained(term, raw, theirs)
-    ]
+    if None in sources:
+        return [_unexplained(term, raw, theirs)]
+    return [_clip(bound, term, raw, theirs)]
 
 
 def another_term(term: BoundTerm, theirs: Floats, sources: Sources) -> list[Finding]:
@@ -65,7 +71,7 @@ def describe_sources(values: Floats, sources: Sources) -> str:
     def kind(column: int) -> str:
         if source := sources[column]:
             signal = source.signal
-            steps = f" from {signal.lag} steps back" * (signal.lag > 1)
+            steps = f" from {signal.lag} steps back" if signal.lag > 1 else ""
             return f"{signal.term}{steps} {signal.variant.removesuffix(WITH_HEADING)}".strip()
         if not varies(values[:, column]):
             return "constants"
@@ -84,7 +90,7 @@ def describe_sources(values: Floats, sources: Sources) -> str:
     return "; ".join(parts)
 
 
-def _turned(term: BoundTerm, raw: Floats, theirs: Floats) -> Finding | None:
+def _rotated_frame(term: BoundTerm, raw: Floats, theirs: Floats) -> Finding | None:
     """Whether their vector is ours in a frame that is turned, and perhaps scaled."""
     if term.name not in _VECTORS or not term.scale.all() or np.linalg.matrix_rank(raw, 1e-3) < 3:
         return None
@@ -153,7 +159,7 @@ def _lag(term: BoundTerm, known: list[Signal]) -> Iterator[Finding]:
         yield Finding("rollout", term.name, message, "warning")
     else:
         message = (
-            f"the trainer's is {lag} step{'s' * (lag > 1)} old. If it models a delay, see "
+            f"the trainer's is {counted(lag, 'step')} old. If it models a delay, see "
             "timing.delay_s. If not, the rollout's rows are out of step."
         )
         yield Finding("delay", term.name, message, "warning")
@@ -172,7 +178,7 @@ def describe_order(ours: list[str], theirs: list[str]) -> str:
     return f"the trainer's order is {', '.join(theirs)}."
 
 
-def _shape(stage: Stage, term: BoundTerm, sources: Sources) -> Iterator[Finding]:
+def _shape(bound: BoundPolicy, term: BoundTerm, sources: Sources) -> Iterator[Finding]:
     scales, offsets = {}, {}
     for column, source in enumerate(sources):
         if source:
@@ -188,13 +194,16 @@ def _shape(stage: Stage, term: BoundTerm, sources: Sources) -> Iterator[Finding]
         message = describe_change("scale", scales, len(scales) == term.size)
         yield Finding(code, term.name, f"{message} {why}".strip())
     if offsets:
-        yield _offset(stage, term, offsets)
+        yield _offset(bound, term, offsets)
 
 
-def _offset(stage: Stage, term: BoundTerm, offsets: dict[str, tuple[float, float]]) -> Finding:
+def _offset(
+    bound: BoundPolicy, term: BoundTerm, offsets: dict[str, tuple[float, float]]
+) -> Finding:
+    plain = Finding("offset", term.name, describe_change("offset", offsets, False))
     if term.name != "joint_position":
-        return Finding("offset", term.name, describe_change("offset", offsets, False))
-    defaults = {name: stage.policy.joints[name].default_rad for name in term.labels}
+        return plain
+    defaults = {name: bound.policy.joints[name].default_rad for name in term.labels}
     is_relative = term.settings.model_dump()["minus_default"]
     if offsets.keys() == {name for name, angle in defaults.items() if angle} and all(
         is_near(theirs, 0 if is_relative else -defaults[name], _OFFSET_TOLERANCE)
@@ -203,7 +212,7 @@ def _offset(stage: Stage, term: BoundTerm, offsets: dict[str, tuple[float, float
         message = f"the trainer has minus_default = {str(not is_relative).lower()}."
         return Finding("offset", term.name, message)
     if not is_relative or term.settings.offset:
-        return Finding("offset", term.name, describe_change("offset", offsets, False))
+        return plain
     return pose_mistake({name: (-ours, -theirs) for name, (ours, theirs) in offsets.items()})
 
 
@@ -214,17 +223,18 @@ def pose_mistake(changes: dict[str, tuple[float, float]]) -> Finding:
     return Finding("degrees" if is_degrees else "default_pose", "default_pose", message)
 
 
-def _clip(stage: Stage, term: BoundTerm, raw: Floats, theirs: Floats) -> Finding:
+def _clip(bound: BoundPolicy, term: BoundTerm, raw: Floats, theirs: Floats) -> Finding:
     ours = term.shaped(raw)
-    if (clip := stage.policy.observation.clip) and np.abs(theirs).max() > clip:
+    if (clip := bound.policy.observation.clip) and np.abs(theirs).max() > clip:
         return Finding("clip", "observation.clip", f"the trainer's values go beyond {clip:g}.")
     differing = ~are_close(ours, theirs)
-    theirs_span, ours_span = (
-        f"{number(values[:, differing].min())} to {number(values[:, differing].max())}"
-        for values in (theirs, ours)
-    )
-    message = f"it is clipped otherwise: the trainer's values span {theirs_span}, not {ours_span}."
+    spans = describe_spans(ours[:, differing], theirs[:, differing])
+    message = f"it is clipped differently: the trainer's values span {spans}."
     return Finding("clip", term.name, message)
+
+
+def describe_spans(ours: Floats, theirs: Floats) -> str:
+    return ", not ".join(f"{number(v.min())} to {number(v.max())}" for v in (theirs, ours))
 
 
 def _unexplained(term: BoundTerm, raw: Floats, theirs: Floats) -> Finding:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from reflexarc.models.importers import regexes, scene
+from reflexarc.models import scene
+from reflexarc.models.importers import regexes
 from reflexarc.models.importers.draft import Draft, Term, shaping
-from reflexarc.models.importers.formats import bare, managers
+from reflexarc.models.importers.formats import legged_gym, managers
 from reflexarc.models.importers.node import Node
 
 
@@ -33,18 +34,17 @@ def read(draft: Draft, env: Node, agent: Node, order: Sequence[str] = ()) -> Non
     if not env["observations"]:
         draft.driven = list(joints)
         draft.notes.append("A direct environment has its observation and its action in code.")
-        bare.add_given_layout(draft)
+        legged_gym.add_given_layout(draft)
         return
     for action in env["actions"].table().values():
         _read_action(draft, action, [n for n in joints if n in actuated or not is_mjlab(env)])
     managers.read_agent(draft, agent)
-    lengths = []
     for group in managers.actor_group(env["observations"], agent):
         terms = (group["terms"] if group["terms"].is_table else group).table()
         for name, node in terms.items():
             if node["func"]:
-                lengths.append(_read_term(draft, env, group, name, node))
-    draft.set_history(lengths, "by_term", "first")
+                _read_term(draft, env, group, name, node)
+    draft.set_history("by_term", "first")
     if any("com" in key or "cmd" in key for key in env["curriculum"].value or ()):
         draft.notes.append("A curriculum may have widened the command ranges: --set commands=...")
 
@@ -109,14 +109,12 @@ def _spelled_out(env: Node, own: Sequence[str]) -> list[str]:
 
 
 def _read_action(draft: Draft, action: Node, joints: Sequence[str]) -> None:
-    kind = managers.last_name(action["class_type"]) if action["class_type"] else None
-    if kind and kind not in managers.MODES:
-        raise managers.refuse_action(action, kind)
-    keeps_order = bool(kind) and action["preserve_order"].flag(False)  # mjlab ignores it
+    mode = managers.mode_of(action, action["class_type"]) if action["class_type"] else None
+    keeps_order = bool(mode) and action["preserve_order"].flag(False)  # mjlab ignores it
     patterns = action["joint_names"] or action["actuator_names"]
     names = managers.chosen_joints(patterns, keeps_order, joints)
     scales = regexes.numbers_by_joint(action["scale"], names, 1.0)
-    modes = [managers.MODES[kind] if kind else _mjlab_mode(draft, action, n) for n in names]
+    modes = [mode or _mjlab_mode(draft, action, n) for n in names]
     draft.drive(names, modes, list(scales.values()))
     if not (action["use_default_offset"].flag(False) or action["use_zero_offset"].flag(False)):
         draft.values["action.offset"] |= regexes.numbers_by_joint(action["offset"], names, 0.0)
@@ -133,8 +131,7 @@ def _mjlab_mode(draft: Draft, action: Node, joint: str) -> str | None:
     return "position" if draft.values["gains.kp"][joint] else "velocity"
 
 
-def _read_term(draft: Draft, env: Node, group: Node, name: str, node: Node) -> int:
-    """Returns the length of its history."""
+def _read_term(draft: Draft, env: Node, group: Node, name: str, node: Node) -> None:
     params, owner = node["params"], group if group["history_length"] else node
     shape = shaping(node, owner["history_length"])
     term, proposal = managers.meaning(node["func"], params)
@@ -155,12 +152,13 @@ def _read_term(draft: Draft, env: Node, group: Node, name: str, node: Node) -> i
     if node["modifiers"].value or is_partial:
         term, proposal = None, term or proposal
         draft.doubts.append(f"'{name}' has modifiers or covers one action, which is not imported.")
-    if shape["history"] > 1 and not owner["flatten_history_dim"].flag(True):
-        _ask_layout(draft)
+    is_stacked = shape["history"] > 1 and not owner["flatten_history_dim"].flag(True)
+    if is_stacked and not draft.answers.sets(key := "observation.history.layout"):
+        text = "Its history is not flattened. If the network flattens it, it is frame by frame:"
+        draft.ask(key, text, "--set", f"{key}=by_frame")
     if node["delay_min_lag"].value:
         draft.notes.append(f"'{name}' was always delayed in training: see timing.delay_s.")
     draft.add_term(name, term, shape, proposal)
-    return int(shape["history"])
 
 
 def _without_wheels(draft: Draft, params: Node, shape: Term) -> Term:
@@ -171,10 +169,3 @@ def _without_wheels(draft: Draft, params: Node, shape: Term) -> Term:
     pairs = zip(names, scales.numbers(len(names)), strict=True)
     masked = [0.0 if name in wheels else scale for name, scale in pairs]
     return {"term": "joint_position", "minus_default": True, "scale": masked}
-
-
-def _ask_layout(draft: Draft) -> None:
-    key = "observation.history.layout"
-    if not draft.answers.sets(key):
-        text = "Its history is not flattened. If the network flattens it, it is frame by frame:"
-        draft.ask(key, text, "--set", f"{key}=by_frame")

@@ -1,30 +1,18 @@
 """The metadata in a Holosoma export. Newer ones hold the whole experiment's configuration."""
 
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
-from reflexarc.models.importers.draft import (
-    RELATIVE_POSITION,
-    VELOCITY,
-    Draft,
-    Term,
-    phase,
-    shaping,
-)
+from reflexarc.models.importers.draft import RELATIVE_POSITION, Draft, Term, phase, shaping
 from reflexarc.models.importers.formats import managers
 from reflexarc.models.importers.formats.playground import G1_KNEES_BENT
 from reflexarc.models.importers.node import Node
+from reflexarc.runtime.files.command import VELOCITY_COMMANDS
 from reflexarc.runtime.files.names import by_pattern
 
-
-class Stock(NamedTuple):
-    scales: dict[str, float]
-    pose: dict[str, float]
-
-
-PRESETS = {
-    "holosoma-g1": Stock({"base_ang_vel": 0.25, "dof_vel": 0.05}, G1_KNEES_BENT),
-    "holosoma-t1": Stock(
+PRESETS: dict[str, tuple[dict[str, float], dict[str, float]]] = {  # the scales, and the pose
+    "holosoma-g1": ({"base_ang_vel": 0.25, "dof_vel": 0.05}, G1_KNEES_BENT),
+    "holosoma-t1": (
         {"dof_vel": 0.1},
         {
             "*": 0,
@@ -54,8 +42,8 @@ _TERMS: dict[str, Term] = {
     "actions": {"term": "previous_action", "clipped": False},
     "base_ang_vel": {"term": "angular_velocity"},
     "base_lin_vel": {"term": "linear_velocity"},
-    "command_ang_vel": {"term": "command", "names": list(VELOCITY[2:])},
-    "command_lin_vel": {"term": "command", "names": list(VELOCITY[:2])},
+    "command_ang_vel": {"term": "command", "names": list(VELOCITY_COMMANDS[2:])},
+    "command_lin_vel": {"term": "command", "names": list(VELOCITY_COMMANDS[:2])},
     "dof_pos": RELATIVE_POSITION,
     "dof_vel": {"term": "joint_velocity"},
     "projected_gravity": {"term": "gravity"},
@@ -71,7 +59,7 @@ def read(draft: Draft) -> None:
     draft.put("gains.kp", joints, metadata["kp"].numbers(len(joints)))
     draft.put("gains.kd", joints, metadata["kd"].numbers(len(joints)))
     angles = config["robot"]["init_state"]["default_joint_angles"]
-    draft.put("default_pose", joints, [angles[n].number() if angles[n] else None for n in joints])
+    draft.put("default_pose", joints, [angles[n].number_or_none() for n in joints])
     control, scale = config["robot"]["control"], metadata["action_scale"]
     if not scale and not control["action_scales_by_effort_limit_over_p_gain"].flag(False):
         scale = control["action_scale"]
@@ -98,15 +86,13 @@ def _decode(text: str) -> Any:
 
 def _read_terms(draft: Draft, config: Node) -> None:
     group = config["observation"]["groups"]["actor_obs"]
-    lengths = []
     for name, node in sorted(group["terms"].table().items() if config else ()):
         function = managers.last_name(node["func"])
         term = _clock(draft, config, function) if function in _AT_PI else _TERMS.get(function)
         shape = shaping(node, group["history_length"])
-        lengths.append(shape["history"])
         is_stock = node["func"].text().startswith("holosoma.")
         draft.add_term(name, term if is_stock else None, shape, term)
-    draft.set_history(lengths, "by_term", "zeros")
+    draft.set_history("by_term", "zeros")
     if clip := config["observation"]["clip_observations"]:
         draft.clip = clip.positive()
 
@@ -116,10 +102,10 @@ def _stock_config(draft: Draft) -> Node:
     text = "This export has only joints and gains. Is it a stock locomotion task, unchanged?"
     if (preset := draft.preset(text, *PRESETS)) is None:
         return Node(None, "--preset")
-    stock, where = PRESETS[preset], f"--preset {preset}"
+    (scales, angles), where = PRESETS[preset], f"--preset {preset}"
     names = [name for name in (*_TERMS, *_AT_PI) if name != "base_lin_vel"]
-    terms = {name: {"func": f"holosoma.{name}", "scale": stock.scales.get(name)} for name in names}
-    pose = {"default_joint_angles": by_pattern(stock.pose, draft.joints, where)}
+    terms = {name: {"func": f"holosoma.{name}", "scale": scales.get(name)} for name in names}
+    pose = {"default_joint_angles": by_pattern(angles, draft.joints, where)}
     robot = {**_STOCK_CONFIG["robot"], "init_state": pose}
     observation = {"groups": {"actor_obs": {"terms": terms}}}
     return Node({**_STOCK_CONFIG, "robot": robot, "observation": observation}, where)

@@ -1,8 +1,9 @@
 """Isaac Lab's IO descriptors. They name the joints, and may lack gains and whole terms."""
 
-from reflexarc.models.importers.draft import VELOCITY, Draft, shaping
+from reflexarc.models.importers.draft import Draft, shaping
 from reflexarc.models.importers.formats import env_yaml, managers
 from reflexarc.models.importers.node import Node
+from reflexarc.runtime.files.command import VELOCITY_COMMANDS
 
 
 def joint_order(file: Node) -> list[str]:
@@ -16,7 +17,9 @@ def read(draft: Draft, file: Node, env: Node, agent: Node) -> None:
         _read_alone(draft, file)
         managers.read_agent(draft, agent)
     robot, joints = _articulation(file), draft.joints
-    draft.put("default_pose", joints, _default_pose(draft, robot, env))
+    # env.yaml's pose comes first: the descriptors show one environment's, after randomization.
+    for name, angle in zip(joints, robot["default_joint_pos"].numbers(len(joints)), strict=True):
+        draft.values["default_pose"].setdefault(name, angle)
     stiffness, damping = (robot[f"default_joint_{key}"] for key in ("stiffness", "damping"))
     if stiffness and damping:
         gains = zip(stiffness.numbers(len(joints)), damping.numbers(len(joints)), strict=True)
@@ -31,49 +34,33 @@ def read(draft: Draft, file: Node, env: Node, agent: Node) -> None:
 
 def _articulation(file: Node) -> Node:
     articulations = file["articulations"].table()
-    return (
-        next(iter(articulations.values()))
-        if len(articulations) == 1
-        else (file["articulations"]["robot"])
-    )
-
-
-def _default_pose(draft: Draft, robot: Node, env: Node) -> list[float | None]:
-    """env.yaml's comes first: the descriptors show one environment's, after randomization."""
-    values = robot["default_joint_pos"].numbers(len(draft.joints))
-    known = draft.values["default_pose"] if env else {}
-    return [known.get(name, value) for name, value in zip(draft.joints, values, strict=True)]
+    if len(articulations) == 1:
+        return next(iter(articulations.values()))
+    return file["articulations"]["robot"]
 
 
 def _read_alone(draft: Draft, file: Node) -> None:
     draft.joints = joint_order(file)
     draft.rate_hz = 1 / file["scene"]["dt"].positive()
     for action in file["actions"].entries():
-        kind = managers.last_name(action["full_path"])
-        if kind not in managers.MODES:
-            raise managers.refuse_action(action, kind)
-        names = action["joint_names"].texts()
-        draft.drive(names, managers.MODES[kind], _row(action["scale"]).numbers(len(names)))
+        mode, names = managers.mode_of(action, action["full_path"]), action["joint_names"].texts()
+        draft.drive(names, mode, _row(action["scale"]).numbers(len(names)))
         draft.put("action.offset", names, _row(action["offset"]).numbers(len(names)))
-        if action["clip"]:
-            pairs = action["clip"].entries(len(names))
-            draft.put("action.target_range", names, [pair.bounds() for pair in pairs])
-    lengths = []
+        draft.put_target_ranges(names, action["clip"])
     for node in file["observations"]["policy"].entries():
         name, overloads = node["name"].text(), node["overloads"]
         shape = shaping(overloads, overloads["history_length"])
-        lengths.append(shape["history"])
         term, proposal = managers.meaning(node["full_path"], node["params"])
-        if name == "generated_commands" and node["shape"].value == [len(VELOCITY)]:
+        if name == "generated_commands" and node["shape"].value == [len(VELOCITY_COMMANDS)]:
             term = {"term": "command"}
-            draft.commands = dict.fromkeys(VELOCITY)
+            draft.commands = dict.fromkeys(VELOCITY_COMMANDS)
             draft.notes.append("The command is not described. Its values are named as a velocity.")
         if node["extras"]["modifiers"].value:
             term, proposal = None, term
         if node["joint_names"]:
             shape["joints"] = node["joint_names"].texts()
         draft.add_term(name, term, shape, proposal)
-    draft.set_history(lengths, "by_term", "first")
+    draft.set_history("by_term", "first")
     draft.notes.append("A term that has no descriptor is not in this file. env.yaml has them all.")
 
 

@@ -1,11 +1,11 @@
-"""legged_gym's configuration classes and unitree_rl_gym's deploy files. Neither has the layout."""
+"""Sources that do not list their observation: legged_gym's configuration classes, unitree_rl_gym's
+deploy files and bare models. It is given in legged_gym's words, which rl_sar shares.
+"""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from reflexarc.models.importers import scene
-from reflexarc.models.importers.draft import Draft, by_substring, phase
-from reflexarc.models.importers.formats import gym_terms
+from reflexarc.models.importers.draft import RELATIVE_POSITION, Draft, Term, phase
 from reflexarc.models.importers.formats.unitree import joints_of_motors
 from reflexarc.models.importers.node import Node
 
@@ -16,6 +16,16 @@ _STOCK_SCALES = {"lin_vel": 2.0, "ang_vel": 0.25, "dof_pos": 1.0, "dof_vel": 0.0
 _STOCK_CLIP, _STOCK_STEP_S = 100.0, 0.005
 _STOCK_REACHES = 1.0, 1.0, 1.0  # of vx, vy and yaw_rate
 _HEADING_YAW_RAD_S = 1.0
+TERMS: dict[str, Term] = {
+    "lin_vel": {"term": "linear_velocity"},
+    "ang_vel": {"term": "angular_velocity"},
+    "gravity": {"term": "gravity"},
+    "commands": {"term": "command"},
+    "dof_pos": RELATIVE_POSITION,
+    "dof_vel": {"term": "joint_velocity"},
+    "actions": {"term": "previous_action"},
+}
+_ALIASES = {"gravity_vec": "gravity", "ang_vel_body": "ang_vel", "ang_vel_world": "ang_vel"}
 
 
 def read_deploy_file(draft: Draft, file: Node) -> None:
@@ -44,17 +54,17 @@ def read_deploy_file(draft: Draft, file: Node) -> None:
     keys = "lin_vel_x", "lin_vel_y", "ang_vel_z"
     ranges = {key: [-abs(limit), abs(limit)] for key, limit in zip(keys, limits, strict=False)}
     draft.add_velocity_command(Node(ranges, file.file, "max_cmd"))
-    scales: dict[str, Any] = {
-        name: file[f"{name}_scale"].number() if file[f"{name}_scale"] else None
-        for name in _STOCK_SCALES
-    }
-    scales["commands"] = file["cmd_scale"].numbers(3) if file["cmd_scale"] else None
-    add_layout(draft, scales)
+    add_layout(draft, read_scales(lambda key: file[key], "cmd_scale"))
     if file["imu_type"].value == "torso":
         draft.doubts.append(
             "imu_type is torso: Unitree's script moves that reading to the pelvis through the "
             "waist joint, and reflexarc does not. It needs an IMU on the pelvis, or a still waist."
         )
+
+
+def read_scales(get: Callable[[str], Node], commands_key: str) -> dict[str, Any]:
+    scales = {name: get(f"{name}_scale").number_or_none() for name in _STOCK_SCALES}
+    return {**scales, "commands": get(commands_key).numbers(3) if get(commands_key) else None}
 
 
 def read_config(draft: Draft, file: Node) -> None:
@@ -65,13 +75,14 @@ def read_config(draft: Draft, file: Node) -> None:
 
     control, limits = file["control"], file["normalization"]
     why = "The source does not say. Isaac Gym's is in env.dof_names, and usually the model's own:"
-    draft.joints = joints = draft.ask_joints(why, _model_order(draft))
+    draft.joints = joints = draft.ask_joints(why, draft.model_order())
     angles = file["init_state"]["default_joint_angles"]
-    draft.put("default_pose", joints, [angles[n].number() if angles[n] else None for n in joints])
+    draft.put("default_pose", joints, [angles[n].number_or_none() for n in joints])
     for key, table in (("gains.kp", control["stiffness"]), ("gains.kd", control["damping"])):
-        draft.put(key, joints, by_substring(table.table() if table else {}, joints))
+        for part, gain in table.table().items() if table else ():  # a later part of a name wins
+            draft.values[key] |= {name: gain.number() for name in joints if part in name}
     mode = "position" if control["control_type"].value in ("P", None) else None
-    draft.drive(joints, mode, control["action_scale"].number() if control["action_scale"] else None)
+    draft.drive(joints, mode, control["action_scale"].number_or_none())
     draft.put("action.clip", joints, stock(limits["clip_actions"], _STOCK_CLIP))
     draft.clip = stock(limits["clip_observations"], _STOCK_CLIP)
     step_s = stock(file["sim"]["dt"], _STOCK_STEP_S)
@@ -96,14 +107,9 @@ def _read_ranges(draft: Draft, commands: Node) -> None:
         draft.commands["yaw_rate"] = [max(yaw[0], -most), min(yaw[1], most)]
 
 
-def _model_order(draft: Draft) -> list[str]:
-    names = scene.joint_names(draft.twin) if draft.twin else draft.robot.joints
-    return [name for name in names if name in draft.robot.joints]
-
-
 def _simulated_joints(draft: Draft, place: Node, count: int) -> list[str]:
     """The MuJoCo script takes the joints as the scene has them."""
-    order = _model_order(draft)
+    order = draft.model_order()
     if count > len(order):
         raise place.error(f"has {count} joints, and {draft.robot.path} has {len(order)}")
     if draft.answers.joints is None and count == len(order):
@@ -111,10 +117,7 @@ def _simulated_joints(draft: Draft, place: Node, count: int) -> list[str]:
         draft.notes.append(f"The source names no joints. They are taken in the order of {where}.")
         return order
     why = f"It drives {count} of the robot's {len(order)}, and names none. If they are the first:"
-    joints = draft.ask_joints(why, order[:count])
-    if len(joints) != count:
-        raise place.error(f"has {count} joints, and --joints names {len(joints)}")
-    return joints
+    return draft.ask_joints(why, order[:count], place)
 
 
 def add_layout(draft: Draft, scales: Mapping[str, Any]) -> None:
@@ -141,4 +144,34 @@ def add_layout(draft: Draft, scales: Mapping[str, Any]) -> None:
         else:
             text = "What is the period of its gait clock?"
             draft.ask("observation.terms", text, "--gait-period", "SECONDS")
-    gym_terms.add_terms(draft, layout, scales, {"phase": phase(period_s or 1, 1)})
+    add_terms(draft, layout, scales, {"phase": phase(period_s or 1, 1)})
+
+
+def add_terms(
+    draft: Draft, names: Sequence[str], scales: Mapping[str, Any], more: Mapping[str, Term]
+) -> None:
+    """`scales` has None for a scale that should be known and is not. `more` are further terms."""
+    for name in names:
+        usual = _ALIASES.get(name, name)
+        term = more.get(usual, TERMS.get(usual))
+        if usual in ("dof_pos", "dof_vel") and term:
+            term = term | {"joints": list(draft.driven)}
+        if usual in scales and scales[usual] is None and term:
+            draft.add_term(name, None, proposal=term | {"scale": "SCALE"})
+        else:
+            draft.add_term(name, term, {"scale": scales.get(usual)})
+
+
+def read_bare_model(draft: Draft) -> None:
+    """Only its widths are known."""
+    own, outputs = list(draft.robot.joints), draft.model.widths[1]
+    why = f"The network gives {outputs} actions. This is the robot file's order:"
+    draft.joints = draft.ask_joints(why, own[:outputs])
+    draft.driven = list(draft.joints)
+    add_given_layout(draft)
+
+
+def add_given_layout(draft: Draft) -> None:
+    if draft.answers.layout:
+        add_layout(draft, {})
+        draft.notes.append("The terms of --layout are not scaled, unless --term gives a scale.")

@@ -3,15 +3,10 @@
 from collections.abc import Sequence
 
 from reflexarc.models.importers import regexes, unsupported
-from reflexarc.models.importers.draft import (
-    RELATIVE_POSITION,
-    VELOCITY,
-    Draft,
-    Term,
-    phase,
-)
+from reflexarc.models.importers.draft import RELATIVE_POSITION, Draft, Term, phase
 from reflexarc.models.importers.formats.unitree import STANDING
 from reflexarc.models.importers.node import Node
+from reflexarc.runtime.files.command import VELOCITY_COMMANDS
 
 MODES = {
     "JointPositionAction": "position",
@@ -53,9 +48,7 @@ def meaning(function: Node, params: Node) -> tuple[Term | None, Term | None]:
     if name == "builtin_sensor":
         name = _SENSORS.get(params["sensor_name"].text().rpartition("/")[2], "")
     if "phase" in name and (period := params["period"] or params["cycle_time"]):
-        clock = phase(
-            period.positive(), 0, **{"standing": STANDING} if params["command_name"] else {}
-        )
+        clock = phase(period.positive(), 0, STANDING if params["command_name"] else None)
         return (clock, None) if function.text().startswith("unitree_rl_lab.") else (None, clock)
     term = _FUNCTIONS.get(name)
     return (term, None) if function.text().startswith(_LIBRARIES) else (None, term)
@@ -70,7 +63,7 @@ def command_term(draft: Draft, env: Node, name: str) -> Term | None:
     if not (ranges["lin_vel_x"] and ranges["ang_vel_z"]):
         return None
     draft.add_velocity_command(_first_stage(ranges, env["curriculum"], name))
-    return {"term": "command", "names": list(VELOCITY)}
+    return {"term": "command", "names": list(VELOCITY_COMMANDS)}
 
 
 def _first_stage(ranges: Node, curriculum: Node, name: str) -> Node:
@@ -89,7 +82,7 @@ def chosen_joints(patterns: Node, keeps_order: bool, joints: Sequence[str]) -> l
     """As the trainers resolve them: in the robot's order, or with `keeps_order` the patterns'."""
     if not patterns:
         return list(joints)
-    found = regexes.required_matches(patterns, patterns.texts(), joints)
+    found = regexes.matches(patterns, patterns.texts(), joints)
     names = list(dict.fromkeys(name for group in found for name in group))
     return names if keeps_order else [name for name in joints if name in names]
 
@@ -112,8 +105,10 @@ def actor_group(observations: Node, agent: Node) -> list[Node]:
     return [observations["actor"] or observations["policy"]]
 
 
-def refuse_action(action: Node, kind: str) -> Exception:
-    return action.error(
-        f"is a {kind}. Only joint position, relative position, velocity and effort actions "
-        "can be imported."
-    )
+def mode_of(action: Node, class_path: Node) -> str:
+    if (kind := last_name(class_path)) not in MODES:
+        raise action.error(
+            f"is a {kind}. Only joint position, relative position, velocity and effort actions "
+            "can be imported."
+        )
+    return MODES[kind]

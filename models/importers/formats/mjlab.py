@@ -4,9 +4,10 @@ import contextlib
 from typing import Any
 
 from reflexarc.models.importers import toml_text
-from reflexarc.models.importers.draft import RELATIVE_POSITION, VELOCITY, Draft, Term, shaping
+from reflexarc.models.importers.draft import RELATIVE_POSITION, Draft, Term, shaping
 from reflexarc.models.importers.formats import env_yaml, managers
 from reflexarc.models.importers.node import Node
+from reflexarc.runtime.files.command import VELOCITY_COMMANDS
 
 _TERMS: dict[str, Term] = {  # by their keys in the stock tasks
     "base_lin_vel": {"term": "linear_velocity"},
@@ -108,18 +109,16 @@ def _read_terms(draft: Draft, metadata: Node, wheels: list[str]) -> None:
         for key in ("scale", "clip", "history_length")
         if (node := metadata[f"observation_terms_{key}"])
     }
-    lengths = []
     for i, name in enumerate(names):
         row = Node({key: column[i].value for key, column in columns.items()}, metadata.file, name)
         shape = shaping(row, row["history_length"])
-        lengths.append(shape["history"])
         term, proposal = _TERMS.get(name), None
         if name == "command" and commands in (["twist"], ["base_velocity"]):
-            term, draft.commands = {"term": "command"}, dict.fromkeys(VELOCITY)
+            term, draft.commands = {"term": "command"}, dict.fromkeys(VELOCITY_COMMANDS)
         if wheels and name in ("joint_pos", "joint_vel"):  # which joints it covers is not said
             legs = [joint for joint in draft.joints if joint not in wheels]
             term, proposal = None, _TERMS[name] | {"joints": legs if "pos" in name else wheels}
         draft.add_term(name, term, shape, proposal)
-    draft.set_history(lengths, "by_term", "first")
+    draft.set_history("by_term", "first")
     if not columns:
         draft.notes.append("This export has no scales, clips or history, and none is applied.")

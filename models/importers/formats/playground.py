@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from reflexarc.models.importers import scene
+from reflexarc.models import scene
 from reflexarc.models.importers.draft import RELATIVE_POSITION, Draft, Term
-from reflexarc.models.importers.formats import bare
+from reflexarc.models.importers.formats import legged_gym
 from reflexarc.models.importers.model import Model
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.names import by_pattern
@@ -44,7 +44,7 @@ class Task(NamedTuple):
 
     @property
     def widths(self) -> tuple[int, int]:
-        return 12 + 3 * self.joint_count + 4 * self.is_biped, self.joint_count
+        return 12 + 3 * self.joint_count + (4 if self.is_biped else 0), self.joint_count
 
 
 TASKS = {
@@ -77,11 +77,11 @@ def tasks_of(model: Model) -> list[str]:
 def read(draft: Draft) -> None:
     text = "It has the shape of a MuJoCo Playground joystick task. Is it the stock one, unchanged?"
     if (preset := draft.preset(text, *tasks_of(draft.model))) is None:
-        bare.read(draft)  # for a skeleton
+        legged_gym.read_bare_model(draft)  # for a skeleton
         return
     task, twin = TASKS[preset], draft.twin
     if twin and draft.answers.joints is None:
-        joints = [name for name in scene.joint_names(twin) if name in draft.robot.joints]
+        joints = draft.model_order()
         draft.notes.append("Joints are in the order of the twin's scene, as in the training scene.")
     else:
         joints = draft.ask_joints("It is that of the training scene:", list(draft.robot.joints))

@@ -1,10 +1,8 @@
 """rl_sar's config.yaml, with the robot's base.yaml."""
 
-from typing import Any
-
 from reflexarc.models.importers import unsupported
 from reflexarc.models.importers.draft import Draft, history, phase
-from reflexarc.models.importers.formats import gym_terms
+from reflexarc.models.importers.formats import legged_gym
 from reflexarc.models.importers.node import Node
 
 _LAYOUTS = {"time": "by_frame", "term": "by_term"}
@@ -34,34 +32,26 @@ def read(draft: Draft, file: Node, base_file: Node) -> None:
         draft.joints = joints = _joints(draft, get("joint_names"), get("joint_mapping"), count)
     if get("dt") and get("decimation"):
         draft.rate_hz = 1 / (get("dt").positive() * get("decimation").positive())
-    for key, name in (
-        ("default_pose", "default_dof_pos"),
-        ("gains.kp", "rl_kp"),
-        ("gains.kd", "rl_kd"),
-    ):
-        draft.put(key, joints, get(name).numbers(count))
+    draft.put("default_pose", joints, get("default_dof_pos").numbers(count))
+    draft.put("gains.kp", joints, get("rl_kp").numbers(count))
+    draft.put("gains.kd", joints, get("rl_kd").numbers(count))
     wheels = get("wheel_indices").indices(count) if get("wheel_indices") else []
     modes = ["velocity" if i in wheels else "position" for i in range(count)]
     scales = get("action_scale").numbers(count)
-    for i in (
-        get("hip_scale_reduction_indices").indices(count) if get("hip_scale_reduction") else ()
-    ):
-        scales[i] *= get("hip_scale_reduction").number()  # in older files
+    if reduction := get("hip_scale_reduction"):  # in older files
+        for i in get("hip_scale_reduction_indices").indices(count):
+            scales[i] *= reduction.number()
     draft.drive(joints, modes, scales)
     _read_action_clip(draft, get("clip_actions_lower"), get("clip_actions_upper"))
     if get("torque_limits"):
         draft.torque_limits = dict(zip(joints, get("torque_limits").numbers(count), strict=True))
 
-    term_scales: dict[str, Any] = {
-        name: get(f"{name}_scale").number() if get(f"{name}_scale") else None
-        for name in ("lin_vel", "ang_vel", "dof_pos", "dof_vel")
-    }
-    term_scales["commands"] = get("commands_scale").numbers(3) if get("commands_scale") else None
+    term_scales = legged_gym.read_scales(get, "commands_scale")
     if (scale := term_scales["dof_pos"]) is not None:  # a wheel's angle is observed as zero
         term_scales["dof_pos"] = [0.0 if i in wheels else scale for i in range(count)]
     if "commands" in observed:
         draft.add_velocity_command(own["ranges"])
-    gym_terms.add_terms(draft, observed, term_scales, {"g1_phase": phase(0.8, 1)})
+    legged_gym.add_terms(draft, observed, term_scales, {"g1_phase": phase(0.8, 1)})
     draft.clip = get("clip_obs").positive() if get("clip_obs") else None
     _read_history(draft, get("observations_history"), get("observations_history_priority"))
 
@@ -86,10 +76,7 @@ def _older_joints(draft: Draft, listed: Node, count: int) -> list[str]:
     if not set(names) <= set(draft.robot.joints):
         return _joints(draft, listed, Node(None, listed.file, listed.key), count)
     why = "This older file lists them so, and its `framework` or mappings may reorder them:"
-    joints = draft.ask_joints(why, names)
-    if len(joints) != count:
-        raise listed.error(f"is for {count} joints, and --joints names {len(joints)}")
-    return joints
+    return draft.ask_joints(why, names, listed)
 
 
 def _read_action_clip(draft: Draft, lower: Node, upper: Node) -> None:
@@ -100,7 +87,9 @@ def _read_action_clip(draft: Draft, lower: Node, upper: Node) -> None:
     for name, low, high in zip(joints, lows, highs, strict=True):
         values["action.clip"][name] = max(-low, high)
         if low != -high:
-            offset = values["default_pose"][name] * (values["action.mode"][name] == "position")
+            offset = (
+                values["default_pose"][name] if values["action.mode"][name] == "position" else 0
+            )
             ends = (offset + values["action.scale"][name] * end for end in (low, high))
             values["action.target_range"][name] = sorted(ends)
     if values["action.target_range"]:

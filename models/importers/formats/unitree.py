@@ -3,13 +3,7 @@
 from collections.abc import Sequence
 
 from reflexarc.models.importers import unsupported
-from reflexarc.models.importers.draft import (
-    RELATIVE_POSITION,
-    Draft,
-    Term,
-    phase,
-    shaping,
-)
+from reflexarc.models.importers.draft import RELATIVE_POSITION, Draft, Term, phase, shaping
 from reflexarc.models.importers.node import Node
 
 PRESETS = ("unitree_rl_lab", "unitree_rl_mjlab")
@@ -52,9 +46,7 @@ def read(draft: Draft, file: Node, env: Node, agent: Node) -> None:
         draft.drive(names, _MODES.get(kind), scale.numbers(len(names)) if scale else 1.0)
         offset = action["offset"]
         draft.put("action.offset", names, offset.numbers(len(names)) if offset else 0.0)
-        if action["clip"]:
-            pairs = action["clip"].entries(len(names))
-            draft.put("action.target_range", names, [pair.bounds() for pair in pairs])
+        draft.put_target_ranges(names, action["clip"])
     if agent["clip_actions"]:
         draft.put("action.clip", draft.driven, agent["clip_actions"].positive())
     _read_terms(draft, file)
@@ -110,7 +102,7 @@ def _read_terms(draft: Draft, file: Node) -> None:
         if len(entries) > 1:
             raise group.error("has a group for each of several inputs. A network may have one.")
         group = entries[0]
-    scales_first, lengths = False, list[int]()
+    scales_first = False
     for name, node in group.table().items():
         if name in _FLAGS:
             scales_first |= name == "scale_first" and node.flag(False)
@@ -120,18 +112,16 @@ def _read_terms(draft: Draft, file: Node) -> None:
         shape = shaping(node, node["history_length"])
         if scales_first and shape["clip"] and shape["scale"]:
             shape["clip"] = _clip_before_scale(node, shape["clip"])
-        if group["use_gym_history"].flag(False) and lengths:
-            shape["history"] = lengths[0]
-        lengths.append(shape["history"])
+        if group["use_gym_history"].flag(False) and draft.terms:  # the first term's length holds
+            shape["history"] = draft.longest_history
         term, ids = _term(draft, name, node), node["params"]["asset_cfg"]["joint_ids"]
-        some = {}
         if ids.is_list and ids.value:
-            some["joints"] = [draft.joints[i] for i in ids.indices(len(draft.joints))]
+            shape = {"joints": [draft.joints[i] for i in ids.indices(len(draft.joints))], **shape}
         if term == {"term": "command"}:
             draft.add_velocity_command(file["commands"]["base_velocity"]["ranges"])
-        draft.add_term(name, term, some | shape)
+        draft.add_term(name, term, shape)
     layout = "by_frame" if group["use_gym_history"].flag(False) else "by_term"
-    draft.set_history(lengths, layout, "first")
+    draft.set_history(layout, "first")
 
 
 def _term(draft: Draft, name: str, node: Node) -> Term | None:
@@ -142,14 +132,13 @@ def _term(draft: Draft, name: str, node: Node) -> Term | None:
         "stands, and in unitree_rl_lab it runs on.",
         *PRESETS,
     )
-    more = {"standing": STANDING} if preset == "unitree_rl_mjlab" else {}
-    return phase(node["params"]["period"].positive(), 1, **more)
+    standing = STANDING if preset == "unitree_rl_mjlab" else None
+    return phase(node["params"]["period"].positive(), 1, standing)
 
 
 def _clip_before_scale(node: Node, clip: list[float]) -> list[float]:
-    scale, *others = (
-        set(node["scale"].numbers()) if node["scale"].is_list else [node["scale"].value]
-    )
+    given = node["scale"]
+    scale, *others = set(given.numbers()) if given.is_list else [given.value]
     if others or not scale:
         raise node.error("is clipped after scales that differ or are zero, which cannot be written")
     return sorted(end / scale for end in clip)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from reflexarc.models.importers.robot.survey import Body
+from reflexarc.models.importers.robot.joints import KinematicTree
+from reflexarc.models.scene import posed
 from reflexarc.runtime.errors import InputError, suggest
 
 _ALIGNED_RAD = math.radians(1)
@@ -22,17 +23,16 @@ class Imu(NamedTuple):
     doubts: list[str]
 
 
-def find_imu(model: Any, body: Body, keyframe: str | None, chosen: str | None) -> Imu | None:
+def find_imu(
+    model: Any, body: KinematicTree, keyframe: str | None, chosen: str | None
+) -> Imu | None:
     sites = [model.site(i).name for i in range(model.nsite)]
     if chosen is not None and (not chosen or chosen not in sites):
         hint = suggest(chosen, filter(None, sites))
         raise InputError(f"--imu-site: the model has no site '{chosen}'. {hint}")
     if chosen is None and not body.floats:
         return None
-    data = mujoco.MjData(model)
-    if keyframe:
-        mujoco.mj_resetDataKeyframe(model, data, model.key(keyframe).id)
-    mujoco.mj_kinematics(model, data)
+    data = posed(model, model.key(keyframe).qpos if keyframe else model.qpos0)
     base = data.xmat[body.root].reshape(3, 3)
 
     def turn(site: str) -> Any:

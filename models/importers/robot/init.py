@@ -1,4 +1,4 @@
-"""`reflexarc init`: read a model, stage it if it needs that, and write the robot file."""
+"""`reflexarc init`: read a model, make a scene of it if need be, and write the robot file."""
 
 from pathlib import Path
 from typing import Any
@@ -6,10 +6,12 @@ from xml.etree import ElementTree
 
 import mujoco
 
-from reflexarc.models.importers import scene, toml_text
-from reflexarc.models.importers.robot import staging, survey
+from reflexarc.models import scene
+from reflexarc.models.importers import toml_text
 from reflexarc.models.importers.robot.imu import find_imu
-from reflexarc.models.importers.robot.text import RobotDraft, robot_text
+from reflexarc.models.importers.robot.joints import KinematicTree, Limits, find_tree, joint_limits
+from reflexarc.models.importers.robot.scene_file import complete_scene, missing_parts, scene_text
+from reflexarc.models.importers.robot.text import robot_text
 from reflexarc.models.importers.robot.urdf import Urdf, read_urdf
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.outputs import check_draft, write_drafts
@@ -40,13 +42,13 @@ def init_robot(
         )
     is_usual = not urdf and path.suffix == ".xml"  # MuJoCo opens MJCF under no other name
     spec, model = scene.compile_scene(path, None if is_usual else xml, urdf.spec if urdf else None)
-    body, notes, files = survey.find_body(model, path), list(urdf.notes if urdf else []), {}
+    body, notes, files = find_tree(model, path), list(urdf.notes if urdf else []), {}
     keyframe, scene_path = _keyframe(model, keyframe), path
-    if (missing := staging.lacks(model, body, keyframe)) or not is_usual:
-        keyframe = staging.stage(spec, body, keyframe)
+    if (missing := missing_parts(model, body, keyframe)) or not is_usual:
+        keyframe = complete_scene(spec, body, keyframe)
         scene_path = output.with_name(f"{output.stem}-scene.xml")
         _, model = scene.compile_scene(path, spec=spec)
-        files[scene_path] = staging.scene_text(spec, path, scene_path)
+        files[scene_path] = scene_text(spec, path, scene_path)
         why = "is a URDF" if urdf else f"lacks {' and '.join(missing or ['the ending .xml'])}"
         notes.insert(0, f"{path.name} {why}, so the twin is a copy of it, {scene_path.name}.")
     if body.passive:
@@ -54,25 +56,23 @@ def init_robot(
             f"Left out, since they have no actuator of their own: {', '.join(body.passive)}. "
             "If the policy observes one, add it with hold_kp = 0."
         )
-    joints = survey.joint_limits(model, body, urdf.speeds if urdf else {})
+    joints = joint_limits(model, body, urdf.speeds if urdf else {})
     if not body.floats:
         _add_rest_pose(joints, model, keyframe)
     imu = find_imu(model, body, keyframe, imu_site)
     doubts = [doubt for part in (urdf, imu) if part for doubt in part.doubts]
     doubts += _doubts(model, body, joints, bool(urdf))
     name = "robot" if spec.modelname in ("", "MuJoCo Model") else spec.modelname[:64]
-    draft = RobotDraft(
-        name, toml_text.path_from(output, scene_path), keyframe, joints, body.floats, imu
-    )
+    scene_file = toml_text.path_from(output, scene_path)
     preamble = [
-        f"Made from {path.name}, and ready for --on sim. Before wire or hardware, see to every "
+        f"Made from {path.name}, and ready for --on sim. Before wire or hardware, resolve every "
         "TODO, and check the model's limits against the motors'. Real motors are refused until "
         "each placeholder has its true value and its comment is deleted, and until the robot is "
         "calibrated. docs/robot-file.md explains every key.",
         *(f"Note: {note}" for note in notes),
         *(f"Check: {doubt}" for doubt in doubts),
     ]
-    text = robot_text(draft, preamble)
+    text = robot_text(preamble, name, scene_file, keyframe, joints, body.floats, imu)
     parse_robot(text, output)
     write_drafts(files | {output: text.encode()}, force, inputs=[path])
     return {
@@ -130,7 +130,7 @@ def _keyframe(model: Any, chosen: str | None) -> str | None:
     return next((name for name in (*_STARTS, *names) if name in names), None)
 
 
-def _add_rest_pose(joints: dict[str, survey.Limits], model: Any, keyframe: str | None) -> None:
+def _add_rest_pose(joints: dict[str, Limits], model: Any, keyframe: str | None) -> None:
     qpos = model.key(keyframe).qpos if keyframe else model.qpos0
     for name, (known, guess, _) in joints.items():
         if travel := (known | guess).get("range_rad"):
@@ -138,9 +138,7 @@ def _add_rest_pose(joints: dict[str, survey.Limits], model: Any, keyframe: str |
             guess["rest_rad"] = min(max(start, travel[0]), travel[1])
 
 
-def _doubts(
-    model: Any, body: survey.Body, joints: dict[str, survey.Limits], is_urdf: bool
-) -> list[str]:
+def _doubts(model: Any, body: KinematicTree, joints: dict[str, Limits], is_urdf: bool) -> list[str]:
     doubts = []
     hinges = [limits.known.get("range_rad") for limits in joints.values() if not limits.is_slide]
     spans = [travel[1] - travel[0] for travel in hinges if travel]

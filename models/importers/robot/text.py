@@ -3,11 +3,11 @@
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from reflexarc.models.importers import toml_text
 from reflexarc.models.importers.robot.imu import Imu
-from reflexarc.models.importers.robot.survey import Limits
+from reflexarc.models.importers.robot.joints import Limits
 from reflexarc.models.importers.toml_text import inline, key
 from reflexarc.runtime.files.placeholders import mark
 from reflexarc.runtime.files.robot import FORMAT
@@ -38,52 +38,46 @@ _CONTACT = """
 _GRIPPER = re.compile("gripper|finger|jaw|claw", re.IGNORECASE)
 
 
-class RobotDraft(NamedTuple):
-    name: str
-    scene: str
-    keyframe: str | None
-    joints: Mapping[str, Limits]
-    floats: bool
-    imu: Imu | None
-
-
-def robot_text(draft: RobotDraft, preamble: Sequence[str]) -> str:
+def robot_text(
+    preamble: Sequence[str],
+    name: str,
+    scene: str,
+    keyframe: str | None,
+    joints: Mapping[str, Limits],
+    floats: bool,
+    imu: Imu | None,
+) -> str:
     lines = [line for paragraph in preamble for line in toml_text.comment(paragraph)]
-    lines += ["", f"format = {FORMAT}", f"name = {inline(draft.name)}"]
-    lines += ["", "[twin]", f"scene = {inline(draft.scene)}"]
-    if draft.keyframe:
-        lines.append(f"keyframe = {inline(draft.keyframe)}")
-    lines += ["", *_safety(draft), _BUSES, *_joints(draft)]
-    return "\n".join(lines + _sensors(draft)) + "\n"
+    lines += ["", f"format = {FORMAT}", f"name = {inline(name)}"]
+    lines += ["", "[twin]", f"scene = {inline(scene)}"]
+    if keyframe:
+        lines.append(f"keyframe = {inline(keyframe)}")
+    lines += ["", "[safety]", *_safety(joints, floats), _BUSES, *_joints(joints)]
+    return "\n".join(lines + (_sensors(imu, joints) if imu else [])) + "\n"
 
 
-def _safety(draft: RobotDraft) -> list[str]:
-    lines = ["[safety]"]
-    if not draft.floats:
-        lines.append('stop = "hold"  # TODO: confirm. It keeps its load up; "damp" lets it sink')
-        return lines
-    lines.append('stop = "damp"  # TODO: confirm. It sinks slowly; "hold" keeps it stiff')
-    lines.append(
-        '# park = "lie_down"  # if `check` finds that it can; else a park waits for support'
-    )
-    balances = sum("continuous" in limits.known for limits in draft.joints.values()) == 2
-    if balances:
-        return [
-            *lines,
-            'hold = "policy"  # TODO: confirm. On two wheels, only its policy keeps it up',
-        ]
-    return [*lines, '# hold = "policy"  # for a robot that stands only while its policy runs']
+def _safety(joints: Mapping[str, Limits], floats: bool) -> list[str]:
+    if not floats:
+        return ['stop = "hold"  # TODO: confirm. It keeps its load up; "damp" lets it sink']
+    wheels = sum("continuous" in limits.known for limits in joints.values())
+    return [
+        'stop = "damp"  # TODO: confirm. It sinks slowly; "hold" keeps it stiff',
+        '# park = "lie_down"  # if `check` finds that it can; else a park waits for support',
+        'hold = "policy"  # TODO: confirm. On two wheels, only its policy keeps it up'
+        if wheels == 2
+        else '# hold = "policy"  # for a robot that stands only while its policy runs',
+    ]
 
 
-def _joints(draft: RobotDraft) -> list[str]:
+def _joints(joints: Mapping[str, Limits]) -> list[str]:
     """The commonest placeholders are written once, as defaults."""
-    guesses = [limits.placeholders for limits in draft.joints.values()]
+    guesses = [limits.placeholders for limits in joints.values()]
     shared: dict[str, Any] = {}
     for name in ("max_torque_nm", "max_velocity_rad_s"):
         if values := [guess[name] for guess in guesses if name in guess]:
             shared[name] = max(values, key=values.count)
     lines = ["[defaults]", _MOTORS, f'"*" = {inline(shared)}{mark(shared)}', _JOINTS]
-    for number, (name, (known, guess, is_slide)) in enumerate(draft.joints.items(), 1):
+    for number, (name, (known, guess, is_slide)) in enumerate(joints.items(), 1):
         own = {k: value for k, value in guess.items() if shared.get(k) != value}
         table = {"id": number} | known | own
         if is_slide:
@@ -96,22 +90,20 @@ def _joints(draft: RobotDraft) -> list[str]:
     return lines
 
 
-def _sensors(draft: RobotDraft) -> list[str]:
+def _sensors(imu: Imu, joints: Mapping[str, Limits]) -> list[str]:
     """The IMU's table is last, so that its device can be pasted at the end of the file."""
-    if draft.imu is None:
-        return []
 
     def header(name: str) -> str:
         names = (name + "_" * count for count in itertools.count())
-        return f"[sensors.{next(name for name in names if name not in draft.joints)}]"
+        return f"[sensors.{next(name for name in names if name not in joints)}]"
 
-    site = [f"site = {inline(draft.imu.site)}"] if draft.imu.site else []
+    site = [f"site = {inline(imu.site)}"] if imu.site else []
     velocity = [header("base_velocity"), 'type = "velocity"', *site, "sim_only = true"]
     return [
         "",
         "# For a policy that observes linear velocity. No real sensor gives it: for hardware,",
         "# learn it with `reflexarc estimator`.",
-        *(line if draft.imu.has_velocimeter else f"# {line}" for line in velocity),
+        *(line if imu.has_velocimeter else f"# {line}" for line in velocity),
         _CONTACT,
         "",
         header("imu"),
@@ -120,5 +112,5 @@ def _sensors(draft: RobotDraft) -> list[str]:
         "# TODO, for wire and hardware: the device, and where its own x, y and z point.",
         '# device = "hipnuc"',
         '# bus = "imu"',
-        f"# mounting = {inline(draft.imu.mounting)}",
+        f"# mounting = {inline(imu.mounting)}",
     ]

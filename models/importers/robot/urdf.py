@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 import mujoco
 import numpy as np
 
-from reflexarc.models.importers.scene import compile_scene
+from reflexarc.models.scene import compile_scene
 from reflexarc.runtime.errors import InputError
 
 _COMPILER = {
@@ -39,7 +39,7 @@ def read_urdf(path: Path, root: Element) -> Urdf:
         for element in (*parent.findall("mujoco"), *parent.findall("visual")):
             parent.remove(element)
     ElementTree.SubElement(ElementTree.SubElement(root, "mujoco"), "compiler", _COMPILER)
-    doubts = _place_meshes(path, root) + _mend_inertias(root)
+    doubts = _place_meshes(path, root) + _repair_inertias(root)
     joints = root.findall("joint")
     for joint in joints:
         limit = joint.find("limit")
@@ -64,7 +64,7 @@ def read_urdf(path: Path, root: Element) -> Urdf:
     return Urdf(spec, speeds, has_world or limbs == 1, notes, doubts)
 
 
-def _mend_inertias(root: Element) -> list[str]:
+def _repair_inertias(root: Element) -> list[str]:
     """Other simulators take inertias that no body can have. MuJoCo gets a sphere's instead."""
     mended = []
     for link in root.findall("link"):
@@ -76,16 +76,16 @@ def _mend_inertias(root: Element) -> list[str]:
             is_flat = low > 0 and low + middle > high * (1 - _ROUNDING)  # as a disc is
             mean = max((low + middle + high) / 3, 1e-8)
             for key in ("ixx", "iyy", "izz", "ixy", "ixz", "iyz"):
-                own = _number(inertia, key, 0) + 10 * _ROUNDING * mean * (key[1] == key[2])
-                inertia.set(key, str(own if is_flat else mean * (key[1] == key[2])))
+                sphere = mean if key[1] == key[2] else 0.0
+                thickened = _number(inertia, key) + 10 * _ROUNDING * sphere
+                inertia.set(key, str(thickened if is_flat else sphere))
             if high and not is_flat:
                 mended.append(link.get("name", ""))
-    return (
-        [f"Impossible inertias are replaced by a sphere's: {', '.join(mended)}."] if mended else []
-    )
+    doubt = f"Impossible inertias are replaced by a sphere's: {', '.join(mended)}."
+    return [doubt] if mended else []
 
 
-def _number(element: Element | None, key: str, default: float) -> float:
+def _number(element: Element | None, key: str, default: float = 0) -> float:
     try:
         value = float(element.get(key, default)) if element is not None else default
     except ValueError:
@@ -97,16 +97,11 @@ def _follow_mimics(spec: Any, joints: list[Element]) -> None:
     tied = {equality.name1 for equality in spec.equalities}
     for joint in joints:
         mimic, name = joint.find("mimic"), joint.get("name")
-        if (
-            mimic is None
-            or name in tied
-            or not (spec.joint(name) and spec.joint(mimic.get("joint", "")))
-        ):
+        if mimic is None or name in tied:
             continue
-        equality = spec.add_equality(
-            type=mujoco.mjtEq.mjEQ_JOINT, name1=name, name2=mimic.get("joint")
-        )
-        equality.data[:5] = _number(mimic, "offset", 0), _number(mimic, "multiplier", 1), 0, 0, 0
+        if spec.joint(name) and spec.joint(leader := mimic.get("joint", "")):
+            equality = spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, name1=name, name2=leader)
+            equality.data[:5] = _number(mimic, "offset"), _number(mimic, "multiplier", 1), 0, 0, 0
 
 
 def _place_meshes(path: Path, root: Element) -> list[str]:

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reflexarc.hil.gate import margins
-from reflexarc.hil.gate.body import disturb, draw_actuators
 from reflexarc.hil.gate.draws import Draws
 from reflexarc.hil.gate.episode import EpisodeRunner
 from reflexarc.hil.gate.factors import FACTORS, Range
 from reflexarc.hil.gate.job import make_job
+from reflexarc.hil.gate.randomize import draw_actuators, randomize_body
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.runtime.telemetry.recording import read_recording
 
@@ -50,7 +50,7 @@ def test_every_factor_changes_an_episode(tmp_path):
 def test_masses_friction_and_slope_are_those_drawn(balancer):
     job = job_of(balancer)
     draws = Draws(0, fixed(link_mass=1.15, payload=0.1, floor_friction=0.5, slope_rad=0.1))
-    disturb(model := copy.copy(job.scene), job.robot, draws, job.floor_friction)
+    randomize_body(model := copy.copy(job.scene), job.robot, draws, job.floor_friction)
     assert model.body_subtreemass[1] == pytest.approx(1.25 * job.scene.body_subtreemass[1])
     assert sorted(set(model.geom_friction[:, 0])) == [0.1, 0.5]  # the skid stays slippery
     assert math.acos(-model.opt.gravity[2] / 9.81) == pytest.approx(0.1)

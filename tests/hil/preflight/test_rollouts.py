@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reflexarc.hil.preflight.checks import preflight
+from reflexarc.models.check.bound_policy import BoundPolicy
 from reflexarc.models.check.rollout.file import load_rollout
 from reflexarc.models.check.rollout.history import unstack
-from reflexarc.models.check.stage import Stage
 from reflexarc.runtime import rotations
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import History, load_policy
@@ -194,7 +194,7 @@ def test_any_history_is_read_from_the_observations_alone(sizes, history):
     order = input_order(sizes, [history.length] * len(sizes), history)
     stacked = np.array([past[k + history.length :: -1].ravel()[order] for k in range(40)])
     folder = ROOT / "examples/balancer"
-    stage = Stage(load_robot(folder / "robot.toml"), load_policy(folder / "policy.toml"))
-    layout, (finding,) = unstack(stage, stacked)
+    bound = BoundPolicy(load_robot(folder / "robot.toml"), load_policy(folder / "policy.toml"))
+    layout, (finding,) = unstack(bound, stacked)
     np.testing.assert_array_equal(stacked[:, layout.newest], frames)
     assert all(str(value) in finding.message for value in history.model_dump().values())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from reflexarc.hil.preflight.checks import preflight
-from reflexarc.models.check.mirror import mirrored
+from reflexarc.models.check.kinematics import mirrored
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot
 

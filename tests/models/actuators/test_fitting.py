@@ -7,9 +7,9 @@ import pytest
 from reflexarc.hil.actuators.scoring import replay
 from reflexarc.models.actuators.fitting import training
 from reflexarc.models.actuators.fitting.adequacy import fittable_joints
-from reflexarc.models.actuators.fitting.batch import Piece, choose_pieces, make_batch
+from reflexarc.models.actuators.fitting.batch import JointWindow, choose_windows, make_batch
 from reflexarc.models.actuators.fitting.fit import check_explains
-from reflexarc.models.actuators.fitting.folds import NEVER, Folds, assign_folds, cut_lone_runs
+from reflexarc.models.actuators.fitting.folds import NO_FOLD, Folds, assign_folds, split_single_runs
 from reflexarc.models.actuators.fitting.rollout import NAMES, Candidate
 from reflexarc.models.actuators.fitting.solver import Problem, deviations, solve
 from reflexarc.models.actuators.physics import Mounting, Physics
@@ -40,7 +40,7 @@ def both_ways(run, physics, mounting, network=None):
     """The errors of the fit's own simulation, and those of the twin."""
     joints, windows = list(run.traces), list(run.windows())
     kind = run.traces[joints[0]].drive.kind
-    batch = make_batch([Piece(run, tuple(joints), w) for w in windows], [run], joints, None)
+    batch = make_batch([JointWindow(run, tuple(joints), w) for w in windows], [run], joints, None)
     candidate = Candidate(kind == "voltage", values_of(physics, mounting, len(joints)), network)
     model = model_of(
         physics, kind, network, joints={name: {"mounting": mounting} for name in joints}
@@ -76,7 +76,7 @@ def test_joints_under_pure_torque_are_simulated_together_as_in_the_twin(tmp_path
         as_csv(rows, "t,q_shoulder,tau_cmd_shoulder,q_elbow,tau_cmd_elbow")
     )
     (run,) = read(path, scene=str(ROOT / "examples/actuators/double_pendulum.xml"))
-    pieces = choose_pieces([run], list(run.traces), 10, np.random.default_rng(0))
+    pieces = choose_windows([run], list(run.traces), 10, np.random.default_rng(0))
     assert {piece.joints for piece in pieces} == {("shoulder", "elbow")}
     ours, twins = both_ways(run, {"armature_kg_m2": 0.01, "coulomb_nm": 0.15}, {})
     assert np.abs(twins).mean() > 0.02
@@ -88,7 +88,7 @@ def folds(tmp_path_factory):
     """Of a motor whose friction grows with the square of its speed, which no parameter covers."""
     hidden = {"delay_s": 0.012, "armature": 0.008, "friction": lambda _, v: 0.1 + 0.05 * v * v}
     runs = runs_of(tmp_path_factory.mktemp("logs"), *(swing(6, s, **hidden) for s in range(2)))
-    pieces = choose_pieces(runs, ["joint"], 64, np.random.default_rng(0))
+    pieces = choose_windows(runs, ["joint"], 64, np.random.default_rng(0))
     return Folds(make_batch(pieces, runs, ["joint"], None), assign_folds(runs))
 
 
@@ -107,7 +107,7 @@ def test_the_physics_is_found_and_a_network_learns_the_rest_from_other_runs(fold
     assert 0.02 < found["coulomb_nm"] < 0.1
     assert 0 < spread["coulomb_nm"] < 0.03 and spread["gain"] == 0
 
-    physics, held = Candidate(False, values), training.Lead(*np.zeros((3, len(NAMES))))
+    physics, held = Candidate(False, values), training.PhysicsBounds(*np.zeros((3, len(NAMES))))
     trained = [
         training.train(physics, held, folds.batch, folds.windows(i), 100, Mock()) for i in (0, 1)
     ]
@@ -123,9 +123,9 @@ def test_no_fold_is_fitted_on_a_run_that_judges_it(folds):
 
 def test_a_lone_run_is_cut_into_parts_that_do_not_overlap_unless_it_is_short(tmp_path):
     (run,) = runs_of(tmp_path, swing(9))
-    spans = [span for part in cut_lone_runs([run]) for span in part.spans]
+    spans = [span for part in split_single_runs([run]) for span in part.spans]
     assert len(spans) == 4 and np.all(np.diff(np.ravel(spans)) >= 0)
-    assert assign_folds(cut_lone_runs([dataclasses.replace(run, spans=[(0, 5)])])) == [NEVER]
+    assert assign_folds(split_single_runs([dataclasses.replace(run, spans=[(0, 5)])])) == [NO_FOLD]
 
 
 @pytest.mark.parametrize(

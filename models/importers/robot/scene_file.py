@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
-from reflexarc.models.importers.robot.survey import Body
-from reflexarc.models.importers.scene import ONE_AXIS, compile_scene
+from reflexarc.models.importers.robot.joints import KinematicTree
 from reflexarc.models.importers.toml_text import path_from
+from reflexarc.models.scene import ONE_AXIS, compile_scene, posed
 
 KEYFRAME = "start"
 _INSIDE = 0.05  # of a joint's travel: how far from a stop it starts, where zero is beyond it
@@ -17,25 +17,26 @@ _OVERTRAVEL = 0.05
 _CLEARANCE_M = 0.002
 
 
-def lacks(model: Any, body: Body, keyframe: str | None) -> list[str]:
+def missing_parts(model: Any, body: KinematicTree, keyframe: str | None) -> list[str]:
     """What keeps the model from running as it is."""
-    qpos = (
-        model.key(keyframe).qpos if keyframe else model.key_qpos[0] if model.nkey else model.qpos0
-    )
+    qpos = model.key(keyframe or 0).qpos if model.nkey else model.qpos0
     is_outside = np.abs(_within_travel(model, qpos, 0) - qpos).max() > _OVERTRAVEL
-    has_floor = (model.body_weldid[model.geom_bodyid] == 0).any()
-    missing = ["a floor"] if body.floats and not has_floor else []
+    missing = ["a floor"] if body.floats and not _has_floor(model) else []
     return [*missing, "a starting pose within its joints' travel"] if is_outside else missing
 
 
-def stage(spec: Any, body: Body, keyframe: str | None) -> str:
-    """Adds what `lacks` names. Returns the keyframe from which to start."""
+def _has_floor(model: Any) -> bool:
+    return bool((model.body_weldid[model.geom_bodyid] == 0).any())
+
+
+def complete_scene(spec: Any, body: KinematicTree, keyframe: str | None) -> str:
+    """Adds what `missing_parts` names. Returns the keyframe from which to start."""
     model = spec.compile()
     qpos = _within_travel(model, model.key(keyframe).qpos if keyframe else model.qpos0, _INSIDE)
     if body.floats:
         height = model.jnt_qposadr[model.body_jntadr[body.root]] + 2
         qpos[height] += _CLEARANCE_M - _lowest_point(model, body.root, qpos)
-        if "a floor" in lacks(model, body, keyframe):
+        if not _has_floor(model):
             floor = {"type": mujoco.mjtGeom.mjGEOM_PLANE, "size": [0, 0, 0.05], "group": 0}
             spec.worldbody.add_geom(**floor, contype=1, conaffinity=1, pos=[0, 0, 0])
             spec.worldbody.add_light(pos=[0, 0, 4], dir=[0, 0, -1])
@@ -68,9 +69,8 @@ def scene_text(spec: Any, source: Path, path: Path) -> bytes:
 
 def _within_travel(model: Any, qpos: Any, margin: float) -> Any:
     qpos = np.array(qpos)
-    for joint in np.flatnonzero(
-        model.jnt_limited & np.isin(model.jnt_type, list(map(int, ONE_AXIS)))
-    ):
+    is_limited = model.jnt_limited & np.isin(model.jnt_type, list(map(int, ONE_AXIS)))
+    for joint in np.flatnonzero(is_limited):
         (low, high), place = model.jnt_range[joint], model.jnt_qposadr[joint]
         if not low <= qpos[place] <= high:
             inside = margin * (high - low)
@@ -79,9 +79,7 @@ def _within_travel(model: Any, qpos: Any, margin: float) -> Any:
 
 
 def _lowest_point(model: Any, root: int, qpos: Any) -> float:
-    data = mujoco.MjData(model)
-    data.qpos[:] = qpos
-    mujoco.mj_kinematics(model, data)
+    data = posed(model, qpos)
     own = model.body_rootid[model.geom_bodyid] == root
     solid = own & ((model.geom_contype | model.geom_conaffinity) != 0)
     geoms = np.flatnonzero(solid if solid.any() else own).tolist()

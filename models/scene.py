@@ -1,4 +1,4 @@
-"""What a MuJoCo model says about a robot's joints."""
+"""Loading a MuJoCo model, and what it says about a robot's joints."""
 
 import contextlib
 from pathlib import Path
@@ -11,7 +11,7 @@ from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import resolve_path
 
 ONE_AXIS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
-_ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
+ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
 
 
 class Drive(NamedTuple):
@@ -20,7 +20,6 @@ class Drive(NamedTuple):
     kp: float
     kd: float
     max_torque: float | None
-    target_range: list[float] | None
 
 
 def compile_scene(source: Path, text: str | None = None, spec: Any = None) -> tuple[Any, Any]:
@@ -36,6 +35,14 @@ def compile_scene(source: Path, text: str | None = None, spec: Any = None) -> tu
         return spec, spec.compile()
     except (ValueError, mujoco.FatalError) as error:
         raise InputError(f"MuJoCo cannot load {source}:\n  {str(error).strip()}") from None
+
+
+def posed(model: Any, qpos: Any) -> Any:
+    """An MjData with every body, site and geom in its place."""
+    data = mujoco.MjData(model)
+    data.qpos[:] = qpos
+    mujoco.mj_kinematics(model, data)
+    return data
 
 
 def twin_model(robot: Robot) -> Any:
@@ -85,12 +92,11 @@ def drives(model: Any) -> dict[int, Drive]:
     found: dict[int, Drive] = {}
     for i in range(model.nu):
         joint = int(model.actuator_trnid[i, 0])
-        if int(model.actuator_trntype[i]) in _ON_A_JOINT and int(model.jnt_type[joint]) in ONE_AXIS:
-            new, old = _drive(model, i), found.get(joint, Drive(0, 0, 0.0, None))
+        if int(model.actuator_trntype[i]) in ON_A_JOINT and int(model.jnt_type[joint]) in ONE_AXIS:
+            new, old = _drive(model, i), found.get(joint, Drive(0, 0, 0.0))
             limits = [limit for limit in (new.max_torque, old.max_torque) if limit is not None]
             torque = sum(limits) if len(limits) == 2 else None
-            targets = old.target_range or new.target_range
-            found[joint] = Drive(old.kp + new.kp, old.kd + new.kd, torque, targets)
+            found[joint] = Drive(old.kp + new.kp, old.kd + new.kd, torque)
     return found
 
 
@@ -101,11 +107,8 @@ def named_drives(model: Any) -> dict[str, Drive]:
 def _drive(model: Any, i: int) -> Drive:
     gear, gain = float(model.actuator_gear[i, 0]), float(model.actuator_gainprm[i, 0])
     is_servo = model.actuator_biastype[i] == mujoco.mjtBias.mjBIAS_AFFINE
-    kp, kd = (-model.actuator_biasprm[i, 1:3] * gear**2 * is_servo + 0.0).tolist()
-    control = model.actuator_ctrlrange[i] if model.actuator_ctrllimited[i] else None
-    forces = [abs(model.actuator_forcerange[i]).max()] * int(model.actuator_forcelimited[i])
-    if control is not None and not is_servo:
-        forces.append(abs(control * gain).max())
-    is_position = control is not None and kp > 0 and gain * gear**2 == kp
-    targets = sorted((control / gear).tolist()) if is_position and control is not None else None
-    return Drive(kp, kd, float(min(forces) * abs(gear)) if forces else None, targets)
+    kp, kd = (0.0 - model.actuator_biasprm[i, 1:3] * gear**2).tolist() if is_servo else (0.0, 0.0)
+    forces = [abs(model.actuator_forcerange[i]).max()] if model.actuator_forcelimited[i] else []
+    if model.actuator_ctrllimited[i] and not is_servo:
+        forces.append(abs(model.actuator_ctrlrange[i] * gain).max())
+    return Drive(kp, kd, float(min(forces) * abs(gear)) if forces else None)

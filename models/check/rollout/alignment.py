@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from reflexarc.models.check.bound_policy import BoundTerm
 from reflexarc.models.check.rollout.fitting import are_close, varies
 from reflexarc.models.check.rollout.signals import Signal, own_signals
-from reflexarc.models.check.stage import BoundTerm
 from reflexarc.runtime.hal import Floats
 
 
 @dataclass
-class Placing:
+class TermAlignment:
     """The surest evidence is used first, and later steps share out what it has left."""
 
     terms: list[BoundTerm]
@@ -50,10 +50,8 @@ class Placing:
         return [range(s, s + size) for s in sorted(starts, key=lambda s: abs(s - expected))]
 
     def _same_values(self, index: int) -> range | None:
-        windows = self._windows(index)
-        return next(
-            (w for w in windows if are_close(self.ours[index], self.theirs[:, w]).all()), None
-        )
+        ours, windows = self.ours[index], self._windows(index)
+        return next((w for w in windows if are_close(ours, self.theirs[:, w]).all()), None)
 
     def _same_signals(self, index: int) -> range | None:
         own = own_signals(self.terms[index])[0]
@@ -73,15 +71,10 @@ class Placing:
     def _gap_beside(self, index: int) -> range | None:
         """Right after the term before it, where the rest of the gap has room for those after."""
         size, start = self.terms[index].size, self._expected_start(index)
-        for gap in self.gaps():
-            later = itertools.takewhile(
-                lambda i: i not in self.places, range(index, len(self.terms))
-            )
-            if gap.start == start and len(gap) in itertools.accumulate(
-                self.terms[i].size for i in later
-            ):
-                return range(start, start + size)
-        return None
+        later = itertools.takewhile(lambda i: i not in self.places, range(index, len(self.terms)))
+        lengths = itertools.accumulate(self.terms[i].size for i in later)
+        fits = any(range(start, start + length) in self.gaps() for length in lengths)
+        return range(start, start + size) if fits else None
 
     def _gap_of_its_size(self, index: int) -> range | None:
         return next((gap for gap in self.gaps() if len(gap) == self.terms[index].size), None)

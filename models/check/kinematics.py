@@ -1,5 +1,6 @@
-"""What the twin knows about the robot's shape, for checks that may not import the twin."""
+"""The robot's usual joint orders and mirror symmetry, for checks that may not import the twin."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,9 +10,13 @@ from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats
 
+_OTHER_SIDE = {"left": "right", "Left": "Right", "LEFT": "RIGHT", "l": "r", "L": "R"}
+_OTHER_SIDE |= {right: left for left, right in _OTHER_SIDE.items()}
+_SIDE = re.compile("|".join(sorted(_OTHER_SIDE, key=len, reverse=True)))
+
 
 @dataclass(frozen=True)
-class Body:
+class Kinematics:
     orders: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by their description
     axes: Mapping[str, Floats] = field(default_factory=dict)  # of hinges: forward, left, up
 
@@ -30,3 +35,21 @@ class Body:
             return 0
         agreement = self.axes[joint] * [-1, 1, -1] @ self.axes[other]  # as an axis is reflected
         return int(np.sign(agreement)) if abs(agreement) > 0.9 else 0
+
+
+def mirrored(names: Sequence[str]) -> dict[str, str]:
+    """For left_knee and right_knee, FL_hip and FR_hip, or l_ankle and r_ankle: each one's other."""
+    found = {}
+    for name in names:
+        others = {
+            name[: side.start()] + _OTHER_SIDE[side[0]] + name[side.end() :]
+            for side in _SIDE.finditer(name)
+        }
+        if len(others := others.intersection(names)) == 1:
+            found[name] = others.pop()
+    return {name: other for name, other in found.items() if found.get(other) == name}
+
+
+def pairs(names: Sequence[str]) -> list[tuple[str, str]]:
+    others = mirrored(names)
+    return [(a, b) for a, b in others.items() if names.index(a) < names.index(b)]

@@ -16,6 +16,7 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import in_file, resolve_path
 from reflexarc.runtime.hal import Floats
+from reflexarc.runtime.wording import some_of
 
 IDEAL = "ideal"
 GAIN_MARGIN = 1.25  # how far beyond the recorded gains a network is still used
@@ -77,11 +78,11 @@ def _written(values: dict[str, Any], servo: ServoSettings | None, gear: float) -
     except InputError as error:
         raise InputError(re.sub(r"^known[.:] ?", "", str(error))) from None
     physics = Physics(armature_kg_m2=None, coulomb_nm=None, viscous_nm_s=None)
-    if not servo:
-        return Actuator(physics._replace(**known), "its own values")
-    stall_nm = servo.stall_torque_nm * gear
-    physics = physics._replace(stall_torque_nm=stall_nm, back_emf_nm_s=servo.damping * gear**2)
-    return Actuator(physics._replace(**known), "its own values", None, stall_nm, ignores_kd=True)
+    stall_nm = servo.stall_torque_nm * gear if servo else None
+    if servo:
+        physics = physics._replace(stall_torque_nm=stall_nm, back_emf_nm_s=servo.damping * gear**2)
+    physics = physics._replace(**known)
+    return Actuator(physics, "its own values", None, stall_nm, ignores_kd=bool(servo))
 
 
 def _fitted(
@@ -100,23 +101,20 @@ def _fitted(
     )
 
 
-def out_of_context(robot: Robot, actuators: Mapping[str, Actuator], kp: Floats) -> list[str]:
+def mismatch_notices(robot: Robot, actuators: Mapping[str, Actuator], kp: Floats) -> list[str]:
     """Notices about models that were recorded in other conditions than this robot's."""
     found: dict[str, list[str]] = {}
     for stiffness, name in zip(kp.tolist(), robot.joints, strict=True):
         if (actuator := actuators.get(name)) and actuator.motor:
             for difference in _differences(robot, name, actuator, stiffness):
                 found.setdefault(f"the model {actuator.name} {difference}", []).append(name)
-    return [
-        f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {difference}"
-        for difference, names in found.items()
-    ]
+    return [f"{some_of(names, 1)}: {difference}" for difference, names in found.items()]
 
 
 def _differences(robot: Robot, name: str, actuator: Actuator, kp: float) -> list[str]:
     motor, joint, found = actuator.motor, robot.joints[name], []
     assert motor
-    alone = ", so only its physics is used" * bool(motor.network)
+    alone = ", so only its physics is used" if motor.network else ""
     ours, theirs = (re.sub(r"[\W_]", "", text.lower()) for text in (joint.model, motor.name))
     if joint.device and ours not in theirs and theirs.removeprefix(joint.family) not in ours:
         found.append(f"is of another motor, '{motor.name}'")
@@ -127,6 +125,6 @@ def _differences(robot: Robot, name: str, actuator: Actuator, kp: float) -> list
     if not math.isclose(actuator.gear_ratio, 1):
         found.append(f"was recorded with gear = {motor.gear:g}, and is scaled{alone}")
     elif not least / GAIN_MARGIN <= kp <= most * GAIN_MARGIN:
-        recorded = f"{least:.3g}" + f" to {most:.3g}" * (most > least)
+        recorded = f"{least:.3g} to {most:.3g}" if most > least else f"{least:.3g}"
         found.append(f"was recorded with kp = {recorded}, and not {kp:.3g}{alone}")
     return found

@@ -6,8 +6,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from reflexarc.hil.actuators.assignment import Actuator
 from reflexarc.hil.actuators.parts import rotor_name
-from reflexarc.hil.actuators.placing import Actuator
 from reflexarc.hil.gate.draws import Draws
 from reflexarc.hil.scene import base_of, own_name
 from reflexarc.hil.twin import Twin
@@ -38,7 +38,7 @@ def floor_friction(twin: Twin) -> float | None:
     return None
 
 
-def disturb(model: Any, robot: Robot, draws: Draws, own_friction: float | None) -> None:
+def randomize_body(model: Any, robot: Robot, draws: Draws, own_friction: float | None) -> None:
     root, free = base_of(model, robot)
     links = np.flatnonzero((model.body_rootid == root) & (model.body_weldid != 0))
     payload_kg = draws["payload"] * model.body_mass[links].sum()

@@ -21,7 +21,7 @@ _CLEARANCE_M = 0.015
 _ROUND = mujoco.mjtGeom.mjGEOM_SPHERE, mujoco.mjtGeom.mjGEOM_CAPSULE
 
 
-class Body:
+class JointLoads:
     """Without a twin, each joint's load is left for the fit to find."""
 
     def __init__(self, robot: Robot) -> None:

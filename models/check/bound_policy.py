@@ -1,9 +1,10 @@
 """The policy file's terms and actions with no network between them, so no width need fit."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import numpy as np
 
+from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats, RobotState
@@ -12,35 +13,22 @@ from reflexarc.runtime.policy.observation import NO_HISTORY, bind_term, input_or
 from reflexarc.runtime.policy.terms import Reader, Sources, Term
 
 
-@dataclass(frozen=True)
 class BoundTerm:
-    settings: Term
-    reader: Reader
-    length: int  # of its history
-    start: int  # of its values in a frame
-    offset: Floats
-    low: Floats
-    high: Floats
-    scale: Floats
-
-    @property
-    def name(self) -> str:
-        return self.settings.term
-
-    @property
-    def labels(self) -> list[str]:
-        return list(self.reader.labels)
-
-    @property
-    def size(self) -> int:
-        return len(self.reader.labels)
+    def __init__(
+        self, settings: Term, reader: Reader, length: int, start: int, shape: Iterable[Floats]
+    ) -> None:
+        self.settings, self.name, self.reader = settings, settings.term, reader
+        self.labels, self.size = list(reader.labels), len(reader.labels)
+        self.length = length  # of its history
+        self.start, self.columns = start, slice(start, start + self.size)  # in a frame
+        self.offset, self.low, self.high, self.scale = shape
 
     def shaped(self, raw: Floats) -> Floats:
         values: Floats = ((raw + self.offset) * self.scale).clip(self.low, self.high)
         return values
 
 
-class Stage:
+class BoundPolicy:
     """The robot must have the policy's joints. A term that cannot be bound raises `InputError`."""
 
     def __init__(self, robot: Robot, policy: Policy) -> None:
@@ -58,7 +46,7 @@ class Stage:
             row = bind_term(table, index, self.history, sources)
             reader = row.reader or row.term.bind(sources)  # which says what sensor is missing
             shape = shaping(row.term, reader, index, policy.observation.clip)
-            self.terms.append(BoundTerm(row.term, reader, row.steps, self.frame_size, *shape))
+            self.terms.append(BoundTerm(row.term, reader, row.steps, self.frame_size, shape))
         sizes, lengths = [term.size for term in self.terms], [term.length for term in self.terms]
         self.order = input_order(sizes, lengths, self.history)
 
@@ -70,5 +58,13 @@ class Stage:
         """One frame, before offsets, clips and scales."""
         frame = np.zeros(self.frame_size)
         for term in self.terms:
-            term.reader.write(frame[term.start : term.start + term.size])
+            term.reader.write(frame[term.columns])
         return frame
+
+
+def bind(robot: Robot, policy: Policy) -> BoundPolicy | None:
+    """None if the robot lacks one of the policy's joints or sensors."""
+    try:
+        return BoundPolicy(robot, policy) if policy.joints.keys() <= robot.joints.keys() else None
+    except InputError:
+        return None

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import mujoco
 
-from reflexarc.models.importers import scene
+from reflexarc.models import scene
+from reflexarc.models.scene import posed
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import MAX_JOINTS
 
@@ -16,7 +17,7 @@ _MAX_TRAVEL_RAD = 40  # beyond it, a range is a way to say that there is none
 _MAX_TORQUE = 1e6
 
 
-class Body(NamedTuple):
+class KinematicTree(NamedTuple):
     root: int
     floats: bool
     joints: list[int]  # the driven ones
@@ -29,7 +30,7 @@ class Limits(NamedTuple):
     is_slide: bool
 
 
-def find_body(model: Any, path: Path) -> Body:
+def find_tree(model: Any, path: Path) -> KinematicTree:
     """The tree with most driven joints. They come in the actuators' order, which is usually that
     of the maker's SDK. A model without actuators has all its joints driven.
     """
@@ -50,10 +51,10 @@ def find_body(model: Any, path: Path) -> Body:
             body = model.body(model.jnt_bodyid[joint]).name
             raise InputError(f"{path}: a joint of the body '{body}' has no name. Give it one.")
     passive = [model.joint(j).name for j in movable if j not in driven and roots[j] == root]
-    return Body(root, floats, driven, [name or "(unnamed)" for name in passive])
+    return KinematicTree(root, floats, driven, [name or "(unnamed)" for name in passive])
 
 
-def joint_limits(model: Any, body: Body, speeds: Mapping[str, float]) -> dict[str, Limits]:
+def joint_limits(model: Any, body: KinematicTree, speeds: Mapping[str, float]) -> dict[str, Limits]:
     drives, limits = scene.drives(model), {}
     for j in body.joints:
         name, is_slide = model.joint(j).name, model.jnt_type[j] == mujoco.mjtJoint.mjJNT_SLIDE
@@ -72,7 +73,7 @@ def joint_limits(model: Any, body: Body, speeds: Mapping[str, float]) -> dict[st
         if torques := [cap for cap in caps if cap and cap < _MAX_TORQUE]:
             known["max_torque_nm"] = min(torques)
         else:
-            placeholders["max_torque_nm"] = _ample_torque(model, body, is_slide)
+            placeholders["max_torque_nm"] = _placeholder_torque(model, body, is_slide)
         if name in speeds:
             known["max_velocity_rad_s"] = speeds[name]
         else:
@@ -82,10 +83,8 @@ def joint_limits(model: Any, body: Body, speeds: Mapping[str, float]) -> dict[st
     return limits
 
 
-def _ample_torque(model: Any, body: Body, is_slide: bool) -> float:
+def _placeholder_torque(model: Any, body: KinematicTree, is_slide: bool) -> float:
     """Enough to hold the whole robot's weight at the length of its body."""
-    data = mujoco.MjData(model)
-    mujoco.mj_kinematics(model, data)
-    points = data.xipos[model.body_rootid == body.root]
+    points = posed(model, model.qpos0).xipos[model.body_rootid == body.root]
     lever_m = 2 if is_slide else max(float((points.max(0) - points.min(0)).max()), 0.1)
     return float(f"{max(9.81 * model.body_subtreemass[body.root] * lever_m, 1):.1g}")

@@ -1,8 +1,8 @@
-"""The physics under an environment. Every array has a row for each robot."""
+"""The physics under `TwinEnv`. `BatchedTwins` has the same methods, for `TwinVectorEnv`."""
 
 import contextlib
 import math
-from typing import Any, Protocol
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -16,38 +16,21 @@ from reflexarc.runtime.hal import Floats
 Indices = np.typing.NDArray[np.intp]
 
 
-class Bodies(Protocol):
-    def __getitem__(self, field: str) -> Floats:
-        """One of MjData's."""
-
-    def place(self, index: int, twin: Twin, command: Floats) -> None:
-        """This robot becomes that twin, and has long been under the command."""
-
-    def drive(self, commands: Floats) -> None: ...
-
-    def step(self) -> None:
-        """One physics step, which leaves the sensors describing the state before it."""
-
-    def sense(self, robots: Indices, with_forces: bool) -> None:
-        """Bring their sensors up to date."""
-
-    def push(self, index: int, dofs: slice, change: Floats) -> None: ...
-
-    def data(self, index: int) -> Any: ...
-
-    def have_diverged(self) -> Any: ...
-
-
 class Twins:
-    """Each robot is the twin of `sim` itself, with its actuators' networks."""
+    """Each robot is the twin of `sim` itself, with its actuators' networks.
+
+    Every array has a row for each robot.
+    """
 
     def __init__(self, nominal: Twin, count: int) -> None:
         self._twins, self._joints = [nominal] * count, slice(len(nominal.torque))
 
     def __getitem__(self, field: str) -> Floats:
+        """One of MjData's."""
         return np.array([getattr(twin.data, field) for twin in self._twins])
 
     def place(self, index: int, twin: Twin, command: Floats) -> None:
+        """This robot becomes that twin, and has long been under the command."""
         self._twins[index] = twin
         twin.drive(self._joints, *command)
         if twin.modelled:
@@ -59,6 +42,7 @@ class Twins:
             twin.drive(self._joints, *command)
 
     def step(self) -> None:
+        """One physics step, which leaves the sensors describing the state before it."""
         for twin in self._twins:
             assert isinstance(twin.clock, VirtualClock)
             twin.clock.sleep_until(twin.time_ns + twin.step_ns)
@@ -66,6 +50,7 @@ class Twins:
                 twin.sync()
 
     def sense(self, robots: Indices, with_forces: bool) -> None:
+        """Bring their sensors up to date."""
         for index in robots:
             mujoco.mj_forward(self._twins[index].model, self._twins[index].data)
 
