@@ -118,9 +118,10 @@ class Rig:
         self._measuring = False
 
     def inject(self, fault: Fault) -> None:
-        self.clock.call_at(
-            self.clock.now_ns() + to_ns(fault.at_s), lambda: self.faults.begin(fault)
-        )
+        def begin() -> None:
+            self.faults.begin(fault)
+
+        self.clock.call_at(self.clock.now_ns() + to_ns(fault.at_s), begin)
 
     def hear(self, event: dict[str, Any]) -> None:
         self._landings.hear(event)

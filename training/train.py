@@ -72,9 +72,7 @@ class Training:
         self._setup = setup = self._env.fleet.setup
         self._policy, self._ranges = setup.scenario.policy, self._env.fleet.ranges
         if self._policy.chunk.steps > 1:
-            raise InputError(
-                f"{config.policy}: action.chunk: PPO learns single actions. Remove it."
-            )
+            raise InputError(f"{config.policy}: action.chunk: PPO cannot learn chunks. Remove it.")
         choose_target(self._policy, config.folder)
         self._float_path = choose_target(self._policy, config.folder / "float", "policy-float")
         for notice in setup.notices:

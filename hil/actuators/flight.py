@@ -46,12 +46,12 @@ def read_flight(path: Path, notify: Notify, given: Robot | None = None) -> list[
         base=ticks.base_motion(body.imu) if body.imu else None,
     )
 
-    def run(name: str, joints: list[str], spans: list[Span], is_swing_phase: bool = False) -> Run:
+    def run(name: str, joints: list[str], spans: list[Span], swings_only: bool = False) -> Run:
         spans = reduce(overlap, (usable[joint] for joint in joints), spans)
         origins = sorted({ticks.origins.get(joint, "not stated") for joint in joints})
         changes: dict[str, Any] = {
             "origin": " and ".join(origins),
-            "is_swing_phase": is_swing_phase,
+            "swings_only": swings_only,
         }
         return replace(template.only(joints), name=f"{path.name}, {name}", spans=spans, **changes)
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from reflexarc.hil.gate.draws import Draws
+from reflexarc.hil.gate.factors import Draws
 from reflexarc.hil.gate.flaws import Flaws, Random, draw_flaws
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.sim_backend import SimJoints, SimSensors

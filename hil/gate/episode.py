@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from reflexarc.hil.gate.devices import flawed_world
-from reflexarc.hil.gate.draws import Draws
-from reflexarc.hil.gate.factors import Range
+from reflexarc.hil.gate.factors import Draws, Range
 from reflexarc.hil.gate.job import Job
 from reflexarc.hil.trial import trial
 from reflexarc.hil.twin import Twin

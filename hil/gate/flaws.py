@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reflexarc.hil.gate.draws import Draws
+from reflexarc.hil.gate.factors import Draws
 from reflexarc.hil.gate.randomize import quaternion_of
 from reflexarc.runtime import hal, rotations
 from reflexarc.runtime.hal import Floats

@@ -8,7 +8,7 @@ import numpy as np
 
 from reflexarc.hil.actuators.assignment import Actuator
 from reflexarc.hil.actuators.parts import rotor_name
-from reflexarc.hil.gate.draws import Draws
+from reflexarc.hil.gate.factors import Draws
 from reflexarc.hil.scene import base_of, own_name
 from reflexarc.hil.twin import Twin
 from reflexarc.models.actuators.physics import MAX_DELAY_S

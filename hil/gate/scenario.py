@@ -10,8 +10,7 @@ import mujoco
 import numpy as np
 
 from reflexarc.hil.actuators.assignment import Actuator
-from reflexarc.hil.gate.draws import Draws
-from reflexarc.hil.gate.factors import FACTORS, Range
+from reflexarc.hil.gate.factors import FACTORS, Draws, Range
 from reflexarc.hil.gate.randomize import draw_actuators, floor_friction, randomize_body
 from reflexarc.hil.gate.settings import Criteria, Settings, span
 from reflexarc.hil.twin import Twin

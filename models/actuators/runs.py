@@ -88,13 +88,11 @@ class Run:
     origin: str = "not stated"  # our own recordings say: real, emulated or simulated
     others: dict[str, Motion] = field(default_factory=dict)
     base: BaseMotion | None = None
-    is_swing_phase: bool = False  # its spans are a leg's swings, and shorter than a window
+    swings_only: bool = False  # its spans are a leg's swings, and shorter than a window
 
     def windows(self, stride_s: float = WINDOW_S) -> Iterator[Window]:
         for begin_s, end_s in self.spans:
-            lead_s, least_s = (
-                (SAMPLE_S, _SHORTEST_S) if self.is_swing_phase else (_FIRST_S, WINDOW_S)
-            )
+            lead_s, least_s = (SAMPLE_S, _SHORTEST_S) if self.swings_only else (_FIRST_S, WINDOW_S)
             for start_s in np.arange(begin_s + lead_s, end_s - least_s + _TINY_S, stride_s):
                 samples = int((end_s - start_s + _TINY_S) / SAMPLE_S)
                 yield Window(float(start_s), min(samples, SAMPLES))

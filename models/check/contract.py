@@ -76,10 +76,9 @@ def check_reference_outputs(pipeline: Pipeline) -> list[Check]:
         check_reference(pipeline.policy, pipeline.network)
     except InputError as error:
         return [Check("reference", summary, [refusal(error)])]
-    if pipeline.policy.reference.unproven:
-        message = "it was quantized with --allow-unchecked, and never matched float on the twin."
-        return [Check("reference", summary, [Finding("reference", "network", message, "warning")])]
-    return [Check("reference", summary)]
+    message = "it was quantized with --allow-unchecked, and never matched float on the twin."
+    warning = Finding("reference", "network", message, "warning")
+    return [Check("reference", summary, [warning] if pipeline.policy.reference.unproven else [])]
 
 
 def refusal(error: InputError, *prefixes: str, code: str = "") -> Finding:

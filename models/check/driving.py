@@ -71,10 +71,10 @@ def _drive(pipeline: Pipeline, trial: Trial, speed_m_s: float) -> _Drive:
     outcome = trial(pipeline, Episode([command], _DURATION_S))
     error_mps = outcome.measures["tracking_error_mps"] or 0
     share = error_mps / speed_m_s if speed_m_s and not outcome.failure else 0
-    off = f"it is {error_mps:.2f} m/s off its command"
-    return _Drive(
-        outcome.failure, share, speed_m_s, off if share >= _STANDING else outcome.shortfall
-    )
+    shortfall = outcome.shortfall
+    if share >= _STANDING:
+        shortfall = f"it is {error_mps:.2f} m/s off its command"
+    return _Drive(outcome.failure, share, speed_m_s, shortfall)
 
 
 def _best_repair(

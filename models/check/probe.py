@@ -73,7 +73,11 @@ def check_inputs(bound: BoundPolicy, found: Floats) -> Check:
         message = "its output depends on no input. Export it again, or look for a huge scale."
         return Check("inputs", summary, [Finding("dead_input", "network", message)])
     findings = [f for term in bound.terms for f in _dead(bound, term, matters[term.columns])]
-    return Check("inputs", summary, [*findings, *_unread_commands(bound)])
+    read = {label for term in bound.terms if term.name == "command" for label in term.labels}
+    if names := [c.name for c in bound.policy.commands if c.name not in read and c.low < c.high]:
+        message = f"no term reads {some_of(names)}. Add it to a command term, or take it out."
+        findings.append(Finding("dead_input", "commands", message, "warning"))
+    return Check("inputs", summary, findings)
 
 
 def _dead(bound: BoundPolicy, term: BoundTerm, matters: np.ndarray) -> Iterator[Finding]:
@@ -99,10 +103,3 @@ def _dead(bound: BoundPolicy, term: BoundTerm, matters: np.ndarray) -> Iterator[
             "or give it a scale of 0."
         )
         yield Finding("term", term.name, message, "warning")
-
-
-def _unread_commands(bound: BoundPolicy) -> Iterator[Finding]:
-    read = {label for term in bound.terms if term.name == "command" for label in term.labels}
-    if names := [c.name for c in bound.policy.commands if c.name not in read and c.low < c.high]:
-        message = f"no term reads {some_of(names)}. Add it to a command term, or take it out."
-        yield Finding("dead_input", "commands", message, "warning")

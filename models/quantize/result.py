@@ -5,25 +5,27 @@ from pathlib import Path
 import numpy as np
 
 from reflexarc.models.policy_folder import PolicyFolder
+from reflexarc.models.quantize.recipes import Candidate
 from reflexarc.runtime.files.arrays import pack_arrays
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.network import Network
 from reflexarc.runtime.policy.reference import REFERENCE_STEPS, outputs_for
 
+_MIN_TOLERANCE = 0.002  # of the reference outputs, before the action's scale
+
 
 def write_result(
-    policy: Policy,
-    model: bytes,
-    observations: Floats,
-    tolerances: Floats,
-    target: Path,
-    is_proved: bool,
+    policy: Policy, chosen: Candidate, observations: Floats, target: Path, is_proved: bool
 ) -> None:
-    observations = observations[:REFERENCE_STEPS]
+    model, observations = chosen.model, observations[:REFERENCE_STEPS]
     outputs = outputs_for(Network(model, policy.network), observations)
     reference = pack_arrays({"obs": observations.astype("f4"), "action": outputs.astype("f4")})
-    rounded = [float(f"{tolerance:.2g}") for tolerance in tolerances]
+    # Another processor may round an activation the other way, which costs about as much as the
+    # rounding itself. Weights alone leave only the last bits of float arithmetic to differ.
+    rounding = np.quantile(chosen.errors, 0.99, axis=0) if chosen.uses_integers else 0
+    least = [_MIN_TOLERANCE * (abs(action.scale) or 1.0) for action in policy.actions.values()]
+    rounded = [float(f"{tolerance:.2g}") for tolerance in np.maximum(rounding, least)]
 
     folder = PolicyFolder(policy, target)
     document = folder.document

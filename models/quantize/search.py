@@ -28,7 +28,6 @@ from reflexarc.runtime.wording import counted
 EPISODES = 20
 _MAX_TRIALS = 5  # each further one is another chance for a bad candidate to be lucky
 _HELD_OUT = 4  # every fourth calibration run measures the layers, and does not shape them
-_MIN_TOLERANCE = 0.002  # of the reference outputs, before the action's scale
 
 
 def quantize_policy(
@@ -71,7 +70,8 @@ def quantize_policy(
         progress.begin("running the float policy on other seeds", episodes)
         seeds = range(calibration.seeds[-1] + 1, calibration.seeds[-1] + 1 + episodes)
         baseline = Episodes(calibration.level, seeds).play(original, trial, progress)
-    runs = recorded + (calibration.observations if baseline else [])
+    played = calibration.observations if baseline else []
+    runs = recorded + played
 
     progress.begin("rounding the layers, and measuring each")
     candidates = _candidates(original, runs)
@@ -84,7 +84,8 @@ def quantize_policy(
 
     progress.begin("timing them at the control rate")
     # With nothing to go by, the reference outputs still need some inputs.
-    seen = baseline.observations if baseline else runs or [_noise(width, seed)]
+    noise = np.random.default_rng(seed).normal(0, 0.3, (50, width))
+    seen = baseline.observations if baseline else runs or [noise]
     models = [original.model, *(attempt.model for attempt in attempts)]
     float_us, *times_us = paced_times_us(policy, models, seen[0][-1], clock or RealClock())
     for attempt, time_us in zip(attempts, times_us, strict=True):
@@ -101,17 +102,13 @@ def quantize_policy(
         attempt.errors = reference.errors(attempt.model)
     is_checked = baseline is not None and baseline.level >= LEAST_LEVEL
     if chosen:
-        tolerances = _tolerances(policy, chosen)
-        write_result(policy, chosen.model, seen[0], tolerances, target, is_checked)
+        write_result(policy, chosen, seen[0], target, is_checked)
     return {
         "ok": chosen is not None,
         "checked": is_checked,
         "policy": str(target) if chosen else None,
         "level": baseline.level if baseline else None,
-        "calibration_steps": {
-            "twin": _steps(runs) - _steps(recorded),
-            "recorded": _steps(recorded),
-        },
+        "calibration_steps": {"twin": sum(map(len, played)), "recorded": sum(map(len, recorded))},
         **describe(original, float_us, candidates, attempts, chosen),
     }
 
@@ -156,14 +153,16 @@ def _first_to_match(
     robot, policy = original.robot, original.policy
     attempt = attempts[0]
     for trials_left in reversed(range(_MAX_TRIALS)):
-        progress.begin(f"running {_name(attempt)} on those seeds", len(baseline.seeds))
+        kept = counted(list(attempt.forms.values()).count("float"), "layer")
+        progress.begin(
+            f"running the {attempt.recipe} recipe, with {kept} in float", len(baseline.seeds)
+        )
         pipeline = Pipeline(robot, policy, attempt.model)
         played = Episodes(baseline.level, baseline.seeds)
         played.play(pipeline, trial, progress, max_failures=len(baseline.failures))
-        attempt.closed_loop = compare(robot, policy, baseline, played)
-        if not attempt.closed_loop["rejected"]:
-            attempt.closed_loop["rejected"] = reference.outlier(attempt.model)
-        if not attempt.closed_loop["rejected"]:
+        attempt.closed_loop = result = compare(robot, policy, baseline, played)
+        result["rejected"] = result["rejected"] or reference.outlier(attempt.model)
+        if not result["rejected"]:
             return attempt
         if safer := [a for a in attempts if not (a.uses_integers or a.closed_loop)]:
             attempt = safer[0]
@@ -173,29 +172,3 @@ def _first_to_match(
         else:
             break
     return None
-
-
-def _name(candidate: Candidate) -> str:
-    kept = list(candidate.forms.values()).count("float")
-    return f"the {candidate.recipe} recipe" + (
-        f", with {counted(kept, 'layer')} in float," if kept else ""
-    )
-
-
-def _tolerances(policy: Policy, chosen: Candidate) -> Floats:
-    """Another processor may round an activation the other way, which costs about as much as the
-    rounding itself. Weights alone leave only the last bits of float arithmetic to differ.
-    """
-    rounding: Floats = (
-        np.quantile(chosen.errors, 0.99, axis=0) if chosen.uses_integers else np.zeros(1)
-    )
-    scales = np.array([abs(action.scale) or 1.0 for action in policy.actions.values()])
-    return rounding.clip(min=_MIN_TOLERANCE * scales)
-
-
-def _noise(width: int, seed: int) -> Floats:
-    return np.random.default_rng(seed).normal(0, 0.3, (50, width))
-
-
-def _steps(runs: Sequence[Floats]) -> int:
-    return sum(map(len, runs))

@@ -266,9 +266,8 @@ def _actions(table: _ActionTable, joints: dict[str, JointSetting]) -> dict[str, 
         _check_gains(name, mode, joints[name])
         if offset is None:
             offset = joints[name].default_rad if mode == "position" else 0.0
-        actions[name] = Action(
-            mode, scale, offset, clip or math.inf, target_range, rate_limit or math.inf
-        )
+        clip, rate_limit = clip or math.inf, rate_limit or math.inf
+        actions[name] = Action(mode, scale, offset, clip, target_range, rate_limit)
     return actions
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from reflexarc.hil.faults.senses import AMBIENT_C
-from reflexarc.hil.gate.draws import Draws
+from reflexarc.hil.gate.factors import Draws
 from reflexarc.hil.gate.flaws import Flaws, draw_flaws
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime import hal

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reflexarc.hil.gate.draws import Draws
+from reflexarc.hil.gate.factors import Draws
 from reflexarc.hil.gate.scorer import Scorer, fall, shortfall
 from reflexarc.runtime import rotations
 from reflexarc.runtime.clock import VirtualClock, to_ns

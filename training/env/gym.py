@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from reflexarc.hil.gate.draws import Draws
-from reflexarc.hil.gate.factors import Range
+from reflexarc.hil.gate.factors import Draws, Range
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.errors import InputError, require_extra
 from reflexarc.runtime.policy.network import Tensor

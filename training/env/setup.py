@@ -7,7 +7,7 @@ from typing import get_args
 
 import numpy as np
 
-from reflexarc.hil.gate.draws import Draws
+from reflexarc.hil.gate.factors import Draws
 from reflexarc.hil.gate.measured import measure_recordings
 from reflexarc.hil.gate.scenario import Scenario, make_scenario
 from reflexarc.hil.gate.settings import load_settings

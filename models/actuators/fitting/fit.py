@@ -77,9 +77,9 @@ def check_explains(model: ActuatorModel, plot: Path) -> None:
     errors = model.errors["mae_mrad"]
     if errors["physics"] > _USELESS_SHARE * errors["stay_put"]:
         raise RefusedError(
-            f"no model was written: the best is off by {errors['physics']:.3g} mrad, and predicting "
-            f"no motion by {errors['stay_put']:.3g}. The motion does not follow from these "
-            f"commands and this load. Check the gains, units, signs and load, and look at {plot}."
+            f"no model was written: the best is off by {errors['physics']:.3g} mrad, and "
+            f"predicting no motion by {errors['stay_put']:.3g}. The motion does not follow from "
+            f"these commands and this load. Check the gains, units, signs and load. See {plot}."
         )
 
 

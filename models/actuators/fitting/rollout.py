@@ -56,15 +56,11 @@ _compiled_errors = jax.jit(errors, static_argnums=0)
 
 def simulate(form: Form, values: Any, network: net.Network | None, batch: Batch) -> tuple[Any, Any]:
     """The positions at the samples, and what a network is given."""
-    simulation = _Simulation(form, values, network, batch)
+    sim = _Simulation(form, values, network, batch)
     zero, velocity = jnp.zeros_like(batch.start), batch.start_velocity
-    play = likely_play(
-        jnp, simulation.physics, simulation.load_at(zero, batch.loads[0])[0], velocity
-    )
+    play = likely_play(jnp, sim.physics, sim.load_at(zero, batch.loads[0])[0], velocity)
     start = State(zero, velocity, velocity, play)
-    _, (positions, seen) = jax.lax.scan(
-        jax.checkpoint(simulation.block), start, simulation.blocks()
-    )
+    _, (positions, seen) = jax.lax.scan(jax.checkpoint(sim.block), start, sim.blocks())
     return positions.reshape(STEPS, -1)[STEPS_PER_SAMPLE - 1 :: STEPS_PER_SAMPLE], seen
 
 

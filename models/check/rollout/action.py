@@ -37,14 +37,13 @@ def check_action(policy: Policy, rollout: Rollout, targets: Floats) -> Check:
         return skipped("action", "the rollout's actions are not one for each driven joint")
     agrees = are_close(targets[_USED], theirs[_USED])
     summary = f"{agrees.sum()} of {len(names)} targets agree with the rollout"
-    mappings = {
-        n: _fit_mapping(rollout, n, policy.actions[n]) for n in np.array(names)[~agrees].tolist()
-    }
-    known = {name: mapping for name, mapping in mappings.items() if mapping}
+    differing = np.array(names)[~agrees].tolist()
+    fits = {name: _fit_mapping(rollout, name, policy.actions[name]) for name in differing}
+    known = {name: fit for name, fit in fits.items() if fit}
     findings = list(_differences(policy, known))
     if known and not findings:
         findings.append(_limit(policy, list(known), targets[_USED], theirs[_USED]))
-    if unknown := [name for name in mappings if name not in known]:
+    if unknown := [name for name in fits if name not in known]:
         findings.append(_unexplained(rollout, unknown))
     return Check("action", summary, merged(findings))
 
@@ -67,28 +66,26 @@ def _fit_mapping(rollout: Rollout, joint: str, declared: Action) -> _Mapping | N
     return None
 
 
-def _differences(policy: Policy, mappings: dict[str, _Mapping]) -> Iterator[Finding]:
+def _differences(policy: Policy, fits: dict[str, _Mapping]) -> Iterator[Finding]:
     actions, ours = policy.actions, list(policy.actions)
-    moved = {mapping.output: name for name, mapping in mappings.items()}
+    moved = {fit.output: name for name, fit in fits.items()}
     if (theirs := [moved.get(i, name) for i, name in enumerate(ours)]) != ours:
         yield Finding("order", "action", describe_order(ours, theirs))
-    if lag := max((mapping.lag for mapping in mappings.values()), default=0):
+    if lag := max((fit.lag for fit in fits.values()), default=0):
         message = (
             f"the trainer's targets come {counted(lag, 'step')} after their actions. If it "
             "models a delay, see timing.delay_s. If not, the rollout's rows are out of step."
         )
         yield Finding("delay", "action", message, "warning")
-    if names := [name for name, mapping in mappings.items() if mapping.mode != actions[name].mode]:
-        message = f'the trainer has "{mappings[names[0]].mode}" for {some_of(names)}.'
+    if names := [name for name, fit in fits.items() if fit.mode != actions[name].mode]:
+        message = f'the trainer has "{fits[names[0]].mode}" for {some_of(names)}.'
         yield Finding("mode", "action.mode", message)
-    scales = {n: (actions[n].scale, mapping.scale) for n, mapping in mappings.items()}
+    scales = {n: (actions[n].scale, fit.scale) for n, fit in fits.items()}
     if scales := {name: pair for name, pair in scales.items() if not is_near(*pair)}:
         code, why = fitting.scale_mistake(*next(iter(scales.values())))
         message = describe_change("scale", scales, len(scales) == len(actions))
         yield Finding(code, "action.scale", f"{message} {why}".strip())
-    offsets = {
-        n: (actions[n].offset, mapping.offset) for n, mapping in mappings.items() if n not in names
-    }
+    offsets = {n: (actions[n].offset, fit.offset) for n, fit in fits.items() if n not in names}
     if offsets := {name: pair for name, pair in offsets.items() if not is_near(*pair, 1e-3)}:
         if all(actions[name].offset == policy.joints[name].default_rad for name in offsets):
             yield pose_mistake(offsets)

@@ -25,10 +25,8 @@ class Unstacked(NamedTuple):
 
 def unstack(bound: BoundPolicy, observations: Floats) -> tuple[Unstacked, list[Finding]]:
     declared = bound.history
-    found = _as_declared(bound, observations) or max(
-        _layouts(observations, {term.length for term in bound.terms}),
-        key=lambda layout: -len(layout.newest),
-    )
+    layouts = _layouts(observations, {term.length for term in bound.terms})
+    found = _as_declared(bound, observations) or min(layouts, key=lambda each: len(each.newest))
     theirs, key = found.history, "observation.history"
     if max(term.length for term in bound.terms) == 1 == theirs.length:
         return found, []

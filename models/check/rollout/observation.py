@@ -1,7 +1,7 @@
 """The trainer's observation against the file's, term by term."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -47,14 +47,17 @@ def check_observation(bound: BoundPolicy, rollout: Rollout, raw: Floats) -> Chec
             agreeing += 1
         else:
             sources = [source(column) for column in place]
-            found = diagnose(bound, term, raws[index], block, sources, rollout.begins_late)
+            found = diagnose(bound.policy, term, raws[index], block, sources, rollout.begins_late)
             findings += found
             agreeing += 0 if found else 1
         if len(set(layout.lengths)) > 1 and (length := layout.lengths[place[0]]) != term.length:
             findings.append(Finding("history", term.name, f"the trainer has history = {length}."))
-    if _is_normalized(alignment, [source(c) for c in range(theirs.shape[1])] if findings else []):
+    slopes = {number(s.slope) for c in range(theirs.shape[1]) if findings and (s := source(c))}
+    if len(slopes) > max(len(terms) + 3, 0.7 * varies(theirs).sum()):
         findings = [f for f in findings if f.code == "history"] + [_NORMALIZED]
-    findings += _order(terms, places)
+    if (order := sorted(places, key=lambda index: places[index].start)) != sorted(places):
+        names = ", ".join(_full_name(terms[index]) for index in order)
+        findings.append(Finding("term_order", _KEY, f"the trainer's order is {names}."))
     for gap in alignment.gaps():
         before = [terms[i].name for i in places if places[i].stop == gap.start]
         where = f"after {before[0]}" if before else "first"
@@ -78,18 +81,6 @@ _NORMALIZED = Finding(
     "recorded after a normalizer. Export the model with its normalizer inside, and record `obs` "
     "before it.",
 )
-
-
-def _is_normalized(alignment: TermAlignment, sources: Sequence[Source | None]) -> bool:
-    slopes = {number(source.slope) for source in sources if source}
-    return len(slopes) > max(len(alignment.terms) + 3, 0.7 * varies(alignment.theirs).sum())
-
-
-def _order(terms: list[BoundTerm], places: dict[int, range]) -> Iterator[Finding]:
-    order = sorted(places, key=lambda index: places[index].start)
-    if order != sorted(order):
-        names = ", ".join(_full_name(terms[index]) for index in order)
-        yield Finding("term_order", _KEY, f"the trainer's order is {names}.")
 
 
 def _full_name(term: BoundTerm) -> str:

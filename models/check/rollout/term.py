@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reflexarc.models.check.bound_policy import BoundPolicy, BoundTerm
+from reflexarc.models.check.bound_policy import BoundTerm
 from reflexarc.models.check.findings import Finding, number
 from reflexarc.models.check.rollout import fitting
 from reflexarc.models.check.rollout.fitting import are_close, describe_change, is_near, varies
 from reflexarc.models.check.rollout.phase import cycles_per_step, diagnose_phase
 from reflexarc.models.check.rollout.signals import WITH_HEADING, Signal, own_signals
+from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.policy.terms import Phase
 from reflexarc.runtime.wording import counted, some_of
@@ -33,31 +34,26 @@ Sources = Sequence[Source | None]
 
 
 def diagnose(
-    bound: BoundPolicy,
-    term: BoundTerm,
-    raw: Floats,
-    theirs: Floats,
-    sources: Sources,
-    begins_late: bool,
+    policy: Policy, term: BoundTerm, raw: Floats, theirs: Floats, sources: Sources, late: bool
 ) -> list[Finding]:
-    """Nothing, if the difference is one that a policy does not mind."""
+    """Nothing, if a policy does not mind the difference. A `late` rollout begins after a reset."""
     if findings := another_term(term, theirs, sources):
         return findings
     known = [source.signal for source in sources if source]
     if isinstance(term.settings, Phase):
-        return [diagnose_phase(term.settings, bound.policy.rate_hz, raw, theirs, begins_late)]
+        return [diagnose_phase(term.settings, policy.rate_hz, raw, theirs, late)]
     if variant := next((s.variant for s in known if s.variant not in ("", WITH_HEADING)), None):
         message = f"the trainer's is {variant}, and this term is in the body's frame."
         return [Finding("frame", term.name, message)]
     if found := _rotated_frame(term, raw, theirs) or _noisy(term, raw, theirs, sources):
         return [found]
     sources = _with_constants(term, raw, theirs, sources)
-    findings = [*_lag(term, known), *_order(term, sources), *_shape(bound, term, sources)]
+    findings = [*_lag(term, known), *_order(term, sources), *_shape(policy, term, sources)]
     if findings or (None not in sources and any(signal.variant for signal in known)):
         return findings
     if None in sources:
         return [_unexplained(term, raw, theirs)]
-    return [_clip(bound, term, raw, theirs)]
+    return [_clip(policy, term, raw, theirs)]
 
 
 def another_term(term: BoundTerm, theirs: Floats, sources: Sources) -> list[Finding]:
@@ -178,7 +174,7 @@ def describe_order(ours: list[str], theirs: list[str]) -> str:
     return f"the trainer's order is {', '.join(theirs)}."
 
 
-def _shape(bound: BoundPolicy, term: BoundTerm, sources: Sources) -> Iterator[Finding]:
+def _shape(policy: Policy, term: BoundTerm, sources: Sources) -> Iterator[Finding]:
     scales, offsets = {}, {}
     for column, source in enumerate(sources):
         if source:
@@ -194,16 +190,14 @@ def _shape(bound: BoundPolicy, term: BoundTerm, sources: Sources) -> Iterator[Fi
         message = describe_change("scale", scales, len(scales) == term.size)
         yield Finding(code, term.name, f"{message} {why}".strip())
     if offsets:
-        yield _offset(bound, term, offsets)
+        yield _offset(policy, term, offsets)
 
 
-def _offset(
-    bound: BoundPolicy, term: BoundTerm, offsets: dict[str, tuple[float, float]]
-) -> Finding:
+def _offset(policy: Policy, term: BoundTerm, offsets: dict[str, tuple[float, float]]) -> Finding:
     plain = Finding("offset", term.name, describe_change("offset", offsets, False))
     if term.name != "joint_position":
         return plain
-    defaults = {name: bound.policy.joints[name].default_rad for name in term.labels}
+    defaults = {name: policy.joints[name].default_rad for name in term.labels}
     is_relative = term.settings.model_dump()["minus_default"]
     if offsets.keys() == {name for name, angle in defaults.items() if angle} and all(
         is_near(theirs, 0 if is_relative else -defaults[name], _OFFSET_TOLERANCE)
@@ -223,9 +217,9 @@ def pose_mistake(changes: dict[str, tuple[float, float]]) -> Finding:
     return Finding("degrees" if is_degrees else "default_pose", "default_pose", message)
 
 
-def _clip(bound: BoundPolicy, term: BoundTerm, raw: Floats, theirs: Floats) -> Finding:
+def _clip(policy: Policy, term: BoundTerm, raw: Floats, theirs: Floats) -> Finding:
     ours = term.shaped(raw)
-    if (clip := bound.policy.observation.clip) and np.abs(theirs).max() > clip:
+    if (clip := policy.observation.clip) and np.abs(theirs).max() > clip:
         return Finding("clip", "observation.clip", f"the trainer's values go beyond {clip:g}.")
     differing = ~are_close(ours, theirs)
     spans = describe_spans(ours[:, differing], theirs[:, differing])

@@ -72,9 +72,7 @@ def _read_gains(draft: Draft, metadata: Node, actuated: list[str]) -> None:
     if len(draft.values["gains.kp"]) < len(actuated):
         draft.notes.append("A stiffness of 1 with no damping is a plain motor's, and is no gain.")
     if not metadata["observation_terms_scale"] and len(set(kp)) > 1:
-        draft.notes.append(
-            "Older exports may have their gains in actuator order. Check each joint."
-        )
+        draft.notes.append("Older exports may list gains in actuator order. Check each joint.")
 
 
 def _is_wheel(draft: Draft, name: str) -> bool:

@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reflexarc.hil.gate import margins
-from reflexarc.hil.gate.draws import Draws
 from reflexarc.hil.gate.episode import EpisodeRunner
-from reflexarc.hil.gate.factors import FACTORS, Range
+from reflexarc.hil.gate.factors import FACTORS, Draws, Range
 from reflexarc.hil.gate.job import make_job
 from reflexarc.hil.gate.randomize import draw_actuators, randomize_body
 from reflexarc.hil.gate.settings import Settings
