@@ -72,7 +72,7 @@ train: .venv/.train ## PPO, through to an int8 policy: ROBOT=robot.toml POLICY=p
 	@$(BIN)/reflexarc train -o "$${OUT:-build/train}" $(ARGS) \
 		"$${ROBOT:-examples/balancer/robot.toml}" "$${POLICY:-examples/balancer/policy.toml}"
 
-demo-policy: .venv/.train ## Train the quadruped's policy again, and put it in examples/quadruped
+demo-policy: .venv/.train .venv/.fit ## Train the quadruped's policy again, and put it in examples/quadruped
 	$(BIN)/reflexarc train $(addprefix examples/quadruped/,robot.toml policy.toml) -o build/quadruped \
 		--task training/tasks/quadruped.py --steps 5000000 --envs 256 --horizon 0.6
 	rm -f examples/quadruped/policy-int8-*
@@ -86,8 +86,9 @@ animation: .venv/.fit ## Draw the README's animation again
 	$(BIN)/reflexarc demo --record build/demo.mcap -o build/demo.html
 	$(BIN)/python docs/animate.py build/demo.mcap docs/demo.gif
 
-balancer-policy: .venv/.sim ## Make the balancer's policy again
-	$(BIN)/python -m reflexarc.training.balancer examples/balancer
+balancer-policy: .venv/.train .venv/.fit ## Train the balancer's policy again, into build/balancer
+	$(BIN)/reflexarc train $(addprefix examples/balancer/,robot.toml policy.toml) -o build/balancer \
+		--task training/tasks/balancer.py --steps 200000 --hidden 64,64
 
 actuator-models: .venv/.fit ## Fit the shipped actuator models again, from $REFLEXARC_DATA/actuators
 	@for pair in $(ACTUATOR_SETS); do name=$${pair%:*}; \

@@ -21,7 +21,7 @@ from reflexarc.hil.twin import Twin
 from reflexarc.models.importers.toml_text import entry
 from reflexarc.models.policy_folder import PolicyFolder, choose_target
 from reflexarc.models.progress import Progress
-from reflexarc.runtime.errors import InputError, RefusedError
+from reflexarc.runtime.errors import InputError, RefusedError, require_extra
 from reflexarc.runtime.files.command import VELOCITY_COMMANDS
 from reflexarc.runtime.files.policy import EstimatorSettings, Policy
 from reflexarc.runtime.files.robot import Robot, Sensor
@@ -58,6 +58,7 @@ def learn_estimator(
     jobs: int | None = None,
 ) -> dict[str, Any]:
     """Writes the policy with its estimator into `folder`, and returns the report."""
+    require_extra("fit", "jax", "optax")
     target, robot = choose_target(policy, folder, "estimator"), _with_true_velocity(robot, policy)
     pipeline, table = Pipeline(robot, replace(policy, estimator=None)), _table(robot, policy)
     estimating = replace(policy, estimator=EstimatorSettings.parse(table))
@@ -83,10 +84,9 @@ def learn_estimator(
         )
     scaling = mlp.Scaling.of(runs[0].inputs, _LEAST_SPREAD)
     layers = mlp.random_layers([width, *_HIDDEN, 3], random)
-    runs.append(
-        play("walking on the estimate", _fit(layers, scaling, runs, random, progress), second)
-    )
-    model = _fit(layers, scaling, runs, random, progress)
+    layers, model = _fit(layers, scaling, runs, random, progress)
+    runs.append(play("walking on the estimate", model, second))
+    _, model = _fit(layers, scaling, runs, random, progress)
     held_out = play("measuring its error in new episodes", model, unseen)
     _write(policy, target, table, model)
     names = [bounds.name for bounds in policy.commands]
@@ -165,11 +165,11 @@ def _episode(player: Player, task: Task) -> tuple[Task, dict[str, Any]]:
 
 def _fit(
     layers: mlp.Layers, scaling: mlp.Scaling, runs: list[Runs], random: Any, progress: Progress
-) -> bytes:
+) -> tuple[mlp.Layers, bytes]:
     inputs, velocity = (np.vstack([run[part] for run in runs]) for part in range(2))
     progress.begin(f"fitting {len(inputs):,} steps", steps := mlp.steps_for(len(inputs), _PASSES))
-    mlp.improve(layers, scaling(inputs), velocity, steps, random, progress, mlp.RELU, _DECAY)
-    return mlp.to_onnx(layers, scaling, mlp.RELU, output="velocity")
+    layers = mlp.fit(layers, scaling(inputs), velocity, steps, random, progress, "Relu", _DECAY)
+    return layers, mlp.to_onnx(layers, scaling, "Relu", output="velocity")
 
 
 def _write(policy: Policy, target: Path, table: dict[str, Any], model: bytes) -> None:

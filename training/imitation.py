@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from reflexarc.models.progress import Progress
+from reflexarc.runtime.errors import require_extra
 from reflexarc.training import mlp
 from reflexarc.training.env import TwinVectorEnv
 from reflexarc.training.env.motion import numbers
@@ -34,21 +35,23 @@ def imitate(
     """DAgger: after the first round the pupil acts, so that it is corrected where it strays to.
     Returns its layers, and their RMS error.
     """
+    require_extra("fit", "jax", "optax")
     width, random = env.fleet.observations.shape[1], env.np_random
     sizes = [width, *hidden, env.fleet.action_size]
     layers, own = mlp.random_layers(sizes, random), mlp.Scaling(*(a[:width] for a in scaling))
-    act, rounds, error = taught_by(env, teacher), [], 0.0
+    act, rounds = taught_by(env, teacher), []
     for number in range(1, _ROUNDS + 1):
         progress.begin(f"imitating the teacher, round {number} of {_ROUNDS}")
         rounds.append(_roll_out(env, act, noise, _ROUND_STEPS, teacher))
         seen, wanted = (np.vstack(parts) for parts in zip(*rounds, strict=True))
         steps = mlp.steps_for(len(rounds[0][0]), _FITTING_PASSES)
-        error = mlp.improve(layers, own(seen[:, :width]), wanted, steps, random, progress)
+        layers = mlp.fit(layers, own(seen[:, :width]), wanted, steps, random, progress)
+        act = _acting(layers, own)
+    return layers, float(np.sqrt(np.square(act(seen[:, :width]) - wanted).mean()))
 
-        def act(observations: Any) -> Any:
-            return mlp.predict(layers, own(observations))
 
-    return layers, error
+def _acting(layers: mlp.Layers, scaling: mlp.Scaling) -> Act:
+    return lambda observations: mlp.predict(layers, scaling(observations))
 
 
 def taught_by(env: TwinVectorEnv, teacher: Teacher) -> Act:

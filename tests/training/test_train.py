@@ -14,13 +14,6 @@ import numpy as np
 def reward(motion):
     return np.exp(-10 * np.square(motion.action - [0.5, -0.3]).sum(axis=1))
 """
-BALANCING = """
-import numpy as np
-from reflexarc.training import balancer
-def teacher(m):
-    seen = np.c_[m.gravity, m.angular_velocity, m.joint_velocity, m.wanted[:, ::2]]
-    return balancer.feedback_law(balancer._FIRST_GAINS, seen * balancer._OBSERVATION_SCALE)
-"""
 
 
 class Listener(Quiet):
@@ -58,7 +51,7 @@ def test_ppo_learns_and_the_loop_gets_that_network(arm):
 
 def test_one_command_goes_from_a_teacher_to_an_int8_policy_that_balances(balancer, tmp_path):
     options = "--steps", 1, "--envs", 24, "--hidden", "48,48", "--jobs", 1
-    options += "--task", task(balancer, BALANCING), "-o", tmp_path / "out", "--json"
+    options += "--task", ROOT / "training/tasks/balancer.py", "-o", tmp_path / "out", "--json"
     result = reflexarc("train", *balancer.edit(policy={"network": REMOVE}), *options)
     report = json.loads(result.stdout)
     assert report["ok"] and "imitating the teacher" in result.stderr
