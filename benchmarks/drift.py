@@ -1,7 +1,8 @@
 """How soon the drift monitor names doubled friction and added delay, and whether it stays quiet.
 
-All in `wire`, under a new random command every 3 s. --full takes ten minutes of baseline and of
-clean running, and tries every joint. Without it, there are two minutes, one, and the last joint.
+There is a new random command every 3 s, but in the part `steady` every 30 s. --full takes ten
+minutes of baseline and of each clean part, and tries every joint. Without it, there are two
+minutes, one minute of `clean`, and the last joint.
 """
 
 import random
@@ -19,28 +20,29 @@ HEAD = [(-0.2, 0.5), (-0.4, 0.4), (-0.8, 0.8), (-0.3, 0.3)]
 COMMANDS = {
     _shared.GO2: [(-0.6, 1), (-0.4, 0.4), (-0.8, 0.8)],
     "open_duck_mini": [(-0.15, 0.15), (-0.15, 0.15), (-0.8, 0.8), *HEAD],
+    "balancer": [(-1, 1), (0, 0), (-2, 2)],  # its wheels have no dry friction to double
 }
-PARTS = "clean", "friction", "late_commands", "late_frames", "all_late"
+PARTS = "clean", "steady", "friction", "late_commands", "late_frames", "all_late"
 WITHIN_S, AFTERWARDS_S = 30, 3
 
 
-def drive(name, seed, seconds, change=None, healthy_s=0, **options):
+def drive(name, seed, seconds, change=None, healthy_s=0, held_s=3, **options):
     """Returns the warnings and faults, timed from the change."""
     chance, events, ranges = random.Random(seed), [], COMMANDS[name]
-    settings = Options(on="wire", seed=seed, **options)
+    settings = Options(seed=seed, **options)
     with Session(Pipeline(*_shared.example(name)), settings) as session:
         session.loop.witnesses.append(events.append)
         arm_when_ready(session, lambda: False)
         session.order("start")
         session.rig.set_gantry(False)
         changed_s, end_s = 0, healthy_s + seconds
-        for second in range(0, end_s, 3):
+        for second in range(0, end_s, held_s):
             if change and second == healthy_s:
                 change(session)
                 changed_s = session.time_s
             rests = chance.random() < 0.1
             session.set_command([0 if rests else chance.uniform(*ends) for ends in ranges])
-            if session.run(3, lambda: session.loop.faults) or second >= end_s:
+            if session.run(held_s, lambda: session.loop.faults) or second >= end_s:
                 break
             if change and session.helpers.drift.summary()["findings"]:
                 end_s = min(end_s, second + AFTERWARDS_S)
@@ -71,7 +73,10 @@ def late_commands(joint):
         obey, late = twin.drive, twin.motors[joint]
 
         def drive(index, *law):
-            if index == late:
+            if isinstance(index, slice):  # `sim` drives all joints at once
+                for each, own in enumerate(zip(*law, strict=True)):
+                    drive(each, *own)
+            elif index == late:
                 clock.call_at(clock.now_ns() + 10_000_000, lambda: obey(index, *law))
             else:
                 obey(index, *law)
@@ -104,25 +109,29 @@ def measure(arguments):
     path = path or Path(_shared.SCRATCH.name, "baseline.json")
     if not path.exists():
         recording = Path(_shared.SCRATCH.name, "healthy.mcap")
-        drive(name, 0, baseline_s, record=recording)
+        drive(name, 0, baseline_s, on=arguments.on, record=recording)
         make_baseline([recording]).save(path)
     joints = list(_shared.example(name)[0].joints)[0 if arguments.full else -1 :]
+    clean_s, options = arguments.clean_s or clean_s, {"on": arguments.on, "baseline": path}
 
     def trials(first_seed, code, changes):
         healthy_s = 21 if code == "drift_friction" else 9  # so that the window is full
         found = {
-            who: drive(name, seed + first_seed + i, WITHIN_S, change, healthy_s, baseline=path)
+            who: drive(name, seed + first_seed + i, WITHIN_S, change, healthy_s, **options)
             for i, (who, change) in enumerate(changes.items())
         }
         return judged(found, code)
 
     parts = {
-        "clean": lambda: drive(name, seed + 1, clean_s, baseline=path),
+        "clean": lambda: drive(name, seed + 1, clean_s, **options),
+        "steady": lambda: drive(name, seed + 2, clean_s, held_s=30, **options),
         "friction": lambda: trials(100, "drift_friction", {j: doubled_friction(j) for j in joints}),
         "late_commands": lambda: trials(200, "drift_delay", {j: late_commands(j) for j in joints}),
         "late_frames": lambda: trials(300, "drift_delay", {j: late_frames(j, 5) for j in joints}),
         "all_late": lambda: trials(400, "drift_delay", {"joints": late_frames("*", 5)}),
     }
+    if not (arguments.full or arguments.only):
+        del parts["steady"]
     return {"robot": name, "baseline_s": baseline_s, "clean_s": clean_s} | {
         part: parts[part]() for part in arguments.only or parts
     }
@@ -131,6 +140,8 @@ def measure(arguments):
 if __name__ == "__main__":
     parser = _shared.parser(__doc__)
     parser.add_argument("--robot", choices=COMMANDS, default=_shared.GO2)
+    parser.add_argument("--on", choices=("wire", "sim"), default="wire")
+    parser.add_argument("--clean-s", type=int, help="how long each clean part runs")
     parser.add_argument("--full", action="store_true", help="about ten minutes for each robot")
     parser.add_argument("--seed", type=int, default=3, help="of the trials; the baseline's is 0")
     parser.add_argument("--baseline", type=Path, help="made if it is not there, and kept")

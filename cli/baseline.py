@@ -6,7 +6,7 @@ import click
 
 from reflexarc.cli import new_file, options
 from reflexarc.cli.output import print_json, print_table
-from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.errors import InputError, require_extra
 
 _COLUMNS = "delay_ms", "delay_limit_ms", "friction_limit_nm"
 
@@ -21,6 +21,7 @@ def baseline(recordings: tuple[Path, ...], output: Path, policy: str | None, as_
 
     Give it about ten minutes of all that the robot does, in one recording or in several.
     """
+    require_extra("fit", "jax", "optax")
     from reflexarc.hil.baseline import ADVISED_S, make_baseline
 
     if output.suffix.lower() != ".json":
@@ -28,21 +29,26 @@ def baseline(recordings: tuple[Path, ...], output: Path, policy: str | None, as_
     made = make_baseline(recordings, policy, lambda text: click.echo(text, err=True))
     made.save(output)
     joints = {name: joint.model_dump() for name, joint in made.joints.items()}
-    notices = [
-        f"with under {ADVISED_S // 60} minutes, the limits are wider and false alarms likelier"
-    ] * (made.seconds < 0.9 * ADVISED_S)
+    notices = []
+    if made.seconds < 0.9 * ADVISED_S:
+        notices.append(
+            f"the limits are wide, since the recording is short. Record {ADVISED_S // 60} minutes "
+            "for the monitor to notice smaller changes."
+        )
     if still := [name for name, joint in made.joints.items() if joint.sliding < 0.1]:
         notices.append(
             f"friction cannot be judged where there was little motion: {', '.join(still)}"
         )
     if as_json:
         about = {"ok": True, "path": str(output), "seconds": made.seconds}
-        print_json(about | {"joints": joints, "notices": notices})
+        print_json(about | {"joints": joints, "commands": made.commands, "notices": notices})
         return
     click.echo(f"\n{output}, from {made.seconds:g} s. It warns of a change beyond these limits:\n")
     print_table(
         ([name, *(f"{joint[key]:.2g}" for key in _COLUMNS)] for name, joint in joints.items()),
         header=["joint", "delay, ms", "its limit", "friction, N m"],
     )
+    if spans := [f"{name} {low:.2g} to {high:.2g}" for name, (low, high) in made.commands.items()]:
+        click.echo(f"\nIt judges the torque only under the commands it saw: {', '.join(spans)}")
     for notice in notices:
         click.echo(f"notice: {notice}")

@@ -15,25 +15,21 @@ from reflexarc.runtime.drift import torque_model
 from reflexarc.runtime.drift.files import Baseline, made_with
 from reflexarc.runtime.drift.monitor import FOLLOWING
 from reflexarc.runtime.drift.motion import Row, Sampler, Samples
-from reflexarc.runtime.drift.torque_model import (
-    WINDOW_S,
-    Errors,
-    TorqueModel,
-    joined,
-)
-from reflexarc.runtime.drift.watches import DELAY_WINDOW_S, moves_enough
+from reflexarc.runtime.drift.torque_model import Errors, TorqueModel, joined
+from reflexarc.runtime.drift.watches import DELAY_WINDOW_S, WINDOW_S
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.hal import Floats, JointCommand, RobotState
-from reflexarc.runtime.telemetry.feed import REPLAY_TIMES
+from reflexarc.runtime.telemetry.feed import REPLAY_TIMES, policy_topics
 from reflexarc.runtime.telemetry.recording import Recording, read_recording
 
 LEAST_S, ADVISED_S, MOST_S = 60, 600, 1800
-FOLDS = 3
+FOLDS = 6  # with fewer, the networks too often agree by chance where all are wrong
 _MOST_STEPS = 20_000
 _SIGMAS = 4.5  # of what the baseline itself shows, on stretches that a network has not seen
 _LEAST_DELAY_MS, _LEAST_MISFIT = 3.0, 2.0
 _LEAST_FRICTION = 0.0025  # of a joint's torque limit
 _LEAST_SCALE = 0.01  # for what hardly varied, so that its noise is not blown up
+_ENDLESS_RAD = 1e9  # as the scale of a wheel's angle, it hides how far the robot has driven
 
 
 class Second(NamedTuple):
@@ -71,9 +67,11 @@ def make_baseline(
             f"{first.path}: the policy '{name}' runs for {len(seconds)} s with fresh samples, and "
             f"a baseline needs {LEAST_S}. Record {ADVISED_S // 60} minutes of all that it does."
         )
-    model, errors = _fit([second.samples for second in seconds], say)
+    wheels = [i for i, joint in enumerate(robot.joints.values()) if joint.continuous]
+    model, errors = _fit([second.samples for second in seconds], wheels, say)
     max_torque = np.array([joint.max_torque_nm for joint in robot.joints.values()])
     columns = _limits(errors, [second.ages_ms for second in seconds], max_torque)
+    commands = np.vstack([second.samples.command for second in seconds])
     return Baseline.model_validate(
         {
             "seconds": len(seconds),
@@ -83,6 +81,10 @@ def make_baseline(
             "joints": {
                 joint: {key: _rounded(column)[i] for key, column in columns.items()}
                 for i, joint in enumerate(robot.joints)
+            },
+            "commands": {
+                bounds.name: _rounded(np.array([seen.min(), seen.max()]))
+                for bounds, seen in zip(policies[name].commands, commands.T, strict=True)
             },
             "model": {
                 "hidden": HIDDEN,
@@ -107,6 +109,7 @@ def _settings(recording: Recording) -> dict[str, object]:
 
 def _seconds(recording: Recording) -> Iterator[Second]:
     robot, policies = recorded_robot(recording), recorded_policies(recording)
+    topics = policy_topics([policy.name for policy in policies])
     samplers = {policy.name: Sampler(policy.rate_hz) for policy in policies}
     joints, imus, last = list(robot.joints), robot.sensors_of("imu")[:1], None
     for tick in Ticks(recording):
@@ -125,6 +128,7 @@ def _seconds(recording: Recording) -> Iterator[Second]:
             tick.rows("joints", RobotState.JOINT_FIELDS, joints),
             tick.rows("applied", JointCommand.FIELDS, joints),
             np.array([x for imu in imus for x in tick.topics["sensors"][imu].values()], float),
+            np.array([*tick.topics.get(topics[name], {}).get("command", {}).values()], float),
         )
         samplers[name].add(row)
         if samplers[name].has_a_second:
@@ -133,10 +137,13 @@ def _seconds(recording: Recording) -> Iterator[Second]:
                 yield second
 
 
-def _fit(seconds: list[Samples], say: Callable[[str], None]) -> tuple[TorqueModel, list[Errors]]:
-    """Each network is kept from a third of the time, in which its errors are then honest."""
+def _fit(
+    seconds: list[Samples], wheels: list[int], say: Callable[[str], None]
+) -> tuple[TorqueModel, list[Errors]]:
+    """Each network is kept from a part of the time, in which its errors are then honest."""
     motion, torque = (np.vstack([second[i] for second in seconds]) for i in (0, 1))
     scales = [np.array([x.mean(0), np.maximum(x.std(0), _LEAST_SCALE)]) for x in (motion, torque)]
+    scales[0][1, wheels] = _ENDLESS_RAD
     inputs, targets = (motion - scales[0][0]) / scales[0][1], (torque - scales[1][0]) / scales[1][1]
     folds = np.arange(len(seconds)) // WINDOW_S % FOLDS
     fold_of_step = np.repeat(folds, [len(second.torque) for second in seconds])
@@ -152,27 +159,23 @@ def _fit(seconds: list[Samples], say: Callable[[str], None]) -> tuple[TorqueMode
 
 
 def _limits(errors: list[Errors], ages_ms: list[Floats], max_torque: Floats) -> dict[str, Floats]:
-    def windows(length: int) -> Iterator[Errors]:
-        return (joined(errors[i : i + length]) for i in range(0, len(errors) - length + 1, 2))
-
     def limit(changes: list[Floats], least: Floats | float) -> Floats:
-        found: Floats = np.maximum(_SIGMAS * np.sqrt(np.square(changes).mean(axis=0)), least)
+        """A short recording has few windows, whose scatter can be small by luck."""
+        sigmas = _SIGMAS * math.sqrt(max(ADVISED_S / len(errors), 1))
+        found: Floats = np.maximum(sigmas * np.sqrt(np.square(changes).mean(axis=0)), least)
         return found
 
-    delay_ms, sliding = (
-        np.median(np.vstack(ages_ms), axis=0),
-        np.square(joined(errors).sliding).mean(0),
-    )
+    delay_ms = np.median(np.vstack(ages_ms), axis=0)
     starts = range(0, len(ages_ms), DELAY_WINDOW_S)
     delays = [np.median(np.vstack(ages_ms[i : i + DELAY_WINDOW_S]), 0) - delay_ms for i in starts]
-    friction = [
-        torque_model.added_friction_nm(w) * moves_enough(w, sliding) for w in windows(WINDOW_S)
-    ]
-    misfit = np.max([*map(torque_model.misfit, windows(WINDOW_S))], axis=0)
+    windows = [slice(i, i + WINDOW_S) for i in range(0, len(errors) - WINDOW_S + 1, 2)]
+    added, uncertainty = np.stack([*map(torque_model.added_friction_nm, errors)], axis=1)
+    friction = [np.average(added[w], axis=0, weights=uncertainty[w] ** -2) for w in windows]
+    misfit = np.max([torque_model.misfit(joined(errors[w])) for w in windows], axis=0)
     return {
         "delay_ms": delay_ms,
         "delay_limit_ms": limit(delays, _LEAST_DELAY_MS),
         "friction_limit_nm": limit(friction, _LEAST_FRICTION * max_torque),
         "misfit_limit": np.maximum(1.5 * misfit, _LEAST_MISFIT),
-        "sliding": sliding,
+        "sliding": np.square(joined(errors).sliding).mean(axis=0),
     }

@@ -26,6 +26,7 @@ from reflexarc.runtime.timing.rates import rates_for
 
 FORMAT = 1
 MAX_FILE_BYTES = 64 << 20
+_Range = Annotated[list[Number], pydantic.Field(min_length=2, max_length=2)]
 Parsed = TypeVar("Parsed", bound=pydantic.BaseModel)
 
 
@@ -55,6 +56,7 @@ class Baseline(Table):
     made_with: dict[str, Any]
     imu: str | None
     joints: dict[str, JointBaseline]
+    commands: dict[str, _Range] = {}  # the lowest and highest that it saw, in the policy's order
     model: _Model
 
     @pydantic.model_validator(mode="after")
@@ -116,7 +118,7 @@ class GateRanges(pydantic.BaseModel):
     model_sha256: str
     observations: _Ranges
     ok: bool = False
-    commands: dict[str, Annotated[list[Number], pydantic.Field(min_length=2, max_length=2)]] = {}
+    commands: dict[str, _Range] = {}
 
 
 def load_baseline(path: Path) -> Baseline:

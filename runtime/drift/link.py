@@ -43,15 +43,14 @@ def settings_for(
 
 def _baseline(path: Path, repertoire: Repertoire) -> Settings:
     baseline = load_baseline(path)
-    misfits = []
+    imus, misfits = [baseline.imu] if baseline.imu else [], []
     for policy in repertoire.policies:
         ours = made_with(repertoire.robot, policy)
         misfits.append([key for key in ours if ours[key] != baseline.made_with.get(key)])
-        if [list(baseline.joints), [baseline.imu] * bool(baseline.imu)] != [
-            ours["joints"],
-            ours["IMU"],
-        ]:
+        if [list(baseline.joints), imus] != [ours["joints"], ours["IMU"]]:
             misfits[-1] = misfits[-1] or ["joints"]
+        if baseline.commands and list(baseline.commands) != [c.name for c in policy.commands]:
+            misfits[-1].append("commands")
         if not misfits[-1]:
             content = baseline.model_dump()
             return {"policy": policy.name, "rate_hz": policy.rate_hz, "content": content}

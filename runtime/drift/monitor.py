@@ -97,7 +97,8 @@ class Monitor:
         imu = tick[self._places["sensors", baseline.imu] if baseline.imu else slice(0)].copy()
         joints = self._block(tick, "joints", "time_ns", 7)
         applied = self._block(tick, "applied", "torque", 5)
-        self._sampler.add(Row(self._started_ns + sent_ns, stepped, joints, applied, imu))
+        command = tick[self._places[self._topics[self._chosen], "command"]].copy()
+        self._sampler.add(Row(self._started_ns + sent_ns, stepped, joints, applied, imu, command))
         if self._sampler.has_a_second:
             self._joint_alarms.update(self._joints.look(*self._sampler.take()))
 

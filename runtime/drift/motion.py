@@ -23,15 +23,17 @@ class Row(NamedTuple):
     joints: Floats  # as in `RobotState`
     applied: Floats  # as in `JointCommand`
     imu: Floats  # empty if there is none
+    command: Floats  # the policy's, such as a velocity
 
 
 class Samples(NamedTuple):
-    """A row for each step, and but for `motion` a column for each joint."""
+    """A row for each step, and but for `motion` and `command` a column for each joint."""
 
     motion: Floats  # of the whole robot
     torque: Floats  # the mean that was asked for
     sliding: Floats  # the mean sign of the velocity
     if_late: Floats  # how much less torque there would have been with a late command
+    command: Floats
 
 
 def motion_size(joints: int, has_imu: bool) -> int:
@@ -95,7 +97,8 @@ def _samples(rows: list[Row], steps: list[Row], usual_s: float) -> Samples:
     is_sound = ((span_s > usual_s / 2) & (span_s < 1.5 * usual_s)).all(axis=1)
     is_sound &= (time_s[:-1] > SHIFT_MS / 1000).all(axis=1)
     is_sound &= np.isfinite(motion).all(axis=1) & np.isfinite(torque + late).all(axis=1)
-    return Samples(*(part[is_sound] for part in (motion, torque, sliding, torque - late)))
+    command = np.array([row.command for row in steps[1:]])
+    return Samples(*(part[is_sound] for part in (motion, torque, sliding, torque - late, command)))
 
 
 def _middle(values: Floats) -> Floats:

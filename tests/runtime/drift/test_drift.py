@@ -15,7 +15,7 @@ from reflexarc.runtime.drift.watches import Sign
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.telemetry.recording import read_recording
 
-from support import PATIENT, ROOT, Files, change_scene, linear_model, until_running
+from support import PATIENT, ROOT, Files, change_scene, data_folder, linear_model, until_running
 
 FRICTION_NM = 0.3
 
@@ -83,6 +83,44 @@ def test_a_heavier_load_shows_in_the_tracking(healthy):
         session.rig.twin.model.body_mass[-1] *= 1.5
         wave(session, 23, seed=103)
     assert findings(session)[0][0] == "drift_tracking"
+
+
+def drive(session, seconds, slowest, fastest):
+    chance = random.Random(seconds)
+    for _ in range(seconds // 3):
+        session.set_command([chance.uniform(slowest, fastest), 0, 0])
+        session.run(3)
+
+
+def test_a_short_and_narrow_baseline_judges_only_the_commands_that_it_saw(balancer, tmp_path):
+    with balancer.session("sim", record=tmp_path / "run.mcap") as session:
+        until_running(session)
+        drive(session, 66, 0.2, 0.4)
+    baseline = make_baseline([tmp_path / "run.mcap"])
+    assert baseline.commands["vx"][1] == pytest.approx(0.4, abs=0.02)
+    assert baseline.commands["yaw_rate"] == [0, 0]
+    assert min(baseline.model.motion_scale[:2]) > 1e6  # or a long drive would be unfamiliar
+    baseline.save(path := tmp_path / "baseline.json")
+    with balancer.session("sim", baseline=path) as session:
+        until_running(session)
+        drive(session, 21, 0.2, 0.4)
+        session.rig.twin.model.dof_frictionloss[-2:] += 0.01
+        drive(session, 24, 0.42, 0.48)
+        assert findings(session) == []
+        drive(session, 24, 0.2, 0.4)
+    assert ("drift_friction", "right_wheel") in findings(session)
+
+
+def test_a_released_baseline_is_still_used():
+    folder = data_folder() / "released/89df683/balancer"
+    files = Files(folder / "robot.toml", folder / "policy.toml")
+    with files.session(baseline=folder / "baseline.json") as session:
+        until_running(session, [0.3, 0, 0])
+        session.run(8)
+        assert findings(session) == []
+        session.rig.twin.model.dof_frictionloss[-2:] += 0.02
+        session.run(12)
+    assert ("drift_friction", "right_wheel") in findings(session)
 
 
 def test_an_observation_outside_the_gates_reaches_the_summary_and_the_recording(arm, tmp_path):
