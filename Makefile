@@ -86,9 +86,12 @@ animation: .venv/.fit ## Draw the README's animation again
 	$(BIN)/reflexarc demo --record build/demo.mcap -o build/demo.html
 	$(BIN)/python docs/animate.py build/demo.mcap docs/demo.gif
 
-balancer-policy: .venv/.train .venv/.fit ## Train the balancer's policy again, into build/balancer
+balancer-policy: .venv/.train .venv/.fit ## Train the balancer's policy again, and put it in examples/balancer
 	$(BIN)/reflexarc train $(addprefix examples/balancer/,robot.toml policy.toml) -o build/balancer \
-		--task training/tasks/balancer.py --steps 200000 --hidden 64,64
+		--task training/tasks/balancer.py --steps 1 --envs 24 --hidden 48,48
+	rm -f examples/balancer/policy-int8-*
+	cp build/balancer/policy* examples/balancer/
+	rm -r build/balancer
 
 actuator-models: .venv/.fit ## Fit the shipped actuator models again, from $REFLEXARC_DATA/actuators
 	@for pair in $(ACTUATOR_SETS); do name=$${pair%:*}; \

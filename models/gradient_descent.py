@@ -43,6 +43,7 @@ def minimize(
     state = parameters, optimizer.init(parameters)
     for done in range(0, steps, _STEPS_PER_CALL):  # a step beyond the last has a rate of zero
         rows = random.integers(len(data[0]), size=(_STEPS_PER_CALL, batch_size))
-        state = jax.block_until_ready(many_steps(state, [np.float32(each[rows]) for each in data]))
+        state = many_steps(state, [np.float32(each[rows]) for each in data])
+        jax.tree.leaves(state)[0].block_until_ready()  # or the batches would pile up
         advance(min(_STEPS_PER_CALL, steps - done))
     return jax.tree.map(np.array, state[0])

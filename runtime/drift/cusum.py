@@ -44,4 +44,5 @@ class Cusum:
     @property
     def change(self) -> Floats:
         """The mean estimate of the seconds that spoke for it."""
-        return np.where(self._sums[0] >= self._sums[1], self._sizes[0], -self._sizes[1])
+        change: Floats = np.where(self._sums[0] >= self._sums[1], self._sizes[0], -self._sizes[1])
+        return change

@@ -1,4 +1,4 @@
-"""How the example balancer learns: it imitates a feedback law, which PPO improves."""
+"""How the example balancer learns: it imitates a feedback law."""
 
 import numpy as np
 
@@ -20,4 +20,5 @@ def teacher(motion: Motion) -> Floats:
     forward = rolling + LEAN_GAIN * lean + PITCH_RATE_GAIN * pitch_rate + SPEED_GAIN * too_fast
     turn = wanted_yaw_rate * HALF_TRACK_M / WHEEL_RADIUS_M
     turn += TURN_GAIN * (wanted_yaw_rate - yaw_rate)
-    return np.column_stack([forward - turn, forward + turn]) / ACTION_SCALE
+    actions: Floats = np.column_stack([forward - turn, forward + turn]) / ACTION_SCALE
+    return actions
