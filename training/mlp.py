@@ -1,28 +1,18 @@
 """A small network: fitting it by least squares, and writing it as ONNX."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from reflexarc.models.progress import Progress, Quiet
-from reflexarc.runtime.hal import Floats
+from reflexarc.models.gradient_descent import TANH, Activation, Training, layer_values, minimize
+from reflexarc.models.progress import Progress
 
 Layers = list[tuple[Any, Any]]  # weights and bias
-_BATCH = 256
-
-
-class Activation(NamedTuple):
-    operator: str  # in ONNX
-    apply: Callable[[Any], Any]
-    slope: Callable[[Any], Any]  # from its output
-
-
-TANH = Activation("Tanh", np.tanh, lambda out: 1 - out**2)
-RELU = Activation("Relu", lambda values: np.maximum(values, 0), lambda out: out > 0)
+_BATCH, _RATE = 256, 2e-3
 
 
 class Scaling(NamedTuple):
@@ -46,29 +36,8 @@ def random_layers(sizes: Sequence[int], random: np.random.Generator) -> Layers:
     ]
 
 
-def predict(layers: Layers, inputs: Any, activation: Activation = TANH) -> Any:
-    return _forward(layers, inputs, activation)[-1]
-
-
-def _forward(layers: Layers, inputs: Floats, activation: Activation) -> list[Floats]:
-    """The input of every layer, and then the output."""
-    values = [inputs]
-    for i, (weights, bias) in enumerate(layers):
-        summed = values[-1] @ weights + bias
-        values.append(activation.apply(summed) if i < len(layers) - 1 else summed)
-    return values
-
-
-def _gradients(
-    layers: Layers, inputs: Floats, targets: Floats, activation: Activation
-) -> list[Floats]:
-    *values, outputs = _forward(layers, inputs, activation)
-    error = (outputs - targets) / len(inputs)
-    gradients: list[Floats] = []
-    for (weights, _), value in zip(layers[::-1], values[::-1], strict=True):
-        gradients[:0] = value.T @ error, error.sum(axis=0)
-        error = error @ weights.T * activation.slope(value)
-    return gradients
+def predict(layers: Layers, inputs: Any) -> Any:
+    return layer_values([*itertools.chain(*layers)], inputs)[-1]
 
 
 def steps_for(rows: int, passes: int) -> int:
@@ -76,13 +45,6 @@ def steps_for(rows: int, passes: int) -> int:
 
 
 def fit(
-    inputs: Floats, targets: Floats, hidden: Sequence[int], steps: int, random: np.random.Generator
-) -> tuple[Layers, float]:
-    layers = random_layers([inputs.shape[1], *hidden, targets.shape[1]], random)
-    return layers, improve(layers, inputs, targets, steps, random, Quiet())
-
-
-def improve(
     layers: Layers,
     inputs: Any,
     targets: Any,
@@ -91,21 +53,12 @@ def improve(
     progress: Progress,
     activation: Activation = TANH,
     decay: float = 0.0,
-) -> float:
-    """In place, by AdamW with a step size that falls to zero. Returns the RMS error."""
-    inputs, targets = inputs.astype("f4", copy=False), targets.astype("f4", copy=False)
-    parameters = [array for layer in layers for array in layer]
-    moments = [(np.zeros_like(array), np.zeros_like(array)) for array in parameters]
-    for step in range(1, steps + 1):
-        batch = random.integers(len(inputs), size=_BATCH)
-        size = 2e-3 * (1 - step / steps) * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)
-        gradients = _gradients(layers, inputs[batch], targets[batch], activation)
-        for array, gradient, (mean, square) in zip(parameters, gradients, moments, strict=True):
-            mean += 0.1 * (gradient - mean)
-            square += 0.001 * (gradient**2 - square)
-            array -= size * (mean / (np.sqrt(square) + 1e-8) + decay * array)
-        progress.advance()
-    return float(np.sqrt(np.mean((predict(layers, inputs, activation) - targets) ** 2)))
+) -> Layers:
+    """Goes on from `layers`."""
+    training = Training(steps, _BATCH, _RATE, decay, activation)
+    parameters = [*itertools.chain(*layers)]
+    fitted = minimize(np.subtract, parameters, inputs, targets, training, random, progress.advance)
+    return list(zip(fitted[::2], fitted[1::2], strict=True))
 
 
 def to_onnx(
