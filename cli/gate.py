@@ -41,7 +41,7 @@ def gate(robot: Path, policy: Path, as_json: bool, **given: Any) -> None:
     from reflexarc.cli.progress import Progress
     from reflexarc.hil.gate.settings import Settings, load_settings
     from reflexarc.hil.gate.sweep import replay_episode, run_gate
-    from reflexarc.runtime.files.outputs import GATE_RESULT, write_output
+    from reflexarc.runtime.files.outputs import GATE_RESULT, check_output, write_output
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
     from reflexarc.runtime.policy.pipeline import Pipeline
@@ -51,11 +51,14 @@ def gate(robot: Path, policy: Path, as_json: bool, **given: Any) -> None:
     chosen = load_settings(given["settings"]).model_dump()
     settings = Settings.parse(chosen | {key: value for key, value in changes.items() if value})
     shared = {key: given[key] for key in ("command", "recordings")}
-    watching = {key: given[key] for key in ("record", "view") if given[key]}
-    _check_output(given["output"])
+    run_options = {key: given[key] for key in ("record", "view") if given[key]}
+    if output := given["output"]:
+        if output.suffix.lower() != ".json":
+            raise InputError(f"-o {output}: name a .json file. `reflexarc report` makes the page.")
+        check_output(output, GATE_RESULT)
     if given["replay"] is not None:
-        result = replay_episode(pipeline, settings, given["replay"], **shared, **watching)
-    elif watching:
+        result = replay_episode(pipeline, settings, given["replay"], **shared, **run_options)
+    elif run_options:
         raise InputError("--record and --view are for one episode. Choose it with --replay SEED.")
     else:
         again = _command_line(robot, policy, given)
@@ -75,18 +78,9 @@ def gate(robot: Path, policy: Path, as_json: bool, **given: Any) -> None:
     try:
         (print_json if as_json else show)(result)
     finally:  # neither a closed pipe nor a full disk may cost both copies of the result
-        if given["output"]:
-            write_output(given["output"], GATE_RESULT, json.dumps(result, indent=1).encode())
+        if output:
+            write_output(output, GATE_RESULT, json.dumps(result, indent=1).encode())
     sys.exit(0 if result["ok"] else 1)
-
-
-def _check_output(path: Path | None) -> None:
-    from reflexarc.runtime.files.outputs import GATE_RESULT, check_output
-
-    if path and path.suffix.lower() != ".json":
-        raise InputError(f"-o {path}: name a .json file. `reflexarc report` makes a page of that.")
-    if path:
-        check_output(path, GATE_RESULT)
 
 
 def _command_line(robot: Path, policy: Path, given: dict[str, Any]) -> str:

@@ -117,11 +117,11 @@ class Twin:
         self.sync()
         law = position, velocity, kp, kd, torque
         if self.modelled and isinstance(joints, int) and joints in self._model_places:
-            self.modelled.tell(self._model_places[joints], law)
+            self.modelled.command(self._model_places[joints], law)
             return
         if self.modelled and isinstance(joints, slice):
             rows = np.array(np.broadcast_arrays(*law, self.torque)[:-1])
-            self.modelled.tell(slice(None), rows[:, self._modelled_drives])
+            self.modelled.command(slice(None), rows[:, self._modelled_drives])
             ideal: Any = np.delete(np.arange(len(self.torque)), self._modelled_drives)
             joints, (position, velocity, kp, kd, torque) = ideal, rows[:, ideal]
         self._control[joints] = kp * position + kd * velocity + torque

@@ -158,7 +158,7 @@ def _episode(runner: EpisodeRunner, task: Task) -> tuple[Task, dict[str, Any]]:
         estimate = pipeline.estimator.velocity if pipeline.estimator else true * np.nan
         rows.append(np.concatenate([watcher.observation, true, estimate], dtype="f4"))
 
-    passed = runner.episode(seed, witness=note)["passed"]
+    passed = runner.episode(seed, on_step=note)["passed"]
     columns = np.split(np.reshape(rows, (-1, width + 6)).astype("f4"), [width, width + 3], axis=1)
     return task, {"runs": (*columns, np.array([passed]))}
 

@@ -51,7 +51,7 @@ def export(
     measured = measure_recordings(harness, recordings)
     scenario = make_scenario(harness, settings, measured.ranges)
     twin = scenario.nominal_twin()
-    found = {name: value for name, (value, _) in measured.robot_has.items()}
+    found = {name: value for name, (value, _) in measured.robot_values.items()}
     held_ms = 1000 * (policy.timing.delay_s or 0)
     found |= {"delay_ms": held_ms} if held_ms > found.get("delay_ms", 0) else {}
     rows = [row for name in robot.joints for row in _joint_rows(scenario, twin, name)]

@@ -1,4 +1,4 @@
-"""The twin's motors that have a model. Before each physics step they tell MuJoCo what they do.
+"""The twin's motors that have a model. Before each physics step they command MuJoCo what they do.
 
 MuJoCo still solves for friction and integrates the damping, which keeps both stable.
 """
@@ -80,7 +80,7 @@ class ModelledMotors:
         self._steps = 0
         self._on_time, self._fallback_time = np.zeros((2, len(links)))
 
-    def tell(self, motors: Any, command: Any) -> None:
+    def command(self, motors: Any, command: Any) -> None:
         self._commands[:, motors] = command
         self._on[motors], self._is_stale = 1, True
 
@@ -102,7 +102,7 @@ class ModelledMotors:
         pairs = zip(self.actuators.items(), shares, strict=True)
         return {name: round(share, 4) for (name, placed), share in pairs if placed.has_network}
 
-    def pass_commands_on(self) -> None:
+    def advance_delay(self) -> None:
         """One step of the delay."""
         if self._step_s != self._model.opt.timestep:
             self._retime()
@@ -111,7 +111,7 @@ class ModelledMotors:
         self._line.step(self._latest)
 
     def step(self) -> None:
-        self.pass_commands_on()
+        self.advance_delay()
         model, data, drives, physics = self._model, self._data, self.drive_ids, self.physics
         at_rest, kp, kd = self._line.acting[:3]
         velocity = data.qvel[self.rotors]

@@ -25,10 +25,8 @@ def apply_model(spec: Any, name: str, actuator: Actuator) -> str:
         raise InputError(f"joints.{name}.actuator: only a hinge takes a model. Remove it.")
     given = physics.armature_kg_m2, physics.coulomb_nm, physics.viscous_nm_s
     braking = physics.back_emf_nm_s if actuator.full_duty_nm else 0  # the scene's has that in it
-    scenes = link.armature, link.frictionloss, max(link.damping[0] - braking, 0)
-    armature, friction, damping = (
-        b if a is None else a for a, b in zip(given, scenes, strict=True)
-    )
+    own = link.armature, link.frictionloss, max(link.damping[0] - braking, 0)
+    armature, friction, damping = (b if a is None else a for a, b in zip(given, own, strict=True))
     link.armature, link.frictionloss, link.damping = 0, 0, [0, 0, 0]
     rotor = _add_rotor(spec, name, physics.backlash_rad) if physics.backlash_rad else link
     rotor.armature, rotor.damping = armature, [damping, 0, 0]

@@ -81,9 +81,8 @@ class _Bench:
             name: Joint(continuous=True, max_torque_nm=trace.drive.cap, max_velocity_rad_s=1e6)
             for name, trace in run.traces.items()
         }
-        robot = Robot(
-            Path(run.source), "", run.name, Safety(stop="release"), None, {}, joints, {}, Timing()
-        )
+        safety = Safety(stop="release")
+        robot = Robot(Path(run.source), "", run.name, safety, None, {}, joints, {}, Timing())
         scene = mujoco.MjSpec.from_string(self._scene)
         scene.option.timestep = STEP_S
         self._twin = Twin(robot, VirtualClock(), scene, actuators)
@@ -109,11 +108,11 @@ class _Bench:
         positions = np.full((window.samples, len(traces)), np.nan)
         for i in range(LEAD_STEPS + window.samples * STEPS_PER_SAMPLE):
             if is_new[i]:
-                motors.tell(_ALL, commands[i, :5])
+                motors.command(_ALL, commands[i, :5])
                 if not commands[i, 5].all():
                     motors.switch_off(commands[i, 5] == 0)
             if (step := i - LEAD_STEPS) < 0:
-                motors.pass_commands_on()
+                motors.advance_delay()
                 continue
             if step == 0:
                 self._begin(window)

@@ -89,7 +89,7 @@ class Replayer:
                 self._place(stretch, first, bases)
                 angles[0] = twin.qpos[twin.position_index]
             if twin.modelled:
-                twin.modelled.pass_commands_on() if step < 0 else twin.modelled.step()
+                twin.modelled.advance_delay() if step < 0 else twin.modelled.step()
             else:
                 mujoco.mj_step(twin.model, twin.data)
             angles[max(step + 1, 0)] = twin.qpos[twin.position_index]

@@ -41,7 +41,7 @@ class _FlawedJoints(SimJoints):
         self._flaws, self._random = flaws, random
         for index, joint in enumerate(rig.robot.joints.values()):
             rig.twin.set_torque_cap(index, joint.max_torque_nm * flaws.strength[index])
-        self._obeyed, self._arrives_ns, self._switch_offs = JointCommand(len(self._names)), 0, 0
+        self._applied, self._arrives_ns, self._switch_offs = JointCommand(len(self._names)), 0, 0
 
     def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
         joints, before = self._state.joints, self._state.joints.copy()
@@ -52,20 +52,21 @@ class _FlawedJoints(SimJoints):
 
     def send(self, command: JointCommand) -> int:
         """The loop is not told of the delay, as it is not of an adapter's."""
-        (late_ms, heard), now_ns = self._flaws.delivery(self._random), self._clock.now_ns()
+        (late_ms, received), now_ns = self._flaws.delivery(self._random), self._clock.now_ns()
         self._arrives_ns = max(self._arrives_ns, now_ns + round(float(late_ms) * NS_PER_MS))
-        obey = partial(self._obey, self._flaws.obeyed(command.values), heard, self._switch_offs)
-        self._rig.clock.call_at(self._arrives_ns, obey)
+        values = self._flaws.applied(command.values)
+        apply = partial(self._apply, values, received, self._switch_offs)
+        self._rig.clock.call_at(self._arrives_ns, apply)
         return now_ns
 
-    def _obey(self, values: Floats, heard: np.ndarray, switch_offs: int) -> None:
+    def _apply(self, values: Floats, received: np.ndarray, switch_offs: int) -> None:
         if self._enabled and switch_offs == self._switch_offs:
-            np.copyto(self._obeyed.values, values, where=heard)
-            self._twin.drive(self._all, *self._obeyed.values)
+            np.copyto(self._applied.values, values, where=received)
+            self._twin.drive(self._all, *self._applied.values)
 
     def disable(self) -> None:
         self._switch_offs += 1
-        self._obeyed.values.fill(0)
+        self._applied.values.fill(0)
         super().disable()
 
 

@@ -32,16 +32,16 @@ class EpisodeRunner:
         job = self.job
         return Pipeline(job.robot, job.policy, job.network, estimator=job.estimator)
 
-    def episode(self, seed: int, **watching: Any) -> Result:
+    def episode(self, seed: int, **run_options: Any) -> Result:
         job, draws = self.job, Draws(seed, self.job.ranges)
-        return self._play(draws, draws.episode(job.commands, job.duration_s), **watching)
+        return self._play(draws, draws.episode(job.commands, job.duration_s), **run_options)
 
     def steady(
-        self, seed: int, ranges: Mapping[str, Range], duration_s: float, **watching: Any
+        self, seed: int, ranges: Mapping[str, Range], duration_s: float, **run_options: Any
     ) -> Result:
         """Under the job's steady command, with only these factors."""
         draws, spans = Draws(seed, ranges), [(value, value) for value in self.job.steady_command]
-        return self._play(draws, draws.episode(spans, duration_s), **watching)
+        return self._play(draws, draws.episode(spans, duration_s), **run_options)
 
     def undisturbed(self, duration_s: float) -> Result:
         if duration_s not in self._undisturbed:
@@ -52,24 +52,24 @@ class EpisodeRunner:
         self,
         draws: Draws,
         episode: Episode,
-        witness: Callable[[Pipeline, Twin], None] | None = None,
-        **watching: Any,
+        on_step: Callable[[Pipeline, Twin], None] | None = None,
+        **run_options: Any,
     ) -> Result:
-        """`witness` sees each step. `watching` has the options to record or view it."""
+        """`on_step` sees each step. `run_options` has the options to record or view it."""
         job, pipeline, frames = self.job, self._pipeline(), []
         twin = job.draw_twin(draws, VirtualClock())
 
         def after_step() -> None:
             frames.append(pipeline.observation[self._newest])
-            if witness:
-                witness(pipeline, twin)
+            if on_step:
+                on_step(pipeline, twin)
 
         outcome = trial(
             pipeline,
             episode,
             after_step,
             criteria=job.criteria,
-            options=Options(seed=draws.seed, **watching),
+            options=Options(seed=draws.seed, **run_options),
             opener=lambda *_: flawed_world(pipeline, twin, draws),
         )
         reason = outcome.failure or outcome.shortfall

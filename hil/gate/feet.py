@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import mujoco
 import numpy as np
 
 from reflexarc.hil.scene import base_of
 from reflexarc.hil.twin import Twin
+from reflexarc.models.scene import posed
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 
@@ -51,12 +51,11 @@ class Feet:
 
 def _extents(policy: Policy, twin: Twin) -> tuple[Any, Any]:
     """The heights of the bottom and the top of each geom's bounding box."""
-    model, data = twin.model, mujoco.MjData(twin.model)
-    data.qpos[:] = twin.qpos
-    data.qpos[twin.base_places] = 0, 0, 0, 1, 0, 0, 0
+    model, qpos = twin.model, twin.qpos.copy()
+    qpos[twin.base_places] = 0, 0, 0, 1, 0, 0, 0
     for name, joint in policy.joints.items():
-        data.joint(name).qpos = joint.default_rad
-    mujoco.mj_kinematics(model, data)
+        qpos[model.joint(name).qposadr] = joint.default_rad
+    data = posed(model, qpos)
     up, (centres, sizes) = data.geom_xmat[:, 6:], np.hsplit(model.geom_aabb, 2)
     middles, reaches = data.geom_xpos[:, 2] + (up * centres).sum(1), (np.abs(up) * sizes).sum(1)
     return middles - reaches, middles + reaches

@@ -44,7 +44,7 @@ class Flaws(NamedTuple):
     imu_noise: Floats
     velocity_noise: Floats
 
-    def obeyed(self, command: Floats) -> Floats:
+    def applied(self, command: Floats) -> Floats:
         """What the motors make of a command."""
         values = command * self.scale
         values[..., 0, :] -= self.offset

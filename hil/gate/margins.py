@@ -62,15 +62,15 @@ def _failure(runner: EpisodeRunner, name: str, value: float, duration_s: float) 
 
 
 def describe(
-    job: Job, found: Iterable[Result], robot_has: Mapping[str, tuple[float, str]]
+    job: Job, found: Iterable[Result], robot_values: Mapping[str, tuple[float, str]]
 ) -> dict[str, Any]:
-    """`robot_has` gives a factor's value on this robot, and how that is known."""
+    """`robot_values` gives a factor's value on this robot, and how that is known."""
     details = {}
     for each in found:
         name, holds, fails = each["name"], each["holds"], each["fails"]
         factor = FACTORS[name]
         key = name if not (factor.up and factor.down) else f"{name}_{_ENDS[each['side']]}"
-        value, how = robot_has.get(name, (None, ""))
+        value, how = robot_values.get(name, (None, ""))
         if holds is None:
             text = f"it fails with nothing changed: {each['reason']}"
         elif fails is None:

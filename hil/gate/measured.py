@@ -23,7 +23,7 @@ _NOISES = {"position": "position_noise_rad", "velocity": "velocity_noise_rad_s"}
 
 class Measured(NamedTuple):
     ranges: dict[str, Range]
-    robot_has: dict[str, tuple[float, str]]  # a factor's value, and how it is known
+    robot_values: dict[str, tuple[float, str]]  # a factor's value, and how it is known
 
 
 def measure(pipeline: Pipeline, recordings: Sequence[Path]) -> Measured:

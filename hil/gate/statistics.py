@@ -55,9 +55,8 @@ def _ranks(runs: Sequence[Result]) -> Iterator[Finding]:
             continue
         z = -np.corrcoef(_ranked(values), lasted)[0, 1] * math.sqrt(count - 1)
         middle = float(np.median(values))
-        low, high = (
-            failed[half].mean() if half.any() else 0 for half in (values <= middle, values > middle)
-        )
+        halves = values <= middle, values > middle
+        low, high = (failed[half].mean() if half.any() else 0 for half in halves)
         unit = FACTORS[name].unit if name in FACTORS else ""
         yield {
             "name": name,

@@ -74,7 +74,7 @@ def run_gate(
             for run in runs
             if not run["passed"]
         ],
-        **margins.describe(job, found, measured.robot_has),
+        **margins.describe(job, found, measured.robot_values),
         "verdict": evidence["verdict"],
         "evidence": evidence,
         "notices": _notices(job),
@@ -89,10 +89,10 @@ def replay_episode(
     seed: int,
     command: object = None,
     recordings: Sequence[Path] = (),
-    **watching: Any,
+    **run_options: Any,
 ) -> dict[str, Any]:
     job = make_job(pipeline, settings, measure(pipeline, recordings).ranges, command)
-    run = EpisodeRunner(job).episode(seed, **watching)
+    run = EpisodeRunner(job).episode(seed, **run_options)
     del run["seen"]
     return {"ok": run["passed"], **run, "not_judged": verdict.not_judged(job)}
 

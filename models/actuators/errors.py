@@ -12,7 +12,7 @@ Replay = Callable[[ActuatorModel, Run, Iterable[Window]], Iterable[Replayed]]
 
 
 def mae_mrad(windows: Iterable[Replayed], joint: str | None = None) -> float:
-    return _mrad(np.abs(_misses(windows, joint)).mean())
+    return _mrad(np.abs(_residuals(windows, joint)).mean())
 
 
 def stay_put_mrad(windows: Iterable[Replayed], joint: str | None = None) -> float:
@@ -26,7 +26,7 @@ def summarize(windows: Sequence[Replayed]) -> dict[str, Any]:
     joints = dict.fromkeys(name for run in runs for name in run.traces)
     return {
         "mae_mrad": mae_mrad(windows),
-        "rms_mrad": _mrad(np.sqrt(np.square(_misses(windows)).mean())),
+        "rms_mrad": _mrad(np.sqrt(np.square(_residuals(windows)).mean())),
         "stay_put_mrad": stay_put_mrad(windows),
         "windows": len(windows),
         "joints": {name: mae_mrad(windows, name) for name in joints},
@@ -37,7 +37,7 @@ def summarize(windows: Sequence[Replayed]) -> dict[str, Any]:
     }
 
 
-def _misses(windows: Iterable[Replayed], joint: str | None = None) -> Any:
+def _residuals(windows: Iterable[Replayed], joint: str | None = None) -> Any:
     return np.concatenate(
         [
             (window.simulated - window.measured)[:, column]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree import ElementTree
 
 import mujoco
@@ -16,16 +16,6 @@ _BASE = "reflexarc/base"
 _NUDGE = 1e-5
 _LEAST_BLUR_S = 0.004
 _BLUR_POINTS = np.linspace(-3, 3, 25)
-
-
-class Loads(NamedTuple):
-    """Each has a row for each time and a column for each of the run's joints. Torques drive."""
-
-    inertia: Floats  # about the joint, with the others locked
-    gravity: Floats
-    gravity_slope: Floats  # its change with the joint's own angle
-    velocity_torque: Floats  # centrifugal and Coriolis
-    coupling: Floats  # from the acceleration of other joints and of the base
 
 
 def welded_scene(run: Run) -> str:
@@ -80,8 +70,8 @@ class Dynamics:
             mujoco.mj_rne(self._model, self._data, 1, needed[i])
         return np.asarray(-needed[:, self._dofs])
 
-    def loads(self) -> tuple[Loads, Floats]:
-        """And the inertia matrices of the run's own joints."""
+    def loads(self) -> tuple[list[Floats], Floats]:
+        """The loads, by time and joint, and the inertia matrices. Torques count as driving."""
         model, data, joints, dofs = self._model, self._data, self._joints, self._dofs
         count, bodies = len(self._qpos), model.jnt_bodyid[joints]
         moving, pushed = np.zeros((2, count, model.nv))
@@ -96,14 +86,11 @@ class Dynamics:
             axes[i], arms[i] = data.xaxis[joints], data.subtree_com[bodies] - data.xanchor[joints]
         inertia = matrices.diagonal(axis1=1, axis2=2)
         weights = model.body_subtreemass[bodies, None] * self._gravity[:, None]
-        loads = Loads(
-            inertia,
-            (np.cross(arms, weights) * axes).sum(-1),
-            (np.cross(np.cross(axes, arms), weights) * axes).sum(-1),
-            -moving[:, dofs],
-            inertia * self._qacc[:, dofs] - pushed[:, dofs],
-        )
-        return loads, matrices
+        gravity = (np.cross(arms, weights) * axes).sum(-1)
+        slope = (np.cross(np.cross(axes, arms), weights) * axes).sum(-1)  # with its own angle
+        coriolis = -moving[:, dofs]
+        coupling = inertia * self._qacc[:, dofs] - pushed[:, dofs]  # from other joints and the base
+        return [inertia, gravity, slope, coriolis, coupling], matrices
 
     def slopes(self) -> tuple[Floats, Floats]:
         """Of `free_torque`, with each joint's position and velocity: times, torques, joints."""

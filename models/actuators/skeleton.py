@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from reflexarc.models.actuators.setup import Pendulum
+from reflexarc.models.scene import posed
 
 _GRAVITY = 9.80665
 NO_LOAD = Pendulum(inertia_kg_m2=1e-7)
@@ -46,11 +47,10 @@ def skeleton(
     """These joints move, and all others are welded as in `qpos`. With a `frame_site`, that is the
     world's origin. Stops, springs, contacts and the joints' own friction are left out.
     """
-    data = mujoco.MjData(model)
-    data.qpos[:] = model.qpos0 if qpos is None else qpos
-    for name in joints:
-        data.joint(name).qpos[:] = model.joint(name).qpos0
-    mujoco.mj_kinematics(model, data)
+    qpos = np.array(model.qpos0 if qpos is None else qpos)
+    for joint in map(model.joint, joints):
+        qpos[joint.qposadr] = joint.qpos0
+    data = posed(model, qpos)
     origin, axes = np.zeros(3), np.eye(3)
     if frame_site is not None:
         origin, axes = data.site(frame_site).xpos, data.site(frame_site).xmat.reshape(3, 3)

@@ -4,7 +4,7 @@ import functools
 import re
 from dataclasses import replace
 
-from reflexarc.models.check.bound_policy import bind
+from reflexarc.models.check.bound_policy import BoundPolicy
 from reflexarc.models.check.findings import Check, Finding
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import Policy
@@ -14,6 +14,7 @@ from reflexarc.runtime.policy.network import MAX_MODEL_BYTES, Network, read_mode
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.policy.precision import RECURRENT, operators_of
 from reflexarc.runtime.policy.reference import check_reference
+from reflexarc.runtime.policy.terms import MissingSensorError
 
 _CODES = {  # by the start of the key that a refusal names
     "network.sha256": "digest",
@@ -63,9 +64,17 @@ def check_fit(robot: Robot, policy: Policy, model: bytes) -> tuple[Check, Pipeli
         return Check("fit", summary), Pipeline(robot, policy, model)
     except InputError as error:
         found = refusal(error, f"{policy.path}: ")
-        if found.subject == "observation" and not bind(robot, policy):
+        if found.subject == "observation" and _lacks_a_sensor(robot, policy):
             found = replace(found, code="sensor")
         return Check("fit", summary, [found]), None
+
+
+def _lacks_a_sensor(robot: Robot, policy: Policy) -> bool:
+    try:
+        BoundPolicy(robot, policy)
+    except InputError as error:
+        return isinstance(error, MissingSensorError)
+    return False
 
 
 def check_reference_outputs(pipeline: Pipeline) -> list[Check]:

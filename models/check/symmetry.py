@@ -34,9 +34,8 @@ def check_symmetry(bound: BoundPolicy, found: Floats, kinematics: Kinematics) ->
     affinity, same = np.array([_affinity(block) for block in blocks]), np.arange(len(names))
     declared = _asymmetry(affinity, mirror, same, same)
     summary = "swapped or reversed joints, by how alike the network treats left and right"
-    asymmetry, how = min(
-        _other_orders(bound, kinematics, affinity, mirror), key=lambda o: round(o[0], 6)
-    )
+    orders = _other_orders(bound, kinematics, affinity, mirror)
+    asymmetry, how = min(orders, key=lambda order: round(order[0], 6))
     if asymmetry < min(_SYMMETRIC, _BETTER * declared):
         message = (
             f"the network treats left and right more alike {how}: its asymmetry falls from "
@@ -106,9 +105,7 @@ def _reversed(
     """Mirrored, a sensitivity keeps its size, and takes the mirror signs of both its joints."""
     means = np.array([mean / (np.linalg.norm(mean) or 1) for mean in blocks.mean(axis=1)])
     reflected = means[:, mirror][:, :, mirror]
-    signs = np.array(
-        [kinematics.mirror_sign(name, names[i]) for name, i in zip(names, mirror, strict=True)]
-    )
+    signs = [kinematics.mirror_sign(name, names[i]) for name, i in zip(names, mirror, strict=True)]
     expected = np.outer(signs, signs) * (1 - np.eye(len(names)))
     agreeing = (means * reflected * expected).sum(axis=0)
     possible = ((means**2 + reflected**2) / 2 * np.abs(expected)).sum(axis=0)

@@ -8,7 +8,7 @@ from typing import Any
 from reflexarc.models.importers import toml_text
 from reflexarc.models.importers.answers import Question
 from reflexarc.models.importers.draft import PER_ACTION, PER_JOINT, TODO, Draft, Term
-from reflexarc.models.importers.gaps import per_joint_key
+from reflexarc.models.importers.questions import per_joint_key
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import FORMAT
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from reflexarc.models.importers import gaps, unsupported
+from reflexarc.models.importers import questions, unsupported
 from reflexarc.models.importers.answers import Answers
 from reflexarc.models.importers.draft import Draft
 from reflexarc.models.importers.formats import (
@@ -49,8 +49,8 @@ def read_source(source: Source, robot: Robot, answers: Answers) -> Draft:
         "bare": lambda: legged_gym.read_bare_model(draft),
     }
     readers[name]()
-    gaps.apply_answers(draft)
-    gaps.ask_open_questions(draft)
+    questions.apply_answers(draft)
+    questions.ask_open_questions(draft)
     return draft
 
 

@@ -13,9 +13,8 @@ _TRACKING_KEYS = ("anchor_body_name", "motion_command")
 def refuse_files(source: Path, around: Sequence[Path]) -> None:
     files = around if source.is_dir() else [source]
     names = {path.name for path in files}
-    if source.is_dir() and any(
-        n.endswith(".onnx") for n in names - {"init_fn.onnx", "step_fn.onnx"}
-    ):
+    others = names - {"init_fn.onnx", "step_fn.onnx"}
+    if source.is_dir() and any(name.endswith(".onnx") for name in others):
         return
     if any(name.endswith(".kinfer") or name == "step_fn.onnx" for name in names):
         raise InputError(

@@ -27,7 +27,7 @@ _DIVERGENCES = int(mujoco.mjtWarning.mjWARN_BADQPOS) + np.arange(3)
 class BatchedTwins:
     def __init__(self, nominal: Twin, count: int, threads: int = 0) -> None:
         if nominal.modelled:
-            nominal.modelled.pass_commands_on()  # which tunes the model's friction to its step
+            nominal.modelled.advance_delay()  # which tunes the model's friction to its step
         self._batch = batch = Batch(nominal.model, count, threads, persistent=True)
         self._drawn = {f: batch.expand(f) for f in _DRAWN if attrgetter(f)(nominal.model).size}
         self._bias, self._control = batch.expand("actuator_biasprm"), batch.bind("ctrl")
@@ -58,7 +58,7 @@ class BatchedTwins:
     def drive(self, commands: Floats) -> None:
         self._drive_ideal(slice(None), commands)
         if self._motors:
-            self._motors.tell(commands[:, :, self._modelled])
+            self._motors.command(commands[:, :, self._modelled])
 
     def _drive_ideal(self, robots: slice, commands: Floats) -> None:
         position, velocity, kp, kd, torque = commands[:, :, self._ideal].swapaxes(0, 1)
@@ -117,7 +117,7 @@ class _Motors:
         columns = slice(index * count, (index + 1) * count)
         self._line.restart(columns, own.physics.delay_s, self._latest[:, index])
 
-    def tell(self, commands: Floats) -> None:
+    def command(self, commands: Floats) -> None:
         self._latest[:3] = self._drives.law(commands.swapaxes(0, 1), 1)
 
     def act(self) -> None:

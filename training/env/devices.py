@@ -27,9 +27,9 @@ class Devices:
         flawless = draw_flaws(Draws(0, {}), joints)
         self._flaws = Flaws(*(np.array([values] * count, float) for values in flawless))
         self._joints = np.zeros((count, len(RobotState.JOINT_FIELDS), joints))
-        self._obeyed, self._arrives_ns = np.zeros((count, 5, joints)), np.zeros(count)
+        self._applied, self._arrives_ns = np.zeros((count, 5, joints)), np.zeros(count)
         self.torque = np.zeros((count, joints))
-        self._under_way: deque[tuple[Floats, Floats, Any]] = deque()
+        self._in_transit: deque[tuple[Floats, Floats, Any]] = deque()
         self._timings: dict[int, Timing] = {}  # of the robots that follow a recording
         self._ticks = np.zeros(count, int)
         steps = MOST_IMU_AGE_MS * NS_PER_MS // nominal.step_ns
@@ -45,34 +45,34 @@ class Devices:
             everyones[index] = own
         for i, joint in enumerate(self._robot.joints.values()):
             twin.set_torque_cap(i, joint.max_torque_nm * flaws.strength[i])
-        self._obeyed[index] = flaws.obeyed(command)
-        self._bodies.place(index, twin, self._obeyed[index])
-        for _, _, heard in self._under_way:
-            heard[index] = False
+        self._applied[index] = flaws.applied(command)
+        self._bodies.place(index, twin, self._applied[index])
+        for _, _, received in self._in_transit:
+            received[index] = False
         self._ticks[index] = self._steps_known[index] = self._arrives_ns[index] = 0
         self._timings.pop(index, None)
         self._timings |= {index: timing} if timing else {}
 
     def send(self, commands: Floats, now_ns: int) -> None:
-        late_ms, heard = self._flaws.delivery(self.random)
+        late_ms, received = self._flaws.delivery(self.random)
         for index, timing in self._timings.items():
             late_ms[index] = timing.late_ms[self._ticks[index] % len(timing.late_ms)]
         self._arrives_ns = np.maximum(self._arrives_ns, now_ns + (late_ms * NS_PER_MS).round())
-        self._under_way.append((self._arrives_ns.copy(), self._flaws.obeyed(commands), heard))
+        self._in_transit.append((self._arrives_ns.copy(), self._flaws.applied(commands), received))
         self._ticks += 1
 
     def step(self, end_ns: int) -> None:
         """One physics step, under the commands that arrive before its end."""
         has_news = False
-        for arrives_ns, values, heard in self._under_way:
-            if (arrived := heard & (arrives_ns < end_ns)[:, None]).any():
-                np.copyto(self._obeyed, values, where=arrived[:, None])
-                heard &= ~arrived
+        for arrives_ns, values, received in self._in_transit:
+            if (arrived := received & (arrives_ns < end_ns)[:, None]).any():
+                np.copyto(self._applied, values, where=arrived[:, None])
+                received &= ~arrived
                 has_news = True
-        while self._under_way and not self._under_way[0][2].any():
-            self._under_way.popleft()
+        while self._in_transit and not self._in_transit[0][2].any():
+            self._in_transit.popleft()
         if has_news:
-            self._bodies.drive(self._obeyed)
+            self._bodies.drive(self._applied)
         self._bodies.step()
         if self._timings:
             self._earlier.appendleft(self._bodies["sensordata"].copy())

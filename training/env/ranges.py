@@ -26,14 +26,10 @@ class Ranges:
     def __init__(self, scenario: Scenario, randomize: Randomize) -> None:
         self._given = given = {} if randomize == "none" else scenario.ranges
         self._centres = {name: _centre(name, span, scenario) for name, span in given.items()}
-        self.reach: dict[Edge, float] = {
-            (name, end): _FIRST_REACH
-            for name, span in given.items()
-            for end, beyond in enumerate(
-                (self._centres[name] - span.low, span.high - self._centres[name])
-            )
-            if beyond > 0 and randomize == "auto"
-        }
+        self.reach: dict[Edge, float] = {}
+        for name, span in given.items() if randomize == "auto" else ():
+            has_room = span.low < self._centres[name], span.high > self._centres[name]
+            self.reach |= {(name, end): _FIRST_REACH for end in (0, 1) if has_room[end]}
         self._passes = dict.fromkeys(self.reach, 0)
 
     def now(self) -> dict[str, Range]:

@@ -35,7 +35,7 @@ class Twins:
         twin.drive(self._joints, *command)
         if twin.modelled:
             for _ in range(math.ceil(2 * MAX_DELAY_S / twin.model.opt.timestep)):
-                twin.modelled.pass_commands_on()
+                twin.modelled.advance_delay()
 
     def drive(self, commands: Floats) -> None:
         for twin, command in zip(self._twins, commands, strict=True):

@@ -46,7 +46,7 @@ class Batch(NamedTuple):
     start_velocity: Any
     measured: Any
     counts: Any  # 1 for each sample that was measured
-    loads: Any  # every `LOAD_EVERY` steps: `Loads`, and the position and velocity where they hold
+    loads: Any  # every `LOAD_EVERY` steps: `Dynamics.loads`, then position and velocity
     partners: Any  # as often: the inertia matrix and the two slopes, for each joint simulated
     drift: Any  # of its run's zero
     joint: Any  # its number

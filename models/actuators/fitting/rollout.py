@@ -47,8 +47,8 @@ class Candidate(NamedTuple):
 
 def errors(form: Form, values: Any, network: net.Network | None, batch: Batch) -> Any:
     positions, _ = simulate(form, values, network, batch)
-    misses = jnp.nan_to_num(positions - batch.measured, nan=_MAX_ERROR_RAD)
-    return jnp.clip(misses, -_MAX_ERROR_RAD, _MAX_ERROR_RAD) * batch.counts
+    residuals = jnp.nan_to_num(positions - batch.measured, nan=_MAX_ERROR_RAD)
+    return jnp.clip(residuals, -_MAX_ERROR_RAD, _MAX_ERROR_RAD) * batch.counts
 
 
 _compiled_errors = jax.jit(errors, static_argnums=0)

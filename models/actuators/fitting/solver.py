@@ -47,9 +47,9 @@ class _Objective:
             np.tile(row[columns] / self._size, count)
             for row in (problem.low, problem.high, problem.usual)
         )
-        misses = np.abs(problem.errors(values))[np.asarray(problem.batch.counts) > 0]
-        self._corner = max(float(np.median(misses)) / 2, _SMOOTH_RAD)
-        self._total = float(np.hypot(misses, self._corner).sum())
+        residuals = np.abs(problem.errors(values))[np.asarray(problem.batch.counts) > 0]
+        self._corner = max(float(np.median(residuals)) / 2, _SMOOTH_RAD)
+        self._total = float(np.hypot(residuals, self._corner).sum())
         alike = [0 if n in Mounting._fields else 10 if n in _BY_DESIGN else 1 for n in free]
         shared = np.diag(alike)
         self._stay = np.eye(len(self.start)) * _PRIOR / count
@@ -61,8 +61,8 @@ class _Objective:
         return values
 
     def cost(self, x: Floats) -> float:
-        misses, away = np.asarray(self._problem.errors(self.values(x))), x - self._usual
-        smooth = np.hypot(misses, self._corner) * self._problem.batch.counts
+        residuals, away = np.asarray(self._problem.errors(self.values(x))), x - self._usual
+        smooth = np.hypot(residuals, self._corner) * self._problem.batch.counts
         prior = away @ self._stay @ away + x @ self._together @ x
         return float(smooth.sum(dtype=float) / self._total + prior / 2)
 
@@ -71,14 +71,14 @@ class _Objective:
         3 the curvature is the true one, and with 1 one that never overshoots.
         """
         problem, joint = self._problem, np.asarray(self._problem.batch.joint)
-        misses, slopes = self._slopes(x)
-        smooth = np.hypot(misses, self._corner)
+        residuals, slopes = self._slopes(x)
+        smooth = np.hypot(residuals, self._corner)
         weights = (self._corner / smooth) ** power / self._corner / self._total
         parts, curvature = np.zeros((len(joint), len(x))), self._stay + self._together
         for j in range(len(self._values)):
             own, width = joint == j, len(self._columns)
             moved = slice(None) if problem.batch.together > 1 else slice(j * width, (j + 1) * width)
-            pull = (misses / smooth)[:, own] / self._total
+            pull = (residuals / smooth)[:, own] / self._total
             parts[own, moved] = (slopes[..., own] * pull).sum(1).T
             flat = slopes[..., own].reshape(len(slopes), -1)
             curvature[moved, moved] += (flat * weights[:, own].ravel()) @ flat.T
@@ -87,18 +87,18 @@ class _Objective:
     def _slopes(self, x: Floats) -> tuple[Floats, Floats]:
         """The errors, and their slopes. Joints that are simulated apart are probed at once."""
         problem, width = self._problem, len(self._columns)
-        misses, joint = problem.errors(self.values(x)), np.asarray(problem.batch.joint)
+        residuals, joint = problem.errors(self.values(x)), np.asarray(problem.batch.joint)
         apart = problem.batch.together == 1
         self._side, slopes = -self._side, []  # so that no bias lasts
         for which in np.tile(np.eye(width), len(self._values)) if apart else np.eye(len(x)):
             nudge = which * _PROBE * self._side
             nudge = np.where((x + nudge < self.low) | (x + nudge > self.high), -nudge, nudge)
             sizes = nudge.reshape(-1, width).sum(1)[joint] if apart else nudge.sum()
-            slopes.append((problem.errors(self.values(x + nudge)) - misses) / sizes)
-        return misses, np.array(slopes)
+            slopes.append((problem.errors(self.values(x + nudge)) - residuals) / sizes)
+        return residuals, np.array(slopes)
 
     def deviations(self) -> Floats:
-        """A sandwich estimate over whole runs, so that what the model misses counts too. What
+        """A sandwich estimate over whole runs, so that what the model residuals counts too. What
         the data says nothing about gets half of its usual size.
         """
         _, curvature, parts = self.linearise(self.start, 3)

@@ -198,26 +198,26 @@ def _trace(signals: Signals, given: JointSetup, log: Log, notify: Notify) -> Tra
         elapsed_s = time_s - np.nan_to_num(time_s[:1], posinf=0, neginf=0)
         check_values(elapsed_s, "the time since the first row", log.place)
         check_clock(time_s, log.place)
-    told = signals.commands
-    kp, kd = told.get("kp", given.kp), told.get("kd", given.kd)
-    if "target" in told and kp is None:
+    sent = signals.commands
+    kp, kd = sent.get("kp", given.kp), sent.get("kd", given.kd)
+    if "target" in sent and kp is None:
         raise InputError(
             "has position targets and no gains. Give them with --kp and --kd, in N m/rad and "
             "N m s/rad, or in columns of those names. If it was driven by torque alone, say so "
             "with --column torque=NAME."
         )
-    if told.keys() & {"target", "torque"} == set() and kd is None:
+    if sent.keys() & {"target", "torque"} == set() and kd is None:
         raise InputError("has velocity targets and no gain. Give it with --kd, in N m s/rad.")
     drive, per_count = _drive(given)
-    if "target" in told and kd is None and drive.kind == "current":
+    if "target" in sent and kd is None and drive.kind == "current":
         notify("no kd is given, so it is taken as 0, and any damping will pass for friction")
     rows = {
-        "target": told.get("target", 0.0),
-        "target velocity": told.get("target_velocity", 0.0),
-        "kp": 0.0 if kp is None or "target" not in told else kp * per_count,
+        "target": sent.get("target", 0.0),
+        "target velocity": sent.get("target_velocity", 0.0),
+        "kp": 0.0 if kp is None or "target" not in sent else kp * per_count,
         "kd": 0.0 if kd is None or drive.kind == "voltage" else kd,
-        "torque": told.get("torque", 0.0),
-        "enabled": np.not_equal(told.get("enabled", 1.0), 0),
+        "torque": sent.get("torque", 0.0),
+        "enabled": np.not_equal(sent.get("enabled", 1.0), 0),
     }
     commands = np.array([np.broadcast_to(row, command_s.shape) for row in rows.values()], float)
     for what, values in zip([*rows, "position"], [*commands, signals.position], strict=True):

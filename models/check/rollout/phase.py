@@ -49,9 +49,8 @@ def _other_angles(settings: Phase, speed: float, theirs: Floats) -> str:
         angles = math.tau * ((steps + first_step) * speed + shifts)
         if are_close(np.hstack([getattr(np, name)(angles) for name in functions]), theirs).all():
             found = {"functions": functions, "shifts": shifts, "first_step": first_step}
-            changes = [
-                f"{k} = {json.dumps(v)}" for k, v in found.items() if v != getattr(settings, k)
-            ]
+            own = settings.model_dump()
+            changes = [f"{k} = {json.dumps(v)}" for k, v in found.items() if v != own[k]]
             return f"the trainer has {' and '.join(changes) or 'no scale, offset or clip'}."
     basis = np.hstack([np.sin(math.tau * speed * steps), np.cos(math.tau * speed * steps)])
     sines, cosines = np.linalg.lstsq(basis, theirs, rcond=None)[0]

@@ -37,9 +37,7 @@ def init_robot(
     if urdf:
         _mount(urdf, urdf.is_fixed if fixed_base is None else fixed_base, imu_site)
     elif fixed_base is not None:
-        raise InputError(
-            f"{path} says itself whether its base is fixed. That option is for a URDF."
-        )
+        raise InputError(f"{path} is MJCF, and --fixed-base/--floating-base is for a URDF.")
     is_usual = not urdf and path.suffix == ".xml"  # MuJoCo opens MJCF under no other name
     spec, model = scene.compile_scene(path, None if is_usual else xml, urdf.spec if urdf else None)
     body, notes, files = find_tree(model, path), list(urdf.notes if urdf else []), {}

@@ -131,9 +131,7 @@ def _candidates(urdf: Path, name: str) -> list[Path]:
     """package://NAME/ is some folder above the URDF, whatever that is called now."""
     scheme, _, rest = name.replace("\\", "/").rpartition("://")
     tails = [rest, rest.partition("/")[2]] if scheme in ("package", "model") else [rest]
-    files = [
-        folder / tail for folder in urdf.resolve().parents for tail in tails if Path(tail).name
-    ]
+    files = [up / tail for up in urdf.resolve().parents for tail in tails if Path(tail).name]
     suffixes = ".stl", ".STL", ".obj"
     return [*files, *(file.with_suffix(suffix) for file in files for suffix in suffixes)]
 

@@ -137,7 +137,9 @@ def test_only_a_recording_of_real_devices_moves_the_ranges(balancer, tmp_path, m
         pytest.approx(15, abs=0.1),
     )
     assert delay["low"] == pytest.approx(summary["latency_ms"]["p50"], rel=0.1)
-    assert 0.05 < measure_recordings(balancer.pipeline(), [path]).robot_has["lost_frames"][0] < 0.15
+    assert (
+        0.05 < measure_recordings(balancer.pipeline(), [path]).robot_values["lost_frames"][0] < 0.15
+    )
 
 
 def few(**changes):
