@@ -77,7 +77,7 @@ def _margin(report: Report, margin: Report) -> str:
 
 
 def _print_evidence(evidence: Report) -> None:
-    click.echo(f"\nThis verdict is {evidence['verdict']}.")
+    click.echo(f"\nBasis of this verdict: {evidence['verdict']}.")
     left_out = [(r["file"], r["why_not"]) for r in evidence["recordings"] if not r["counts"]]
     _section("Recordings that do not check the twin", left_out)
     errors = [

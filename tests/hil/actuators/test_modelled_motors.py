@@ -103,7 +103,7 @@ def test_a_run_says_where_a_model_is_out_of_its_context(arm, world):
     with arm.session(world) as session:
         until_holding(session)
         assert [
-            notice.removeprefix("shoulder and 1 more: the model motor.json ")
+            notice.removeprefix("shoulder, elbow: the model motor.json ")
             for notice in session.notices
         ] == [
             "is of another motor, 'AK80-6'",

@@ -135,7 +135,7 @@ def test_a_lone_run_is_cut_into_parts_that_do_not_overlap_unless_it_is_short(tmp
         ([1, 1, 0], {}, "is told the same all the time"),
         ([0.4, 1, 1], {}, r"moves for only 1.0 s"),
         ([1, -1, 1], {}, "wrong sign"),
-        ([1, 57.3, 1], {}, "same unit"),
+        ([1, 57.3, 1], {"angle_unit": "rad"}, "same unit"),
         ([1, 1, 1], {"drive": "voltage", "motor": "xl330", "load": None}, "unknown load"),
     ],
 )
