@@ -9,7 +9,7 @@ from pathlib import Path
 
 import _shared
 
-from reflexarc.hil.baseline import make_baseline
+from reflexarc.analysis.baseline import make_baseline
 from reflexarc.hil.run import arm_when_ready
 from reflexarc.hil.session import TwinSession
 from reflexarc.robot.options import Options

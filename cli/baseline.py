@@ -21,7 +21,7 @@ def baseline(recordings: tuple[Path, ...], output: Path, policy: str | None, as_
 
     Give it about ten minutes of all that the robot does, in one recording or in several.
     """
-    from reflexarc.hil.baseline import ADVISED_S, make_baseline
+    from reflexarc.analysis.baseline import ADVISED_S, make_baseline
     from reflexarc.runtime.files.outputs import BASELINE, check_output, write_output
 
     if output.suffix.lower() != ".json":

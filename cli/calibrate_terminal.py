@@ -16,7 +16,7 @@ from rich.live import Live
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from reflexarc.robot.calibration.dialogue import Answer, Step
+    from reflexarc.robot.calibration.prompts import Answer, Step
 
 _STDIN = 0
 END_OF_INPUT = "\x04"

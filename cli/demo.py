@@ -30,8 +30,8 @@ def demo(output: Path, realtime: bool, record: Path | None, view: bool, as_json:
     """Walk a quadruped through lost frames, a push and a dead motor, and report on that."""
     os.environ.setdefault("MUJOCO_GL", "disable")
     require_extra("sim", "mujoco")
+    from reflexarc.analysis.report.making import make_report
     from reflexarc.hil.demo import play_demo
-    from reflexarc.hil.report.making import make_report
     from reflexarc.robot.options import Options
     from reflexarc.runtime.control.address import default_socket
     from reflexarc.runtime.files.outputs import REPORT, check_output

@@ -59,7 +59,7 @@ def replay(
 
     Exits with 1 if they differ, and says where. Nothing is simulated, and no motor is touched.
     """
-    from reflexarc.hil.replay import replaying
+    from reflexarc.analysis.replay import replaying
     from reflexarc.robot.service.files import load_release
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
@@ -80,7 +80,7 @@ def replay(
 
 
 def _print(result: dict[str, Any]) -> None:
-    from reflexarc.hil.replay.comparison import UNITS
+    from reflexarc.analysis.replay.comparison import UNITS
 
     ticks, first, rows = result["ticks"], result["first_difference"], []
     if first:

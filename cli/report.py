@@ -42,8 +42,8 @@ def report(
     as_json: bool,
 ) -> None:
     """Make one page of FILE, which is a recording or the result of `gate -o`."""
+    from reflexarc.analysis.report.making import make_report
     from reflexarc.cli.progress import Progress
-    from reflexarc.hil.report.making import make_report
 
     video_s = video_length or (_VIDEO_S if video else None)
     with Progress() as progress:

@@ -20,7 +20,7 @@ from reflexarc.runtime.errors import DeviceError, InputError
 from reflexarc.runtime.files.cache import cache_folder
 from reflexarc.runtime.files.toml_file import read_bytes
 
-_PACKAGES = ("cli", "deploy", "firmware_bridge", "hil", "models", "robot", "runtime")
+_PACKAGES = ("analysis", "cli", "deploy", "firmware_bridge", "hil", "models", "robot", "runtime")
 _MAX_WHEEL_BYTES = 512 << 20
 
 

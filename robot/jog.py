@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from reflexarc.robot.calibration.listener import refuse_torque
+from reflexarc.robot.calibration.poller import refuse_torque
 from reflexarc.robot.calibration.procedure import partners
 from reflexarc.robot.options import Options
 from reflexarc.robot.run import Interruptions, arm_and_start

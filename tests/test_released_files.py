@@ -9,8 +9,8 @@ import tomllib
 
 import pytest
 
+from reflexarc.analysis.baseline import make_baseline
 from reflexarc.hil.actuators.flight import read_flight
-from reflexarc.hil.baseline import make_baseline
 from reflexarc.hil.evidence import weigh
 from reflexarc.models.actuators.model_file import load_model
 from reflexarc.models.quantize.recorded import recorded_observations

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from reflexarc.hil.evidence.posing import Poser
-from reflexarc.hil.evidence.stretch import Stretch
+from reflexarc.hil.evidence.segment import Stretch
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.robot import Robot

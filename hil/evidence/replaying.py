@@ -7,10 +7,10 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from reflexarc.analysis.blocks import Ticks
 from reflexarc.hil.evidence.guided_twin import SETTLING_S, GuidedTwin
 from reflexarc.hil.evidence.posing import Poser
-from reflexarc.hil.evidence.stretch import Stretch
-from reflexarc.hil.evidence.ticks import Ticks
+from reflexarc.hil.evidence.segment import Stretch
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.twin_check import fit_twin
 from reflexarc.runtime.clock import VirtualClock, to_ns

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from reflexarc.hil.evidence import origins
-from reflexarc.hil.evidence.sampling import Sampler
-from reflexarc.hil.evidence.ticks import Reader
+from reflexarc.analysis import origins
+from reflexarc.analysis.blocks import Reader
+from reflexarc.analysis.sampling import Sampler
 from reflexarc.runtime.errors import InputError, require_extra
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.telemetry.recording import read_recording

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reflexarc.hil.evidence.ticks import IDLE
+from reflexarc.analysis.blocks import IDLE
 from reflexarc.hil.gate.factors import FACTORS, Range
 from reflexarc.hil.gate.flaws import loss_for
 from reflexarc.hil.preflight.devices import wire_budget

@@ -10,7 +10,7 @@ import numpy as np
 
 from reflexarc.robot.calibration.directions import guides_for
 from reflexarc.robot.calibration.expectations import ANY, DRIFTING, Input, default_pose, inputs_of
-from reflexarc.robot.calibration.listener import Listener, refuse_torque
+from reflexarc.robot.calibration.poller import Listener, refuse_torque
 from reflexarc.robot.options import Options
 from reflexarc.robot.world import Opener
 from reflexarc.runtime import rotations

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from reflexarc.robot.calibration import mounting
-from reflexarc.robot.calibration.dialogue import BadMeasurementError, Dialogue, Measured, Step
+from reflexarc.robot.calibration.prompts import BadMeasurementError, Dialogue, Measured, Step
 from reflexarc.runtime.files.calibration import ImuCalibration, binding
 from reflexarc.runtime.files.robot import Guide, Robot
 from reflexarc.runtime.hal import Floats

@@ -8,7 +8,7 @@ import numpy as np
 
 from reflexarc.robot.calibration import solving
 from reflexarc.robot.calibration.angles import in_words
-from reflexarc.robot.calibration.dialogue import BadMeasurementError, Dialogue, Measured, Step
+from reflexarc.robot.calibration.prompts import BadMeasurementError, Dialogue, Measured, Step
 from reflexarc.runtime.files.calibration import JointCalibration, binding
 from reflexarc.runtime.files.robot import Guide, Robot
 from reflexarc.runtime.hal import Floats

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS, HomingOffset
 from reflexarc.robot.calibration import solving
-from reflexarc.robot.calibration.dialogue import Measured
+from reflexarc.robot.calibration.prompts import Measured
 from reflexarc.robot.calibration.readings import is_servo
 from reflexarc.robot.calibration.store import Store
 from reflexarc.runtime.errors import InputError

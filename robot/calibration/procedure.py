@@ -3,16 +3,16 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from reflexarc.robot.calibration.dialogue import (
+from reflexarc.robot.calibration.directions import guides_for
+from reflexarc.robot.calibration.imus import measure_imu
+from reflexarc.robot.calibration.joints import JointMeasurer
+from reflexarc.robot.calibration.prompts import (
     BadMeasurementError,
     Dialogue,
     Measured,
     Person,
     StepAbortedError,
 )
-from reflexarc.robot.calibration.directions import guides_for
-from reflexarc.robot.calibration.imus import measure_imu
-from reflexarc.robot.calibration.joints import JointMeasurer
 from reflexarc.robot.calibration.readings import Readings
 from reflexarc.robot.calibration.store import Store, describe
 from reflexarc.runtime.errors import InputError

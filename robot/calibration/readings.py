@@ -10,7 +10,7 @@ import numpy as np
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.firmware_bridge.families import FAMILIES
 from reflexarc.firmware_bridge.servos.servo import Servo
-from reflexarc.robot.calibration.listener import Listener, refuse_torque
+from reflexarc.robot.calibration.poller import Listener, refuse_torque
 from reflexarc.runtime import hal, plugins, rotations
 from reflexarc.runtime.clock import Clock, to_ns
 from reflexarc.runtime.errors import DeviceError

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from reflexarc.robot.calibration.dialogue import Measured
+from reflexarc.robot.calibration.prompts import Measured
 from reflexarc.robot.calibration.solving import wrap_trouble
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.calibration import (

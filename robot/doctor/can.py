@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from reflexarc.deploy.agent.manifest import CanSettings
-from reflexarc.deploy.service import bit_timing
-from reflexarc.deploy.service.can_up import FD_MTU, QUEUE_FRAMES, RESTART, changes_for, has_rates
 from reflexarc.firmware_bridge.transports.links import why_unguarded
 from reflexarc.robot.doctor.finding import Finding
+from reflexarc.robot.service import bit_timing
+from reflexarc.robot.service.can_up import FD_MTU, QUEUE_FRAMES, RESTART, changes_for, has_rates
 from reflexarc.runtime.files.robot import Bus
 
 Link = dict[str, Any]  # from `ip -details -json link show`

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from reflexarc.robot.calibration.listener import refuse_torque
+from reflexarc.robot.calibration.poller import refuse_torque
 from reflexarc.robot.selftest.finding import Finding
 from reflexarc.robot.selftest.limp_bus import PERIOD_NS, LimpBus
 from reflexarc.runtime.core.guards.samples import sensor_delay

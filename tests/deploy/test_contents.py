@@ -21,10 +21,10 @@ from reflexarc.deploy.agent.machine import Machine
 from reflexarc.deploy.agent.manifest import Manifest
 from reflexarc.deploy.agent.runtimes import unpack
 from reflexarc.deploy.approval import approve
-from reflexarc.deploy.service.can_up import changes_for
 from reflexarc.deploy.target import Target
 from reflexarc.models.progress import Quiet
 from reflexarc.robot.calibration.directions import guides_for, guides_from_model
+from reflexarc.robot.service.can_up import changes_for
 from reflexarc.robot.service.verifying import verify
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError
 from reflexarc.runtime.files.policy import load_policy
@@ -185,7 +185,7 @@ def test_our_own_wheel_is_the_same_each_time_and_runs_by_itself(tmp_path):
     assert "reflexarc/runtime/safety/guardian.py" in zipfile.ZipFile(io.BytesIO(data)).namelist()
     (tmp_path / name).write_bytes(data)
     unpack([tmp_path / name], tmp_path / "packages")
-    code = "import reflexarc.deploy.service.can_up, importlib.metadata as m; m.version('reflexarc')"
+    code = "import reflexarc.robot.service.can_up, importlib.metadata as m; m.version('reflexarc')"
     subprocess.run([sys.executable, "-S", "-c", code], cwd=tmp_path / "packages", check=True)
 
 

@@ -12,7 +12,7 @@ from reflexarc.hil.preflight.devices import wire_budget
 from reflexarc.hil.sweep import run_scenario
 from reflexarc.hil.wire.emulation import Emulation
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
-from reflexarc.robot.calibration.listener import Listener
+from reflexarc.robot.calibration.poller import Listener
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import Bus, load_robot

@@ -11,7 +11,7 @@ from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.faults.spec import parse_fault
 from reflexarc.hil.preflight.devices import wire_budget
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
-from reflexarc.robot.calibration.listener import Listener
+from reflexarc.robot.calibration.poller import Listener
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.statistics import Tally
 

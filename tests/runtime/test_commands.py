@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
+from reflexarc.analysis.replay.replaying import replay
 from reflexarc.hil.bench.bench import Bench
 from reflexarc.hil.bench.simulated import SimulatedRuntime
-from reflexarc.hil.replay.replaying import replay
 from reflexarc.hil.session import TwinSession
 from reflexarc.hil.worlds import open_twin
 from reflexarc.robot.options import Options

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reflexarc.analysis.blocks import RUNNING, Reader
+from reflexarc.analysis.origins import other_robot
+from reflexarc.analysis.sampling import Sampler
 from reflexarc.hil.evidence.guided_twin import SETTLING_S, GuidedTwin
-from reflexarc.hil.evidence.origins import other_robot
 from reflexarc.hil.evidence.posing import Poser
-from reflexarc.hil.evidence.sampling import Sampler
-from reflexarc.hil.evidence.stretch import Stretch
-from reflexarc.hil.evidence.ticks import RUNNING, Reader
+from reflexarc.hil.evidence.segment import Stretch
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.errors import InputError

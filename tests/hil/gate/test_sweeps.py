@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from reflexarc.analysis.report.gate_page import gate_page
 from reflexarc.cli.gate_report import print_gate
 from reflexarc.deploy.approval import pass_gate
 from reflexarc.hil.gate import margins, measured, statistics
@@ -19,7 +20,6 @@ from reflexarc.hil.gate.job import make_job
 from reflexarc.hil.gate.measured import measure_recordings
 from reflexarc.hil.gate.settings import Settings, load_settings
 from reflexarc.hil.gate.sweep import run_gate
-from reflexarc.hil.report.gate_page import gate_page
 from reflexarc.hil.run import run
 from reflexarc.models.progress import Quiet
 from reflexarc.robot.options import Options

@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 
+from reflexarc.analysis.baseline import make_baseline
 from reflexarc.cli.control import print_status
-from reflexarc.hil.baseline import make_baseline
 from reflexarc.hil.run import run
 from reflexarc.robot.options import Options
 from reflexarc.runtime.control.client import Client

@@ -1,0 +1,254 @@
+"""The real core and controller, given the inputs of one recorded tick after another."""
+
+import math
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from reflexarc.analysis.replay.files import Files
+from reflexarc.analysis.replay.inputs import Cues
+from reflexarc.analysis.replay.recorded import RecordedController, RecordedInference
+from reflexarc.analysis.replay.ticks import Message, Tick
+from reflexarc.firmware_bridge.back_emf import note_back_emf
+from reflexarc.runtime.clock import Instant
+from reflexarc.runtime.controller import Controller, ControlTick
+from reflexarc.runtime.core.messages import Checkpoint, Event, LoopHealth
+from reflexarc.runtime.core.modes import MODES, Mode
+from reflexarc.runtime.errors import RefusedError
+from reflexarc.runtime.hal import Floats, JointCommand, Problem, RobotState
+from reflexarc.runtime.loop import join, step_controller
+from reflexarc.runtime.policy.action_queue import fill
+from reflexarc.runtime.policy.controller import PolicyController, runners_of
+from reflexarc.runtime.policy.runner import PolicyRunner
+from reflexarc.runtime.statistics import Tally
+from reflexarc.runtime.telemetry.feed import policy_topics
+from reflexarc.runtime.timing.budget import Budget
+
+# What the guards find in the recorded state: before the command goes, and after it.
+_FOUND_AT_ONCE = {"stale_joint", "stale_sensor", "non_finite", "outside_travel", "bad_orientation"}
+_FOUND_AT_ONCE |= {"tilt", "drive_off", "estop", "stop", "late_loop", "out_of_actions"}
+_ALSO_FOUND_LATER = {"stale_joint", "stale_sensor", "outside_travel"}
+_FOUND_LATER = {"frozen", "limp", "tracking", "overspeed", "overruns"}
+# These go by what the drives said of their cut-outs too, which is not recorded.
+_OF_WEAR = {"temperature", "sustained_torque", "supply"}
+
+
+class Rerun:
+    """One unbroken stretch of a recording. The guards run, but what they could not know from the
+    recorded state, such as a drive's own fault, is taken from the recorded events.
+    """
+
+    def __init__(self, files: Files, controller: Controller, tick: Tick, tolerance: float) -> None:
+        self._files, self._tolerance, self._tick = files, tolerance, tick
+        self._clock, self._state, self._joints = (
+            Instant(),
+            controller.state,
+            list(files.robot.joints),
+        )
+        self._state.unanswered.fill(0)  # it is not recorded, so a fault that needed it is given
+        if files.had_drivers:
+            note_back_emf(files.robot, self._state)
+        self.controller = controller
+        budget = Budget(files.robot, controller.fastest, [], 0)
+        # That was chosen by the speed of the computer that recorded.
+        budget.beside = self._beside = (tick.budget or {}).get("inference") == "beside"
+        self.core = join(controller, budget, self._clock, Tally())
+        self._runners, self._inferences = runners_of(controller), []
+        self.topics = dict(
+            zip(self._runners, policy_topics(p.name for p in files.policies).values(), strict=True)
+        )
+        for runner in self._runners:
+            stay_close = partial(self._stay_close, runner)
+            runner.inference = inference = RecordedInference(runner.pipeline.network, stay_close)
+            self._inferences.append(inference)
+        self.events: list[Message] = []  # the last tick's
+        self.given_faults: list[Message] = []  # likewise
+        self.nudges: dict[str, float] = {}  # likewise, by joint and in its unit
+        self.began_afresh = False  # whether a policy had to do without its memory
+        self._has_history = True
+
+    # Beginning in the middle
+
+    def take_up_after(self, tick: Tick, cues: Cues) -> None:
+        """For a tick in which no policy played and nothing was under way."""
+        requested = tick.rows("requested", JointCommand.FIELDS, self._joints)
+        self._resume(tick, cues, tick.mode, tick.chosen, requested, cues.ns["sent"])
+
+    def take_up_before(self, tick: Tick, cues: Cues) -> None:
+        """From the memory that precedes the tick, and from its bookmark where that fits."""
+        assert tick.memory is not None and isinstance(self.controller, PolicyController)
+        files, saved = self._files, iter(tick.bookmark or ())
+        requested, mode, name = np.zeros((5, len(self._joints))), tick.mode, tick.chosen
+        if tick.bookmark:
+            mode, name = MODES[int(next(saved))], files.policies[int(next(saved))].name
+            fill(requested, saved)
+        is_in_order = list(tick.topics["joints"]["position"]) == self._joints
+        if not (tick.bookmark and is_in_order):
+            requested = tick.rows("requested", JointCommand.FIELDS, self._joints)
+        self._resume(tick, cues, mode, name, requested, cues.ns["tick"])
+        self.controller.begin(cues.slot, cues.lag_slots)
+        chosen, rest = self.controller.chosen, list(saved)
+        pipelines = [runner.pipeline for runner in self._runners]
+        edges = np.cumsum([pipeline.snapshot().size for pipeline in pipelines])
+        if edges[-1] != len(tick.memory):
+            self.began_afresh = True
+            return
+        parts = np.split(np.array(tick.memory, float), edges[:-1])
+        for pipeline, memory in zip(pipelines, parts, strict=True):
+            pipeline.restore(memory)
+        if is_in_order and len(rest) == len(chosen.save()):
+            own_request = chosen.pipeline.request.values.copy()
+            chosen.load(mode, iter(rest))
+            if name in files.changed_policies:  # its own gains, and not the recorded ones
+                chosen.pipeline.request.values[...] = own_request
+
+    def _resume(
+        self, tick: Tick, cues: Cues, mode: Mode, name: str | None, requested: Floats, sent_ns: int
+    ) -> None:
+        core, ns, self._tick, self._has_history = self.core, cues.ns, tick, False
+        self._fill_state()
+        applied = tick.rows("applied", JointCommand.FIELDS, self._joints)
+        due_ns = ns["trends_due"], ns["wear_due"]
+        spec = self.controller.spec_named(name) if name else core.spec
+        core.resume(ns["received"], spec, Checkpoint(mode, requested, applied, sent_ns, *due_ns))
+        if name:
+            self.controller.switch(name, cues.slot, cues.lag_slots, core.requested)
+
+    # A tick
+
+    def run(self, tick: Tick, cues: Cues) -> None:
+        """The same stages as in `Loop.tick`, at their recorded times."""
+        core, controller, ns = self.core, self.controller, cues.ns
+        self._tick, self._clock.ns = tick, ns["tick"]
+        self.events, self.given_faults, self.nudges = [], [], {}
+        self._expect_results(cues)
+        self._give_commands(cues)
+        if isinstance(controller, RecordedController):
+            controller.requested.values[...] = tick.rows(
+                "requested", JointCommand.FIELDS, self._joints
+            )
+        self._give_orders(cues)
+        core.begin_tick(ns["asked"])
+        self._fill_state()
+        core.guard(ns["received"])
+        step = ControlTick(core.mode, cues.slot, cues.lag_slots, ns["sample"])
+        step_controller(core, controller, step, ns["received"])
+        command = None
+        if core.is_controlled:
+            controller.write(ns["acted"], command := core.requested.copy())
+        core.limit(ns["acted"], command)
+        core.note_sent(ns["sent"])
+        if (reviewed_ns := ns["reviewed"]) >= ns["tick"]:
+            missed = tick.loop["missed_deadlines"], cues.missed_ns
+            core.review(reviewed_ns, LoopHealth(cues.polls, *missed))
+        for fault in self._faults():
+            if self._is_out_of_reach(fault["code"]):
+                self._give(fault, max(reviewed_ns, ns["sent"]))
+        self._take_events()
+
+    def _take_events(self) -> bool:
+        """The core's commands end here. Returns whether it had an event."""
+        events = [output for output in self.core.outputs if isinstance(output, Event)]
+        self.events += [{"event": kind, **details} for kind, details in events]
+        self.core.outputs.clear()
+        return bool(events)
+
+    def _expect_results(self, cues: Cues) -> None:
+        for runner, inference, due in zip(
+            self._runners, self._inferences, cues.results, strict=True
+        ):
+            inference.due = due if self._beside else math.inf
+            if not due:
+                self._stay_close(runner)
+
+    def _is_out_of_reach(self, code: str) -> bool:
+        """Whether the guards, as they run here, may lack what it took to find such a fault."""
+        if self._files.robot_is_changed:  # then it is for the new settings to find it, or not
+            return code == "guardian"
+        if code in _FOUND_LATER or code in _ALSO_FOUND_LATER:
+            return not (self._has_history and self._files.is_this_release)
+        return code == "guardian" or code in _OF_WEAR
+
+    def _faults(self) -> list[Message]:
+        return [event for event in self._tick.events if event["event"] == "fault"]
+
+    def _give(self, fault: Message, now_ns: int) -> None:
+        problem = Problem(fault["code"], fault["subject"], fault["message"])
+        self._take_events()
+        with suppress(RefusedError):
+            self.core.intervene(now_ns, problem, fault["response"])
+            if self._take_events():
+                self.given_faults.append(fault)
+
+    def _give_commands(self, cues: Cues) -> None:
+        for runner, given, expiries in zip(
+            self._runners, cues.commands, cues.expiries, strict=True
+        ):
+            commands = zip(runner.pipeline.policy.commands, runner.input.standing, strict=True)
+            values = [b.clip(given[b.name]) if b.name in given else now for b, now in commands]
+            runner.input.set_recorded(values, expiries)
+        self._fill_sensors(only_external=True)
+
+    def _give_orders(self, cues: Cues) -> None:
+        events = self._tick.events
+        for event, following in zip(events, [*events[1:], {}], strict=False):
+            if event["event"] == "order" and following.get("event") != "refused":
+                self._order(event, cues)
+            elif event["event"] == "fault" and event["code"] == "control_lost":
+                self._give(event, cues.ns["tick"])
+
+    def _order(self, event: Message, cues: Cues) -> None:
+        core, controller = self.core, self.controller
+        try:
+            if event["order"] == "switch":
+                core.switch(cues.ns["tick"], controller.spec_named(event["name"]))
+                controller.switch(event["name"], cues.slot, cues.lag_slots, core.requested)
+                core.note_blend(controller.is_blending)
+            else:
+                core.order(cues.ns["tick"], event["order"])
+        except RefusedError as error:
+            self.events.append({"event": "refused", "order": event["order"], "reason": str(error)})
+
+    def _fill_state(self) -> None:
+        state, tick = self._state, self._tick
+        state.joints[...] = tick.rows("joints", RobotState.JOINT_FIELDS, self._joints)
+        np.copyto(state.time_ns, -np.inf, where=np.isnan(state.time_ns))
+        self._fill_sensors()
+        state.problems[0] = None
+        for fault in self._faults():
+            code, files = fault["code"], self._files
+            # Another release may have had less patience than this one.
+            is_its_own = code in _ALSO_FOUND_LATER | {"late_loop"} and not files.is_this_release
+            is_unseen = code not in _FOUND_AT_ONCE | _FOUND_LATER | _OF_WEAR
+            is_its_own |= code == "stale_joint"
+            is_given = is_unseen or (is_its_own and not files.robot_is_changed)
+            if is_given and fault["response"] != "park":
+                state.problems[0] = Problem(code, fault["subject"], fault["message"])
+                self.given_faults.append(fault)
+
+    def _fill_sensors(self, only_external: bool = False) -> None:
+        for name, sensor in self._files.robot.sensors.items():
+            if sensor.external or not only_external:
+                values = list(self._tick.topics["sensors"][name].values())
+                self._state.sensors[name][:] = np.array(values, float)
+                time_ns = self._tick.loop["sensor_time_ns"][name]
+                self._state.sensor_time_ns[name] = -math.inf if time_ns is None else time_ns
+
+    def _stay_close(self, runner: PolicyRunner) -> None:
+        """An action within the tolerance becomes the recorded one. A policy sees its own actions,
+        and with no robot to answer them, a difference in the last bits could grow without end.
+        """
+        pipeline, theirs = (
+            runner.pipeline,
+            self._tick.topics.get(self.topics[runner], {}).get("action"),
+        )
+        step, actions = self._tick.loop.get("chunk_step") or 0, pipeline.policy.actions
+        if not (self._tolerance and theirs) or pipeline.policy.name in self._files.changed_policies:
+            return
+        ours = pipeline.chunk.reshape(-1, len(actions))[step]
+        recorded = np.array(list(theirs.values()), float)
+        apart = np.abs((ours - recorded) * [action.scale for action in actions.values()])
+        if (apart <= self._tolerance).all():
+            ours[...] = recorded
+            self.nudges |= dict(zip(actions, apart.tolist(), strict=True))
