@@ -3,6 +3,7 @@
 Most of a block's JSON is parsed only if its `ticks` are asked for.
 """
 
+import hashlib
 import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
@@ -83,12 +84,18 @@ class Reader:
 
     def __init__(self, recording: Recording) -> None:
         self.recording, self.path, self.about = recording, recording.path, recording.about
-        text = recording.attached("robot.toml")
-        self.robot: Robot = parse_robot(text, Path(self.about["robot_path"]))
+        if not (robot_path := Path(self.about["robot_path"])).exists():
+            robot_path = self.path.with_name("robot.toml")  # its scene may have been copied along
+        self.robot: Robot = parse_robot(recording.attached("robot.toml"), robot_path)
         self.origins: dict[str, str] = {}
         self.stages: dict[str, Any] = {}
         self.commands = _command_names(recording)
         self._qpos_size = 0
+
+    @cached_property
+    def sha256(self) -> str:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     def blocks(self) -> Iterator[Block]:
         """Each has a tick at least."""

@@ -3,10 +3,7 @@
 from collections.abc import Mapping
 
 from reflexarc.analysis.blocks import Reader
-from reflexarc.hil.actuators.placing import IDEAL
-from reflexarc.models.actuators.model_file import find_model, load_model
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.files.toml_file import resolve_path
 
 _NOT_REAL = {
     "simulated": "its motors were simulated",
@@ -32,16 +29,6 @@ def origin_of(reader: Reader) -> str:
     return "emulated" if world == "wire" or "emulated" in said else "unknown"
 
 
-def fitted_digests(robot: Robot) -> dict[str, str]:
-    """For each log that a fit has used, the actuator model that came of it."""
-    given = {j.actuator for j in robot.joints.values() if isinstance(j.actuator, str)} - {IDEAL}
-    return {
-        source.sha256: name
-        for name in sorted(given)
-        for source in load_model(find_model(name, resolve_path(name, robot.path, "actuator"))).data
-    }
-
-
 def other_robot(recorded: Robot, robot: Robot) -> str | None:
     """Limits and gains may have changed since. The name and the joints may not."""
     if recorded.name != robot.name:
@@ -51,7 +38,9 @@ def other_robot(recorded: Robot, robot: Robot) -> str | None:
     return None
 
 
-def why_not(reader: Reader, robot: Robot, sha256: str, fitted: Mapping[str, str]) -> str | None:
+def why_not(reader: Reader, robot: Robot, fitted: Mapping[str, str]) -> str | None:
+    """Why it is no evidence about `robot`. `fitted` names the models by their logs' digests."""
     if reason := _NOT_REAL.get(origin_of(reader)) or other_robot(reader.robot, robot):
         return reason
-    return f"the actuator model {fitted[sha256]} was fitted on it" if sha256 in fitted else None
+    model = fitted.get(reader.sha256)
+    return f"the actuator model {model} was fitted on it" if model else None

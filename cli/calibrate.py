@@ -1,9 +1,9 @@
 """`reflexarc calibrate`."""
 
-import os
 import shlex
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +12,11 @@ import click
 from reflexarc.cli import options
 from reflexarc.cli.output import print_json, print_marked
 from reflexarc.cli.signals import count_interruptions
-from reflexarc.runtime.errors import DeviceError, InputError, require_extra
+from reflexarc.cli.twin import guides_from_model
+from reflexarc.runtime.errors import DeviceError, InputError
 
 if TYPE_CHECKING:
-    from reflexarc.robot.calibration.store import Store
+    from reflexarc.robot.calibration.store import CalibrationStore
     from reflexarc.runtime.files.robot import Robot
 
 STOP_THE_SERVICE = "\nIf the service runs, stop it first: sudo systemctl stop reflexarc"
@@ -52,34 +53,33 @@ def calibrate(robot: Path, as_json: bool, **given: Any) -> None:
 
     You move each joint by hand to its two stops, and then tilt the robot.
     """
-    os.environ.setdefault("MUJOCO_GL", "disable")
-    from reflexarc.robot.calibration import directions
+    from reflexarc.robot.calibration.directions import guide_text
     from reflexarc.robot.calibration.lerobot import import_lerobot
     from reflexarc.robot.calibration.procedure import chosen_parts
-    from reflexarc.robot.calibration.store import Store
+    from reflexarc.robot.calibration.store import CalibrationStore
     from reflexarc.runtime.files.calibration_place import calibration_path, is_deployed
     from reflexarc.runtime.files.robot import load_robot
 
     _refuse_mixtures(given)
     machine = load_robot(robot)
     if given["print_guide"]:
-        require_extra("sim", "mujoco")
-        guides = directions.guides_from_model(machine)
+        guides = guides_from_model(machine)
         if as_json:
             print_json({"ok": True, "guide": {name: dict(each) for name, each in guides.items()}})
         else:  # those that are there already would be duplicate tables
-            click.echo(
-                directions.guide_text({n: guides[n] for n in guides if n not in machine.guide})
-            )
+            click.echo(guide_text({n: guides[n] for n in guides if n not in machine.guide}))
         return
-    names, store = chosen_parts(machine, given["only"]), Store(machine, calibration_path(machine))
+    names, store = (
+        chosen_parts(machine, given["only"]),
+        CalibrationStore(machine, calibration_path(machine)),
+    )
     names = [name for name in names if not (given["resume"] and name in store.entries)]
     if given["forget"]:
         store.forget(chosen_parts(machine, given["forget"], "--forget"))
     elif given["from_lerobot"]:
         import_lerobot(given["from_lerobot"], machine, names, store)
     elif names:
-        _guide(machine, names, store, given)
+        _measure(machine, names, store, given)
     report = store.report()
     if as_json:
         print_json(report)
@@ -98,9 +98,12 @@ def _refuse_mixtures(given: dict[str, Any]) -> None:
             raise InputError(f"{flags}. Give one of them.")
 
 
-def _guide(robot: "Robot", names: list[str], store: "Store", given: dict[str, Any]) -> None:
+def _measure(
+    robot: "Robot", names: list[str], store: "CalibrationStore", given: dict[str, Any]
+) -> None:
     from reflexarc.cli.calibrate_terminal import PersonAtTerminal, Terminal
     from reflexarc.robot.calibration.angles import parse_pose
+    from reflexarc.robot.calibration.directions import guides_for
     from reflexarc.robot.calibration.procedure import CalibrationOptions, Procedure
     from reflexarc.robot.calibration.readings import Readings
     from reflexarc.robot.devices import without_devices
@@ -109,6 +112,7 @@ def _guide(robot: "Robot", names: list[str], store: "Store", given: dict[str, An
 
     flags = {key: given[key] for key in ("keep_travel", "level", "release")}
     settings = CalibrationOptions(pose=parse_pose(given["pose"], robot, names), **flags)
+    guides, why_no_guides = guides_for(robot, guides_from_model)
     # A bus on which nothing is to be measured need not be plugged in.
     buses = {robot.devices()[name].bus for name in names}
     elsewhere = [name for name, device in robot.devices().items() if device.bus not in buses]
@@ -120,8 +124,10 @@ def _guide(robot: "Robot", names: list[str], store: "Store", given: dict[str, An
         raise DeviceError(f"{error}{advice}") from None
     with closing(readings.backend), Terminal() as terminal:
         terminal.say(_WELCOME.format(path=store.path))
+        if why_no_guides:
+            terminal.say(f"Note: {why_no_guides}.")
         person = PersonAtTerminal(terminal, count_interruptions())
-        Procedure(robot, readings, person, store, settings).run(names)
+        Procedure(replace(robot, guide=guides), readings, person, store, settings).run(names)
 
 
 def _print(report: dict[str, Any], robot: str, is_imported: bool) -> None:

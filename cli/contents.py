@@ -38,7 +38,7 @@ SECTIONS = {
     },
     "Learn from it": {
         "report": "Make a page of a recording or of a gate's result.",
-        "replay": "Put a recording through the tick again.",
+        "replay": "Run a recording through the controller again, and compare.",
         "baseline": "Learn its healthy behaviour, for the drift monitor.",
         "actuator": "Record a motor, and fit, score or export its model.",
         "estimator": "Learn the base velocity that no sensor gives.",

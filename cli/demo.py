@@ -1,6 +1,5 @@
 """`reflexarc demo`"""
 
-import os
 import sys
 import tempfile
 from importlib.resources import files
@@ -12,7 +11,7 @@ from reflexarc.cli import new_file, options
 from reflexarc.cli.output import print_json
 from reflexarc.cli.signals import count_interruptions
 from reflexarc.cli.summary import print_summary
-from reflexarc.runtime.errors import require_extra
+from reflexarc.cli.twin import open_twin, require_twin
 
 _OPENING = """\
 A quadruped stands up and walks on an int8 policy, through the real drivers. Its twelve CubeMars
@@ -26,10 +25,11 @@ motors (CAN) and its HiPNUC IMU (serial) are emulated byte for byte, over MuJoCo
 @options.record
 @options.view
 @options.as_json
-def demo(output: Path, realtime: bool, record: Path | None, view: bool, as_json: bool) -> None:
+def demo(
+    output: Path, realtime: bool, record: Path | None, view: str | None, as_json: bool
+) -> None:
     """Walk a quadruped through lost frames, a push and a dead motor, and report on that."""
-    os.environ.setdefault("MUJOCO_GL", "disable")
-    require_extra("sim", "mujoco")
+    require_twin()
     from reflexarc.analysis.report.making import make_report
     from reflexarc.hil.demo import play_demo
     from reflexarc.robot.options import Options
@@ -55,7 +55,7 @@ def demo(output: Path, realtime: bool, record: Path | None, view: bool, as_json:
             console=realtime or not as_json,
         )
         summary = play_demo(pipeline, settings, count_interruptions())
-        make_report(recording, output)
+        make_report(recording, output, open_twin)
     summary |= {"report": str(output), "recording": summary["recording"] if record else None}
     if as_json:
         print_json(summary)

@@ -20,7 +20,7 @@ def doctor(robot: Path | None, policy: Path | None, as_json: bool) -> None:
     Run it on the robot's own computer. It takes a few seconds, and changes nothing.
     """
     from reflexarc.deploy.agent.machine import Machine
-    from reflexarc.robot.doctor.examination import examine
+    from reflexarc.robot.doctor.checks import run_checks
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
     from reflexarc.runtime.policy.pipeline import Pipeline
@@ -28,7 +28,7 @@ def doctor(robot: Path | None, policy: Path | None, as_json: bool) -> None:
     os.environ["PATH"] = os.environ.get("PATH", "") + ":/usr/sbin:/sbin"
     loaded = load_robot(robot) if robot else None
     pipeline = Pipeline(loaded, load_policy(policy)) if loaded and policy else None
-    findings = examine(Machine(), loaded, pipeline)
+    findings = run_checks(Machine(), loaded, pipeline)
     ok = all(finding.status != "failed" for finding in findings)
     if as_json:
         print_json({"ok": ok, "findings": [finding._asdict() for finding in findings]})

@@ -9,7 +9,9 @@ import click
 from reflexarc.cli.calibrate_terminal import Terminal, echo_wrapped
 from reflexarc.cli.output import print_json
 from reflexarc.cli.signals import count_interruptions
+from reflexarc.cli.twin import guides_from_model
 from reflexarc.cli.worlds import unarmed_world
+from reflexarc.robot.calibration.directions import guides_for
 from reflexarc.robot.calibration.dry_run import DryRun
 from reflexarc.robot.options import Options
 from reflexarc.runtime.policy.pipeline import Pipeline
@@ -23,7 +25,8 @@ _COLOURS = {"failed": "red", "warning": "yellow", "ok": "green"}
 
 
 def run_dry(pipeline: Pipeline, options: Options, command: object, as_json: bool) -> None:
-    run, interruptions, ticks = DryRun(pipeline, options, command), count_interruptions(), 0
+    guides, _ = guides_for(pipeline.robot, guides_from_model)
+    run, interruptions, ticks = DryRun(pipeline, options, guides, command), count_interruptions(), 0
     with Terminal(reads_keys=False) as terminal:
 
         def should_end() -> int:
@@ -42,11 +45,8 @@ def run_dry(pipeline: Pipeline, options: Options, command: object, as_json: bool
 
 def _urgency(each: dict[str, Any]) -> tuple[int, float]:
     """What is wrong comes first, and then what has been moved most."""
-    moved = (
-        0.0
-        if "velocity" in each["label"] or None in each["seen"]
-        else each["seen"][1] - each["seen"][0]
-    )
+    least, most = each["seen"]
+    moved = 0.0 if "velocity" in each["label"] or None in (least, most) else most - least
     return _WORST_FIRST.index(each["status"]), -round(moved, 1)
 
 

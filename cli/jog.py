@@ -1,6 +1,5 @@
 """`reflexarc jog`."""
 
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ from reflexarc.cli import options
 from reflexarc.cli.calibrate import STOP_THE_SERVICE
 from reflexarc.cli.output import print_json
 from reflexarc.cli.signals import count_interruptions
+from reflexarc.cli.twin import guides_from_model
 from reflexarc.runtime.errors import DeviceError, InputError, suggest
 
 if TYPE_CHECKING:
@@ -39,7 +39,6 @@ def jog(robot: Path, joint: str, yes: bool, as_json: bool, **given: Any) -> None
 
     No other motor is switched on, so support the robot. Ctrl-C ends it gently.
     """
-    os.environ.setdefault("MUJOCO_GL", "disable")
     from reflexarc.cli.calibrate_terminal import Terminal, echo_wrapped
     from reflexarc.robot.calibration.angles import parse_angle
     from reflexarc.robot.calibration.directions import guides_for
@@ -69,7 +68,7 @@ def jog(robot: Path, joint: str, yes: bool, as_json: bool, **given: Any) -> None
         advice = STOP_THE_SERVICE if calibration_place.is_deployed(whole) else ""
         raise DeviceError(f"{error}{advice}") from None
 
-    guide = guides_for(whole)[0].get(joint)
+    guide = guides_for(whole, guides_from_model)[0].get(joint)
     lines = calibration_place.calibration_notices(weak) or ["there is no calibration"]
     lines = [f"note: {lines[0]}", f"{joint} is at {jogger.start:.3f} rad."]
     lines += [f"Its angle must rise as it goes {guide.high}."] if guide and guide.high else []

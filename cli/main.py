@@ -6,6 +6,7 @@ import io
 import json
 import os
 import sys
+from importlib.util import find_spec
 from typing import Any, NoReturn, TextIO
 
 import click
@@ -37,7 +38,7 @@ from reflexarc.cli import (
     train,
 )
 from reflexarc.cli.contents import Contents
-from reflexarc.runtime.errors import ReflexarcError
+from reflexarc.runtime.errors import NOT_IN_A_RELEASE, ReflexarcError
 
 _CLOSED_PIPE = 141  # as a shell reports a program that SIGPIPE has ended
 
@@ -105,6 +106,10 @@ def main() -> None:
         _fail(error.format_message(), error.exit_code, is_shown=True)
     except ReflexarcError as error:
         _fail(str(error), error.exit_status)
+    except ImportError as error:
+        if find_spec("reflexarc.hil") or not (error.name or "").startswith("reflexarc."):
+            raise
+        _fail(NOT_IN_A_RELEASE, 2)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from reflexarc.cli.twin import viewer_module
+
 
 class Count(click.ParamType[int, Any]):
     name = "n"
@@ -60,7 +62,9 @@ capture = click.option(
     metavar="FILE",
     help="Keep the raw traffic of all buses, up to 64 MB, as a candump log for a bug report.",
 )
-view = click.option("--view", is_flag=True, help="Watch the run in a window.")
+view = click.option(
+    "--view", is_flag=True, callback=viewer_module, help="Watch the run in a window."
+)
 faults = click.option(
     "--fault",
     "faults",

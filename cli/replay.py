@@ -90,7 +90,7 @@ def _print(result: dict[str, Any]) -> None:
         )
         rows += [(key, _value(first[key], first["unit"])) for key in ("recorded", "replayed")]
         if first["by"] is not None:
-            rows.append(("apart by", _value(first["by"], first["unit"])))
+            rows.append(("difference", _value(first["by"], first["unit"])))
         colour = "red"
     elif result["whole"]:
         how = "bit for bit" if result["exact"] else f"within {result['tolerance']:g}"
@@ -108,7 +108,7 @@ def _print(result: dict[str, Any]) -> None:
         rows.append(("changed", ", ".join(result["changed"])))
     for name, most in result["largest_differences"].items():
         text = f"{most['by']:.3g} {UNITS[name]}, {most['joint']} at {most['time_s']:.3f} s"
-        rows.append((f"most in {name}", text))
+        rows.append((f"largest in {name}", text))
     for fault in result["faults"]:
         source = "as recorded" if fault["given"] else "found by the guards"
         rows.append(("fault", f"at {fault['time_s']:.3f} s, {source}: {fault['message']}"))

@@ -6,6 +6,8 @@ import click
 
 from reflexarc.cli import new_file, options
 from reflexarc.cli.output import print_json
+from reflexarc.cli.twin import open_twin
+from reflexarc.runtime.errors import require_extra
 
 _VIDEO_S = 15
 
@@ -46,8 +48,15 @@ def report(
     from reflexarc.cli.progress import Progress
 
     video_s = video_length or (_VIDEO_S if video else None)
+    if video_s:
+        require_extra("video", "mujoco", "av")
+        from reflexarc.hil.evidence.opengl import choose_opengl
+
+        choose_opengl()
     with Progress() as progress:
-        made = make_report(file, output, robot=robot, at_s=at, video_s=video_s, progress=progress)
+        made = make_report(
+            file, output, open_twin, robot=robot, at_s=at, video_s=video_s, progress=progress
+        )
     if as_json:
         print_json(made)
         return

@@ -87,7 +87,7 @@ def run(
     baseline: Path | None,
     gate: Path | None,
     record: Path | None,
-    view: bool,
+    view: str | None,
     manual: bool,
     gantry: bool | None,
     dry_run: bool,

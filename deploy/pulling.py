@@ -21,9 +21,8 @@ def pull_recordings(link: Link, folder: Path, progress: Progress) -> dict[str, A
             folder.mkdir(parents=True, exist_ok=True)
             with (partial := folder / f"{name}.partial").open("wb") as file:
                 while file.tell() < sizes[name]:
-                    if not (
-                        data := link.ask("read_recording", name=name, offset=file.tell())["data"]
-                    ):
+                    data = link.ask("read_recording", name=name, offset=file.tell())["data"]
+                    if not data:
                         raise DeviceError(f"{name} has been cut short on the robot. Try again.")
                     progress.advance(file.write(data))
             if not _continues(partial, folder / name):

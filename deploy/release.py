@@ -14,6 +14,7 @@ import tomlkit
 from reflexarc.deploy.agent.manifest import Manifest, digest_of
 from reflexarc.deploy.target import Target
 from reflexarc.firmware_bridge.transports.slcan import is_slcan, split_channel
+from reflexarc.hil.directions import guides_from_model
 from reflexarc.models.check.probe import plausible_observations
 from reflexarc.robot.calibration.directions import guides_for
 from reflexarc.robot.can_settings import can_settings
@@ -60,7 +61,7 @@ def assemble(
     gate: bytes | None = None,
 ) -> Release:
     robot = pipelines[0].robot
-    guides, why_no_guides = guides_for(robot)
+    guides, why_no_guides = guides_for(robot, guides_from_model)
     with in_file(robot.path):
         ports, notices = _stable_ports(robot, target)
         contents = {"robot.toml": _robot_file(robot, ports, guides)}

@@ -14,7 +14,7 @@ MB = 1_000_000
 def plan(link: Link, release: Release) -> dict[str, Any]:
     """What a deploy would do, and its `obstacle` if it would be refused."""
     manifest = release.manifest
-    found = link.ask("survey", manifest=manifest.as_dict())
+    found = link.ask("inspect", manifest=manifest.as_dict())
     room = release.room_bytes(found["lacking"], found["has_runtime"])
     full = (
         f"the robot's disk is full: this release needs {room / MB:.0f} MB, and "

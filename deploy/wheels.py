@@ -7,10 +7,8 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib import metadata
-from importlib.resources import files
-from importlib.resources.abc import Traversable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -20,7 +18,11 @@ from reflexarc.runtime.errors import DeviceError, InputError
 from reflexarc.runtime.files.cache import cache_folder
 from reflexarc.runtime.files.toml_file import read_bytes
 
-_PACKAGES = ("analysis", "cli", "deploy", "firmware_bridge", "hil", "models", "robot", "runtime")
+# All of reflexarc that a robot uses: these packages and modules, less one that only a fit needs.
+_PACKAGES = "analysis", "cli", "firmware_bridge", "robot", "runtime"
+_OF_DEPLOY = "deploy.agent.facts", "deploy.agent.machine", "deploy.agent.manifest"
+_OF_MODELS = "models.progress", "models.torque_fit"
+_LEFT_OUT = "reflexarc/analysis/actuator_log.py"
 _MAX_WHEEL_BYTES = 512 << 20
 
 
@@ -29,25 +31,36 @@ def own_wheel() -> tuple[str, bytes]:
     ours = metadata.distribution("reflexarc")
     info = f"reflexarc-{ours.version}.dist-info"
     about = f"Metadata-Version: 2.1\nName: reflexarc\nVersion: {ours.version}\n"
-    about += "".join(f"Requires-Dist: {line}\n" for line in ours.requires or ())
+    about += "".join(f"Requires-Dist: {line}\n" for line in _needs(ours.requires))
+    # Not the pytest plugin's: it is in hil/, and any pytest on the robot would fail to load it.
+    entry_points = [each for each in ours.entry_points if each.group != "pytest11"]
     contents = {
         f"{info}/METADATA": about.encode(),
-        f"{info}/entry_points.txt": (ours.read_text("entry_points.txt") or "").encode(),
+        f"{info}/entry_points.txt": "".join(
+            f"[{each.group}]\n{each.name} = {each.value}\n" for each in entry_points
+        ).encode(),
     }
-    for package in _PACKAGES:
-        contents.update(_sources(files(f"reflexarc.{package}"), f"reflexarc/{package}"))
+    for name in (*_PACKAGES, *_OF_DEPLOY, *_OF_MODELS):
+        contents.update(_sources(f"reflexarc.{name}"))
+    del contents[_LEFT_OUT]
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         for name in sorted(contents):  # and undated, so that the same code has the same digest
             archive.writestr(zipfile.ZipInfo(name), contents[name], zipfile.ZIP_DEFLATED)
     return f"reflexarc-{ours.version}-py3-none-any.whl", packed.getvalue()
 
 
-def _sources(folder: Traversable, path: str) -> Iterator[tuple[str, bytes]]:
-    for entry in folder.iterdir():
-        if entry.is_dir():
-            yield from _sources(entry, f"{path}/{entry.name}")
-        elif entry.name.endswith((".py", ".toml", ".css", ".js")):
-            yield f"{path}/{entry.name}", entry.read_bytes()
+def _sources(module: str) -> dict[str, bytes]:
+    """A module's file, or all that are in a package, by their paths in the wheel."""
+    spec, path = find_spec(module), module.replace(".", "/")
+    assert spec and spec.origin
+    source = Path(spec.origin)
+    if source.name != "__init__.py":
+        return {f"{path}.py": source.read_bytes()}
+    return {
+        f"{path}/{file.relative_to(source.parent)}": file.read_bytes()
+        for file in source.parent.rglob("*")
+        if file.suffix in (".py", ".css", ".js")
+    }
 
 
 def dependency_wheels(target: Target, extras: Sequence[str]) -> tuple[dict[str, bytes], list[str]]:

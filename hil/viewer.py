@@ -28,7 +28,7 @@ def show_pose(twin: Twin, robot: Robot, topics: Topics) -> None:
         measured = np.array(list(topics["joints"]["position"].values()), float)
         known = np.isfinite(measured)
         twin.qpos[twin.position_index[known]] = measured[known]
-        for imu in robot.sensors_of("imu")[: twin.floats]:
+        for imu in robot.sensors_of("imu")[:1] if twin.floats else ():
             orientation = list(topics["sensors"][imu].values())[:4]
             if None not in orientation:
                 twin.base_pose[3:] = orientation

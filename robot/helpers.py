@@ -15,7 +15,6 @@ from reflexarc.runtime.clock import NS_PER_S, to_ns
 from reflexarc.runtime.control.inbox import Inbox
 from reflexarc.runtime.core.modes import ORDERS
 from reflexarc.runtime.drift.link import DriftLink
-from reflexarc.runtime.errors import require_extra
 from reflexarc.runtime.files.command import Policies
 from reflexarc.runtime.files.control import spec_to_json
 from reflexarc.runtime.hal import Floats
@@ -52,7 +51,7 @@ class Helpers:
         stack.callback(publisher.close)
         loop.after_tick.append(publisher.publish)
         if options.view:  # alone, so that a missing display leaves no empty recording behind
-            self._start_viewer().helper.wait_until_ready()
+            self._start_viewer(options.view).helper.wait_until_ready()
         readers = []
         if options.record:
             readers.append(self._start_recorder(options.record))
@@ -93,13 +92,12 @@ class Helpers:
         }
         return about | ({"pid": os.getpid()} if options.real_time else {})
 
-    def _start_viewer(self) -> Reader:
-        require_extra("sim", "mujoco")
+    def _start_viewer(self, module: str) -> Reader:
         robot = self._loop.robot
         if not self._options.real_time:
             self._loop.after_tick.append(_WallClockPace(self._loop))
         files = {"robot_text": robot.text, "robot_path": str(robot.path)}
-        return self._publisher.add_reader("reflexarc.hil.viewer", files)
+        return self._publisher.add_reader(module, files)
 
     def _start_recorder(self, path: Path) -> Reader:
         from reflexarc.runtime.telemetry import recording

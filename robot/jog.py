@@ -85,7 +85,7 @@ class Jog:
 
     def _session(self, pose: dict[str, float], options: Options) -> Session:
         joints = {
-            name: JointSetting(_within(pose[name], *joint.travel), joint.hold_kp, joint.hold_kd)
+            name: JointSetting(_clamp(pose[name], *joint.travel), joint.hold_kp, joint.hold_kd)
             for name, joint in self._robot.joints.items()
             if joint.hold_kp is not None and joint.hold_kd is not None
         }
@@ -102,7 +102,7 @@ class Jog:
             raise RefusedError(f"it is not ready: {problem.message.rstrip('.')}.{advice}")
 
     def go_to(self, goal: float) -> None:
-        self.goal = _within(goal, *self._robot.joints[self._name].travel)
+        self.goal = _clamp(goal, *self._robot.joints[self._name].travel)
         self._asked, self.is_resisted, self._still_ticks = goal, False, 0
 
     def nudge(self, way: int) -> None:
@@ -177,7 +177,7 @@ class Jog:
     def _next_target(self) -> float:
         if abs(self._target - self.position) > self._scale and not self.is_resisted:
             self.is_resisted, self.goal = True, self.position  # and so it leaves off pushing
-        move = _within(self.goal - self._target, -self._step, self._step)
+        move = _clamp(self.goal - self._target, -self._step, self._step)
         self._target += move
         self._still_ticks = 0 if abs(move) > 1e-9 else self._still_ticks + 1
         return self._target
@@ -196,5 +196,5 @@ class Jog:
         return math.copysign(_WHEEL_RAD_S, left)
 
 
-def _within(value: float, low: float, high: float) -> float:
+def _clamp(value: float, low: float, high: float) -> float:
     return min(max(value, low), high)

@@ -24,7 +24,7 @@ class Options:
     baseline: Path | None = None  # the drift monitor's
     gate: Path | None = None  # a gate's result: the monitor's too, and what commands were tested
     drift_is_optional: bool = False  # then a bad one of those two is a notice, and not an error
-    view: bool = False
+    view: str | None = None  # the module of a helper process that shows the run in a window
     console: bool = False
     duration_s: float | None = None
     real: Sequence[str] = ()  # in `wire`: names or patterns of joints whose motors are real

@@ -5,6 +5,11 @@ import importlib.util
 import shlex
 from collections.abc import Iterable, Iterator
 
+NOT_IN_A_RELEASE = (
+    "this belongs on your laptop, since a robot's release has no twin and no offline tools. "
+    "Here, only `--on hardware` runs."
+)
+
 
 class ReflexarcError(Exception):
     """The root of them all."""
@@ -16,6 +21,10 @@ class InputError(ReflexarcError):
     """A file, an option or an argument is wrong."""
 
     exit_status = 2
+
+
+class NotInstalledError(InputError):
+    """A command needs something that this installation lacks."""
 
 
 class DeviceError(ReflexarcError):
@@ -38,9 +47,10 @@ def require_extra(extra: str, *modules: str) -> None:
     """The command names the packages, so that it works however reflexarc itself was installed."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
-            packages = shlex.join(_packages_of(extra))
+            if not (packages := shlex.join(_packages_of(extra))):  # a release declares no extras
+                raise NotInstalledError(NOT_IN_A_RELEASE)
             pip = "pip" if importlib.util.find_spec("pip") else "uv pip"
-            raise InputError(
+            raise NotInstalledError(
                 f"this needs the extra reflexarc[{extra}]. Run: {pip} install {packages}"
             )
 

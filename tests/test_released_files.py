@@ -11,7 +11,7 @@ import pytest
 
 from reflexarc.analysis.baseline import make_baseline
 from reflexarc.hil.actuators.flight import read_flight
-from reflexarc.hil.evidence import weigh
+from reflexarc.hil.evidence.weighing import weigh
 from reflexarc.models.actuators.model_file import load_model
 from reflexarc.models.quantize.recorded import recorded_observations
 from reflexarc.runtime.errors import InputError

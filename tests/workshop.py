@@ -1,16 +1,19 @@
 """An emulated robot on a bench, in virtual time, and a person who does as they are told."""
 
 from contextlib import closing
+from dataclasses import replace
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
+from reflexarc.hil.directions import guides_from_model
 from reflexarc.hil.faults.host import VirtualGuardian
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.hand import Hand
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
+from reflexarc.robot.calibration.directions import guides_for
 from reflexarc.robot.calibration.procedure import CalibrationOptions, Procedure, chosen_parts
 from reflexarc.robot.calibration.readings import Readings
-from reflexarc.robot.calibration.store import Store
+from reflexarc.robot.calibration.store import CalibrationStore
 from reflexarc.robot.options import Options
 from reflexarc.robot.session import Session
 from reflexarc.robot.world import World
@@ -61,10 +64,15 @@ class Workshop:
 
     def calibrate(self, robot, only=(), person=None, **wishes):
         self.person = person or Person(self.hand)
-        readings, store = Readings(robot, self.clock), Store(robot, calibration_path(robot))
+        readings, store = (
+            Readings(robot, self.clock),
+            CalibrationStore(robot, calibration_path(robot)),
+        )
         readings.backend.open(robot.buses, self.ports.open_bus, self.ports.open_port)
         with closing(readings.backend):
-            procedure = Procedure(robot, readings, self.person, store, CalibrationOptions(**wishes))
+            guided = replace(robot, guide=guides_for(robot, guides_from_model)[0])
+            options = CalibrationOptions(**wishes)
+            procedure = Procedure(guided, readings, self.person, store, options)
             procedure.run(chosen_parts(robot, only))
         return store.report()
 

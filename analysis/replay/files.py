@@ -20,7 +20,7 @@ from reflexarc.runtime.telemetry.feed import policy_topics
 from reflexarc.runtime.telemetry.recording import Recording
 
 
-class Files(NamedTuple):
+class ReplayFiles(NamedTuple):
     robot: Robot
     policies: list[Policy]  # in the recording's order, and under its names
     changed_policies: list[str]
@@ -61,7 +61,7 @@ def recorded_specs(recording: Recording) -> Sequence[ControlSpec]:
 
 def files_for(
     recording: Recording, robot: Robot | None, given: Sequence[Policy], places: Sequence[Path]
-) -> Files:
+) -> ReplayFiles:
     own_robot, own = recorded_robot(recording), recorded_policies(recording)
     if robot:
         _check_devices(robot, own_robot)
@@ -73,18 +73,20 @@ def files_for(
         replace(others[p.name], name=p.name) if p.name in others else _with_model(p, folders)
         for p in own
     ]
-    changed = [a.name for a, b in zip(own, policies, strict=True) if _gist(a) != _gist(b)]
+    changed = [
+        a.name for a, b in zip(own, policies, strict=True) if _without_paths(a) != _without_paths(b)
+    ]
     robot = robot or own_robot
     is_changed = replace(robot, path=own_robot.path, text=own_robot.text, twin=own_robot.twin)
     is_this_release = recording.about["release"] == version("reflexarc")
     had_drivers = recording.about["world"] != "sim"
     specs = policies or recorded_specs(recording)
-    return Files(
+    return ReplayFiles(
         robot, policies, changed, is_changed != own_robot, is_this_release, specs, had_drivers
     )
 
 
-def _gist(policy: Policy) -> Policy:
+def _without_paths(policy: Policy) -> Policy:
     """Without what changes when it is moved or packed into a release."""
     return replace(_moved(policy, lambda _: ""), path=Path(), text="")
 
@@ -118,8 +120,8 @@ def _paired(given: Sequence[Policy], names: list[str]) -> dict[str, Policy]:
     """Each replaces the policy of its name, or else the first that is left."""
     if len(given) > len(names):
         raise InputError(
-            f"{len(given)} policies were given, and the recording has {', '.join(names) or 'none'}. "
-            "Give those that are to take their place, with --policy."
+            f"{len(given)} policies were given, and the recording has "
+            f"{', '.join(names) or 'none'}. Give those that are to take their place, with --policy."
         )
     pairs = {policy.name: policy for policy in given if policy.name in names}
     others = [policy for policy in given if pairs.get(policy.name) is not policy]

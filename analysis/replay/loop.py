@@ -6,23 +6,24 @@ from functools import partial
 
 import numpy as np
 
-from reflexarc.analysis.replay.files import Files
-from reflexarc.analysis.replay.inputs import Cues
+from reflexarc.analysis.replay.files import ReplayFiles
+from reflexarc.analysis.replay.inputs import TickInputs
 from reflexarc.analysis.replay.recorded import RecordedController, RecordedInference
-from reflexarc.analysis.replay.ticks import Message, Tick
+from reflexarc.analysis.replay.ticks import Tick
 from reflexarc.firmware_bridge.back_emf import note_back_emf
 from reflexarc.runtime.clock import Instant
 from reflexarc.runtime.controller import Controller, ControlTick
 from reflexarc.runtime.core.messages import Checkpoint, Event, LoopHealth
 from reflexarc.runtime.core.modes import MODES, Mode
 from reflexarc.runtime.errors import RefusedError
-from reflexarc.runtime.hal import Floats, JointCommand, Problem, RobotState
+from reflexarc.runtime.hal import Floats, Problem, RobotState
 from reflexarc.runtime.loop import join, step_controller
 from reflexarc.runtime.policy.action_queue import fill
 from reflexarc.runtime.policy.controller import PolicyController, runners_of
 from reflexarc.runtime.policy.runner import PolicyRunner
 from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.telemetry.feed import policy_topics
+from reflexarc.runtime.telemetry.recording import Message
 from reflexarc.runtime.timing.budget import Budget
 
 # What the guards find in the recorded state: before the command goes, and after it.
@@ -34,18 +35,17 @@ _FOUND_LATER = {"frozen", "limp", "tracking", "overspeed", "overruns"}
 _OF_WEAR = {"temperature", "sustained_torque", "supply"}
 
 
-class Rerun:
-    """One unbroken stretch of a recording. The guards run, but what they could not know from the
+class ReplayLoop:
+    """One unbroken segment of a recording. The guards run, but what they could not know from the
     recorded state, such as a drive's own fault, is taken from the recorded events.
     """
 
-    def __init__(self, files: Files, controller: Controller, tick: Tick, tolerance: float) -> None:
+    def __init__(
+        self, files: ReplayFiles, controller: Controller, tick: Tick, tolerance: float
+    ) -> None:
         self._files, self._tolerance, self._tick = files, tolerance, tick
-        self._clock, self._state, self._joints = (
-            Instant(),
-            controller.state,
-            list(files.robot.joints),
-        )
+        self._clock, self._state = Instant(), controller.state
+        self._joints = list(files.robot.joints)
         self._state.unanswered.fill(0)  # it is not recorded, so a fault that needed it is given
         if files.had_drivers:
             note_back_emf(files.robot, self._state)
@@ -59,23 +59,23 @@ class Rerun:
             zip(self._runners, policy_topics(p.name for p in files.policies).values(), strict=True)
         )
         for runner in self._runners:
-            stay_close = partial(self._stay_close, runner)
-            runner.inference = inference = RecordedInference(runner.pipeline.network, stay_close)
+            snap = partial(self._snap_to_recorded, runner)
+            runner.inference = inference = RecordedInference(runner.pipeline.network, snap)
             self._inferences.append(inference)
         self.events: list[Message] = []  # the last tick's
-        self.given_faults: list[Message] = []  # likewise
-        self.nudges: dict[str, float] = {}  # likewise, by joint and in its unit
-        self.began_afresh = False  # whether a policy had to do without its memory
+        self.injected_faults: list[Message] = []  # likewise
+        self.corrections: dict[str, float] = {}  # likewise, by joint and in its unit
+        self.memory_was_reset = False  # whether a policy had to do without its memory
         self._has_history = True
 
     # Beginning in the middle
 
-    def take_up_after(self, tick: Tick, cues: Cues) -> None:
+    def resume_after(self, tick: Tick, inputs: TickInputs) -> None:
         """For a tick in which no policy played and nothing was under way."""
-        requested = tick.rows("requested", JointCommand.FIELDS, self._joints)
-        self._resume(tick, cues, tick.mode, tick.chosen, requested, cues.ns["sent"])
+        requested = tick.command("requested", self._joints)
+        self._resume(tick, inputs, tick.mode, tick.chosen, requested, inputs.ns["sent"])
 
-    def take_up_before(self, tick: Tick, cues: Cues) -> None:
+    def resume_before(self, tick: Tick, inputs: TickInputs) -> None:
         """From the memory that precedes the tick, and from its bookmark where that fits."""
         assert tick.memory is not None and isinstance(self.controller, PolicyController)
         files, saved = self._files, iter(tick.bookmark or ())
@@ -85,14 +85,14 @@ class Rerun:
             fill(requested, saved)
         is_in_order = list(tick.topics["joints"]["position"]) == self._joints
         if not (tick.bookmark and is_in_order):
-            requested = tick.rows("requested", JointCommand.FIELDS, self._joints)
-        self._resume(tick, cues, mode, name, requested, cues.ns["tick"])
-        self.controller.begin(cues.slot, cues.lag_slots)
+            requested = tick.command("requested", self._joints)
+        self._resume(tick, inputs, mode, name, requested, inputs.ns["tick"])
+        self.controller.begin(inputs.slot, inputs.lag_slots)
         chosen, rest = self.controller.chosen, list(saved)
         pipelines = [runner.pipeline for runner in self._runners]
         edges = np.cumsum([pipeline.snapshot().size for pipeline in pipelines])
         if edges[-1] != len(tick.memory):
-            self.began_afresh = True
+            self.memory_was_reset = True
             return
         parts = np.split(np.array(tick.memory, float), edges[:-1])
         for pipeline, memory in zip(pipelines, parts, strict=True):
@@ -104,35 +104,39 @@ class Rerun:
                 chosen.pipeline.request.values[...] = own_request
 
     def _resume(
-        self, tick: Tick, cues: Cues, mode: Mode, name: str | None, requested: Floats, sent_ns: int
+        self,
+        tick: Tick,
+        inputs: TickInputs,
+        mode: Mode,
+        name: str | None,
+        requested: Floats,
+        sent_ns: int,
     ) -> None:
-        core, ns, self._tick, self._has_history = self.core, cues.ns, tick, False
+        core, ns, self._tick, self._has_history = self.core, inputs.ns, tick, False
         self._fill_state()
-        applied = tick.rows("applied", JointCommand.FIELDS, self._joints)
+        applied = tick.command("applied", self._joints)
         due_ns = ns["trends_due"], ns["wear_due"]
         spec = self.controller.spec_named(name) if name else core.spec
         core.resume(ns["received"], spec, Checkpoint(mode, requested, applied, sent_ns, *due_ns))
         if name:
-            self.controller.switch(name, cues.slot, cues.lag_slots, core.requested)
+            self.controller.switch(name, inputs.slot, inputs.lag_slots, core.requested)
 
     # A tick
 
-    def run(self, tick: Tick, cues: Cues) -> None:
+    def run(self, tick: Tick, inputs: TickInputs) -> None:
         """The same stages as in `Loop.tick`, at their recorded times."""
-        core, controller, ns = self.core, self.controller, cues.ns
+        core, controller, ns = self.core, self.controller, inputs.ns
         self._tick, self._clock.ns = tick, ns["tick"]
-        self.events, self.given_faults, self.nudges = [], [], {}
-        self._expect_results(cues)
-        self._give_commands(cues)
+        self.events, self.injected_faults, self.corrections = [], [], {}
+        self._expect_results(inputs)
+        self._set_commands(inputs)
         if isinstance(controller, RecordedController):
-            controller.requested.values[...] = tick.rows(
-                "requested", JointCommand.FIELDS, self._joints
-            )
-        self._give_orders(cues)
+            controller.requested.values[...] = tick.command("requested", self._joints)
+        self._apply_orders(inputs)
         core.begin_tick(ns["asked"])
         self._fill_state()
         core.guard(ns["received"])
-        step = ControlTick(core.mode, cues.slot, cues.lag_slots, ns["sample"])
+        step = ControlTick(core.mode, inputs.slot, inputs.lag_slots, ns["sample"])
         step_controller(core, controller, step, ns["received"])
         command = None
         if core.is_controlled:
@@ -140,11 +144,11 @@ class Rerun:
         core.limit(ns["acted"], command)
         core.note_sent(ns["sent"])
         if (reviewed_ns := ns["reviewed"]) >= ns["tick"]:
-            missed = tick.loop["missed_deadlines"], cues.missed_ns
-            core.review(reviewed_ns, LoopHealth(cues.polls, *missed))
+            missed = tick.loop["missed_deadlines"], inputs.missed_ns
+            core.review(reviewed_ns, LoopHealth(inputs.polls, *missed))
         for fault in self._faults():
-            if self._is_out_of_reach(fault["code"]):
-                self._give(fault, max(reviewed_ns, ns["sent"]))
+            if self._cannot_be_found(fault["code"]):
+                self._inject(fault, max(reviewed_ns, ns["sent"]))
         self._take_events()
 
     def _take_events(self) -> bool:
@@ -154,15 +158,15 @@ class Rerun:
         self.core.outputs.clear()
         return bool(events)
 
-    def _expect_results(self, cues: Cues) -> None:
+    def _expect_results(self, inputs: TickInputs) -> None:
         for runner, inference, due in zip(
-            self._runners, self._inferences, cues.results, strict=True
+            self._runners, self._inferences, inputs.results, strict=True
         ):
             inference.due = due if self._beside else math.inf
             if not due:
-                self._stay_close(runner)
+                self._snap_to_recorded(runner)
 
-    def _is_out_of_reach(self, code: str) -> bool:
+    def _cannot_be_found(self, code: str) -> bool:
         """Whether the guards, as they run here, may lack what it took to find such a fault."""
         if self._files.robot_is_changed:  # then it is for the new settings to find it, or not
             return code == "guardian"
@@ -173,40 +177,40 @@ class Rerun:
     def _faults(self) -> list[Message]:
         return [event for event in self._tick.events if event["event"] == "fault"]
 
-    def _give(self, fault: Message, now_ns: int) -> None:
+    def _inject(self, fault: Message, now_ns: int) -> None:
         problem = Problem(fault["code"], fault["subject"], fault["message"])
         self._take_events()
         with suppress(RefusedError):
             self.core.intervene(now_ns, problem, fault["response"])
             if self._take_events():
-                self.given_faults.append(fault)
+                self.injected_faults.append(fault)
 
-    def _give_commands(self, cues: Cues) -> None:
+    def _set_commands(self, inputs: TickInputs) -> None:
         for runner, given, expiries in zip(
-            self._runners, cues.commands, cues.expiries, strict=True
+            self._runners, inputs.commands, inputs.expiries, strict=True
         ):
             commands = zip(runner.pipeline.policy.commands, runner.input.standing, strict=True)
             values = [b.clip(given[b.name]) if b.name in given else now for b, now in commands]
             runner.input.set_recorded(values, expiries)
         self._fill_sensors(only_external=True)
 
-    def _give_orders(self, cues: Cues) -> None:
+    def _apply_orders(self, inputs: TickInputs) -> None:
         events = self._tick.events
         for event, following in zip(events, [*events[1:], {}], strict=False):
             if event["event"] == "order" and following.get("event") != "refused":
-                self._order(event, cues)
+                self._order(event, inputs)
             elif event["event"] == "fault" and event["code"] == "control_lost":
-                self._give(event, cues.ns["tick"])
+                self._inject(event, inputs.ns["tick"])
 
-    def _order(self, event: Message, cues: Cues) -> None:
+    def _order(self, event: Message, inputs: TickInputs) -> None:
         core, controller = self.core, self.controller
         try:
             if event["order"] == "switch":
-                core.switch(cues.ns["tick"], controller.spec_named(event["name"]))
-                controller.switch(event["name"], cues.slot, cues.lag_slots, core.requested)
+                core.switch(inputs.ns["tick"], controller.spec_named(event["name"]))
+                controller.switch(event["name"], inputs.slot, inputs.lag_slots, core.requested)
                 core.note_blend(controller.is_blending)
             else:
-                core.order(cues.ns["tick"], event["order"])
+                core.order(inputs.ns["tick"], event["order"])
         except RefusedError as error:
             self.events.append({"event": "refused", "order": event["order"], "reason": str(error)})
 
@@ -218,14 +222,14 @@ class Rerun:
         state.problems[0] = None
         for fault in self._faults():
             code, files = fault["code"], self._files
-            # Another release may have had less patience than this one.
+            # Another release may have had shorter timeouts than this one.
             is_its_own = code in _ALSO_FOUND_LATER | {"late_loop"} and not files.is_this_release
             is_unseen = code not in _FOUND_AT_ONCE | _FOUND_LATER | _OF_WEAR
             is_its_own |= code == "stale_joint"
             is_given = is_unseen or (is_its_own and not files.robot_is_changed)
             if is_given and fault["response"] != "park":
                 state.problems[0] = Problem(code, fault["subject"], fault["message"])
-                self.given_faults.append(fault)
+                self.injected_faults.append(fault)
 
     def _fill_sensors(self, only_external: bool = False) -> None:
         for name, sensor in self._files.robot.sensors.items():
@@ -235,14 +239,12 @@ class Rerun:
                 time_ns = self._tick.loop["sensor_time_ns"][name]
                 self._state.sensor_time_ns[name] = -math.inf if time_ns is None else time_ns
 
-    def _stay_close(self, runner: PolicyRunner) -> None:
+    def _snap_to_recorded(self, runner: PolicyRunner) -> None:
         """An action within the tolerance becomes the recorded one. A policy sees its own actions,
         and with no robot to answer them, a difference in the last bits could grow without end.
         """
-        pipeline, theirs = (
-            runner.pipeline,
-            self._tick.topics.get(self.topics[runner], {}).get("action"),
-        )
+        pipeline = runner.pipeline
+        theirs = self._tick.topics.get(self.topics[runner], {}).get("action")
         step, actions = self._tick.loop.get("chunk_step") or 0, pipeline.policy.actions
         if not (self._tolerance and theirs) or pipeline.policy.name in self._files.changed_policies:
             return
@@ -251,4 +253,4 @@ class Rerun:
         apart = np.abs((ours - recorded) * [action.scale for action in actions.values()])
         if (apart <= self._tolerance).all():
             ours[...] = recorded
-            self.nudges |= dict(zip(actions, apart.tolist(), strict=True))
+            self.corrections |= dict(zip(actions, apart.tolist(), strict=True))

@@ -9,14 +9,14 @@ import numpy as np
 
 from reflexarc.analysis.replay import comparison
 from reflexarc.analysis.replay.files import (
-    Files,
+    ReplayFiles,
     files_for,
     recorded_policies,
     recorded_robot,
     recorded_specs,
 )
-from reflexarc.analysis.replay.inputs import CueReader, Cues
-from reflexarc.analysis.replay.loop import Rerun
+from reflexarc.analysis.replay.inputs import TickInputs, inputs_of
+from reflexarc.analysis.replay.loop import ReplayLoop
 from reflexarc.analysis.replay.recorded import RecordedController
 from reflexarc.analysis.replay.ticks import Tick, Ticks
 from reflexarc.runtime.clock import NS_PER_S
@@ -59,7 +59,7 @@ def _bus_period_ns(robot: Robot, specs: Sequence[ControlSpec]) -> int:
 
 
 class _Replay:
-    def __init__(self, recording: Recording, files: Files, tolerance: float | None) -> None:
+    def __init__(self, recording: Recording, files: ReplayFiles, tolerance: float | None) -> None:
         self._recording, self._files, about = recording, files, recording.about
         self._is_same_processor = about["processor"] == processor()
         usual = 0.0 if self._is_same_processor else ACROSS_PROCESSORS
@@ -69,14 +69,13 @@ class _Replay:
         if policies := files.policies:
             self._policy_set = PolicySet(Pipeline(files.robot, policies[0]), policies[1:])
         self._check_timing()
-        self._cues = CueReader(self._recorded, self._started_ns)
         self._joints = list(files.robot.joints)
-        self._rerun: Rerun | None = None
+        self._loop: ReplayLoop | None = None
         self._counts = dict.fromkeys(("recorded", "compared", "with_policy", "parted", "lost"), 0)
         self._first: Result | None = None
         self._largest, self._largest_s = np.zeros((2, len(JointCommand.FIELDS), len(self._joints)))
         self._faults: list[Result] = []
-        self._is_exact, self._began_afresh = True, False
+        self._is_exact, self._memory_was_reset = True, False
 
     def _check_timing(self) -> None:
         """A replay has only the recorded ticks, so it cannot lay out others."""
@@ -95,54 +94,54 @@ class _Replay:
             )
 
     def take(self, tick: Tick) -> None:
-        cues, counts = self._cues.read(tick), self._counts
+        inputs, counts = inputs_of(tick, self._recorded, self._started_ns), self._counts
         counts["recorded"] += 1
         counts["lost"] += tick.lost_before
         if tick.follows_gap:
-            self._rerun = None
-        if not (rerun := self._rerun or self._begin(tick, cues)):
+            self._loop = None
+        if not (loop := self._loop or self._begin(tick, inputs)):
             return
-        rerun.run(tick, cues)
+        loop.run(tick, inputs)
         counts["compared"] += 1
-        counts["with_policy"] += rerun.controller.is_on
-        time_s = round((cues.ns["tick"] - self._started_ns) / NS_PER_S, 6)
-        if difference := comparison.of_mode(rerun, tick):
-            self._rerun = None
+        counts["with_policy"] += loop.controller.is_on
+        time_s = round((inputs.ns["tick"] - self._started_ns) / NS_PER_S, 6)
+        if difference := comparison.of_mode(loop, tick):
+            self._loop = None
         else:
-            difference = comparison.of_values(rerun, tick, self._tolerance)
-            self._measure(rerun, tick, time_s)
-        self._note_faults(rerun, time_s)
+            difference = comparison.of_values(loop, tick, self._tolerance)
+            self._measure(loop, tick, time_s)
+        self._note_faults(loop, time_s)
         if difference:
             counts["parted"] += 1
             self._is_exact = False
-            self._first = self._first or {"time_s": time_s, "state": tick.mode.value}
-            self._first = difference._asdict() | self._first
+            when = {"time_s": time_s, "state": tick.mode.value}
+            self._first = self._first or difference._asdict() | when
 
-    def _begin(self, tick: Tick, cues: Cues) -> Rerun | None:
-        """Returns the new stretch if it can run this very tick."""
+    def _begin(self, tick: Tick, inputs: TickInputs) -> ReplayLoop | None:
+        """Returns the new segment if it can run this very tick."""
         if tick.budget is None or not (tick.knows_chosen or tick.bookmark):  # lost to damage
             return None
-        is_first = self._counts["recorded"] == 1 and cues.slot == 0
+        is_first = self._counts["recorded"] == 1 and inputs.slot == 0
         is_at_rest = tick.mode in (Mode.IDLE, Mode.FAULT, Mode.HOLDING)
         is_at_rest &= not tick.loop["policy_is_on"]
-        goes_on = self._can_go_on(tick)
-        if not (is_first or goes_on or is_at_rest):
+        can_resume = self._can_resume(tick)
+        if not (is_first or can_resume or is_at_rest):
             return None
-        self._rerun = rerun = Rerun(self._files, self._new_controller(), tick, self._tolerance)
-        if goes_on:
-            rerun.take_up_before(tick, cues)
-            self._began_afresh |= rerun.began_afresh
+        self._loop = loop = ReplayLoop(self._files, self._new_controller(), tick, self._tolerance)
+        if can_resume:
+            loop.resume_before(tick, inputs)
+            self._memory_was_reset |= loop.memory_was_reset
         elif not is_first:
-            rerun.take_up_after(tick, cues)
+            loop.resume_after(tick, inputs)
             return None
-        return rerun
+        return loop
 
     def _new_controller(self) -> Controller:
         if self._policy_set:
             return PolicyController(self._policy_set)
         return RecordedController(self._files.robot, self._files.specs[0])
 
-    def _can_go_on(self, tick: Tick) -> bool:
+    def _can_resume(self, tick: Tick) -> bool:
         if not self._recorded:
             return False
         if tick.bookmark:
@@ -155,21 +154,21 @@ class _Replay:
         has_orders = any(event["event"] == "order" for event in tick.events)
         return bool(tick.memory and is_plain and is_steady and not has_orders)
 
-    def _measure(self, rerun: Rerun, tick: Tick, time_s: float) -> None:
-        recorded = tick.rows("applied", JointCommand.FIELDS, self._joints)
-        distance = comparison.apart(recorded, rerun.core.applied.values)
-        for name, nudge in rerun.nudges.items():
-            if field := rerun.core.spec.fields.get(name):
+    def _measure(self, loop: ReplayLoop, tick: Tick, time_s: float) -> None:
+        recorded = tick.command("applied", self._joints)
+        distance = comparison.distance_between(recorded, loop.core.applied.values)
+        for name, correction in loop.corrections.items():
+            if field := loop.core.spec.fields.get(name):
                 at = JointCommand.FIELDS.index(field), self._joints.index(name)
-                distance[at] = max(distance[at], nudge)
-        distance = np.nan_to_num(distance, posinf=0)  # which has been told as a parting
+                distance[at] = max(distance[at], correction)
+        distance = np.nan_to_num(distance, posinf=0)  # which has been reported as a difference
         self._is_exact &= not distance.any()
         self._largest_s[distance > self._largest] = time_s
         np.maximum(self._largest, distance, out=self._largest)
 
-    def _note_faults(self, rerun: Rerun, time_s: float) -> None:
-        given = [fault["code"] for fault in rerun.given_faults]
-        for event in rerun.events:
+    def _note_faults(self, loop: ReplayLoop, time_s: float) -> None:
+        given = [fault["code"] for fault in loop.injected_faults]
+        for event in loop.events:
             if event["event"] == "fault" and len(self._faults) < _MOST_FAULTS:
                 told = {key: event[key] for key in ("code", "subject", "message")}
                 self._faults.append({"time_s": time_s, **told, "given": event["code"] in given})
@@ -182,26 +181,22 @@ class _Replay:
                 f"{self._recording.path} has no tick from which a replay can begin, among its "
                 f"{counts['recorded']}. {why}"
             )
+        changed_robot = ["robot"] if self._files.robot_is_changed else []
+        largest = zip(JointCommand.FIELDS, self._largest.tolist(), self._largest_s, strict=True)
         return {
             "ok": self._first is None,
             "exact": self._is_exact,
             "tolerance": self._tolerance,
             "same_processor": self._is_same_processor,
-            "changed": (["robot"] if self._files.robot_is_changed else [])
-            + self._files.changed_policies,
+            "changed": changed_robot + self._files.changed_policies,
             "ticks": counts,
             "whole": not (damage or counts["lost"]) and counts["compared"] == counts["recorded"],
             "damage": [asdict(part) for part in damage],
             "truncated": any(part.end_s is None for part in damage),
             "first_difference": self._first,
             "largest_differences": {
-                name: {"by": row[i], "joint": self._joints[i], "time_s": times_s[i]}
-                for name, row, times_s in zip(
-                    JointCommand.FIELDS,
-                    self._largest.tolist(),
-                    self._largest_s.tolist(),
-                    strict=True,
-                )
+                name: {"by": row[i], "joint": self._joints[i], "time_s": float(times_s[i])}
+                for name, row, times_s in largest
                 if row[i := int(np.argmax(row))]
             },
             "faults": self._faults,
@@ -214,13 +209,13 @@ class _Replay:
         notices = {
             **{f"the recording is {part}": True for part in self._recording.damage},
             f"{counts['lost']} ticks were lost while recording": counts["lost"],
-            f"{skipped} ticks were passed over, until the loop's state was known again": skipped,
+            f"{skipped} ticks were skipped, until the loop's state was known again": skipped,
             f"it was recorded on {about['processor']}, and this is {processor()}": (
                 not self._is_same_processor
             ),
             f"it was recorded by reflexarc {about['release']}, whose limits and parks may "
             "differ from this one's": not self._files.is_this_release,
-            "the recorded memory does not fit the policy, which began afresh": self._began_afresh,
+            "the policy's recorded history does not fit it, and was reset": self._memory_was_reset,
             "a recording is in joint units, so other signs, offsets, gears and mountings have no "
             "effect on it": self._files.robot_is_changed,
         }

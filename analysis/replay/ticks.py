@@ -3,16 +3,13 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from reflexarc.runtime.core.modes import MODES, Mode
-from reflexarc.runtime.hal import Floats
+from reflexarc.runtime.hal import Floats, JointCommand
 from reflexarc.runtime.telemetry.feed import policy_topics
-from reflexarc.runtime.telemetry.recording import Damage, Recording
-
-Message = dict[str, Any]
+from reflexarc.runtime.telemetry.recording import Damage, Message, Recording
 
 
 @dataclass
@@ -41,6 +38,9 @@ class Tick:
         """What was not finite is NaN."""
         table: Mapping[str, Message] = self.topics[topic]
         return np.array([[table[name][joint] for joint in joints] for name in fields], float)
+
+    def command(self, topic: str, joints: Sequence[str]) -> Floats:
+        return self.rows(topic, JointCommand.FIELDS, joints)
 
 
 class Ticks:

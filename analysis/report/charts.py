@@ -9,9 +9,9 @@ from reflexarc.analysis.report.envelope import Band, Envelope
 from reflexarc.analysis.report.markup import Html, join, tag
 from reflexarc.analysis.report.plots import Axis, Line, grid, lanes, legend, over_time, spans_of
 from reflexarc.analysis.report.signals import LIMITS
+from reflexarc.runtime.core.modes import MODES
 from reflexarc.runtime.files.robot import Robot
 
-MODES = "idle", "arming", "holding", "running", "parking", "fault"
 _MODE_COLOURS = "grey", "amber", "blue", "green", "violet", "red"
 _LIMIT_COLOURS = "violet", "blue", "amber"
 _COLOURS = "ink", "blue", "amber", "violet", "green", "red"

@@ -27,24 +27,24 @@ class Clue(NamedTuple):
     lasted_s: float = 0.0
 
 
-class _Watch(NamedTuple):
+class _Threshold(NamedTuple):
     allowance: float
     unit: str
     text: str
     by_joint: bool = False
 
 
-_WATCHES = {
-    "interval": _Watch(2, "ms", "a tick came late: {} after the last"),
-    "latency": _Watch(2, "ms", "latency rose to {}"),
-    "silence": _Watch(8, "ms", "stopped answering, for {}", True),
-    "imu age": _Watch(8, "ms", "the IMU's sample grew {} old"),
-    "shortfall": _Watch(0.3, "N m", "made up to {} less torque than it was asked for", True),
-    "limited": _Watch(0.5, "", "was held back by a limit, as it had not been before", True),
-    "error": _Watch(0.1, "rad", "strayed up to {} from its target", True),
-    "jolt": _Watch(3, "m/s²", "the body was jolted, by up to {}"),
-    "spin": _Watch(0.5, "rad/s", "the body began to tip, at up to {}"),
-    "tilt": _Watch(3, "degrees", "the body leant over, by up to {}"),
+_THRESHOLDS = {
+    "interval": _Threshold(2, "ms", "a tick came late: {} after the last"),
+    "latency": _Threshold(2, "ms", "latency rose to {}"),
+    "silence": _Threshold(8, "ms", "stopped answering, for {}", True),
+    "imu age": _Threshold(8, "ms", "the IMU's sample grew {} old"),
+    "shortfall": _Threshold(0.3, "N m", "made up to {} less torque than it was asked for", True),
+    "limited": _Threshold(0.5, "", "was held back by a limit, as it had not been before", True),
+    "error": _Threshold(0.1, "rad", "strayed up to {} from its target", True),
+    "jolt": _Threshold(3, "m/s²", "the body was jolted, by up to {}"),
+    "spin": _Threshold(0.5, "rad/s", "the body began to tip, at up to {}"),
+    "tilt": _Threshold(3, "degrees", "the body leant over, by up to {}"),
 }
 
 
@@ -57,7 +57,7 @@ def watched(signals: Signals) -> Signals:
         "shortfall": np.where(steady > 4 * abs(made), steady - abs(made), made * 0),
         "spin": np.linalg.norm(signals["turning"][:, :2], axis=1, keepdims=True),
     }
-    return {name: (signals | more)[name] for name in _WATCHES}
+    return {name: (signals | more)[name] for name in _THRESHOLDS}
 
 
 def find_clues(
@@ -72,20 +72,23 @@ def find_clues(
     clues: list[Clue] = []
     for name, values in watched(signals).items():
         most = np.fmax(usual.get(name, np.nan), peaks(values[is_running & (time_s < begin_s)]))
-        clues += _departures(name, time_s[inside], values[inside], most, joints)
+        clues += _excursions(name, time_s[inside], values[inside], most, joints)
     return clues
 
 
-def _departures(
+def _excursions(
     signal: str, time_s: Floats, values: Floats, usual: Floats, joints: Sequence[str]
 ) -> Iterator[Clue]:
-    watch = _WATCHES[signal]
-    is_out = values > _UNUSUAL * usual + watch.allowance
+    threshold = _THRESHOLDS[signal]
+    is_out = values > _UNUSUAL * usual + threshold.allowance
     for column in np.flatnonzero(is_out.any(0)).tolist():
-        rows, subject = np.flatnonzero(is_out[:, column]), joints[column] if watch.by_joint else ""
+        rows, subject = (
+            np.flatnonzero(is_out[:, column]),
+            joints[column] if threshold.by_joint else "",
+        )
         for burst in np.split(rows, np.flatnonzero(np.diff(time_s[rows]) > _SETTLED_S) + 1):
-            text = watch.text.format(number(values[burst, column].max(), watch.unit))
-            if watch.unit and usual[column]:
+            text = threshold.text.format(number(values[burst, column].max(), threshold.unit))
+            if threshold.unit and usual[column]:
                 text += f" (until then, at most {number(usual[column])})"
             begin_s, end_s = time_s[burst[[0, -1]]].tolist()
             yield Clue(begin_s, f"{subject} {text}".strip(), subject, signal, end_s - begin_s)
@@ -148,13 +151,13 @@ def event_clues(events: Sequence[Event], span: tuple[float, float]) -> list[Clue
         if kind == "count" and not event["what"].endswith(("limit", "limits", "warning")):
             text = f"{event['what'].replace('_', ' ')} were counted on {subject}"
             found.setdefault(event["what"], Clue(event["time_s"], text))
-        elif kind not in ("notice", "readiness", "fault") and (said := say(event)):
+        elif kind not in ("notice", "readiness", "fault") and (said := describe_event(event)):
             key = (kind, subject) if kind == "warning" else said
             found.setdefault(key, Clue(event["time_s"], said, subject))
     return list(found.values())[-_MOST_EVENTS:]
 
 
-def say(event: Event) -> str | None:
+def describe_event(event: Event) -> str | None:
     """As the console does, and also what it keeps quiet about."""
     match event["event"]:
         case "order":

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from reflexarc.analysis.report.comparison import error_table
 from reflexarc.analysis.report.markup import (
     Html,
     banner,
@@ -17,10 +18,9 @@ from reflexarc.analysis.report.markup import (
     sentence,
     table,
     tag,
-    without_figures,
 )
 from reflexarc.analysis.report.plots import Axis, around, grid, legend, scatter
-from reflexarc.hil.evidence.report_twin import error_table
+from reflexarc.runtime.telemetry.journal import without_figures
 
 FORMAT = 1
 MOST_FAILURES, MOST_DOTS = 50, 1000
@@ -126,10 +126,8 @@ def _margins(gate: Gate) -> Html | None:
 
 def _episodes(gate: Gate) -> Html | None:
     runs = gate["runs"][:MOST_DOTS]
-    passed, named = (
-        np.array([r["passed"] for r in runs], bool),
-        [f["name"] for f in gate["factors"]],
-    )
+    passed = np.array([run["passed"] for run in runs], bool)
+    named = [factor["name"] for factor in gate["factors"]]
     for key in _MEASURES:
         measure = np.array([run.get(key) for run in runs], float)
         if y := around([measure]):
@@ -152,11 +150,7 @@ def _episodes(gate: Gate) -> Html | None:
 
 def _failures(failures: list[dict[str, Any]]) -> Html | None:
     rows = [
-        (
-            f["seed"],
-            number(f["time_s"], "s"),
-            tag("span", f["reason"], tag("div", tag("code", f["replay"]))),
-        )
+        (f["seed"], number(f["time_s"], "s"), [f["reason"], tag("div", tag("code", f["replay"]))])
         for f in failures[:MOST_FAILURES]
     ]
     note = f"The first {len(rows)} of {len(failures):,}." if len(rows) < len(failures) else None

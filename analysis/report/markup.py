@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
@@ -110,8 +109,3 @@ def page(title: str, *body: object) -> bytes:
         lang="en",
     )
     return f"<!doctype html>\n{whole}\n".encode(errors="replace")
-
-
-def without_figures(text: str) -> str:
-    """What two messages share if they say the same of the same thing."""
-    return re.sub(r"(?<![\w.])-?\d[\d.]*", "", text)

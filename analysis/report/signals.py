@@ -36,8 +36,8 @@ def signals_of(ticks: Ticks, before: Ticks | None, height_at: int | None) -> Sig
         found[f"{name} velocity"] = np.where(is_armed & (kd > 0), velocity, np.nan)
         asked = kp * (position - ticks.position) + kd * (velocity - ticks.velocity) + torque
         found[f"{name} torque"] = asked * is_on
-    flags = np.nan_to_num(ticks.limited).astype(int) * is_armed
-    found |= {f"{name} limit": (flags & flag > 0) * 1.0 for name, flag in LIMITS.items()}
+    flags = np.where(is_armed, np.nan_to_num(ticks.limited).astype(int), 0)
+    found |= {f"{name} limit": np.where(flags & flag, 1.0, 0.0) for name, flag in LIMITS.items()}
     interval_ms = 1e3 * np.diff(ticks.time_s, prepend=earlier.time_s[-1] if before else np.nan)
     columns = {
         "latency": ticks.latency_ms,

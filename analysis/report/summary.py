@@ -9,12 +9,12 @@ import numpy as np
 from reflexarc.analysis.blocks import ARMING, PARKING, RUNNING, Block, Event, Reader, Ticks
 from reflexarc.analysis.report.clues import watched
 from reflexarc.analysis.report.envelope import Envelope
-from reflexarc.analysis.report.markup import without_figures
 from reflexarc.analysis.report.signals import Signals, peaks, signals_of
 from reflexarc.analysis.sampling import Sampler
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.statistics import Histogram
+from reflexarc.runtime.telemetry.journal import without_figures
 
 BEFORE_S, AFTER_S = 5.0, 1.5
 MOST_EVENTS = 300
@@ -25,7 +25,7 @@ _REPEATING = "warning", "refused", "readiness", "notice", "gap"
 
 
 @dataclass
-class Part:
+class SignalBlock:
     ticks: Ticks
     signals: Signals
     events: list[Event]
@@ -38,12 +38,12 @@ class CloseUp:
     time_s: float
     kind: str  # asked, incident, end or roughest
     weight: float
-    parts: list[Part]
+    parts: list[SignalBlock]
     usual: Signals
 
-    def whole(self) -> Part:
+    def whole(self) -> SignalBlock:
         names = self.parts[0].signals
-        return Part(
+        return SignalBlock(
             Ticks.joined([part.ticks for part in self.parts]),
             {name: np.concatenate([part.signals[name] for part in self.parts]) for name in names},
             [event for part in self.parts for event in part.events],
@@ -51,7 +51,7 @@ class CloseUp:
 
 
 @dataclass
-class Survey:
+class RecordingSummary:
     reader: Reader
     height_at: int | None = None  # in the twin's qpos
     floats: bool = False
@@ -72,7 +72,7 @@ class Survey:
     close_up: CloseUp = field(init=False)
 
     def __post_init__(self) -> None:
-        self._recent: deque[Part] = deque()
+        self._recent: deque[SignalBlock] = deque()
         self._usual: Signals = {}
         self._standing_m = np.nan
         self.close_up = CloseUp(0, "roughest", -np.inf, [], {})
@@ -106,7 +106,7 @@ class Survey:
         if self.height_at is not None and self.height_at >= ticks.qpos.shape[1]:
             self.height_at = None
         before = self._recent[-1].ticks if self._recent and not block.follows_gap else None
-        part = Part(ticks, signals_of(ticks, before, self.height_at), block.events)
+        part = SignalBlock(ticks, signals_of(ticks, before, self.height_at), block.events)
         self.sampler.offer(block)
         self.envelope.add(ticks.time_s, part.signals)
         self._add_up(part)
@@ -114,9 +114,9 @@ class Survey:
         with self.reader.recording.expecting_our_messages():
             for event in block.events:
                 self._note(event)
-        self._look_for_the_moment(part)
+        self._choose_close_up(part)
 
-    def _add_up(self, part: Part) -> None:
+    def _add_up(self, part: SignalBlock) -> None:
         error = part.signals["error"]
         more = {name: part.signals[name] for name in _SUMMED}
         for name, values in (more | {"squares": error**2, "errors": np.isfinite(error)}).items():
@@ -126,7 +126,7 @@ class Survey:
         self.ticks += len(error)
         self.last_mode = int(part.ticks.mode[-1])
 
-    def _keep(self, part: Part) -> None:
+    def _keep(self, part: SignalBlock) -> None:
         if self.close_up.parts and part.ticks.time_s[0] < self.close_up.time_s + AFTER_S:
             self.close_up.parts.append(part)
         self._recent.append(part)
@@ -150,10 +150,8 @@ class Survey:
             if kind == "gap":
                 self.dropped_ticks += event["ticks"]
             if kind == "fault" and len(self.faults) < MOST_EVENTS:
-                self.faults.append(
-                    event
-                    | {key: str(event[key]) for key in ("message", "code", "subject", "response")}
-                )
+                texts = {key: str(event[key]) for key in ("message", "code", "subject", "response")}
+                self.faults.append(event | texts)
             said = str([value for key, value in event.items() if key != "time_s"])
             key = without_figures(said) if kind in _REPEATING else object()
             if key in self.events:
@@ -163,7 +161,7 @@ class Survey:
             else:
                 self.events_left_out += 1
 
-    def _look_for_the_moment(self, part: Part) -> None:
+    def _choose_close_up(self, part: SignalBlock) -> None:
         time_s, is_running = part.ticks.time_s, part.ticks.mode == RUNNING
         tilt, height = part.signals["tilt"][:, 0], part.signals["height"][:, 0]
         if np.isnan(self._standing_m) and is_running.any():
@@ -173,13 +171,12 @@ class Survey:
             self.fell_s = float(time_s[is_down][0])
         if self.at_s is not None and time_s[-1] >= self.at_s:
             self._propose(self.at_s, "asked", 3e9)
-        if times_s := [
-            t for t in (self.fell_s, *(f["time_s"] for f in self.faults[:1])) if t is not None
-        ]:
+        first_fault_s = self.faults[0]["time_s"] if self.faults else None
+        if times_s := [t for t in (self.fell_s, first_fault_s) if t is not None]:
             self._propose(max(min(times_s), self.envelope.begin_s), "incident", 2e9)
         # Failing those: where it leant or else strayed most, while running if it ever was.
         strayed = np.nan_to_num(peaks(part.signals["error"].T))
-        rough = np.where(np.isfinite(tilt), tilt, strayed) + 1e3 * is_running
+        rough = np.where(np.isfinite(tilt), tilt, strayed) + np.where(is_running, 1e3, 0)
         self._propose(float(time_s[rough.argmax()]), "roughest", float(rough.max()))
 
     def _propose(self, time_s: float, kind: str, weight: float) -> None:

@@ -16,7 +16,7 @@ _MOST_MISSED = _MOST_LOST = 0.1
 @dataclass(frozen=True)
 class Health:
     failure: str | None = None  # the service itself is not well
-    without_bus: str | None = None  # it runs, and waits for this
+    missing_bus: str | None = None  # it runs, and waits for this
     waiting_for: str | None = None
     answering: frozenset[str] = frozenset()
     silent: frozenset[str] = frozenset()
@@ -28,7 +28,7 @@ class Health:
 
     @property
     def has_loop(self) -> bool:
-        return not (self.failure or self.without_bus)
+        return not (self.failure or self.missing_bus)
 
     @property
     def is_ready(self) -> bool:
@@ -41,7 +41,7 @@ def measure(machine: Machine, seconds: float = _WINDOW_S) -> Health:
     last = machine.status()
     if not (first and last and _has_ticked(first) and first["pid"] == last["pid"]):
         if bus := bus_awaited(machine):
-            return Health(without_bus=bus)
+            return Health(missing_bus=bus)
         return Health(failure="its loop does not answer")
     if last["tick_age_ms"] > _STALLED_MS:
         return Health(failure="its loop has stalled")
@@ -84,8 +84,8 @@ def regression(now: Health, before: Health) -> str | None:
     """What was already wrong, such as motors without power, is not held against a release."""
     if now.failure:
         return now.failure
-    if now.without_bus:
-        return now.without_bus if before.has_loop else None
+    if now.missing_bus:
+        return now.missing_bus if before.has_loop else None
     if now.missed > _MOST_MISSED:
         return f"its loop missed {now.missed:.0%} of its ticks at {now.rate_hz:g} Hz"
     is_powered = bool(before.answering & before.motors)
@@ -102,8 +102,8 @@ def regression(now: Health, before: Health) -> str | None:
 
 def warnings(now: Health) -> list[str]:
     """For a release that has passed."""
-    if now.without_bus:
-        return [f"it is waiting, so nothing on its buses is checked: {now.without_bus}"]
+    if now.missing_bus:
+        return [f"it is waiting, so nothing on its buses is checked: {now.missing_bus}"]
     if not now.answering & now.motors:
         return [
             "no motor answers, so their settings are not checked. Is their power on?",

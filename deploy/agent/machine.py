@@ -16,7 +16,7 @@ SOCKETS = "/run/reflexarc"
 STATE = "/var/lib/reflexarc"  # the robot's own: no deploy writes there
 RECORDINGS = f"{STATE}/recordings"
 _HAND_STARTED = ("run/user/*/reflexarc", "tmp/reflexarc-*")
-_PATIENCE_S = 900
+_TIMEOUT_S = 900
 Status = dict[str, Any]
 
 
@@ -38,7 +38,7 @@ class Machine:
                 capture_output=True,
                 text=True,
                 errors="replace",
-                timeout=_PATIENCE_S,
+                timeout=_TIMEOUT_S,
                 cwd="/",
             )
         except (OSError, subprocess.TimeoutExpired) as error:

@@ -66,7 +66,7 @@ class ReleaseStore:
             raise DeviceError("a file on the robot does not match its digest. Deploy again.")
         runtime = self.home / "runtimes" / manifest.runtime
         wheels = [self._blobs / digest for digest in manifest.wheels.values()]
-        if not runtimes.is_whole(runtime, wheels):
+        if not runtimes.is_intact(runtime, wheels):
             say("unpacking the runtime")
             runtimes.build(self._machine, manifest.python, wheels, self._fresh_folder())
             self._put_in_place(runtime)
@@ -114,9 +114,8 @@ class ReleaseStore:
         )
 
     def free_bytes(self) -> int:
-        return shutil.disk_usage(
-            next(p for p in (self.home, *self.home.parents) if p.exists())
-        ).free
+        existing = next(path for path in (self.home, *self.home.parents) if path.exists())
+        return shutil.disk_usage(existing).free
 
     def _remove_all_but(self, names: list[str], spared: frozenset[str]) -> None:
         found = [manifest for name in names if (manifest := self.manifest(name))]

@@ -21,18 +21,14 @@ class Agent:
     """`stack` holds what must be undone when the connection ends."""
 
     def __init__(self, machine: Machine, say: Callable[[str], None], stack: ExitStack) -> None:
-        self._machine, self._store, self._say, self._stack = (
-            machine,
-            ReleaseStore(machine),
-            say,
-            stack,
-        )
+        self._machine, self._say, self._stack = machine, say, stack
+        self._store = ReleaseStore(machine)
 
     def facts(self) -> Reply:
         current = self._store.manifest(self._store.current)
         return platform_facts(self._machine) | {"ports": current.ports if current else {}}
 
-    def survey(self, manifest: dict[str, Any]) -> Reply:
+    def inspect(self, manifest: dict[str, Any]) -> Reply:
         """What a deploy would find. Nothing is changed."""
         wanted, store = Manifest.parse(manifest), self._store
         obstacle = switching.why_not_at_rest(self._machine)

@@ -31,7 +31,7 @@ def unpack(wheels: list[Path], packages: Path) -> None:
         path.chmod(0o755 if entry.external_attr >> 16 & 0o100 else 0o644)
 
 
-def is_whole(folder: Path, wheels: list[Path]) -> bool:
+def is_intact(folder: Path, wheels: list[Path]) -> bool:
     expected = {path: entry.CRC for _, entry, path in _contents(wheels, _packages(folder))}
     try:
         return all(zlib.crc32(path.read_bytes()) == crc for path, crc in expected.items())

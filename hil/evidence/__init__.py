@@ -1,5 +1,1 @@
-"""What a verdict rests on: which recordings are real, and how far the twin is from them."""
-
-from reflexarc.hil.evidence.weighing import weigh
-
-__all__ = ["weigh"]
+"""Playing a recording on the twin: to measure how far the two are apart, and for a video."""

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from reflexarc.hil.evidence.posing import Poser
-from reflexarc.hil.evidence.segment import Stretch
+from reflexarc.hil.evidence.segment import Segment
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.robot import Robot
@@ -25,22 +25,22 @@ class GuidedTwin:
         self._led = np.r_[twin.velocity_index, np.arange(twin.model.nv)[twin.base_dofs][3:]]
         twin.model.dof_armature[self._led] = _INERTIA_KG_M2
 
-    def base_motion(self, stretch: Stretch, longest_step_s: float) -> Floats | None:
+    def base_motion(self, segment: Segment, longest_step_s: float) -> Floats | None:
         """At each tick, the base's height and its velocity."""
         poser, twin, led = self._poser, self._poser.twin, self._led
         model, data = twin.model, twin.data
         step_s = model.opt.timestep = min(longest_step_s, _CATCH_UP_S / 2)
         mujoco.mj_resetData(model, data)
         poses, speeds = [], []
-        for tick in reversed(range(len(stretch.time_s))):
-            if not poser.pose(stretch.aligned[tick], stretch.velocity[tick], stretch.imu_at(tick)):
+        for tick in reversed(range(len(segment.time_s))):
+            if not poser.pose(segment.aligned[tick], segment.velocity[tick], segment.imu_at(tick)):
                 return None
             poses.append(twin.qpos.copy())
             speeds.append(twin.qvel[led])
         poses, speeds = poses[::-1], speeds[::-1]
         poser.put_on_floor()
-        bases, ahead, now_s = np.zeros((len(poses), 4)), np.zeros(model.nv), stretch.time_s[0]
-        for tick, due_s in enumerate(stretch.time_s):
+        bases, ahead, now_s = np.zeros((len(poses), 4)), np.zeros(model.nv), segment.time_s[0]
+        for tick, due_s in enumerate(segment.time_s):
             for left in range(round((due_s - now_s) / step_s), 0, -1):
                 # The cubic that arrives at the measured pose with the measured speed.
                 left_s = max(left * step_s, _CATCH_UP_S)

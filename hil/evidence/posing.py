@@ -18,7 +18,7 @@ class Poser:
         self.root, free = base_of(model, robot)
         self.height_at = None if free is None else int(model.jnt_qposadr[free]) + 2  # in qpos
         self.home: Floats = twin.qpos.copy()
-        imus = robot.sensors_of("imu")[: twin.floats]
+        imus = robot.sensors_of("imu") if twin.floats else []
         self._site = int(model.sensor(own_name(imus[0])).objid[0]) if imus else None
         self._home_base = twin.base_pose.copy()
 

@@ -11,7 +11,7 @@ from reflexarc.runtime.hal import Floats
 _LONGEST_HOLE = 3.5  # in ticks
 
 
-class Stretch:
+class Segment:
     """Ticks at one steady rate, with joints in the twin's order, and what lies between them."""
 
     def __init__(self, ticks: Ticks, order: list[int]) -> None:

@@ -10,27 +10,34 @@ import mujoco
 import numpy as np
 
 from reflexarc.analysis.blocks import Reader, Ticks
-from reflexarc.analysis.report.charts import MODES
+from reflexarc.analysis.twin_error import VIDEO_FPS
 from reflexarc.hil.evidence.posing import Poser
-from reflexarc.hil.evidence.replaying import Replayer
+from reflexarc.runtime.core.modes import MODES
+from reflexarc.runtime.files.robot import Robot
 
-WIDTH, HEIGHT, FPS = 640, 400, 25
+WIDTH, HEIGHT = 640, 400
 _VISUAL_GROUP, _COLLISION_GROUP = 2, 3
 
 
 def render(
-    twin: Replayer, reader: Reader, span: tuple[float, float], advance: Callable[[], None]
+    poser: Poser,
+    robot: Robot,
+    reader: Reader,
+    span: tuple[float, float],
+    advance: Callable[[], None],
 ) -> bytes:
-    order = [list(reader.robot.joints).index(name) for name in twin.robot.joints]
+    order = [list(reader.robot.joints).index(name) for name in robot.joints]
     file = io.BytesIO()
     with (
-        closing(_Camera(twin.poser)) as camera,
+        closing(_Camera(poser)) as camera,
         av.open(file, "w", "mp4") as container,
     ):
-        stream: Any = container.add_stream("libx264", FPS, {"crf": "24", "preset": "veryfast"})
+        stream: Any = container.add_stream(
+            "libx264", VIDEO_FPS, {"crf": "24", "preset": "veryfast"}
+        )
         stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, "yuv420p"
         for ticks, i in _frames(reader, span):
-            how = _pose(twin.poser, ticks, i, order)
+            how = _pose(poser, ticks, i, order)
             picture = camera.shoot(f"{ticks.time_s[i]:.2f} s  {MODES[int(ticks.mode[i])]}", how)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
             advance()
@@ -46,7 +53,7 @@ def _frames(reader: Reader, span: tuple[float, float]) -> Iterator[tuple[Ticks, 
         time_s = block.ticks.time_s
         while due_s <= min(time_s[-1], end_s):
             yield block.ticks, int(np.abs(time_s - due_s).argmin())
-            due_s += 1 / FPS
+            due_s += 1 / VIDEO_FPS
         if due_s > end_s:
             return
 
@@ -68,12 +75,8 @@ class _Camera:
     """It follows the robot's base, from a distance that suits its size."""
 
     def __init__(self, poser: Poser) -> None:
-        self._model, self._data, self._root = model, data, root = (
-            poser.twin.model,
-            poser.twin.data,
-            poser.root,
-        )
-        self._follows = poser.twin.floats
+        model, data, root = poser.twin.model, poser.twin.data, poser.root
+        self._model, self._data, self._root, self._follows = model, data, root, poser.twin.floats
         model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT
         model.vis.quality.offsamples = 2
         model.vis.headlight.ambient[:] = 0.35

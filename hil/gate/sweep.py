@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from reflexarc.hil.evidence import weigh
+from reflexarc.hil.evidence.weighing import weigh
 from reflexarc.hil.gate import margins, statistics, verdict, workers
 from reflexarc.hil.gate.checkpoint import Checkpoint
 from reflexarc.hil.gate.episode import EpisodeRunner, Result

@@ -107,7 +107,7 @@ def _park(pipeline: Pipeline, drive: Check) -> Check:
     from reflexarc.hil.preflight.parking import check_park
 
     if drive.status in ("failed", "skipped"):
-        return skipped("park", "the drive comes first")
+        return skipped("park", "it needs the check `drive` to pass")
     return check_park(pipeline)
 
 

@@ -94,12 +94,15 @@ def _check_drivers(pipeline: Pipeline) -> list[Check]:
         backend = _unplugged(pipeline, clock, tally)
     except InputError:
         motors = Check("motors", summary, _refusals(pipeline))
-        return [motors, skipped("buses", "the devices come first")]
+        return [motors, skipped("buses", "it needs the check `motors` to pass")]
     try:
         budget = Budget(robot, pipeline.policy, backend.traffic, 0)
     except InputError as error:
         found = refusal(error, prefix, f"{pipeline.policy.path}: ", code="budget")
-        return [skipped("motors", "the buses come first"), Check("buses", "wire time", [found])]
+        return [
+            skipped("motors", "it needs the check `buses` to pass"),
+            Check("buses", "wire time", [found]),
+        ]
     findings = [*_refusals(pipeline), *_absent_devices(pipeline)]
     findings += _notes("device", robot_notices(robot))
     buses = Check("buses", _fullest(budget), _notes("budget", budget.notices()))

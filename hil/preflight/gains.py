@@ -26,13 +26,13 @@ def check_gains(twin: Twin, robot: Robot, policy: Policy, rollout: Rollout) -> C
     if set(robot.joints) != set(policy.actions) or not set(robot.joints) <= set(rollout.joints):
         return skipped("gains", "the policy and the rollout must drive all the robot's joints")
     if not is_near(rollout.rate_hz or 0, policy.rate_hz):
-        return skipped("gains", "the rate comes first")
+        return skipped("gains", "the rollout and the policy must have the same rate")
     if twin.floats and not robot.sensors_of("imu"):
         return skipped("gains", "the robot has no IMU")
     steps, names = _Steps(twin, robot, policy, rollout), list(robot.joints)
     ours = np.array([[policy.joints[name].kp, policy.joints[name].kd] for name in names]).T
     unexplained = _rms(steps.errors(ours))
-    summary = f"with these, the twin foresees {max(1 - unexplained, 0):.0%} of the rollout's steps"
+    summary = f"with these, the twin predicts {max(1 - unexplained, 0):.0%} of the rollout's steps"
     if unexplained < _AGREES:
         return Check("gains", summary)
     theirs = _fit(steps, ours)

@@ -15,7 +15,7 @@ _RUN_S = 0.5
 def check_park(pipeline: Pipeline) -> Check:
     robot = pipeline.robot
     if not (park := _park(robot, pipeline)):
-        return skipped("park", "the run before it had a fault")
+        return skipped("park", "the twin had a fault before it could park")
     if park["outcome"] in ("fell", "sank"):
         fix = "Its policy must keep it up with the commands at rest."
         if not robot.needs_support:
@@ -40,7 +40,6 @@ def check_park(pipeline: Pipeline) -> Check:
 
 def _park(robot: Robot, used: Pipeline) -> Park | None:
     """With a new pipeline, since that one still has the state of its last run."""
-    park: Park | None = run(Pipeline(robot, used.policy, used.model), Options(duration_s=_RUN_S))[
-        "park"
-    ]
+    summary = run(Pipeline(robot, used.policy, used.model), Options(duration_s=_RUN_S))
+    park: Park | None = summary["park"]
     return park

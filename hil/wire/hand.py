@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from reflexarc.hil.directions import nearest_word
 from reflexarc.hil.rig import Rig
 from reflexarc.robot.calibration.angles import parse_angle
-from reflexarc.robot.calibration.directions import nearest_word
 from reflexarc.robot.calibration.readings import is_servo
 from reflexarc.runtime import rotations
 from reflexarc.runtime.clock import to_ns

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from reflexarc.robot.calibration.directions import guides_for
+from reflexarc.robot.calibration.directions import Guides
 from reflexarc.robot.calibration.expectations import ANY, DRIFTING, Input, default_pose, inputs_of
-from reflexarc.robot.calibration.poller import Listener, refuse_torque
+from reflexarc.robot.calibration.poller import Poller, refuse_torque
 from reflexarc.robot.options import Options
 from reflexarc.robot.world import Opener
 from reflexarc.runtime import rotations
@@ -29,14 +29,16 @@ DRIFT = (
     "No motor follows the policy, so it sees its actions have no effect. Its outputs, and the "
     "inputs that repeat them, may drift or swing. That is no fault."
 )
-_WAKING_NS, _SILENT_NS = to_ns(5), to_ns(0.5)
+_STARTUP_NS, _SILENT_NS = to_ns(5), to_ns(0.5)
 _JUDGED_S = 0.5  # the median of so long, so that noise and a knock do not count
 
 
 class DryRun:
     """There is no loop, no safety layer and no control socket, so nothing can arm it."""
 
-    def __init__(self, pipeline: Pipeline, options: Options, command: object = None) -> None:
+    def __init__(
+        self, pipeline: Pipeline, options: Options, guides: Guides, command: object = None
+    ) -> None:
         self._pipeline, self._options, policy = pipeline, options, pipeline.policy
         pipeline.command[:] = whole_command(policy.commands, command or {})
         self._notices = calibration_notices(pipeline.robot)
@@ -46,7 +48,7 @@ class DryRun:
         if options.on == "wire" and options.real_time:
             self._pose = {}
             self._notices.append("nothing holds a real-time twin, so its pose is not judged")
-        self._inputs = inputs_of(pipeline, options.gate, self._site_up(), self._pose)
+        self._inputs = inputs_of(pipeline, options.gate, self._site_up(guides), self._pose)
         self._newest = np.argsort(pipeline.input_order)[: len(self._inputs)]
         self._offset, self._scale = np.array([(i.offset, i.scale) for i in self._inputs]).T
         self._recent: deque[Floats] = deque(maxlen=math.ceil(_JUDGED_S * policy.rate_hz))
@@ -62,9 +64,8 @@ class DryRun:
             )
             self._notices.append(f"no client is heard in a dry run, so {name} is at rest")
 
-    def _site_up(self) -> Floats | None:
+    def _site_up(self, guides: Guides) -> Floats | None:
         robot, ups = self._pipeline.robot, []
-        guides = guides_for(robot)[0]
         for name in self._pipeline.sensors_used.intersection(robot.sensors_of("imu")):
             axes = guides[name].site_axes if name in guides else None
             if not axes and robot.sensors[name].site:
@@ -78,9 +79,9 @@ class DryRun:
         pipeline, duration_s = self._pipeline, self._options.duration_s
         with ExitStack() as stack:
             world = opener(PolicyController(PolicySet(pipeline)), self._options, Tally(), stack)
-            listener = Listener(world.backend, world.clock, pipeline.policy.period_ns)
-            give_up_ns = world.clock.now_ns() + _WAKING_NS
-            while self._listen(listener) and world.clock.now_ns() < give_up_ns:
+            poller = Poller(world.backend, world.clock, pipeline.policy.period_ns)
+            give_up_ns = world.clock.now_ns() + _STARTUP_NS
+            while self._poll(poller) and world.clock.now_ns() < give_up_ns:
                 if should_end():
                     break
             if silent := self._silent(world.clock.now_ns()):
@@ -88,11 +89,11 @@ class DryRun:
                     f"no answer from {', '.join(silent)}. `reflexarc scan` shows what is there."
                 )
             pose = {name: pipeline.policy.joints[name].default_rad for name in self._pose}
-            world.hold_in_pose(pose, listener.tick)
+            world.hold_in_pose(pose, poller.tick)
             pipeline.reset()
             end_ns = world.clock.now_ns() + (to_ns(duration_s) if duration_s else math.inf)
             while world.clock.now_ns() < end_ns:
-                self._problems = self._listen(listener)
+                self._problems = self._poll(poller)
                 pipeline.time_ns[0] = world.clock.now_ns()
                 if problem := pipeline.step():
                     self._problems.append(problem.message)
@@ -114,12 +115,12 @@ class DryRun:
             if f"joint_position.{name}" not in judged and not low <= angles[name] <= high
         ]
 
-    def _listen(self, listener: Listener) -> list[str]:
+    def _poll(self, poller: Poller) -> list[str]:
         """Returns what is wrong with the devices."""
         robot, state = self._pipeline.robot, self._pipeline.state
-        listener.tick()
+        poller.tick()
         refuse_torque(robot, state, "switch it off with `reflexarc calibrate --release`")
-        problems = [f"{name} is silent" for name in self._silent(listener.clock.now_ns())]
+        problems = [f"{name} is silent" for name in self._silent(poller.clock.now_ns())]
         return problems + [problem.message for problem in state.problems if problem]
 
     def _silent(self, now_ns: int) -> list[str]:

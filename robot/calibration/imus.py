@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from reflexarc.robot.calibration import mounting
-from reflexarc.robot.calibration.prompts import BadMeasurementError, Dialogue, Measured, Step
+from reflexarc.robot.calibration.prompts import BadMeasurementError, Measured, Prompter, Step
 from reflexarc.runtime.files.calibration import ImuCalibration, binding
 from reflexarc.runtime.files.robot import Guide, Robot
 from reflexarc.runtime.hal import Floats
@@ -19,17 +19,15 @@ _MOST_WOBBLE_RAD = 0.03
 _MOST_DISAGREEMENT_RAD = math.radians(15)
 
 
-def measure_imu(
-    robot: Robot, name: str, guide: Guide | None, dialogue: Dialogue, exact: bool
-) -> Measured:
-    sensor, site_axes, warnings = robot.sensors[name], guide and guide.site_axes, []
+def measure_imu(robot: Robot, name: str, prompter: Prompter, exact: bool) -> Measured:
+    sensor, site_axes, warnings = robot.sensors[name], robot.guide.get(name, Guide()).site_axes, []
     if sensor.site and not site_axes:
         assumption = f"the site '{sensor.site}' is taken to have x forward and z up"
-        dialogue.person.tell(f"Without the model, {assumption}. If it has not, press s.")
+        prompter.person.tell(f"Without the model, {assumption}. If it has not, press s.")
         warnings.append(assumption)
     ups: list[Floats] = []
     for attitude in _ATTITUDES:
-        ups.append(_vertical(name, attitude, ups, dialogue))
+        ups.append(_vertical(name, attitude, ups, prompter))
     if (to_base := mounting.sensor_to_base(*ups)) is None:
         raise BadMeasurementError(
             "the two tilts do not fit together. Left is the robot's own left, as it faces forward."
@@ -46,8 +44,8 @@ def measure_imu(
     return Measured(ImuCalibration(**binding(robot, name), mounting=found.value), warnings)
 
 
-def _vertical(name: str, attitude: str, earlier: list[Floats], dialogue: Dialogue) -> Floats:
-    readings = dialogue.readings
+def _vertical(name: str, attitude: str, earlier: list[Floats], prompter: Prompter) -> Floats:
+    readings = prompter.readings
 
     def tilt_rad() -> float:
         return mounting.angle_between(earlier[0], readings.steady_up(name)[0])
@@ -67,5 +65,5 @@ def _vertical(name: str, attitude: str, earlier: list[Floats], dialogue: Dialogu
         tilt = f"Tilted {math.degrees(tilt_rad()):.0f} degrees. " if earlier else ""
         return tilt + (objection() or "steady.").capitalize()
 
-    dialogue.step(Step(attitude, name, _ATTITUDES[attitude]), [name], show, objection)
+    prompter.step(Step(attitude, name, _ATTITUDES[attitude]), [name], show, objection)
     return readings.steady_up(name)[0]

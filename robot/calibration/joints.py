@@ -8,7 +8,7 @@ import numpy as np
 
 from reflexarc.robot.calibration import solving
 from reflexarc.robot.calibration.angles import in_words
-from reflexarc.robot.calibration.prompts import BadMeasurementError, Dialogue, Measured, Step
+from reflexarc.robot.calibration.prompts import BadMeasurementError, Measured, Prompter, Step
 from reflexarc.runtime.files.calibration import JointCalibration, binding
 from reflexarc.runtime.files.robot import Guide, Robot
 from reflexarc.runtime.hal import Floats
@@ -23,24 +23,24 @@ class Posed(NamedTuple):
 
     joint_rad: float
     shaft_rad: float
-    breaks: int
+    dropouts: int
 
 
 class JointMeasurer:
-    def __init__(
-        self, robot: Robot, guides: Mapping[str, Guide], dialogue: Dialogue, keep_travel: bool
-    ) -> None:
-        self._robot, self._guides, self._keep_travel = robot, guides, keep_travel
-        self._dialogue, self._readings = dialogue, dialogue.readings
+    def __init__(self, robot: Robot, prompter: Prompter, keep_travel: bool) -> None:
+        self._robot, self._guides, self._keep_travel = robot, robot.guide, keep_travel
+        self._prompter, self._readings = prompter, prompter.readings
         self._at_motors = robot.at_motors().joints
         self._posed: dict[str, Posed] = {}
 
     def take_pose(self, pose: Mapping[str, float]) -> None:
         """Several joints at once, as in a jig."""
         names, readings = list(pose), self._readings
-        lines = [f"{name} at {in_words(pose[name])}{self._look(name, pose[name])}" for name in pose]
+        lines = [
+            f"{name} at {in_words(pose[name])}{self._pose_hint(name, pose[name])}" for name in pose
+        ]
         text = "\n  ".join(["Hold this pose, as exactly as a jig or a square allows:", *lines])
-        self._dialogue.step(
+        self._prompter.step(
             Step("pose", names[0], text, pose),
             names,
             lambda: self._moving(names) or "Steady.",
@@ -48,9 +48,9 @@ class JointMeasurer:
         )
         for name in names:
             shaft_rad = readings.steady_angle(name)[0]
-            self._posed[name] = Posed(pose[name], shaft_rad, readings.breaks[name])
+            self._posed[name] = Posed(pose[name], shaft_rad, readings.dropouts[name])
 
-    def _look(self, name: str, angle: float) -> str:
+    def _pose_hint(self, name: str, angle: float) -> str:
         guide, (low, high) = self._guides.get(name, Guide()), self._robot.joints[name].travel
         words = {0.0: guide.zero, low: guide.low, high: guide.high}.get(angle)
         stop = "its stop, " if angle in (low, high) else ""
@@ -61,7 +61,7 @@ class JointMeasurer:
         if joints[0].continuous:
             return {names[0]: self._wheel(names[0])}
         rows = [binding(self._robot, name)["coupling"] or [1.0] for name in names]
-        matrix, breaks = np.array(rows), [self._readings.breaks[name] for name in names]
+        matrix, dropouts = np.array(rows), [self._readings.dropouts[name] for name in names]
         needs_pose = len(names) > 1 or self._keep_travel or names[0] in pose
         if needs_pose and not all(map(self._is_posed, names)):
             self._ask_for_pose(names, pose)
@@ -73,16 +73,15 @@ class JointMeasurer:
                 "other, and check its `matrix` and `gear`."
             )
         span = abs(ends[0, 1, 0] - ends[0, 0, 0])
-        if not needs_pose and abs(span - np.ptp(joints[0].travel)) > solving.tolerance_rad(
-            joints[0]
-        ):
-            self._dialogue.person.tell(
-                f"{solving.span_trouble(joints[0], span)} So the stops cannot give its zero. "
+        span_error = abs(span - np.ptp(joints[0].travel))
+        if not needs_pose and span_error > solving.tolerance_rad(joints[0]):
+            self._prompter.person.tell(
+                f"{solving.span_problem(joints[0], span)} So the stops cannot give its zero. "
                 "Press r if you missed one."
             )
             needs_pose = True
             self._ask_for_pose(names, pose)
-        if breaks != [self._readings.breaks[name] for name in names]:
+        if dropouts != [self._readings.dropouts[name] for name in names]:
             raise BadMeasurementError(
                 "a motor fell silent on the way, and may have lost count of its turns."
             )
@@ -104,7 +103,7 @@ class JointMeasurer:
             self._posed.pop(name, None)
 
     def _is_posed(self, name: str) -> bool:
-        return name in self._posed and self._posed[name].breaks == self._readings.breaks[name]
+        return name in self._posed and self._posed[name].dropouts == self._readings.dropouts[name]
 
     def _ask_for_pose(self, names: Sequence[str], given: Mapping[str, float]) -> None:
         pose = {}
@@ -120,12 +119,12 @@ class JointMeasurer:
         travel, seen = joint.travel[1] - joint.travel[0], list[float]()
         is_plain = len(names) == 1 and not self._keep_travel
 
-        def hold_it() -> str:
+        def note_angle() -> str:
             seen.append(readings.angle(name))
             return self._moving(names) or "Steady."
 
         step = self._step(name, "low", names)
-        self._dialogue.step(step, names, hold_it, lambda: self._moving(names))
+        self._prompter.step(step, names, note_angle, lambda: self._moving(names))
         first = {other: readings.angle(other) for other in self._robot.joints}
         low = np.array([readings.steady_angle(other)[0] for other in names])
 
@@ -133,7 +132,7 @@ class JointMeasurer:
             return max(abs(readings.angle(other) - first[other]) for other in names)
 
         def show() -> str:
-            state, filled = hold_it(), min(round(20 * moved() / travel), 20)
+            state, filled = note_angle(), min(round(20 * moved() / travel), 20)
             bar = f"[{'#' * filled:<20}] {moved():.3f} of {travel:.3f} rad."
             return f"{bar if is_plain else f'Moved {moved():.3f} rad.'} {state}"
 
@@ -141,7 +140,7 @@ class JointMeasurer:
             least = min(_LEAST_MOVE_RAD, travel / 4)
             return self._moving(names) or self._unmoved(names, first, least)
 
-        self._dialogue.step(self._step(name, "high", names), names, show, objection)
+        self._prompter.step(self._step(name, "high", names), names, show, objection)
         high = np.array([readings.steady_angle(other)[0] for other in names])
         further = np.ptp(seen) - abs(high - low)[0]
         if is_plain and further > 2 * solving.tolerance_rad(joint):
@@ -152,7 +151,7 @@ class JointMeasurer:
         return np.array([low, high])
 
     def _step(self, name: str, end: str, names: Sequence[str]) -> Step:
-        limit = self._robot.joints[name].travel[end == "high"]
+        limit = self._robot.joints[name].travel[1 if end == "high" else 0]
         way = getattr(self._guides.get(name), end, "") or (
             f"the way in which its angle {'rises' if end == 'high' else 'falls'} in your model"
         )
@@ -182,15 +181,15 @@ class JointMeasurer:
     def _wheel(self, name: str) -> Measured:
         readings, joint = self._readings, self._robot.joints[name]
         first = {other: readings.angle(other) for other in self._robot.joints}
-        breaks = readings.breaks[name]
+        dropouts = readings.dropouts[name]
         way = self._guides.get(name, Guide()).high or "the way in which its angle rises"
-        self._dialogue.step(
+        self._prompter.step(
             Step("turn", name, f"Give {name} one whole turn {way}."),
             [name],
             lambda: f"{abs(readings.angle(name) - first[name]) / math.tau:.2f} turns.",
             lambda: self._unmoved([name], first, _LEAST_TURN_RAD),
         )
-        if breaks != readings.breaks[name]:
+        if dropouts != readings.dropouts[name]:
             raise BadMeasurementError("its motor fell silent on the way.")
         turns = (readings.angle(name) - first[name]) / math.tau
         entry = JointCalibration(
@@ -205,11 +204,8 @@ class JointMeasurer:
     def _result(
         self, name: str, sign: solving.Sign, offset: float, reached: Floats, is_posed: bool
     ) -> Measured:
-        joint, motor, (low, high) = (
-            self._robot.joints[name],
-            self._at_motors[name],
-            reached.tolist(),
-        )
+        joint, motor = self._robot.joints[name], self._at_motors[name]
+        low, high = reached.tolist()
         (least, most), warnings, travel = joint.travel, [], None
         if not self._keep_travel:
             if min(high, most) - max(low, least) < _LEAST_SHARE * (most - least):

@@ -15,7 +15,7 @@ from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS, H
 from reflexarc.robot.calibration import solving
 from reflexarc.robot.calibration.prompts import Measured
 from reflexarc.robot.calibration.readings import is_servo
-from reflexarc.robot.calibration.store import Store
+from reflexarc.robot.calibration.store import CalibrationStore
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.calibration import JointCalibration, binding
 from reflexarc.runtime.files.robot import Robot
@@ -33,7 +33,9 @@ class _Motor(Table):
     range_max: _Tick
 
 
-def import_lerobot(path: Path, robot: Robot, names: Collection[str], store: Store) -> None:
+def import_lerobot(
+    path: Path, robot: Robot, names: Collection[str], store: CalibrationStore
+) -> None:
     motors = _read(path)
     servos = [n for n, joint in robot.joints.items() if joint.device and is_servo(joint)]
     with in_file(path):
@@ -88,7 +90,7 @@ def _converted(robot: Robot, name: str, motor: _Motor) -> Measured | str:
         offset = -joint.sign * sum(ends) / 2
         warnings.append("LeRobot did not sweep it, so its zero is the pose that was held by eye")
     elif abs(span - wanted) > _MOST_MISMATCH * wanted:
-        return solving.span_trouble(joint, span)
+        return solving.span_problem(joint, span)
     else:
         travel = solving.narrowed(joint, *sorted(joint.sign * end + offset for end in ends))
         if abs(span - wanted) > solving.tolerance_rad(joint):

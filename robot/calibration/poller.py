@@ -6,7 +6,7 @@ from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Backend, RobotState
 
 
-class Listener:
+class Poller:
     """It keeps only the backend's three methods that ask and hear. Drivers give torque only to
     a motor that they were told to enable or to command, and nothing here can tell them that.
     """

@@ -3,18 +3,17 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from reflexarc.robot.calibration.directions import guides_for
 from reflexarc.robot.calibration.imus import measure_imu
 from reflexarc.robot.calibration.joints import JointMeasurer
 from reflexarc.robot.calibration.prompts import (
     BadMeasurementError,
-    Dialogue,
     Measured,
     Person,
+    Prompter,
     StepAbortedError,
 )
 from reflexarc.robot.calibration.readings import Readings
-from reflexarc.robot.calibration.store import Store, describe
+from reflexarc.robot.calibration.store import CalibrationStore, describe
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.calibration_place import measurable
 from reflexarc.runtime.files.names import matching
@@ -47,15 +46,12 @@ class Procedure:
         robot: Robot,
         readings: Readings,
         person: Person,
-        store: Store,
+        store: CalibrationStore,
         options: CalibrationOptions,
     ) -> None:
         self._robot, self._person, self._store, self._options = robot, person, store, options
-        self._readings, self._dialogue = readings, Dialogue(readings, person)
-        self._guides, why_no_words = guides_for(robot)
-        if why_no_words:
-            person.tell(f"Note: {why_no_words}.")
-        self._joints = JointMeasurer(robot, self._guides, self._dialogue, options.keep_travel)
+        self._readings, self._prompter = readings, Prompter(readings, person)
+        self._joints = JointMeasurer(robot, self._prompter, options.keep_travel)
 
     def run(self, names: Collection[str]) -> None:
         self._store.leave_out(names, "not done")
@@ -65,16 +61,16 @@ class Procedure:
         try:
             if pose := {name: a for name, a in self._options.pose.items() if name in names}:
                 self._joints.take_pose(pose)
-        except StepAbortedError as left:  # then each joint is asked for its own
-            if left.answer == "quit":
+        except StepAbortedError as aborted:  # then each joint is asked for its own
+            if aborted.answer == "quit":
                 return
         groups = list(dict.fromkeys(partners(self._robot, name) for name in names))
         for number, group in enumerate(groups, 1):
             self._person.tell(f"\n{' and '.join(group)} ({number} of {len(groups)})")
-            if not self._settle(group):
+            if not self._calibrate(group):
                 return
 
-    def _settle(self, group: Sequence[str]) -> bool:
+    def _calibrate(self, group: Sequence[str]) -> bool:
         """Returns whether to go on."""
         while True:
             try:
@@ -82,11 +78,11 @@ class Procedure:
             except BadMeasurementError as error:
                 self._person.tell(f"Once more: {error}")
                 self._joints.forget_pose(group)
-            except StepAbortedError as left:
-                if left.answer == "skip":
+            except StepAbortedError as aborted:
+                if aborted.answer == "skip":
                     self._store.leave_out(group, "skipped")
-                if left.answer != "again":
-                    return left.answer == "skip"
+                if aborted.answer != "again":
+                    return aborted.answer == "skip"
             else:
                 for name in group:
                     result = self._store.results[name]
@@ -97,5 +93,4 @@ class Procedure:
     def _measure(self, group: Sequence[str]) -> dict[str, Measured]:
         if (name := group[0]) in self._robot.joints:
             return self._joints.measure(group, self._options.pose)
-        guide, level = self._guides.get(name), self._options.level
-        return {name: measure_imu(self._robot, name, guide, self._dialogue, level)}
+        return {name: measure_imu(self._robot, name, self._prompter, self._options.level)}

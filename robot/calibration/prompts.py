@@ -43,7 +43,7 @@ class BadMeasurementError(Exception):
     """What was measured cannot be right. The text says why."""
 
 
-class Dialogue:
+class Prompter:
     def __init__(self, readings: Readings, person: Person) -> None:
         self.readings, self.person = readings, person
 

@@ -10,7 +10,7 @@ import numpy as np
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.firmware_bridge.families import FAMILIES
 from reflexarc.firmware_bridge.servos.servo import Servo
-from reflexarc.robot.calibration.poller import Listener, refuse_torque
+from reflexarc.robot.calibration.poller import Poller, refuse_torque
 from reflexarc.runtime import hal, plugins, rotations
 from reflexarc.runtime.clock import Clock, to_ns
 from reflexarc.runtime.errors import DeviceError
@@ -22,8 +22,8 @@ _PERIOD_NS = to_ns(0.02)
 _SILENT_NS = to_ns(0.12)  # long enough to have restarted
 _LONG_GONE_NS = to_ns(2)
 _STEADY_TICKS = 12
-_WAKING_NS = to_ns(5)
-_NOWHERE = [1e-3 / math.pi] * 2
+_STARTUP_NS = to_ns(5)
+_EMPTY_RANGE = [1e-3 / math.pi] * 2
 
 
 def is_servo(joint: Joint) -> bool:
@@ -35,7 +35,12 @@ def _as_bare_motors(robot: Robot) -> Robot:
     """Where the travel lies is what is being measured, so no driver may judge by it. With a wake
     range that no reading fits, the size of a lost turn stays on record.
     """
-    bare = {"sign": 1, "offset_rad": 0.0, "range_rad": [-0.01, 0.01], "wake_range_rad": _NOWHERE}
+    bare = {
+        "sign": 1,
+        "offset_rad": 0.0,
+        "range_rad": [-0.01, 0.01],
+        "wake_range_rad": _EMPTY_RANGE,
+    }
     joints = {
         name: joint if joint.continuous else joint.model_copy(update=bare)
         for name, joint in robot.at_motors().joints.items()
@@ -50,7 +55,7 @@ class Readings:
         bare = _as_bare_motors(robot)
         self.backend = DeviceBackend(bare, RobotState(bare), clock, Tally())
         self._robot, self._clock, self._motors = robot, clock, self.backend.motors
-        self._listener = Listener(self.backend, clock, _PERIOD_NS)
+        self._poller = Poller(self.backend, clock, _PERIOD_NS)
         self._places = {name: place for place, name in enumerate(robot.joints)}
         joints = robot.joints.values()
         self._gears = np.array([joint.gear for joint in joints])
@@ -59,11 +64,13 @@ class Readings:
         self._recent: deque[Floats] = deque(maxlen=_STEADY_TICKS)
         self._ups = {name: deque[Floats](maxlen=_STEADY_TICKS) for name in robot.sensors_of("imu")}
         self._fell_silent: dict[str, tuple[int, float]] = {}  # when, and at which angle
-        self.breaks = dict.fromkeys(robot.joints, 0)  # how often each may have lost count of turns
+        self.dropouts = dict.fromkeys(
+            robot.joints, 0
+        )  # how often each may have lost count of turns
 
     def wait_for(self, names: Collection[str], release: bool = False) -> None:
         """Until these answer, with every motor off. `release` switches off those found on."""
-        end_ns = self._clock.now_ns() + _WAKING_NS
+        end_ns = self._clock.now_ns() + _STARTUP_NS
         while self._clock.now_ns() < end_ns:
             self._read()
             if self._motors.enabled.any():
@@ -92,15 +99,16 @@ class Readings:
         refuse_torque(self._robot, self._motors, "add --release")
 
     def _read(self) -> None:
-        self._listener.tick()
+        self._poller.tick()
         angles = self._motors.position + self._turns
-        jumps = np.nan_to_num(np.round((self._angles - angles) / math.tau)) * self._wraps * math.tau
+        turns = np.nan_to_num(np.round((self._angles - angles) / math.tau))
+        jumps = np.where(self._wraps, turns * math.tau, 0)
         self._turns += jumps
         self._angles = np.where(np.isfinite(angles), angles + jumps, self._angles)
         self._recent.append(self._angles / self._gears)
         for name, ups in self._ups.items():
             ups.append(-np.array(rotations.gravity(self._motors.sensors[name][:4].tolist())))
-        for name in self.breaks:
+        for name in self.dropouts:
             self._note_silence(name)
 
     def _note_silence(self, name: str) -> None:
@@ -111,7 +119,8 @@ class Readings:
         elif name in self._fell_silent:
             then_ns, before = self._fell_silent.pop(name)
             is_near = abs(angle - before) < (self.turn_rad(name) or math.tau) / 4
-            self.breaks[name] += not is_near or now_ns - then_ns > _LONG_GONE_NS
+            if not is_near or now_ns - then_ns > _LONG_GONE_NS:
+                self.dropouts[name] += 1
 
     def is_heard(self, name: str) -> bool:
         motors, place = self._motors, self._places.get(name)

@@ -59,7 +59,7 @@ def narrowed(joint: Joint, low: float, high: float) -> list[float] | None:
     return None if ends == [least, most] else [round(end, 4) for end in ends]
 
 
-def wrap_trouble(joint: Joint, offset: float, travel: Sequence[float]) -> str | None:
+def wrap_problem(joint: Joint, offset: float, travel: Sequence[float]) -> str | None:
     if not is_servo(joint) or max(abs(end - offset) for end in travel) * joint.gear <= math.pi:
         return None
     degrees = math.degrees(abs(sum(travel) / 2 - offset) * joint.gear)
@@ -70,7 +70,7 @@ def wrap_trouble(joint: Joint, offset: float, travel: Sequence[float]) -> str | 
     )
 
 
-def span_trouble(joint: Joint, span: float) -> str:
+def span_problem(joint: Joint, span: float) -> str:
     wanted = joint.travel[1] - joint.travel[0]
     text = f"It moves {span:.3f} rad from end to end, and the robot file says {wanted:.3f}."
     if not 0.7 < span / wanted < 1.4:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reflexarc.robot.calibration.prompts import Measured
-from reflexarc.robot.calibration.solving import wrap_trouble
+from reflexarc.robot.calibration.solving import wrap_problem
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.calibration import (
     Entry,
@@ -22,7 +22,7 @@ from reflexarc.runtime.files.outputs import check_place, keep_a_copy
 from reflexarc.runtime.files.robot import Robot
 
 
-class Store:
+class CalibrationStore:
     """Entries that are not measured again stay, stale ones too: those must go on being refused."""
 
     def __init__(self, robot: Robot, path: Path) -> None:
@@ -44,8 +44,8 @@ class Store:
         ).at_motors()
         for name in entries.keys() & motors.joints.keys():
             motor = motors.joints[name]
-            if trouble := wrap_trouble(motor, motor.offset_rad, motor.travel):
-                self.leave_out(entries, "failed", trouble)
+            if problem := wrap_problem(motor, motor.offset_rad, motor.travel):
+                self.leave_out(entries, "failed", problem)
                 return
         self._save(entries)
         for name, (entry, warnings) in measured.items():

@@ -37,8 +37,8 @@ def _problems(
 ) -> Iterator[Finding]:
     changes = changes_for(link, *wanted)
     if "UP" not in link["flags"] or any({"bitrate", "mtu"} & {*words} for words in changes):
-        misfit = f", {_misfit(link, timing, wanted)}" if "UP" in link["flags"] else ""
-        yield Finding(name, "failed", f"is {state}{misfit}", _commands(name, changes))
+        mismatch = f", {_mismatch(link, timing, wanted)}" if "UP" in link["flags"] else ""
+        yield Finding(name, "failed", f"is {state}{mismatch}", _commands(name, changes))
         return
     if RESTART in changes:
         text = "has `restart-ms 0`, so after a bus-off it would stay off"
@@ -55,7 +55,7 @@ def _problems(
         yield Finding(name, "warning", f"its queue of {queue} {why}", fix)
 
 
-def _misfit(link: Link, timing: dict[str, Any], wanted: CanSettings) -> str:
+def _mismatch(link: Link, timing: dict[str, Any], wanted: CanSettings) -> str:
     if len(wanted) < 3 or not has_rates(link, *wanted[:2]):
         return "which is not the robot file's"
     first, data = (

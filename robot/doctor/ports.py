@@ -12,7 +12,7 @@ from reflexarc.deploy.agent.facts import stable_names
 from reflexarc.deploy.agent.machine import Machine
 from reflexarc.robot.doctor.finding import Finding
 
-_MEDDLERS = {
+_INTERFERING = {
     "ModemManager": "sends AT commands to new ports",
     "brltty": "takes some USB adapters for Braille displays",
 }
@@ -58,10 +58,12 @@ def _problems(machine: Machine, port: str, device: Path, is_in_file: bool) -> It
         yield Finding(port, "warning", text)
 
 
-def meddlers(machine: Machine) -> Iterator[Finding]:
+def interfering_programs(machine: Machine) -> Iterator[Finding]:
     running = {_read(path).strip() for path in machine.root.glob("proc/[0-9]*/comm")}
-    for name in sorted(running & _MEDDLERS.keys()):
-        yield Finding(name, "warning", f"it {_MEDDLERS[name]}", f"sudo systemctl mask --now {name}")
+    for name in sorted(running & _INTERFERING.keys()):
+        yield Finding(
+            name, "warning", f"it {_INTERFERING[name]}", f"sudo systemctl mask --now {name}"
+        )
 
 
 def _read(path: Path) -> str:

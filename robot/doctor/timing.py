@@ -8,13 +8,13 @@ from reflexarc.robot.doctor.finding import Finding, Status
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, Clock
 from reflexarc.runtime.policy.pipeline import Pipeline
 
-_LISTEN_NS, _INFER_NS = 3 * NS_PER_S, NS_PER_S
+_JITTER_NS, _INFER_NS = 3 * NS_PER_S, NS_PER_S
 _BUSIEST = "ps -eo pcpu,cls,rtprio,comm --sort=-pcpu | head"
 
 
 def jitter(clock: Clock, period_ns: int) -> Finding:
     due_ns, late_ns = clock.now_ns(), []
-    end_ns = due_ns + _LISTEN_NS
+    end_ns = due_ns + _JITTER_NS
     while due_ns < end_ns:
         clock.sleep_until(due_ns := due_ns + period_ns)
         late_ns.append(clock.now_ns() - due_ns)

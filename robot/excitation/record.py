@@ -101,7 +101,7 @@ def _look(
         with address.listening(options.socket):
             pass
     # It takes no orders: its pose is not yet one that the robot may be armed into.
-    quiet = dataclasses.replace(options, record=None, view=False, console=False, socket=None)
+    quiet = dataclasses.replace(options, record=None, view=None, console=False, socket=None)
     bus_hz = robot.timing.bus_rate_hz or math.inf
     *faster, slowest = [rate_hz] if rate_hz else [min(hz, bus_hz) for hz in _RATES_HZ]
     for hz in faster:

@@ -12,7 +12,7 @@ from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 
-class Loaded(NamedTuple):
+class LoadedRelease(NamedTuple):
     manifest: Manifest
     pipeline: Pipeline
     other_policies: list[Policy]
@@ -31,9 +31,9 @@ def with_calibration(pipeline: Pipeline) -> Pipeline:
     return Pipeline(robot, pipeline.policy, pipeline.model) if robot.calibration else pipeline
 
 
-def load_release(release: Path) -> Loaded:
+def load_release(release: Path) -> LoadedRelease:
     release = release.resolve()  # `current` may move on
     manifest = Manifest.of(release)
     paths = [release / f"policies/{number}/policy.toml" for number in range(len(manifest.policies))]
     first, *others = map(load_policy, paths)
-    return Loaded(manifest, Pipeline(load_robot(release / "robot.toml"), first), others)
+    return LoadedRelease(manifest, Pipeline(load_robot(release / "robot.toml"), first), others)

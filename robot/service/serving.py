@@ -43,17 +43,13 @@ def serve(release: Path, interruptions: Interruptions) -> None:
     state = state_folder()
     if not pipeline.robot.calibration:
         _say(f"there is no calibration in {state}: signs and offsets are the robot file's")
-    recordings, baseline, gate = (
-        state / "recordings",
-        state / "baseline.json",
-        release / "gate.json",
-    )
+    baseline, gate = state / "baseline.json", release / "gate.json"
     options = Options(
         on="hardware",
         other_policies=others,
         socket=control,
         console=True,
-        record=recordings if manifest.recording_budget_bytes else None,
+        record=state / "recordings" if manifest.recording_budget_bytes else None,
         record_budget_bytes=manifest.recording_budget_bytes,
         baseline=baseline if os.path.lexists(baseline) else None,
         gate=gate if os.path.lexists(gate) else None,

@@ -14,6 +14,11 @@ def is_journal(descriptor: int) -> bool:
     return os.environ.get("JOURNAL_STREAM") == f"{found.st_dev}:{found.st_ino}"
 
 
+def without_figures(text: str) -> str:
+    """What two messages share if they say the same of the same thing."""
+    return re.sub(r"(?<![\w.])-?\d[\d.]*", "", text)
+
+
 class Journal:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -26,7 +31,7 @@ class Journal:
         if kind in ("mode", "fault"):
             self._flush(event["time_s"])
         elif kind in _REPETITIVE:
-            key = re.sub(r"(?<![\w.])-?\d[\d.]*", "", text)  # the same, but for its figures
+            key = without_figures(text)
             count = self._repeats[key][0] + 1 if key in self._repeats else 0
             self._repeats[key] = count, text
             if count:
@@ -40,5 +45,5 @@ class Journal:
     def _flush(self, now_s: float) -> None:
         for count, text in self._repeats.values():
             if count:
-                self._stream.write(f"<5>{count} more time{'s' * (count > 1)}: {text}\n")
+                self._stream.write(f"<5>{count} more time{'s' if count > 1 else ''}: {text}\n")
         self._repeats, self._since_s = {}, now_s

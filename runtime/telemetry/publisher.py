@@ -34,7 +34,7 @@ _EVENT_BYTES = 2048
 _RING_BYTES = 4 << 20
 _COUNTS_EVERY_NS = NS_PER_S // 2
 _SNAPSHOT_EVERY_NS = 5 * NS_PER_S
-_PATIENCE_S = 5.0  # for a lossless reader to make room, before it is treated as any other
+_TIMEOUT_S = 5.0  # for a lossless reader to make room, before it is treated as any other
 Block = tuple[list[Field], np.ndarray]
 
 
@@ -54,7 +54,7 @@ class Reader:
         if self.ring.push(kind, message):
             return True
         # In virtual time, waiting costs the robot nothing.
-        give_up_s = time.monotonic() + _PATIENCE_S
+        give_up_s = time.monotonic() + _TIMEOUT_S
         while self.lossless:
             time.sleep(0.002)
             if self.ring.push(kind, message):
@@ -93,32 +93,28 @@ class Publisher:
 
     def _layout(self, extras: Sequence[tuple[Field, Floats]]) -> tuple[list[Field], list[Floats]]:
         robot, state, output = self._loop.robot, self._loop.state, self._loop.core.output
-        joints = list(robot.joints)
+
+        def by_joint(topic: str, names: Sequence[str]) -> list[Field]:
+            return [Field(topic, name, list(robot.joints)) for name in names]
+
         singles = [Field("loop", name, None) for name in LOOP_VALUES]
         blocks: list[Block] = [
             ([*singles, Field("loop", "stage_ns", list(STAGES))], self._loop_values),
-            ([Field("joints", name, joints) for name in RobotState.JOINT_FIELDS], state.joints),
+            (by_joint("joints", RobotState.JOINT_FIELDS), state.joints),
             *(
                 ([Field("sensors", name, list(sensor_labels(sensor)))], state.sensors[name])
                 for name, sensor in robot.sensors.items()
             ),
             ([Field("loop", "sensor_time_ns", list(robot.sensors))], self._sensor_times),
-            (
-                [Field("requested", name, joints) for name in JointCommand.FIELDS],
-                output.requested.values,
-            ),
-            (
-                [Field("applied", name, joints) for name in JointCommand.FIELDS],
-                output.applied.values,
-            ),
-            ([Field("applied", "limited", joints)], output.limiter.acted),
+            (by_joint("requested", JointCommand.FIELDS), output.requested.values),
+            (by_joint("applied", JointCommand.FIELDS), output.applied.values),
+            (by_joint("applied", ["limited"]), output.limiter.acted),
             *self._policy_blocks(),
             *(([field], values) for field, values in extras),
             *self._replay_blocks(),
         ]
-        return [field for fields, _ in blocks for field in fields], [
-            v.reshape(-1) for _, v in blocks
-        ]
+        parts = [values.reshape(-1) for _, values in blocks]
+        return [field for fields, _ in blocks for field in fields], parts
 
     def _policy_blocks(self) -> Iterator[Block]:
         pipelines = {runner.pipeline.policy.name: runner.pipeline for runner in self._runners}
@@ -222,12 +218,12 @@ class Publisher:
         else:
             pushed = reader.push(TICK, self._tick_bytes)
             if pushed:
-                self._mark_the_place(reader)
+                self._push_resume_point(reader)
         if not pushed:
             reader.gap += 1
             reader.dropped += 1
 
-    def _mark_the_place(self, reader: Reader) -> None:
+    def _push_resume_point(self, reader: Reader) -> None:
         """A bookmark is of use only behind a snapshot of the same tick."""
         policies, now_ns = self._policies, self._loop.tick_ns
         if is_due := reader.wants_snapshots and now_ns >= self._snapshot_due_ns:

@@ -146,7 +146,7 @@ class Recording:
             ) from None
 
     def _raw_messages(self) -> Iterator[tuple[str, bytes] | Loss]:
-        with _open(self.path) as file:
+        with open_plain_file(self.path) as file:
             topics: dict[int, str] = {}
             for record in records_of(file):
                 if isinstance(record, tuple):
@@ -177,7 +177,7 @@ def _warn_once(text: str) -> None:
 def read_recording(path: str | Path, quiet: bool = False) -> Recording:
     """Damage is logged as a warning when it is met, unless `quiet`."""
     recording = Recording(Path(path), quiet)
-    with _open(recording.path) as file:
+    with open_plain_file(recording.path) as file:
         if file.read(len(MAGIC)) != MAGIC:
             raise InputError(f"{path} is not a reflexarc recording. Make one with `run --record`.")
         for record in records_of(file):
@@ -208,9 +208,9 @@ def _is_whole(about: dict[str, str]) -> bool:
         return False
 
 
-def _open(path: Path) -> BinaryIO:
+def open_plain_file(path: Path) -> BinaryIO:
     if path.exists() and not path.is_file():
-        raise InputError(f"{path} is not a plain file. Name one recording.")
+        raise InputError(f"{path} is not a plain file. Name one file.")
     try:
         return path.open("rb")
     except OSError as error:

@@ -14,7 +14,8 @@ from reflexarc.analysis import baseline
 from reflexarc.analysis.replay.replaying import replay
 from reflexarc.analysis.report.making import make_report
 from reflexarc.hil.actuators.flight import read_flight
-from reflexarc.hil.evidence import weigh
+from reflexarc.hil.evidence.replaying import Replayer
+from reflexarc.hil.evidence.weighing import weigh
 from reflexarc.models.quantize.recorded import recorded_observations
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import load_policy
@@ -110,7 +111,7 @@ def test_zeroed_sectors_and_a_power_cut_are_both_named(whole, tmp_path):
 
 
 def test_the_report_finds_the_fault_behind_the_damage(whole, tmp_path):
-    made = make_report(without_chunk_at(whole, 0, 9), tmp_path / "page.html")
+    made = make_report(without_chunk_at(whole, 0, 9), tmp_path / "page.html", Replayer)
     assert (made["fault"]["code"], made["whole"], len(made["damage"])) == ("stale_joint", False, 2)
     page = (tmp_path / "page.html").read_text()
     assert "damaged from its start to" in page and "a tick came late" not in page
@@ -121,7 +122,7 @@ def test_a_report_that_missed_the_fault_does_not_say_that_there_was_none(whole, 
     path = without_chunk_at(whole, 11.5)
     if how == "cut":
         path.write_bytes(whole.read_bytes()[: chunks_of(whole)[3].chunk_start_offset])
-    made = make_report(path, tmp_path / "page.html")
+    made = make_report(path, tmp_path / "page.html", Replayer)
     words = {"fault": "a fault that began in a part that cannot be read", "cut": "cut short"}
     assert made["fault"] is None and words[how] in made["headline"]
     assert "no fault" not in (tmp_path / "page.html").read_text().lower()

@@ -43,7 +43,7 @@ def test_the_agent_runs_on_a_python_that_has_nothing_installed(connect, robot):
     with connect(python=os.path.realpath(sys.executable), **robot) as link:
         assert link.ask("facts")["python_version"] == list(sys.version_info[:2])
         with pytest.raises(InputError, match="later reflexarc"):
-            link.ask("survey", manifest={"format": 99})
+            link.ask("inspect", manifest={"format": 99})
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,9 @@ from reflexarc.deploy.agent.manifest import Manifest
 from reflexarc.deploy.agent.runtimes import unpack
 from reflexarc.deploy.approval import approve
 from reflexarc.deploy.target import Target
+from reflexarc.hil.directions import guides_from_model
 from reflexarc.models.progress import Quiet
-from reflexarc.robot.calibration.directions import guides_for, guides_from_model
+from reflexarc.robot.calibration.directions import guides_for
 from reflexarc.robot.service.can_up import changes_for
 from reflexarc.robot.service.verifying import verify
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError
@@ -91,7 +92,7 @@ def test_a_calibration_is_not_sent_and_that_is_said(arm):
 def test_a_robot_without_the_model_gets_the_directions_for_its_calibration(arm, tmp_path):
     arm.edit({"guide.elbow.low": "towards the red mark"})
     there = load_robot(installed(arm, tmp_path).running / "robot.toml")
-    guides, why_not = guides_for(there)
+    guides, why_not = guides_for(there, guides_from_model)
     assert (guides["elbow"].low, why_not) == ("towards the red mark", None)
     assert guides["shoulder"] == guides_from_model(load_robot(arm.robot))["shoulder"]
 
@@ -182,7 +183,7 @@ def test_an_unsuitable_computer_is_told_why(facts, words):
 def test_our_own_wheel_is_the_same_each_time_and_runs_by_itself(tmp_path):
     name, data = wheels.own_wheel()
     assert wheels.own_wheel() == (name, data)
-    assert "reflexarc/runtime/safety/guardian.py" in zipfile.ZipFile(io.BytesIO(data)).namelist()
+    assert "reflexarc/runtime/guardian/process.py" in zipfile.ZipFile(io.BytesIO(data)).namelist()
     (tmp_path / name).write_bytes(data)
     unpack([tmp_path / name], tmp_path / "packages")
     code = "import reflexarc.robot.service.can_up, importlib.metadata as m; m.version('reflexarc')"

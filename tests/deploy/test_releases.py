@@ -49,7 +49,7 @@ def assert_whole(computer):
         p: digest_of((computer.running / p).read_bytes()) for p in manifest.files
     } == manifest.files
     wheels = [store / digest for digest in manifest.wheels.values()]
-    assert runtimes.is_whole(computer.running / "runtime", wheels)
+    assert runtimes.is_intact(computer.running / "runtime", wheels)
 
 
 def test_a_release_runs_at_once_and_after_a_reboot(computer, arm):

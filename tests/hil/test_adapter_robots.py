@@ -12,7 +12,7 @@ from reflexarc.hil.preflight.devices import wire_budget
 from reflexarc.hil.sweep import run_scenario
 from reflexarc.hil.wire.emulation import Emulation
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
-from reflexarc.robot.calibration.poller import Listener
+from reflexarc.robot.calibration.poller import Poller
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import Bus, load_robot
@@ -135,9 +135,9 @@ def test_the_budget_is_what_the_emulated_adapter_takes(go2, adapter):
     rig.twin.sync, ports = lambda: None, VirtualPorts(rig.devices, rig.clock)
     backend = DeviceBackend(pipeline.robot, pipeline.state, rig.clock, Tally())
     backend.open(pipeline.robot.buses, ports.open_bus, ports.open_port)
-    listener = Listener(backend, rig.clock, 50_000_000)
+    poller = Poller(backend, rig.clock, 50_000_000)
     for _ in range(30):
-        listener.tick()
+        poller.tick()
     rig.clock.sleep_until(rig.clock.now_ns() + 10**8)
     asked_ns = backend.request(True)
     took_ns = backend.receive(asked_ns + 10**8) - asked_ns

@@ -151,7 +151,7 @@ def test_the_bench_is_refused_alike(arm, prepare, why):
 def test_what_gives_no_torque_needs_none_of_it(arm, monkeypatch, tmp_path):
     monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path))
     mark_the_torque(arm.edit(UNGUARDED))
-    assert DryRun(arm.pipeline(), Options(on="wire", duration_s=0.6)).run(open_twin_unarmed)[
+    assert DryRun(arm.pipeline(), Options(on="wire", duration_s=0.6), {}).run(open_twin_unarmed)[
         "steps"
     ]
     monkeypatch.setattr("reflexarc.robot.calibration.dry_run._WAKING_NS", 0)

@@ -11,7 +11,7 @@ from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.faults.spec import parse_fault
 from reflexarc.hil.preflight.devices import wire_budget
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
-from reflexarc.robot.calibration.poller import Listener
+from reflexarc.robot.calibration.poller import Poller
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.statistics import Tally
 
@@ -91,9 +91,9 @@ def test_the_budget_is_what_the_emulated_line_takes(arm, channel):
     pipeline, rig = on_slcan(arm, "robstride", channel).pipeline(), bare_rig(arm)
     backend = DeviceBackend(pipeline.robot, pipeline.state, rig.clock, Tally())
     backend.open(pipeline.robot.buses, open_port=VirtualPorts(rig.devices, rig.clock).open_port)
-    listener = Listener(backend, rig.clock, 50_000_000)
+    poller = Poller(backend, rig.clock, 50_000_000)
     for _ in range(30):
-        listener.tick()
+        poller.tick()
     rig.clock.sleep_until(rig.clock.now_ns() + 10**8)
     asked_ns = backend.request(True)
     took_ns = backend.receive(asked_ns + 10**8) - asked_ns

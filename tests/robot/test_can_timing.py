@@ -6,7 +6,7 @@ import pytest
 
 from reflexarc.deploy.agent.machine import Machine
 from reflexarc.robot.can_settings import can_settings
-from reflexarc.robot.doctor.examination import examine
+from reflexarc.robot.doctor.checks import examine
 from reflexarc.robot.service.can_up import changes_for
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.robot import load_robot

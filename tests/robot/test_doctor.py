@@ -5,7 +5,7 @@ import pytest
 
 from reflexarc.deploy.agent.machine import Machine
 from reflexarc.robot.doctor import computer
-from reflexarc.robot.doctor.examination import examine
+from reflexarc.robot.doctor.checks import run_checks
 from reflexarc.runtime import realtime
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.robot import Timing
@@ -37,7 +37,7 @@ class LateClock(VirtualClock):
 
 def complaints(machine, files, clock=None, pipeline=None):
     pipeline = pipeline or files.pipeline()
-    found = examine(machine, pipeline.robot, pipeline, clock or VirtualClock())
+    found = run_checks(machine, pipeline.robot, pipeline, clock or VirtualClock())
     here = ("priority", "memory")  # which depend on who runs the tests
     return [f for f in found if f.status in ("warning", "failed") and f.name not in here]
 
@@ -109,5 +109,5 @@ def test_late_ticks_and_slow_inference_are_measured(balancer, tmp_path):
 def test_nothing_is_timed_beside_an_armed_robot(tmp_path):
     machine = Computer(tmp_path, {})
     machine.status = lambda: {"state": "running"}
-    names = [finding.name for finding in examine(machine, None, None)]
+    names = [finding.name for finding in run_checks(machine, None, None)]
     assert names == ["governor", "timing", "/dev/ttyUSB0", "can0"]

@@ -11,7 +11,7 @@ from reflexarc.analysis.origins import other_robot
 from reflexarc.analysis.sampling import Sampler
 from reflexarc.hil.evidence.guided_twin import SETTLING_S, GuidedTwin
 from reflexarc.hil.evidence.posing import Poser
-from reflexarc.hil.evidence.segment import Stretch
+from reflexarc.hil.evidence.segment import Segment
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.errors import InputError
@@ -47,55 +47,53 @@ def recorded_starts(robot: Robot, policy: Policy, paths: Sequence[Path]) -> list
         raise InputError(f"{robot.path} has no IMU, so no recording says how its base stood")
     guided, starts = GuidedTwin(robot) if twin.floats else None, []
     for path in paths:
-        found = [
-            s for each in _stretches(robot, path) for s in _starts(each, policy, poser, guided)
-        ]
+        found = [s for each in _segments(robot, path) for s in _starts(each, policy, poser, guided)]
         if not found:
             raise InputError(
-                f"{path} has no stretch of {SETTLING_S:g} s in which a policy ran and every device "
+                f"{path} has no segment of {SETTLING_S:g} s in which a policy ran and every device "
                 "was heard. Record a longer run."
             )
         starts += found
     return starts
 
 
-def _stretches(robot: Robot, path: Path) -> list[Stretch]:
+def _segments(robot: Robot, path: Path) -> list[Segment]:
     reader, sampler = Reader(read_recording(path)), Sampler()
     if reason := other_robot(reader.robot, robot):
         raise InputError(f"{path}: {reason}")
     for block in reader.blocks():
         sampler.offer(block)
     order = [list(reader.robot.joints).index(name) for name in robot.joints]
-    return [Stretch(t, order) for t in sampler.stretches() if (t.mode == RUNNING).all()]
+    return [Segment(t, order) for t in sampler.segments() if (t.mode == RUNNING).all()]
 
 
 def _starts(
-    stretch: Stretch, policy: Policy, poser: Poser, guided: GuidedTwin | None
+    segment: Segment, policy: Policy, poser: Poser, guided: GuidedTwin | None
 ) -> list[Start]:
-    twin, timing, starts = poser.twin, _timing(stretch, policy), []
-    bases = guided.base_motion(stretch, twin.model.opt.timestep) if guided else None
+    twin, timing, starts = poser.twin, _timing(segment, policy), []
+    bases = guided.base_motion(segment, twin.model.opt.timestep) if guided else None
     if guided and bases is None:
         return []
-    is_usable = stretch.is_heard.all(axis=1) & (stretch.time_s > stretch.time_s[0] + SETTLING_S)
+    is_usable = segment.is_heard.all(axis=1) & (segment.time_s > segment.time_s[0] + SETTLING_S)
     for tick in np.flatnonzero(is_usable).tolist():
-        poser.pose(stretch.aligned[tick], stretch.velocity[tick], stretch.imu_at(tick))
+        poser.pose(segment.aligned[tick], segment.velocity[tick], segment.imu_at(tick))
         if bases is not None:
             twin.base_pose[2], twin.base_velocity[:3] = bases[tick, 0], bases[tick, 1:]
         from_here = Timing(*(np.roll(column, -tick, axis=0) for column in timing))
         starts.append(
-            Start(twin.qpos.copy(), twin.qvel.copy(), stretch.commands[tick - 1], from_here)
+            Start(twin.qpos.copy(), twin.qvel.copy(), segment.commands[tick - 1], from_here)
         )
     return starts
 
 
-def _timing(stretch: Stretch, policy: Policy) -> Timing:
+def _timing(segment: Segment, policy: Policy) -> Timing:
     """Only a tick that sends a new action has a latency. The others get their neighbours'."""
-    ticks, rows = stretch.ticks, np.arange(len(stretch.time_s))
+    ticks, rows = segment.ticks, np.arange(len(segment.time_s))
     known = np.isfinite(ticks.latency_ms)
     latency_ms = (
         np.interp(rows, rows[known], ticks.latency_ms[known]) if known.any() else 0.0 * rows
     )
     late_ms = np.maximum(latency_ms - 1000 * (policy.timing.delay_s or 0), 0)
-    age_ms = np.nan_to_num(1000 * (stretch.time_s - ticks.imu_s)).clip(0, MOST_IMU_AGE_MS)
-    is_stale = np.diff(stretch.sample_s, axis=0, prepend=-np.inf) < stretch.period_s / 2
+    age_ms = np.nan_to_num(1000 * (segment.time_s - ticks.imu_s)).clip(0, MOST_IMU_AGE_MS)
+    is_stale = np.diff(segment.sample_s, axis=0, prepend=-np.inf) < segment.period_s / 2
     return Timing(late_ms, age_ms, is_stale)

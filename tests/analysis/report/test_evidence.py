@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from reflexarc.analysis.blocks import RUNNING, Reader
-from reflexarc.analysis.sampling import MOST_STRETCHES, Sampler
-from reflexarc.hil.evidence import weigh
+from reflexarc.analysis.sampling import MOST_SEGMENTS, Sampler
+from reflexarc.hil.evidence.weighing import weigh
 from reflexarc.models.actuators.model_file import SHIPPED
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import load_robot
@@ -131,8 +131,8 @@ def test_a_long_recording_is_sampled_evenly_and_few_blocks_are_parsed(drive):
     sampler = Sampler()
     for number in range(1200):
         sampler.offer(Block(number=number))
-    assert [stretch.time_s[0] for stretch in sampler.stretches()] == list(range(0, 1200, 128))
-    assert len(parsed) < 5 * MOST_STRETCHES
+    assert [segment.time_s[0] for segment in sampler.segments()] == list(range(0, 1200, 128))
+    assert len(parsed) < 5 * MOST_SEGMENTS
 
 
 def test_what_is_no_recording_is_refused(two_wheeler):

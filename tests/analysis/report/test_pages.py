@@ -12,7 +12,8 @@ from reflexarc.analysis.blocks import Reader
 from reflexarc.analysis.report.envelope import BINS, Envelope
 from reflexarc.analysis.report.making import make_report
 from reflexarc.analysis.report.markup import number
-from reflexarc.analysis.report.summary import Survey
+from reflexarc.analysis.report.summary import RecordingSummary
+from reflexarc.cli.twin import open_twin
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.hil.gate.sweep import run_gate
 from reflexarc.runtime.errors import InputError
@@ -27,7 +28,7 @@ MARKUP = "</title><img src=x onerror=alert(1)><script>document.body.remove()</sc
 @pytest.fixture
 def report(tmp_path):
     def make(source, **options):
-        made = make_report(source, tmp_path / "report.html", **options)
+        made = make_report(source, tmp_path / "report.html", open_twin, **options)
         return json.loads(json.dumps(made, allow_nan=False)), (tmp_path / "report.html").read_text()
 
     return make
@@ -67,9 +68,9 @@ def test_it_says_what_to_check_and_draws_no_silent_motor(report, mishap):
     assert made["check"].startswith("Check the power, connectors and cable of left_wheel")
     assert page.index(made["check"]) < page.index("<h2>")
     assert not any("right_wheel" in clue["text"] for clue in made["clues"])
-    (survey := Survey(Reader(read_recording(mishap)))).read()
+    (summary := RecordingSummary(Reader(read_recording(mishap)))).read()
     for signal in ("velocity", "torque", "temperature"):
-        (time_s, left, _), (_, right, _) = (survey.envelope.band(signal, i) for i in (0, 1))
+        (time_s, left, _), (_, right, _) = (summary.envelope.band(signal, i) for i in (0, 1))
         late = time_s > made["fault"]["time_s"] + 0.05
         assert np.isnan(left[late]).all() and np.isfinite(right[late]).sum() > 10
 
@@ -200,11 +201,12 @@ def test_bad_input_is_named_and_costs_no_file(report, drive, two_wheeler, tmp_pa
         with pytest.raises(InputError, match=words):
             report(source, **options)
     with pytest.raises(InputError, match="is one of the files that are read"):
-        make_report(drive, drive)
+        make_report(drive, drive, open_twin)
 
 
-def test_a_video_shows_the_measured_pose_and_moves(drive, as_real, tmp_path):
+def test_a_video_shows_the_measured_pose_and_moves(drive, as_real, tmp_path, monkeypatch):
     av = pytest.importorskip("av")
+    monkeypatch.delenv("MUJOCO_GL", raising=False)
     page = tmp_path / "run.html"
     result = reflexarc("report", as_real(drive), "-o", page, "--video-length", 0.15, "--json")
     if "needs OpenGL" in result.stderr:

@@ -8,8 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 from reflexarc.cli.main import reflexarc as cli
+from reflexarc.hil.directions import guides_from_model
 from reflexarc.hil.faults.host import LoopKilledError
 from reflexarc.hil.wire.hand import scrambled
+from reflexarc.hil.worlds import open_twin_unarmed
 from reflexarc.robot.calibration.dry_run import DryRun
 from reflexarc.robot.jog import Jog, weakened
 from reflexarc.robot.options import Options
@@ -130,8 +132,9 @@ def dry_run(files, truth=None, orders=(), **options):
     for order in orders:
         shop.hand.obey(order)
     shop.clock.sleep_until(shop.clock.now_ns() + 3 * 10**8)
-    result = DryRun(pipeline, Options(on="wire", duration_s=0.6, **options)).run(
-        opener=shop.open_world
+    guides = guides_from_model(pipeline.robot)
+    result = DryRun(pipeline, Options(on="wire", duration_s=0.6, **options), guides).run(
+        shop.open_world
     )
     assert shop.ever_on == set()
     assert not shop.rig.twin.forces.any()
@@ -172,7 +175,7 @@ def test_a_dry_run_judges_the_pose_of_a_joint_that_the_policy_does_not_observe(a
 @pytest.mark.parametrize("world", ["sim", "wire"])
 def test_a_twin_is_held_in_the_default_pose_for_its_dry_run(go2, world):
     pipeline = go2.edit(policy={"default_pose.FL_thigh_joint": 2}).pipeline()
-    result = DryRun(pipeline, Options(on=world, duration_s=0.2)).run()
+    result = DryRun(pipeline, Options(on=world, duration_s=0.2), {}).run(open_twin_unarmed)
     values = {each["label"]: each["value"] for each in result["inputs"]}
     assert result["ok"]
     assert values["joint_position.FL_thigh_joint"] == pytest.approx(2, abs=0.01)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from reflexarc.cli.twin import guides_from_model
 from reflexarc.hil.faults.spec import parse_faults
 from reflexarc.hil.wire.hand import ATTITUDES, scrambled
 from reflexarc.robot.calibration import directions, mounting
@@ -167,16 +168,16 @@ def test_a_silent_motor_is_named(arm):
 
 def test_directions_come_from_the_model_and_reach_a_computer_without_one(arm, monkeypatch):
     robot = load_robot(arm.robot)
-    guides = directions.guides_from_model(robot)
+    guides = guides_from_model(robot)
     assert guides["shoulder"].high == (
         "clockwise, seen from the robot's own left side "
         "(from the starting pose, its far end swings forward)"
     )
     assert guides["shoulder"].zero.endswith("elbow is straight forward from its axis")
-    monkeypatch.setattr(directions, "find_spec", lambda name: None)
-    assert "--print-guide" in directions.guides_for(robot)[1]
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    assert "--print-guide" in directions.guides_for(robot, guides_from_model)[1]
     with_guide = parse_robot(robot.text + directions.guide_text(guides), robot.path)
-    assert directions.guides_for(with_guide) == (guides, None)
+    assert directions.guides_for(with_guide, guides_from_model) == (guides, None)
     shop = Workshop(scrambled(robot, 0))
     shop.calibrate(replace(robot, twin=None))
     assert_recovered(robot, shop)
@@ -185,7 +186,7 @@ def test_directions_come_from_the_model_and_reach_a_computer_without_one(arm, mo
 @pytest.mark.parametrize(("leg", "way"), [("FL", "outward"), ("RR", "inward")])
 def test_left_and_right_are_the_same_for_the_robot_and_for_the_viewer(go2, leg, way):
     """Both hips turn about x, so a rising angle swings the foot towards y."""
-    assert directions.guides_from_model(load_robot(go2.robot))[f"{leg}_hip_joint"].high == (
+    assert guides_from_model(load_robot(go2.robot))[f"{leg}_hip_joint"].high == (
         "clockwise, seen from behind "
         f"(from the starting pose, its far end swings {way}, to the robot's own left)"
     )

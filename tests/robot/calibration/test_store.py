@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from reflexarc.robot.calibration.prompts import Measured
-from reflexarc.robot.calibration.store import Store
+from reflexarc.robot.calibration.store import CalibrationStore
 from reflexarc.runtime.files.calibration_place import beside, load_calibration
 from reflexarc.runtime.files.robot import load_robot
 
@@ -13,12 +13,12 @@ def test_calibrations_that_overlap_keep_each_others_entries(arm):
     calibrate_as_written(arm)
     entries = load_calibration(path, robot).entries()
     path.unlink()
-    stores = {name: Store(robot, path) for name in entries}
+    stores = {name: CalibrationStore(robot, path) for name in entries}
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda name: stores[name].add({name: Measured(entries[name], [])}), entries))
     assert load_calibration(path, robot).entries() == entries
 
-    first, second = Store(robot, path), Store(robot, path)
+    first, second = CalibrationStore(robot, path), CalibrationStore(robot, path)
     first.forget(["shoulder"])
     second.add({"elbow": Measured(entries["elbow"], [])})
     assert "shoulder" not in load_calibration(path, robot).entries()

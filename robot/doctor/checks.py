@@ -11,7 +11,7 @@ from reflexarc.robot.doctor.finding import Finding
 from reflexarc.runtime import realtime
 from reflexarc.runtime.clock import NS_PER_S, Clock, RealClock, to_ns
 from reflexarc.runtime.errors import DeviceError
-from reflexarc.runtime.files.robot import Bus, Robot, Timing
+from reflexarc.runtime.files.robot import Robot, Timing
 from reflexarc.runtime.files.toml_file import expand, in_file
 from reflexarc.runtime.policy.pipeline import Pipeline
 from reflexarc.runtime.timing.rates import rates_for
@@ -19,7 +19,7 @@ from reflexarc.runtime.timing.rates import rates_for
 _USUAL_HZ = 200
 
 
-def examine(
+def run_checks(
     machine: Machine, robot: Robot | None, pipeline: Pipeline | None, clock: Clock | None = None
 ) -> list[Finding]:
     buses = [*_serial_ports(machine, robot), *_can_interfaces(machine, robot)]
@@ -50,22 +50,23 @@ def _real_time(
 
 def _serial_ports(machine: Machine, robot: Robot | None) -> Iterator[Finding]:
     if robot:
-        channels = [channel for channel, bus in _places(robot, "channel").items() if is_slcan(bus)]
-        names = [*_places(robot, "port"), *(split_channel(channel)[0] for channel in channels)]
+        channels = [c for c, n in _buses_by(robot, "channel").items() if is_slcan(robot.buses[n])]
+        names = [*_buses_by(robot, "port"), *(split_channel(channel)[0] for channel in channels)]
     else:
         names = ports.usb_ports(machine)
     for name in names:
         yield from ports.serial_port(machine, name, is_in_file=robot is not None)
-    yield from ports.meddlers(machine) if names else ()
+    yield from ports.interfering_programs(machine) if names else ()
 
 
 def _can_interfaces(machine: Machine, robot: Robot | None) -> Iterator[Finding]:
-    wanted = _places(robot, "channel") if robot else {}
-    for channel, bus in list(wanted.items()):
-        if is_slcan(bus):  # it is among the serial ports
-            del wanted[channel]
-        elif bus.interface != "socketcan":
-            yield can.other_interface(channel, wanted.pop(channel))
+    wanted = {}
+    if robot:
+        for channel, name in _buses_by(robot, "channel").items():
+            if (bus := robot.buses[name]).interface == "socketcan":
+                wanted[channel] = can_settings(robot, name)
+            elif not is_slcan(bus):  # which is among the serial ports
+                yield can.other_interface(channel, bus)
     if robot and not wanted:
         return
     try:
@@ -76,19 +77,15 @@ def _can_interfaces(machine: Machine, robot: Robot | None) -> Iterator[Finding]:
         )
         return
     links = {link["ifname"]: link for link in listed if link.get("link_type") == "can"}
-    if robot is None:
-        for channel in links:
-            yield from can.socketcan(channel, None, links)
-        return
-    for channel, bus in wanted.items():
-        name = next(name for name, other in robot.buses.items() if other is bus)
-        yield from can.socketcan(channel, can_settings(robot, name), links)
+    for channel in wanted or links:
+        yield from can.socketcan(channel, wanted.get(channel), links)
 
 
-def _places(robot: Robot, key: str) -> dict[str, Bus]:
+def _buses_by(robot: Robot, key: str) -> dict[str, str]:
+    """The buses' names, by their `port` or by their `channel`."""
     with in_file(robot.path):
         return {
-            expand(place, f"buses.{name}.{key}"): bus
+            expand(place, f"buses.{name}.{key}"): name
             for name, bus in robot.buses.items()
             if (place := getattr(bus, key))
         }

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from reflexarc.analysis.origins import origin_of
-from reflexarc.analysis.report import clues as reasoning
 from reflexarc.analysis.report.charts import Charts
+from reflexarc.analysis.report.clues import describe_event
 from reflexarc.analysis.report.envelope import Envelope
 from reflexarc.analysis.report.markup import (
     Html,
@@ -26,14 +26,14 @@ from reflexarc.analysis.report.markup import (
 from reflexarc.analysis.report.outcome import Outcome, outcome_of
 from reflexarc.analysis.report.plots import Axis, grid
 from reflexarc.analysis.report.signals import LIMITS
-from reflexarc.analysis.report.summary import AFTER_S, BEFORE_S, Survey
+from reflexarc.analysis.report.summary import AFTER_S, BEFORE_S, RecordingSummary
 
 _ORIGINS = {
     "real": "a real robot",
     "mixed": "partly real, partly emulated",
     "emulated": "emulated devices, no real robot",
     "simulated": "a simulation, no real robot",
-    "unknown": "devices that did not say what they are",
+    "unknown": "devices that did not describe_event what they are",
 }
 _MOMENTS = {
     "incident": "The seconds before",
@@ -44,15 +44,15 @@ _MOMENTS = {
 _FEATURED = 3
 
 
-def flight_page(survey: Survey, twin: Html, video: Html | None) -> tuple[bytes, dict[str, Any]]:
-    reader, whole = survey.reader, survey.envelope
-    outcome, damage = outcome_of(survey), reader.recording.damage
-    marks = [fault["time_s"] for fault in survey.faults]
+def recording_page(
+    summary: RecordingSummary, twin: Html, video: Html | None
+) -> tuple[bytes, dict[str, Any]]:
+    reader, whole = summary.reader, summary.envelope
+    outcome, damage = outcome_of(summary), reader.recording.damage
+    marks = [fault["time_s"] for fault in summary.faults]
     charts = Charts(whole, reader.robot, Axis(whole.begin_s, whole.end_s, "s", marks))
-    origin, bins = (
-        origin_of(reader),
-        f"Bands show the least and the most in every {number(whole.bin_s, 's')}.",
-    )
+    origin = origin_of(reader)
+    bins = f"Bands show the least and the most in every {number(whole.bin_s, 's')}."
     text = page(
         f"{reader.robot.name}: {outcome.headline}",
         banner(
@@ -63,14 +63,14 @@ def flight_page(survey: Survey, twin: Html, video: Html | None) -> tuple[bytes, 
             tag("p.check", with_code(outcome.check)) if outcome.check else None,
             (tag("p", remark) for remark in outcome.remarks),
         ),
-        _figures(survey),
-        _close_up(survey, outcome, video),
+        _figures(summary),
+        _close_up(summary, outcome, video),
         section(
             "The whole recording",
             bins,
             charts.modes(),
             grid(charts.body(reader.commands)),
-            _joint_table(survey),
+            _joint_table(summary),
         ),
         section(
             "Motion",
@@ -79,11 +79,11 @@ def flight_page(survey: Survey, twin: Html, video: Html | None) -> tuple[bytes, 
             tag("details", tag("summary", "Torque"), charts.joints("torque")),
         ),
         section("Limits that acted", None, charts.limits() or tag("p.note", "None is on record.")),
-        section("Timing", _budget(survey), grid(charts.timing()), _stage_table(survey)),
+        section("Timing", _budget(summary), grid(charts.timing()), _stage_table(summary)),
         section("Temperature and supply", None, _or_none(charts.health())),
         twin,
-        _events(survey),
-        _about(survey),
+        _events(summary),
+        _about(summary),
     )
     return text, {
         "headline": outcome.headline,
@@ -95,41 +95,36 @@ def flight_page(survey: Survey, twin: Html, video: Html | None) -> tuple[bytes, 
         "whole": not damage,
         "damage": [asdict(part) for part in damage],
         "duration_s": round(whole.end_s - whole.begin_s, 3),
-        "ticks": survey.ticks,
-        "fault": next(iter(survey.faults), None),
-        "fell_s": survey.fell_s,
-        "close_up_s": round(survey.close_up.time_s, 3),
+        "ticks": summary.ticks,
+        "fault": next(iter(summary.faults), None),
+        "fell_s": summary.fell_s,
+        "close_up_s": round(summary.close_up.time_s, 3),
         "clues": [{"time_s": round(float(c.time_s), 3), "text": c.text} for c in outcome.clues],
     }
 
 
-def _figures(survey: Survey) -> Html:
-    length_s, latency = survey.envelope.end_s - survey.envelope.begin_s, survey.latency.summary_us()
-    pairs = [
-        (
-            "Length",
-            f"{length_s:.1f} s" if length_s < 120 else str(timedelta(seconds=round(length_s))),
-        )
-    ]
+def _figures(summary: RecordingSummary) -> Html:
+    length_s, latency = (
+        summary.envelope.end_s - summary.envelope.begin_s,
+        summary.latency.summary_us(),
+    )
+    length = f"{length_s:.1f} s" if length_s < 120 else str(timedelta(seconds=round(length_s)))
+    pairs = [("Length", length)]
     if latency:
-        pairs.append(
-            (
-                "Latency, median and p99",
-                f"{latency['p50'] / 1e3:.1f}, {latency['p99'] / 1e3:.1f} ms",
-            )
-        )
-    pairs.append(("Missed deadlines", number(survey.sums["missed"][0])))
+        median_ms, p99_ms = latency["p50"] / 1e3, latency["p99"] / 1e3
+        pairs.append(("Latency, median and p99", f"{median_ms:.1f}, {p99_ms:.1f} ms"))
+    pairs.append(("Missed deadlines", number(summary.sums["missed"][0])))
     for name, signal, unit in (("Most tilt", "tilt", "°"), ("Hottest motor", "temperature", " °C")):
-        if np.isfinite(most := np.fmax.reduce(survey.envelope.most(signal))):
+        if np.isfinite(most := np.fmax.reduce(summary.envelope.most(signal))):
             pairs.append((name, f"{most:.0f}{unit}"))
     return figures(pairs)
 
 
-def _close_up(survey: Survey, outcome: Outcome, video: Html | None) -> Html:
-    moment, robot = survey.close_up, survey.reader.robot
+def _close_up(summary: RecordingSummary, outcome: Outcome, video: Html | None) -> Html:
+    moment, robot = summary.close_up, summary.reader.robot
     part, span = moment.whole(), (moment.time_s - BEFORE_S, moment.time_s)
     ticks, names, clues = part.ticks, list(robot.joints), outcome.clues
-    faults = [fault for fault in survey.faults if span[0] <= fault["time_s"] <= span[1] + AFTER_S]
+    faults = [fault for fault in summary.faults if span[0] <= fault["time_s"] <= span[1] + AFTER_S]
     blamed = [fault["subject"] for fault in faults]
     named = dict.fromkeys([*blamed, *(clue.subject for clue in clues)])
     featured = [name for name in named if name in names and faults][:_FEATURED]
@@ -151,7 +146,7 @@ def _close_up(survey: Survey, outcome: Outcome, video: Html | None) -> Html:
     if outcome.unrelated:
         others = timeline([(clue.time_s, clue.text) for clue in outcome.unrelated])
         body.append(tag("details", tag("summary", "What else happened in these seconds"), others))
-    plots = [video, grid([*charts.body(survey.reader.commands), *charts.timing()[::2]])]
+    plots = [video, grid([*charts.body(summary.reader.commands), *charts.timing()[::2]])]
     if featured and len(names) > _FEATURED:  # a joint that is at fault comes before the body
         where = 0 if featured[0] in blamed else len(plots)
         plots.insert(where, charts.joints("motion", featured, with_torque=True))
@@ -168,24 +163,17 @@ def _close_up(survey: Survey, outcome: Outcome, video: Html | None) -> Html:
     return section(_MOMENTS[moment.kind].format(moment.time_s), note, body)
 
 
-def _joint_table(survey: Survey) -> Html:
-    whole, sums, rows = survey.envelope, survey.sums, []
+def _joint_table(summary: RecordingSummary) -> Html:
+    whole, sums, rows = summary.envelope, summary.sums, []
     peak_nm, heat = np.fmax(whole.most("torque"), -whole.least("torque")), whole.most("temperature")
-    for i, (name, joint) in enumerate(survey.reader.robot.joints.items()):
+    for i, (name, joint) in enumerate(summary.reader.robot.joints.items()):
         rms = (sums["squares"][i] / sums["errors"][i]) ** 0.5 if sums["errors"][i] else None
         torque = f"{number(peak_nm[i])} of {joint.max_torque_nm:g}"
-        shares = {limit: sums[f"{limit} limit"][i] / (survey.armed_ticks or 1) for limit in LIMITS}
+        shares = {limit: sums[f"{limit} limit"][i] / (summary.armed_ticks or 1) for limit in LIMITS}
         acted = ", ".join(f"{limit} {100 * s:.2g}%" for limit, s in shares.items() if s)
         share = float(np.nan_to_num(peak_nm[i])) / joint.max_torque_nm
-        rows.append(
-            (
-                name,
-                number(rms),
-                meter(share, torque),
-                number(heat[i]),
-                acted.replace("1e+02", "100"),
-            )
-        )
+        acted = acted.replace("1e+02", "100")
+        rows.append((name, number(rms), meter(share, torque), number(heat[i]), acted))
     header = (
         "Joint",
         "From its target, RMS rad",
@@ -196,21 +184,21 @@ def _joint_table(survey: Survey) -> Html:
     return table(header, rows, (1, 2, 3))
 
 
-def _budget(survey: Survey) -> str:
+def _budget(summary: RecordingSummary) -> str:
     said = "Latency is from the oldest joint sample to the last command delivered."
-    if survey.budget:
-        rates = [survey.budget.get(f"{what}_rate_hz") for what in ("policy", "bus")]
+    if summary.budget:
+        rates = [summary.budget.get(f"{what}_rate_hz") for what in ("policy", "bus")]
         said += f" The policy ran at {number(rates[0])} Hz, and the buses at {number(rates[1])} Hz."
-    if survey.reader.about["clock"] == "virtual":
+    if summary.reader.about["clock"] == "virtual":
         said += " Time was virtual, so computing took none."
     return said
 
 
-def _stage_table(survey: Survey) -> Html | None:
-    with survey.reader.recording.expecting_our_messages():
+def _stage_table(summary: RecordingSummary) -> Html | None:
+    with summary.reader.recording.expecting_our_messages():
         rows = [
             (name, *(number(stage[key]) for key in ("p50", "p99", "max")))
-            for name, stage in survey.reader.stages.items()
+            for name, stage in summary.reader.stages.items()
             if stage["max"]
         ]
     return table(("Stage, µs", "Median", "p99", "Most"), rows, (1, 2, 3)) if rows else None
@@ -220,21 +208,21 @@ def _or_none(plots: list[Html | None]) -> Html:
     return grid(plots) if any(plots) else tag("p.note", "These motors report neither.")
 
 
-def _events(survey: Survey) -> Html:
+def _events(summary: RecordingSummary) -> Html:
     tones, rows = {"fault": "b.bad", "warning": "b.unsure"}, []
-    for event in survey.events.values():
-        with survey.reader.recording.expecting_our_messages():
-            said = reasoning.say(event)
-        if said and not (event["event"] == "readiness" and survey.armed_ticks):
+    for event in summary.events.values():
+        with summary.reader.recording.expecting_our_messages():
+            said = describe_event(event)
+        if said and not (event["event"] == "readiness" and summary.armed_ticks):
             again = f" ({event['times']:,} times)" if event["times"] > 1 else ""
             rows.append(
                 (f"{event['time_s']:.2f} s", tag(tones.get(event["event"], "span"), said, again))
             )
     counts = [
         (what.replace("_", " "), subject, f"{count:,}")
-        for (what, subject), count in sorted(survey.counts.items(), key=lambda item: -item[1])
+        for (what, subject), count in sorted(summary.counts.items(), key=lambda item: -item[1])
     ]
-    left_out = survey.events_left_out
+    left_out = summary.events_left_out
     return section(
         "Warnings and events",
         f"{counted(left_out, 'later event')} are left out." if left_out else None,
@@ -245,12 +233,12 @@ def _events(survey: Survey) -> Html:
     )
 
 
-def _about(survey: Survey) -> Html:
-    about = survey.reader.about
+def _about(summary: RecordingSummary) -> Html:
+    about = summary.reader.about
     keys = "world", "clock", "seed", "precision", "model_sha256", "robot_path", "release"
     rows = [(key.replace("_", " "), about[key]) for key in keys if key in about]
     files = [
         tag("details", tag("summary", name), tag("div.scroll", tag("pre", tag("code", text))))
-        for name, text in survey.reader.recording.files.items()
+        for name, text in summary.reader.recording.files.items()
     ]
     return section("What was run", None, table((), rows), files)

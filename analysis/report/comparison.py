@@ -1,9 +1,8 @@
 """The twin beside the robot: finding the twin, and the part of the page that compares the two."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,19 +11,16 @@ from reflexarc.analysis.blocks import Reader
 from reflexarc.analysis.report.envelope import Band
 from reflexarc.analysis.report.markup import Html, meter, number, section, sentence, table, tag
 from reflexarc.analysis.report.plots import Axis, Line, grid, legend, over_time
-from reflexarc.analysis.report.summary import Survey
-from reflexarc.hil.evidence.weighing import NO_WINDOW, digest
-from reflexarc.runtime.errors import InputError, require_extra
-from reflexarc.runtime.files.robot import load_robot
-
-if TYPE_CHECKING:
-    from reflexarc.hil.evidence.replaying import Replayer, Window
+from reflexarc.analysis.report.summary import RecordingSummary
+from reflexarc.analysis.twin_error import NO_WINDOW, WINDOW_S, Twin, Window, by_joint
+from reflexarc.runtime.errors import InputError, NotInstalledError
+from reflexarc.runtime.files.robot import Robot, load_robot
 
 _TITLE = "Twin against robot"
 _PLOTTED_JOINTS, _PLOTTED_S = 6, 3.0
 
 
-def open_twin(reader: Reader, given: Path | None) -> "Replayer | str":
+def find_twin(reader: Reader, given: Path | None, open_twin: Callable[[Robot], Twin]) -> Twin | str:
     """Or why there is none. What is wrong with a file that was asked for is an error."""
     robot = load_robot(given) if given else reader.robot
     if other := origins.other_robot(reader.robot, robot):
@@ -32,50 +28,40 @@ def open_twin(reader: Reader, given: Path | None) -> "Replayer | str":
             f"--robot: {given} does not suit {reader.path}: {other}. Give its own file."
         )
     try:
-        require_extra("sim", "mujoco")
-    except InputError as error:
+        return open_twin(robot)
+    except NotInstalledError as error:
         return str(error)
-    from reflexarc.hil.evidence.replaying import Replayer
-
-    if given:
-        return Replayer(robot)
-    if not robot.path.exists():
-        robot = replace(robot, path=reader.path.with_name("robot.toml"))
-    try:
-        return Replayer(robot)
     except InputError as error:
+        if given:
+            raise
         return f"{sentence(str(error))} If the robot's files have moved, give --robot"
 
 
-def compare(survey: Survey, twin: "Replayer | str") -> tuple[Html, dict[str, Any]]:
+def compare(summary: RecordingSummary, twin: Twin | str) -> tuple[Html, dict[str, Any]]:
     """The section, and its figures."""
     if isinstance(twin, str):
         return _left_out(twin)
-    from reflexarc.hil.evidence.replaying import WINDOW_S, by_joint
-
-    reader, names = survey.reader, list(twin.robot.joints)
+    reader, names = summary.reader, list(twin.robot.joints)
     try:
-        windows = twin.replay(survey.sampler.stretches(), reader.robot)
+        windows = twin.replay(summary.sampler.segments(), reader.robot)
     except InputError as error:
         return _left_out(str(error))
     if not (errors := by_joint(names, windows)):
         return _left_out(NO_WINDOW)
-    why_not = origins.why_not(
-        reader, twin.robot, digest(reader.path), origins.fitted_digests(twin.robot)
-    )
+    why_not = origins.why_not(reader, twin.robot, twin.fitted)
     real = origins.real_joints(reader)
     if why_not:
-        standing = tag("b.unsure", f"This is no evidence about the real robot: {why_not}. ")
+        verdict = tag("b.unsure", f"This is no evidence about the real robot: {why_not}. ")
     elif len(real) < len(names):
-        standing = tag("b.unsure", f"Only these motors were real: {', '.join(real)}. ")
+        verdict = tag("b.unsure", f"Only these motors were real: {', '.join(real)}. ")
     else:
-        standing = tag("b.good", "The robot was real, and no fit has used this recording. ")
+        verdict = tag("b.good", "The robot was real, and no fit has used this recording. ")
     method = f"The twin plays the applied commands from measured states, {WINDOW_S:g} s at a time."
     worst = sorted(errors, key=lambda name: -errors[name]["mae_mrad"])[:_PLOTTED_JOINTS]
-    shown = _hardest(windows)
+    shown = _around_worst(windows)
     body = section(
         _TITLE,
-        (standing, method),
+        (verdict, method),
         error_table(errors, {name: "it was off or silent" for name in names if name not in errors}),
         tag("h3", "Where the two differ most"),
         legend(("ink", "measured"), ("violet", "twin")),
@@ -86,17 +72,12 @@ def compare(survey: Survey, twin: "Replayer | str") -> tuple[Html, dict[str, Any
 
 def error_table(errors: Mapping[str, Mapping[str, float]], not_measured: Mapping[str, str]) -> Html:
     most = max((error["mae_mrad"] for error in errors.values()), default=0) or 1
-    rows: list[Sequence[object]] = [
-        (
-            name,
-            meter(e["mae_mrad"] / most, number(e["mae_mrad"])),
-            number(e["stay_put_mrad"]),
-            e["windows"],
-        )
-        for name, e in errors.items()
-    ]
+    rows: list[Sequence[object]] = []
+    for name, error in errors.items():
+        mean = meter(error["mae_mrad"] / most, number(error["mae_mrad"]))
+        rows.append((name, mean, number(error["stay_put_mrad"]), error["windows"]))
     rows += [(name, why, "", 0) for name, why in not_measured.items()]
-    header = "Joint", "Twin's mean error, mrad", "If it foresaw no motion, mrad", "Windows"
+    header = "Joint", "Twin's mean error, mrad", "Error of assuming no motion, mrad", "Windows"
     return table(header, rows, (1, 2, 3))
 
 
@@ -105,12 +86,12 @@ def _left_out(reason: str) -> tuple[Html, dict[str, Any]]:
     return section(_TITLE, f"Left out: {sentence(reason)}"), figures
 
 
-def _hardest(windows: Sequence["Window"]) -> list["Window"]:
+def _around_worst(windows: Sequence[Window]) -> list[Window]:
     at_s = max(windows, key=lambda window: float(np.nansum(window.error))).time_s[0]
     return [window for window in windows if abs(window.time_s[0] - at_s) < _PLOTTED_S / 2]
 
 
-def _plot(name: str, column: int, windows: Sequence["Window"]) -> Html | None:
+def _plot(name: str, column: int, windows: Sequence[Window]) -> Html | None:
     def band(rows: list[Any]) -> Band:
         time_s, values = np.concatenate(rows).T
         return Band(time_s, values, values)
