@@ -25,6 +25,7 @@ from reflexarc.runtime.errors import NOT_IN_A_RELEASE, ReflexarcError
 from robot_computer import TARGET, Computer, ask, deploy, release_of
 from support import (
     PATIENT,
+    REMOVE,
     ROOT,
     Files,
     emulated_hardware,
@@ -54,7 +55,10 @@ class Robot:
     def __init__(self, folder):
         self.folder, self.computer = folder, Computer(folder / "root")
         self.arm = Files.copy(ROOT / "tests/robots/arm", folder / "arm")
-        self.arm.with_model(linear_model(np.eye(2))).edit(PATIENT | {"safety.ramp_rad_s": 20})
+        commands = [{"name": name, "range": [-4, 4], "rest": 0} for name in ("shoulder", "elbow")]
+        policy = {"commands": commands, "start.max_pose_error_rad": 3}
+        self.arm.with_model(linear_model(np.eye(2)))
+        self.arm.edit(PATIENT | {"safety.ramp_rad_s": 20}, policy)
         deploy(self.computer, self.assemble())
         self.release = self.computer.running
         (self.packages,) = self.release.glob("runtime/lib/*/site-packages")
@@ -208,11 +212,15 @@ def test_the_robots_own_commands_work_on_emulated_hardware(robot, socket_path, m
     with emulated_hardware(robot.arm):
         deploy(robot.computer, robot.assemble())
         (robot.folder / "here").symlink_to(robot.computer.running)
+        # `selftest` waits each motor's timeout out, so it gets the usual ones.
+        Files.copy(robot.folder / "arm", robot.folder / "quick").edit(
+            dict.fromkeys(PATIENT, REMOVE)
+        )
         files = "here/robot.toml here/policies/0/policy.toml"
         results = robot.run(
             "service verify here",
             "scan here/robot.toml",
-            "selftest here/robot.toml --duration 1",
+            "selftest quick/robot.toml --duration 1",
             "calibrate here/robot.toml",
             "jog here/robot.toml elbow --by 0.1 --torque 3 --yes",
             f"run {files} --on hardware --dry-run --duration 0.2",

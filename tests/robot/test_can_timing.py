@@ -6,7 +6,7 @@ import pytest
 
 from reflexarc.deploy.agent.machine import Machine
 from reflexarc.robot.can_settings import can_settings
-from reflexarc.robot.doctor.checks import examine
+from reflexarc.robot.doctor.checks import run_checks
 from reflexarc.robot.service.can_up import changes_for
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.robot import load_robot
@@ -50,7 +50,7 @@ def changes(robot, found):
 def finding(robot, found, root):
     machine = Machine(root)
     machine.run, machine.status = lambda *_: json.dumps([found]), lambda: {"state": "running"}
-    (only,) = [f for f in examine(machine, robot, None, VirtualClock()) if f.name == "can0"]
+    (only,) = [f for f in run_checks(machine, robot, None, VirtualClock()) if f.name == "can0"]
     return only
 
 
