@@ -153,6 +153,9 @@ class Reader:
         applied = by_joint("/applied", (*JointCommand.FIELDS, "limited"))
         felt = [[*from_json(row["/sensors"])[imu].values()] if imu else None for row in rows]
         poses = [from_json(row["/twin"])["qpos"] if "/twin" in row else None for row in rows]
+        policies = (from_json(row.get("/policy", b"{}")) for row in rows)
+        commands = [[*policy.get("command", {}).values()] for policy in policies]
+        self._qpos_size = self._qpos_size or len(poses[0] or ())
         return Ticks(
             **dict(zip(("time_s", "mode", "latency_ms", "missed", "sent_s"), loops, strict=False)),
             **dict(zip(RobotState.JOINT_FIELDS, measured, strict=False)),
@@ -162,17 +165,9 @@ class Reader:
             limited=applied[:, -1],
             imu=_padded(felt, _IMU_VALUES),
             imu_s=loops[5],
-            qpos=_padded(poses, self._pose_size(poses)),
-            command=_padded([_command(row) for row in rows], len(self.commands)),
+            qpos=_padded(poses, self._qpos_size),
+            command=_padded(commands, len(self.commands)),
         )
-
-    def _pose_size(self, poses: list[Any]) -> int:
-        self._qpos_size = self._qpos_size or len(poses[0] or ())
-        return self._qpos_size
-
-
-def _command(row: Group) -> list[float] | None:
-    return [*from_json(row.get("/policy", b"{}")).get("command", {}).values()]
 
 
 def _padded(rows: Sequence[list[float] | None], width: int) -> Floats:

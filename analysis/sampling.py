@@ -31,7 +31,7 @@ class Sampler:
             self._armed.offer(block)
 
     def segments(self) -> list[Ticks]:
-        """Of the policy at work if it ever was, since holding still is easy to foresee."""
+        """Of the policy at work if it ever was, since holding still is easy to predict."""
         chosen = [ticks.rows(ticks.mode == RUNNING) for ticks in self._running.kept]
         armed = [t.rows((t.mode >= ARMING) & (t.mode <= PARKING)) for t in self._armed.kept]
         return [ticks for ticks in chosen or armed if len(ticks.time_s) > 1]

@@ -50,7 +50,7 @@ class Twin(Protocol):
 
 
 def by_joint(names: Sequence[str], windows: Sequence[Window]) -> dict[str, dict[str, Any]]:
-    """Joints with no window are left out. `stay_put_mrad` is the error of foreseeing no motion."""
+    """Joints with no window are left out. `stay_put_mrad` is the error of predicting no motion."""
     errors = np.array([(w.error, w.stay_put) for w in windows]).reshape(-1, 2, len(names))
     found = {}
     for name, pairs in zip(names, errors.transpose(2, 0, 1), strict=True):

@@ -13,6 +13,7 @@ import click
 
 from reflexarc.cli import deploy_report, options
 from reflexarc.cli.output import print_json
+from reflexarc.cli.twin import require_twin
 from reflexarc.runtime.errors import require_extra
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def _on_host(command: options.Command) -> options.Command:
         metavar="PATH",
         help="The robot's interpreter.  [default: $REFLEXARC_PYTHON, or python3]",
     )
-    return click.argument("host")(ssh(python(command)))
+    return click.argument("host")(ssh(python(options.as_json(command))))
 
 
 def _budget(what: str, default: int, help: str) -> Callable[[options.Command], options.Command]:
@@ -78,7 +79,7 @@ def _report(result: dict[str, Any], as_json: bool, show: Callable[[dict[str, Any
 @click.option(
     "--gate-settings", type=options.PATH, metavar="FILE", help="The same, with a gate.toml."
 )
-@click.option("--skip-twin", is_flag=True, help="Leave out the drive and the run over the wire.")
+@click.option("--skip-twin", is_flag=True, help="Do not try it on the twin first.")
 @click.option(
     "--with",
     "extras",
@@ -87,8 +88,9 @@ def _report(result: dict[str, Any], as_json: bool, show: Callable[[dict[str, Any
     help="A further package or wheel file for the robot, such as a plugin.",
 )
 @_budget("release", 1000, "Older releases are removed to keep within this.")
-@_budget("recording", 2000, "So are older recordings. With 0, none is made.")
-@options.as_json
+@_budget(
+    "recording", 2000, "Older recordings are removed to keep within this. With 0, none is made."
+)
 def deploy(
     robot: Path,
     policies: tuple[Path, ...],
@@ -108,8 +110,8 @@ def deploy(
     The files are checked here and on the robot. A release that does not prove healthy is rolled
     back, and an armed robot is left alone.
     """
-    os.environ.setdefault("MUJOCO_GL", "disable")
-    require_extra("sim", "tomlkit", "mujoco")
+    require_twin()
+    require_extra("sim", "tomlkit")
     from reflexarc.deploy import sending, wheels
     from reflexarc.deploy.approval import approve, pass_gate
     from reflexarc.deploy.release import assemble
@@ -144,7 +146,6 @@ def remote() -> None:
 
 @remote.command()
 @_on_host
-@options.as_json
 def rollback(as_json: bool, **connection: str) -> None:
     """Bring the previous release back, if it proves healthy."""
     with _connected(**connection) as (link, _):
@@ -154,14 +155,12 @@ def rollback(as_json: bool, **connection: str) -> None:
 
 @remote.command()
 @_on_host
-@options.as_json
 def status(as_json: bool, **connection: str) -> None:
     """Show the release, the service and the robot. Exits with 1 unless its loop runs well."""
     with _connected(**connection) as (link, _):
         result = {"host": link.host, **link.ask("status")}
-    result["ok"] = bool(result["runtime"]) and not (
-        result["runtime"]["fault"] or result["on_trial"]
-    )
+    runtime = result["runtime"]
+    result["ok"] = bool(runtime) and not (runtime["fault"] or result["on_trial"])
     _report(result, as_json, deploy_report.print_deployed)
 
 
@@ -176,7 +175,6 @@ def status(as_json: bool, **connection: str) -> None:
     help="How many of the last.",
 )
 @click.option("-f", "--follow", is_flag=True, help="Go on showing new lines, until Ctrl-C.")
-@options.as_json
 def logs(lines: int, follow: bool, as_json: bool, **connection: str) -> None:
     """Show the service's journal."""
     with _connected(**connection) as (link, progress), suppress(KeyboardInterrupt):
@@ -205,7 +203,6 @@ def logs(lines: int, follow: bool, as_json: bool, **connection: str) -> None:
     metavar="DIR",
     help="Where they go.",
 )
-@options.as_json
 def pull_recordings(output: Path, as_json: bool, **connection: str) -> None:
     """Copy the recordings that are not here yet."""
     from reflexarc.deploy import pulling
@@ -217,7 +214,6 @@ def pull_recordings(output: Path, as_json: bool, **connection: str) -> None:
 
 @remote.command()
 @_on_host
-@options.as_json
 def uninstall(as_json: bool, **connection: str) -> None:
     """Remove the service and every release. Recordings and calibration stay."""
     with _connected(**connection) as (link, _):

@@ -55,9 +55,9 @@ def replay(
     tolerance: float | None,
     as_json: bool,
 ) -> None:
-    """Put RECORDING's sensor data and orders through the tick again, and compare the commands.
+    """Run RECORDING's sensor data and orders through the controller again, and compare.
 
-    Exits with 1 if they differ, and says where. Nothing is simulated, and no motor is touched.
+    Exits with 1 if the motor commands differ. Nothing is simulated, and no motor is touched.
     """
     from reflexarc.analysis.replay import replaying
     from reflexarc.robot.service.files import load_release

@@ -41,7 +41,7 @@ def stop_motors(release: Path) -> None:
     try:
         found = after_exit.stop_motors(pipeline)
     except DeviceError as error:
-        raise DeviceError(f"the motors could not be looked at: {error}") from None
+        raise DeviceError(f"the motors could not be checked: {error}") from None
     stop = pipeline.robot.safety.stop
     click.echo(f"left on, and told to {stop}: {', '.join(found)}" if found else "no motor is on")
 

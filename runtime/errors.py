@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 NOT_IN_A_RELEASE = (
-    "this belongs on your laptop, since a robot's release has no twin and no offline tools. "
-    "Here, only `--on hardware` runs."
+    "this belongs on your laptop: a robot's release has no twin (--on sim, --on wire) "
+    "and no offline tools."
 )
 
 

@@ -45,14 +45,12 @@ class Charts:
         ]
 
     def timing(self) -> list[Html | None]:
-        ages = [
-            Line(self._across("age"), "ink", "joints"),
-            Line(self.envelope.band("imu age"), "blue", "IMU"),
-        ]
+        joints = Line(self._across("age"), "ink", "joints")
+        imu = Line(self.envelope.band("imu age"), "blue", "IMU")
         return [
             self._plot("Latency", "ms", "latency", [""], 1),
             self._plot("Time between ticks", "ms", "interval", [""], 1),
-            over_time("Age of samples", "ms", self.time, ages, least_span=1),
+            over_time("Age of samples", "ms", self.time, [joints, imu], least_span=1),
         ]
 
     def health(self) -> list[Html | None]:

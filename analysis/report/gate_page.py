@@ -99,12 +99,11 @@ def _causes(gate: Gate) -> Html | None:
     example = {without_figures(failure["reason"]): failure["reason"] for failure in failures}
     ways = [(meter(n / len(failures), f"{n:,}"), example[kind]) for kind, n in kinds.most_common(8)]
     factors = [(tag("b.bad", f["name"]), f["text"], f"{f['p_value']:.1g}") for f in gate["factors"]]
+    header = "Factor", "What the failures have in common", "p"
     return section(
         "Why it fails",
         None if factors else "No one factor stands out among the failures.",
-        table(("Factor", "What the failures have in common", "p"), factors, (2,))
-        if factors
-        else None,
+        table(header, factors, (2,)) if factors else None,
         table(("Episodes", "How they ended, for example"), ways, (0,)),
     )
 

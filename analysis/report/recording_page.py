@@ -176,10 +176,10 @@ def _joint_table(summary: RecordingSummary) -> Html:
         rows.append((name, number(rms), meter(share, torque), number(heat[i]), acted))
     header = (
         "Joint",
-        "From its target, RMS rad",
+        "Tracking error, RMS rad",
         "Peak torque, N m",
         "Hottest, °C",
-        "Limited, of its armed time",
+        "Share of armed time at a limit",
     )
     return table(header, rows, (1, 2, 3))
 
@@ -215,21 +215,18 @@ def _events(summary: RecordingSummary) -> Html:
             said = describe_event(event)
         if said and not (event["event"] == "readiness" and summary.armed_ticks):
             again = f" ({event['times']:,} times)" if event["times"] > 1 else ""
-            rows.append(
-                (f"{event['time_s']:.2f} s", tag(tones.get(event["event"], "span"), said, again))
-            )
+            text = tag(tones.get(event["event"], "span"), said, again)
+            rows.append((f"{event['time_s']:.2f} s", text))
     counts = [
         (what.replace("_", " "), subject, f"{count:,}")
         for (what, subject), count in sorted(summary.counts.items(), key=lambda item: -item[1])
     ]
-    left_out = summary.events_left_out
+    left_out, header = summary.events_left_out, ("Counted since the loop began", "On", "Times")
     return section(
         "Warnings and events",
         f"{counted(left_out, 'later event')} are left out." if left_out else None,
         table((), rows, (0,)),
-        table(("Counted since the loop began", "On", "Times"), counts[:30], (2,))
-        if counts
-        else None,
+        table(header, counts[:30], (2,)) if counts else None,
     )
 
 

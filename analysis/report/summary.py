@@ -133,10 +133,9 @@ class RecordingSummary:
         begin_s = part.ticks.time_s[0] - BEFORE_S
         while len(self._recent) > _MOST_BLOCKS or self._recent[0].ticks.time_s[-1] < begin_s:
             old = self._recent.popleft()
+            was_running = old.ticks.mode == RUNNING
             self._usual = {
-                name: np.fmax(
-                    self._usual.get(name, np.nan), peaks(values[old.ticks.mode == RUNNING])
-                )
+                name: np.fmax(self._usual.get(name, np.nan), peaks(values[was_running]))
                 for name, values in watched(old.signals).items()
             }
 

@@ -35,9 +35,9 @@ class Health:
         return self.has_loop and self.waiting_for is None
 
 
-def measure(machine: Machine, seconds: float = _WINDOW_S) -> Health:
+def measure(machine: Machine) -> Health:
     first, began_s = machine.status(), machine.now_s()
-    machine.sleep(seconds)
+    machine.sleep(_WINDOW_S)
     last = machine.status()
     if not (first and last and _has_ticked(first) and first["pid"] == last["pid"]):
         if bus := bus_awaited(machine):

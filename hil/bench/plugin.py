@@ -50,9 +50,10 @@ def _open(
 ) -> "Bench":
     from reflexarc.hil.bench.bench import Bench
     from reflexarc.hil.bench.hardware import HardwareRuntime
+    from reflexarc.hil.bench.simulated import SimulatedRuntime
     from reflexarc.robot.devices import robot_for
     from reflexarc.robot.options import Options
-    from reflexarc.runtime.errors import InputError, require_extra
+    from reflexarc.runtime.errors import InputError
     from reflexarc.runtime.files.policy import load_policy
     from reflexarc.runtime.files.robot import load_robot
     from reflexarc.runtime.policy.pipeline import Pipeline
@@ -70,9 +71,6 @@ def _open(
             )
         runtime = HardwareRuntime(robot_file, policy_file, record)
     else:
-        require_extra("sim", "mujoco")  # which a robot's own computer may lack
-        from reflexarc.hil.bench.simulated import SimulatedRuntime
-
         options = Options(
             on=option.reflexarc_on, seed=option.reflexarc_seed, gantry=gantry, record=record
         )

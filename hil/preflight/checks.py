@@ -96,11 +96,11 @@ def _drive(pipeline: Pipeline, body: Body, progress: Progress, tries_repairs: bo
     from reflexarc.hil.trial import trial
 
     if sent := pipeline.inputs_from_clients:
-        return skipped("drive", f"nothing here sends {some_of(sent)}")
+        return skipped("drive", f"it needs a client that sends {some_of(sent)}")
     try:
         return check_drive(pipeline, trial, body, progress, tries_repairs)
     except InputError as error:
-        return Check("drive", "it cannot begin", [Finding("drive", "twin", str(error))])
+        return Check("drive", "the twin cannot run it", [Finding("drive", "twin", str(error))])
 
 
 def _park(pipeline: Pipeline, drive: Check) -> Check:

@@ -62,7 +62,7 @@ class DryRun:
             pipeline.state.sensors[name][:] = (
                 [1] + [0] * 9 if name in robot.sensors_of("imu") else 0
             )
-            self._notices.append(f"no client is heard in a dry run, so {name} is at rest")
+            self._notices.append(f"a dry run takes no input from clients, so {name} is at rest")
 
     def _site_up(self, guides: Guides) -> Floats | None:
         robot, ups = self._pipeline.robot, []
@@ -98,7 +98,7 @@ class DryRun:
                 if problem := pipeline.step():
                     self._problems.append(problem.message)
                     break
-                self._note(pipeline.observation[self._newest] / self._scale - self._offset)
+                self._add_sample(pipeline.observation[self._newest] / self._scale - self._offset)
                 if should_end():
                     break
             return self.result() | {"devices": world.backend.origins()}
@@ -129,7 +129,7 @@ class DryRun:
         times_ns |= {name: state.sensor_time_ns[name] for name in self._sensors}
         return [name for name, time_ns in times_ns.items() if now_ns - time_ns > _SILENT_NS]
 
-    def _note(self, values: Floats) -> None:
+    def _add_sample(self, values: Floats) -> None:
         self._steps += 1
         self._recent.append(values)
         self._least, self._most = np.fmin(self._least, values), np.fmax(self._most, values)

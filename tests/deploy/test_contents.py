@@ -243,7 +243,7 @@ def test_a_later_format_is_not_misread(arm):
             {"sensors.imu.rate_hz": 10, "sensors.imu.emulator.stored.rate_hz": 10},
             {},
             RefusedError,
-            "over the wire failed",
+            "on emulated devices failed",
         ),
     ],
 )

@@ -19,6 +19,8 @@ from reflexarc.cli.main import reflexarc
 from reflexarc.deploy import wheels
 from reflexarc.deploy.agent.manifest import digest_of
 from reflexarc.deploy.release import assemble
+from reflexarc.hil.run import run
+from reflexarc.robot.options import Options
 from reflexarc.runtime.control.client import Client
 from reflexarc.runtime.errors import NOT_IN_A_RELEASE, ReflexarcError
 
@@ -205,6 +207,12 @@ def test_each_release_runs_its_own_units_through_a_deploy_and_a_rollback(robot, 
     robot.python("-c", f"import {module_in_force()}")
     ask(computer, "rollback")
     assert module_in_force() == "reflexarc.deploy.service.can_up"
+
+
+def test_baseline_reads_a_recording_on_the_robot(robot):
+    run(robot.arm.pipeline(), Options(duration_s=1, record=robot.folder / "short.mcap"))
+    ((_, said),) = robot.run("baseline short.mcap -o baseline.json").values()
+    assert "a baseline needs" in said
 
 
 def test_the_robots_own_commands_work_on_emulated_hardware(robot, socket_path, monkeypatch):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support import ESTOP, PATIENT, REMOVE, ROOT, change_scene, emulated_hardware
+from support import ESTOP, PATIENT, REMOVE, ROOT, WAIVED, change_scene, emulated_hardware
 
 SUITE = ["--pyargs", "reflexarc.hil.bench.suite"]
 
@@ -118,3 +118,10 @@ def test_without_a_stop(bench, monkeypatch):
 """
     tally, output = pytest_on(own_tests(arm.edit({"safety.stop": "damp"}), mine))
     assert (tally, "rule 4" in output) == ({"passed": 1, "error": 1}, True)
+
+
+def test_the_bench_reaches_for_hardware_on_a_computer_without_mujoco(arm, tmp_path):
+    unplugged = {"interface": "reflexarc_unix", "channel": str(tmp_path / "unplugged")}
+    text = "import sys\nsys.modules['mujoco'] = None\ndef test_it(bench): ..."
+    files = own_tests(arm.edit({"buses.can": unplugged} | WAIVED), text)
+    assert "cannot open CAN bus" in pytest_on(files, "--reflexarc-on=hardware")[1]

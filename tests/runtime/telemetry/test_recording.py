@@ -129,7 +129,8 @@ def test_a_stalled_recorder_costs_ticks_and_not_the_robot_or_the_replay(arm, tmp
 
 def test_a_full_disk_ends_the_recording_and_not_the_run(balancer, capfd):
     summary = run(balancer.pipeline(), Options(duration_s=1, record=Path("/dev/full")))
-    assert (summary["ok"], summary["recording"]["complete"]) == (True, False)
+    assert (summary["faults"], summary["duration_s"]) == ([], pytest.approx(1, abs=0.05))
+    assert (summary["ok"], summary["recording"]["complete"]) == (False, False)
     assert eventually(lambda: "No space left" in capfd.readouterr().err)
 
 
