@@ -20,12 +20,12 @@ from reflexarc.runtime.files.toml_file import (
     in_file,
     read_text,
     under_key,
-    write_atomically,
 )
 from reflexarc.runtime.timing.rates import rates_for
 
 FORMAT = 1
 MAX_FILE_BYTES = 64 << 20
+_Range = Annotated[list[Number], pydantic.Field(min_length=2, max_length=2)]
 Parsed = TypeVar("Parsed", bound=pydantic.BaseModel)
 
 
@@ -55,6 +55,7 @@ class Baseline(Table):
     made_with: dict[str, Any]
     imu: str | None
     joints: dict[str, JointBaseline]
+    commands: dict[str, _Range] = {}  # the lowest and highest that it saw, in the policy's order
     model: _Model
 
     @pydantic.model_validator(mode="after")
@@ -77,9 +78,6 @@ class Baseline(Table):
             np.array([model.torque_mean, model.torque_scale]),
             [[*map(np.reshape, network, layout)] for network in model.networks],
         )
-
-    def save(self, path: Path) -> None:
-        write_atomically(path, self.model_dump_json().encode())
 
 
 def made_with(robot: Robot, policy: Policy) -> dict[str, Any]:
@@ -116,7 +114,7 @@ class GateRanges(pydantic.BaseModel):
     model_sha256: str
     observations: _Ranges
     ok: bool = False
-    commands: dict[str, Annotated[list[Number], pydantic.Field(min_length=2, max_length=2)]] = {}
+    commands: dict[str, _Range] = {}
 
 
 def load_baseline(path: Path) -> Baseline:
