@@ -21,8 +21,8 @@ from reflexarc.runtime.files.toml_file import read_bytes
 # All of reflexarc that a robot uses: these packages and modules, less one that only a fit needs.
 _PACKAGES = "analysis", "cli", "firmware_bridge", "robot", "runtime"
 _OF_DEPLOY = "deploy.agent.facts", "deploy.agent.machine", "deploy.agent.manifest"
-_OF_MODELS = "models.progress", "models.torque_fit"
-_LEFT_OUT = "reflexarc/analysis/actuator_log.py"
+_OF_MODELS = "models.gradient_descent", "models.progress", "models.torque_fit"
+_LEFT_OUT = {"reflexarc/analysis/actuator_log.py"}
 _MAX_WHEEL_BYTES = 512 << 20
 
 
@@ -42,9 +42,8 @@ def own_wheel() -> tuple[str, bytes]:
     }
     for name in (*_PACKAGES, *_OF_DEPLOY, *_OF_MODELS):
         contents.update(_sources(f"reflexarc.{name}"))
-    del contents[_LEFT_OUT]
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        for name in sorted(contents):  # and undated, so that the same code has the same digest
+        for name in sorted(contents.keys() - _LEFT_OUT):  # undated, so that its digest is stable
             archive.writestr(zipfile.ZipInfo(name), contents[name], zipfile.ZIP_DEFLATED)
     return f"reflexarc-{ours.version}-py3-none-any.whl", packed.getvalue()
 

@@ -5,6 +5,12 @@ import tomllib
 from support import ROOT
 
 SETUP = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+DISCOVER = """
+from setuptools import Distribution
+(distribution := Distribution()).parse_config_files()
+distribution.set_defaults()
+print(*distribution.packages)
+"""
 
 
 def test_every_package_on_disk_is_in_the_wheel():
@@ -13,7 +19,11 @@ def test_every_package_on_disk_is_in_the_wheel():
         for name, folder in SETUP["package-dir"].items()
         for path in (ROOT / folder).rglob("*.py")
     }
-    assert found == set(SETUP["packages"])
+    listed = subprocess.check_output([sys.executable, "-P", "-c", DISCOVER], cwd=ROOT, text=True)
+    assert found <= set(listed.split())
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} <= {
+        *SETUP["package-dir"].values()
+    }
 
 
 def test_every_make_target_carries_its_help():
