@@ -1,6 +1,7 @@
 """`reflexarc report`"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -48,15 +49,14 @@ def report(
     from reflexarc.cli.progress import Progress
 
     video_s = video_length or (_VIDEO_S if video else None)
+    settings: dict[str, Any] = {"robot": robot, "at_s": at, "video_s": video_s}
     if video_s:
         require_extra("video", "mujoco", "av")
         from reflexarc.hil.evidence.opengl import choose_opengl
 
-        choose_opengl()
+        settings["choose_opengl"] = choose_opengl
     with Progress() as progress:
-        made = make_report(
-            file, output, open_twin, robot=robot, at_s=at, video_s=video_s, progress=progress
-        )
+        made = make_report(file, output, open_twin, progress=progress, **settings)
     if as_json:
         print_json(made)
         return

@@ -34,6 +34,7 @@ def make_report(
     robot: Path | None = None,
     at_s: float | None = None,
     video_s: float | None = None,
+    choose_opengl: Callable[[], None] = lambda: None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """With `video_s`, a video of up to that length is in the page and beside it."""
@@ -45,6 +46,7 @@ def make_report(
         movie = output.with_name(f"{output.stem}.mp4")
         if video_s:
             check_output(movie, VIDEO, [source])
+            choose_opengl()
         twin = find_twin(reader, robot, open_twin)
         text, found = _of_recording(reader, twin, at_s, video_s, movie, progress or Quiet())
     elif robot or at_s is not None or video_s:

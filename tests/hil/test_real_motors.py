@@ -154,7 +154,7 @@ def test_what_gives_no_torque_needs_none_of_it(arm, monkeypatch, tmp_path):
     assert DryRun(arm.pipeline(), Options(on="wire", duration_s=0.6), {}).run(open_twin_unarmed)[
         "steps"
     ]
-    monkeypatch.setattr("reflexarc.robot.calibration.dry_run._WAKING_NS", 0)
+    monkeypatch.setattr("reflexarc.robot.calibration.dry_run._STARTUP_NS", 0)
     with pytest.raises(DeviceError, match="no answer from"):
         take("run ROBOT POLICY --on hardware --dry-run", arm)
     assert after_exit.stop_motors(arm.pipeline()) == []
