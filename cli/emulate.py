@@ -95,7 +95,7 @@ def _as_built(path: Path, scramble: bool, keep_ids: bool, given: dict[str, Any])
 
     robot = load_robot(path)
     if scramble and given["without"]:
-        raise InputError("--scramble is for rehearsals, and --without means real motors. Drop one.")
+        raise InputError("--without means real motors, which --scramble must not reach. Drop one.")
     if keep_ids and not scramble:
         raise InputError("--keep-ids goes with --scramble. Without that, all ids are kept.")
     if scramble:

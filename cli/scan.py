@@ -5,7 +5,6 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -115,14 +114,7 @@ def scan(
 
 @contextmanager
 def _reach(capture: "Capture") -> Iterator["Access"]:
-    with _showing_progress() as access:
-        open_bus, open_port = capture.wrap(access.clock, access.open_bus, access.open_port)
-        yield replace(access, open_bus=open_bus, open_port=open_port)
-
-
-@contextmanager
-def _showing_progress() -> Iterator["Access"]:
-    """Each stage in a terminal, and only each bus in a log."""
+    """Its progress shows each stage in a terminal, and only each bus in a log."""
     from reflexarc.cli.progress import Progress
     from reflexarc.firmware_bridge.scan.survey import Access
 
@@ -133,4 +125,4 @@ def _showing_progress() -> Iterator["Access"]:
             progress.begin(f"scanning {bus}")
 
     with Progress() as progress:
-        yield Access(tell=tell)
+        yield Access().captured(capture, tell)

@@ -35,7 +35,7 @@ def set_one(
     new_id = None if new in joints else _number(new)
     if new_id is None and new not in joints:
         hint = suggest(new, joints) if joints else "A joint's name needs a robot file."
-        raise InputError(f"{key}: '{new}' is no id, and no joint on these buses. {hint}")
+        raise InputError(f"{key}: '{new}' is neither an id nor a joint on these buses. {hint}")
     if new_id is not None and len(searches) != 1:
         raise InputError(f"{key}: say on which bus, with one --bus. {suggest('', searches)}")
     bus = joints[new].bus or "" if new_id is None else next(iter(searches))

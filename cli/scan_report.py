@@ -36,9 +36,9 @@ def result(
 def _bus(findings: Findings, drafts: bool) -> dict[str, Any]:
     bus, notes = findings.search.bus, list(findings.notes)
     if drafts and not (findings.found or findings.error or notes):
-        more = " --thorough asks every id at every baud rate." * (bus.kind == "serial")
+        more = " --thorough asks every id at every baud rate." if bus.kind == "serial" else ""
         notes.append(f"nothing answered. Check power and cables.{more}")
-    prefix = f"{bus.interface}:" * (bus.interface != "socketcan")
+    prefix = "" if bus.interface == "socketcan" else f"{bus.interface}:"
     return {
         "place": bus.port or f"{prefix}{bus.channel}",
         "error": findings.error,
@@ -67,7 +67,8 @@ def show(result: dict[str, Any]) -> None:
         print_remarks(difference["bus"], [difference["text"]])
     print_remarks("note", unasked := _unasked(result))
     if result["draft"]:
-        click.echo("\n" * bool(result["differences"] or unasked) + "# For your robot file:\n")
+        gap = "\n" if result["differences"] or unasked else ""
+        click.echo(f"{gap}# For your robot file:\n")
         click.echo(result["draft"], nl=False)
     elif result["ok"]:
         click.echo("All is as the robot file says.")
@@ -86,11 +87,13 @@ def _unasked(result: dict[str, Any]) -> list[str]:
 def _row(device: dict[str, Any], has_names: bool) -> list[str]:
     names, facts = device["names"], device["facts"]
     name = ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"
+    several = " (several)" if device["is_shared"] else ""
+    fd = "CAN FD" if device["data_bitrate"] else ""
     return [
-        "" if device["id"] is None else f"id {device['id']}" + " (several)" * device["is_shared"],
-        (name or "?") * has_names,
+        "" if device["id"] is None else f"id {device['id']}{several}",
+        (name or "?") if has_names else "",
         device["kind"],
-        f"{device['baud']} baud" if device["baud"] else "CAN FD" * bool(device["data_bitrate"]),
+        f"{device['baud']} baud" if device["baud"] else fd,
         {True: "ON", False: "off", None: ""}[device["is_on"]],
         ", ".join(text.format(facts[key]) for key, text in _FACTS.items() if key in facts),
     ]

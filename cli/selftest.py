@@ -5,7 +5,6 @@ import os
 import shlex
 import signal
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,11 +29,11 @@ _LONGEST_WATCH_S = 600
     type=click.Choice(["wire", "hardware"]),
     default="hardware",
     show_default=True,
-    help="With wire, it rehearses on emulated devices.",
+    help="With wire, it tests emulated devices.",
 )
 @click.option("--bus", "buses", multiple=True, metavar="NAME", help="Test only this bus.")
 @click.option(
-    "--duration", type=options.Seconds(), default=3, help="To watch each bus for.  [default: 3]"
+    "--duration", type=options.Seconds(), default=3, help="Watch each bus so long.  [default: 3]"
 )
 @click.option("--release", is_flag=True, help="Switch off motors that are found holding.")
 @options.faults
@@ -69,14 +68,8 @@ def selftest(
     machine, access = _reach(machine, **world)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the motors are switched off
     with Capture(capture, [shlex.join(sys.argv), machine.text]) as captured:
-        open_bus, open_port = captured.wrap(access.clock, access.open_bus, access.open_port)
         with Progress() as progress:
-            access = replace(
-                access,
-                open_bus=open_bus,
-                open_port=open_port,
-                tell=lambda bus, stage: progress.begin(f"{bus}: {stage}"),
-            )
+            access = access.captured(captured, lambda bus, stage: progress.begin(f"{bus}: {stage}"))
             result = test(machine, access, buses, duration, release)
         captured.note(json.dumps(result))
         if not as_json:
@@ -119,9 +112,5 @@ def _print(result: dict[str, Any]) -> None:
             )
     untested = "".join(f"bus '{name}', " for name in result["untested_buses"])
     click.echo()
-    echo_wrapped(
-        "{proved} proved, {unproved} unknown, {warning} to look at, {failed} failed. ".format_map(
-            result
-        )
-        + f"Not judged: {untested}{result['not_judged']}."
-    )
+    counts = "{proved} proved, {unproved} unknown, {warning} to look at, {failed} failed."
+    echo_wrapped(f"{counts.format_map(result)} Not judged: {untested}{result['not_judged']}.")

@@ -5,19 +5,18 @@ import shlex
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 
 import numpy as np
 
 from reflexarc.firmware_bridge.back_emf import note_back_emf
 from reflexarc.firmware_bridge.cutouts import assume_factory_cutouts
-from reflexarc.firmware_bridge.driver import Driver, Link, MotorState
+from reflexarc.firmware_bridge.driver import WAKING_NS, Driver, Link, MotorState
 from reflexarc.firmware_bridge.driver_ports import DriverPorts
 from reflexarc.firmware_bridge.families import groups_of, make_driver
 from reflexarc.firmware_bridge.transmission import Transmission
 from reflexarc.firmware_bridge.transports.adapter_link import AdapterLink
 from reflexarc.firmware_bridge.transports.can_link import open_can
-from reflexarc.firmware_bridge.transports.links import OpenBus, OpenPort, open_can_link
+from reflexarc.firmware_bridge.transports.links import OpenBus, OpenPort, open_link
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink, open_serial
 from reflexarc.runtime import hal, rotations
 from reflexarc.runtime.clock import NS_PER_MS, Clock
@@ -36,7 +35,6 @@ from reflexarc.runtime.hal import (
 from reflexarc.runtime.statistics import Tally
 
 _TIME_STREAMS_EVERY_NS = 100 * NS_PER_MS
-_WAKING_NS = NS_PER_MS // 2
 
 
 def imu_to_body(mounting: Sequence[float]) -> Floats:
@@ -49,18 +47,11 @@ def imu_to_body(mounting: Sequence[float]) -> Floats:
     return turn
 
 
-def _serial_line(link: Link) -> SerialLink | None:
+def _with_adapter(traffic: Traffic, link: Link) -> Traffic:
+    """Adds what a CAN adapter's serial line and an FTDI's latency timer hold back."""
     if isinstance(link, AdapterLink):
-        return link.serial
-    return link if isinstance(link, SerialLink) else None
-
-
-def _through_adapter(traffic: Traffic, link: Link) -> Traffic:
-    return link.slowed(traffic) if isinstance(link, AdapterLink) else traffic
-
-
-def _with_timer(traffic: Traffic, link: Link) -> Traffic:
-    if not ((line := _serial_line(link)) and (timer := line.latency_timer())):
+        traffic, link = link.slowed(traffic), link.serial
+    if not (isinstance(link, SerialLink) and (timer := link.latency_timer())):
         return traffic
     timer_ns, path = timer
     return traffic._replace(
@@ -113,14 +104,7 @@ class DeviceBackend(Backend):
     ) -> None:
         with ExitStack() as opened, in_file(self._robot.path):
             for (name, devices), driver in zip(self._groups, self._drivers, strict=True):
-                settings = buses[name]
-                link: Link = (
-                    open_can_link(name, settings, open_bus, open_port, self._clock, self._tally)
-                    if settings.kind == "can"
-                    else SerialLink(
-                        name, settings, partial(open_port, name, settings), self._clock, self._tally
-                    )
-                )
+                link = open_link(name, buses[name], open_bus, open_port, self._clock, self._tally)
                 opened.callback(link.close)
                 driver.attach(link)
                 self._links.append(link)
@@ -134,7 +118,7 @@ class DeviceBackend(Backend):
                     self._turns = max(self._turns, len(devices))
             self._closing = opened.pop_all()
         self.traffic = [
-            _with_timer(_through_adapter(driver.traffic(), link), link)
+            _with_adapter(driver.traffic(), link)
             for driver, link in zip(self._drivers, self._links, strict=True)
         ]
 
@@ -214,7 +198,7 @@ class DeviceBackend(Backend):
         for driver in self._drivers:
             driver.use_spare_time(until_ns)
         if self._clock.now_ns() >= self._timing_due_ns and self._timed:
-            self._time_a_stream(until_ns - _WAKING_NS)
+            self._time_a_stream(until_ns - WAKING_NS)
 
     def _time_a_stream(self, until_ns: int) -> None:
         """See one sample arrive. Read only at ticks, all would seem fresher than they are."""

@@ -39,7 +39,8 @@ class CoupledPair:
             np.copyto(targets[0], self._inverse @ self._at_motors[0], where=gains[0] == 0)
         targets[:] = targets @ self._matrix.T
         errors = np.nan_to_num(targets - self._at_motors)
-        errors[1] *= not at_rest
+        if at_rest:
+            errors[1] = 0
         torque[:] = torque @ self._inverse
         across, gains[:] = gains @ self._across, gains @ self._own
         if not only_holds:

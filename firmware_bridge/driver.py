@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 from reflexarc.firmware_bridge.facts import Facts
 from reflexarc.firmware_bridge.transports.can_link import CanLink
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink
-from reflexarc.runtime.clock import Clock
+from reflexarc.runtime.clock import NS_PER_MS, Clock
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import Table
@@ -16,6 +16,7 @@ from reflexarc.runtime.hal import Floats, Gains, RobotState, Traffic
 from reflexarc.runtime.statistics import Tally
 
 Link = CanLink | SerialLink
+WAKING_NS = NS_PER_MS // 2  # work in spare time ends this early, since waking up takes a while
 
 
 class MotorState(RobotState):

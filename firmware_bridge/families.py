@@ -50,6 +50,14 @@ def groups_of(robot: Robot) -> list[Group]:
     return list(groups.values())
 
 
+def require_devices(robot: Robot, purpose: str) -> None:
+    if not groups_of(robot):
+        raise InputError(
+            f"{robot.path}: nothing has a `device`, so there is nothing to {purpose}. "
+            "Give its joints a device and a bus."
+        )
+
+
 def make_driver(
     group: Group, robot: Robot, state: MotorState, clock: Clock, tally: Tally
 ) -> Driver:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Generic, TypeVar
 
-from reflexarc.firmware_bridge.driver import Driver, Link, Wiring
+from reflexarc.firmware_bridge.driver import WAKING_NS, Driver, Link, Wiring
 from reflexarc.firmware_bridge.imu_dialogue import Dialogue
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink, byte_time_ns
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
@@ -17,7 +17,6 @@ _REVIEW_NS = NS_PER_S // 2
 _KEPT_S = 0.06  # of samples, to choose from under a held delay: over the longest bus period
 _TIME_EVERY_NS = NS_PER_S
 _USUAL_DELAY_NS = 10 * NS_PER_MS  # of USB and the unit, which may also wait for its next sample
-_WAKING_NS = NS_PER_MS // 2
 _UNTIMED = (
     "It answers no request, so a constant delay would go unseen. Check the wire to its RX, and "
     "update its firmware."
@@ -97,10 +96,8 @@ class ImuStream(Driver, Generic[Sample]):
             self._take(sample)
         if now_ns - self._reviewed_ns >= _REVIEW_NS:
             expected = (now_ns - self._reviewed_ns) / self._period_ns
-            if (
-                self._judges_rate
-                and self._samples_since_review < LEAST_SHARE_OF_RATE * expected - 1
-            ):
+            is_slow = self._samples_since_review < LEAST_SHARE_OF_RATE * expected - 1
+            if is_slow and self._judges_rate:
                 self._tally.add("slow_sensor", self._name)
                 self._needs_set_up = True
             self._reviewed_ns, self._samples_since_review, self._judges_rate = now_ns, 0, True
@@ -125,7 +122,7 @@ class ImuStream(Driver, Generic[Sample]):
 
     def use_spare_time(self, until_ns: int) -> None:
         """Read only at ticks, an answer would seem as late as the next of those."""
-        until_ns -= _WAKING_NS
+        until_ns -= WAKING_NS
         while self._dialogue.is_timing and self._clock.now_ns() < until_ns and self._is_idle():
             self._clock.wait_readable([self._link.fileno()], until_ns)
             self.collect()

@@ -81,7 +81,7 @@ class Transmission:
             turn = motor_turn / joint.gear
             turns = range(1)
             if not joint.continuous:
-                turns = fitting_turns(position, turn, *self._window(joint))
+                turns = fitting_turns(position, turn, *joint.wake_range_rad or self._reach(joint))
             found_rad = joint.offset_rad + turns[0] * turn if len(turns) == 1 else None
             if found_rad is None:
                 self._homing[i] = _homing_problem(name, position, turn, turns)
@@ -95,15 +95,12 @@ class Transmission:
     def _is_in_doubt(self, i: int, position: float, turn: float, found_rad: float) -> bool:
         """A wake range says where a joint is at power-up, and silence does not prove one."""
         joint = self._named[i][1]
-        margin = margins_of(joint, self._robot.safety).overtravel_rad
         if i not in self._motors.only_doubted or joint.continuous:
             return False
-        anywhere = fitting_turns(position, turn, joint.travel[0] - margin, joint.travel[1] + margin)
+        anywhere = fitting_turns(position, turn, *self._reach(joint))
         return len(anywhere) > 1 and not math.isclose(found_rad, self._offset[i], abs_tol=1e-6)
 
-    def _window(self, joint: Joint) -> tuple[float, float]:
-        if joint.wake_range_rad:
-            return joint.wake_range_rad[0], joint.wake_range_rad[1]
+    def _reach(self, joint: Joint) -> tuple[float, float]:
         margin = margins_of(joint, self._robot.safety).overtravel_rad
         return joint.travel[0] - margin, joint.travel[1] + margin
 

@@ -87,14 +87,11 @@ def _play(
                 session.set_command(command)
                 session.run(_LEG_S, lambda: faults)
         if not is_guarded:  # a fall that the last push or the park began takes a moment
-            session.set_command(
-                [bounds.rest for bounds in pipeline.policy.commands]
-                if trouble.parks
-                else trouble.commands[-1]
-            )
+            at_rest = [bounds.rest for bounds in pipeline.policy.commands]
+            session.set_command(at_rest if trouble.parks else trouble.commands[-1])
             session.run(1.0)
         elif trouble.parks and not faults:
             session.wind_down()
         outcome = session.rig.outcome()
-        session.was_killed = True  # nobody is watching now, so its last words can be spared
+        session.was_killed = True  # nobody is watching now, so the stop at exit can be skipped
         return next(iter(faults), None), outcome

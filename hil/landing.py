@@ -68,10 +68,8 @@ class Landing:
         twin.sync()
         self._robot, self._twin, self._gains, self._is_forced = robot, twin, gains, is_forced
         self.began_ns, self.end_ns = twin.clock.now_ns(), math.inf
-        self._start, self._armature = (
-            (twin.qpos.copy(), twin.qvel.copy()),
-            twin.model.dof_armature.copy(),
-        )
+        self._start = twin.qpos.copy(), twin.qvel.copy()
+        self._armature = twin.model.dof_armature.copy()
         self._is_free = twin.floats and not twin.is_held
         heights_m = twin.data.contact.pos[:, 2].tolist() if self._is_free else []
         self._floor_m = min(heights_m, default=-math.inf)
@@ -102,9 +100,8 @@ class Landing:
         is_brisk = (ours.joint_speeds > brisk) & is_ranged
         if self._robot.needs_support or not is_brisk.any():  # then its policy may be moving them
             return None
-        if not (
-            is_harder := is_brisk & (ours.joint_speeds > _ALIKE * self._stop.joint_speeds)
-        ).any():
+        is_harder = is_brisk & (ours.joint_speeds > _ALIKE * self._stop.joint_speeds)
+        if not is_harder.any():
             return None
         i = int(is_harder.argmax())
         return (

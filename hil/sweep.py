@@ -47,9 +47,8 @@ def random_fault(robot: Robot, chance: random.Random) -> str:
         kind = KINDS[name]
         targets = [""] if kind.targets == "nothing" else ["", *robot.buses, *robot.devices()]
         target = chance.choice(targets)
-        text = (
-            f"{name}:{target}" if target else name
-        ) + f"@{chance.uniform(0, _FAULTS_WITHIN_S):.4f}"
+        text = f"{name}:{target}" if target else name
+        text += f"@{chance.uniform(0, _FAULTS_WITHIN_S):.4f}"
         text += f"+{chance.choice(_SPANS_S)}" if kind.span_s else ""
         text += "".join(f",{key}={chance.choice(_SETTINGS[key])}" for key in kind.settings)
         with contextlib.suppress(InputError):  # not every fault suits every target
@@ -81,7 +80,7 @@ def run_scenario(robot: Robot, policy: Policy, seed: int) -> Scenario:
                 is_eager = chance.random() < _DUE_ORDERS_PER_S * period_s
                 _operate(session, _NEXT_ORDER.get(session.mode) if is_eager else None)
         announced, violations = list(session.loop.faults), session.rig.outcome()["violations"]
-        session.was_killed = True  # nobody is watching now, so its last words can be spared
+        session.was_killed = True  # nobody is watching now, so the stop at exit can be skipped
         return Scenario(seed, faults, announced, violations, modes)
 
 

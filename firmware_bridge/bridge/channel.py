@@ -97,7 +97,9 @@ class Channel:
 
     def lose_board(self, has_restarted: bool) -> None:
         if not has_restarted:
-            self._latch("foreign_command", "was claimed by another program. End it, then clear.")
+            self._latch(
+                "foreign_command", "was claimed by another program. End that, then `clear`."
+            )
         elif self.hold is not Hold.OFF and self.hold is not Hold.UNKNOWN:
             self._latch("drive_rebooted", "is off, since its board started again")
         if self.hold is not Hold.UNKNOWN:

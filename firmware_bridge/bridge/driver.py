@@ -10,7 +10,7 @@ from reflexarc.firmware_bridge.bridge.connection import Connection
 from reflexarc.firmware_bridge.bridge.protocol import Info, Order, Sensors, State
 from reflexarc.firmware_bridge.bridge.sensors import SensorStream
 from reflexarc.firmware_bridge.bridge.settings import BoardSettings
-from reflexarc.firmware_bridge.driver import Driver, Link, Wiring
+from reflexarc.firmware_bridge.driver import WAKING_NS, Driver, Link, Wiring
 from reflexarc.firmware_bridge.motors.motor import Hold
 from reflexarc.firmware_bridge.reply_timer import ReplyTimer
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink, byte_time_ns
@@ -20,7 +20,7 @@ from reflexarc.runtime.hal import Floats, Traffic
 
 _RETRIES = 2
 _CALL_EVERY_NS = 100 * NS_PER_MS  # a board with no joints: to align its clock, and see it restart
-_TIMED_CALLS, _WAKING_NS = 3, NS_PER_MS // 2
+_TIMED_CALLS = 3
 _STREAM_SHARE, _STREAM_SHARE_BESIDE_JOINTS = 0.9, 0.5  # of the line
 _LARGEST = 1e9  # the firmware refuses more
 
@@ -127,7 +127,7 @@ class BridgeDriver(Driver):
             self._call_due_ns = self._clock.now_ns() + _CALL_EVERY_NS
             self._connection.send(Order())
             if self._settings.imu and self._timed_calls < _TIMED_CALLS:
-                self._await_answer(until_ns - _WAKING_NS)
+                self._await_answer(until_ns - WAKING_NS)
 
     def _await_answer(self, until_ns: int) -> None:
         """Read only at the next tick, it would seem that late."""

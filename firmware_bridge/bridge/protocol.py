@@ -115,7 +115,7 @@ def order(session: int, sequence: int, due_us: int, what: Order) -> bytes:
 
 def last_word(session: int, what: Order, is_final: bool) -> bytes:
     """It can be sent at any time and repeated. What the final one commands has no timeout."""
-    return _frame(Kind.LAST_WORD, session, 1 + is_final, 0, what.packed())
+    return _frame(Kind.LAST_WORD, session, 2 if is_final else 1, 0, what.packed())
 
 
 def order_bytes(laws: int) -> int:
@@ -179,7 +179,7 @@ def state_bytes(joints: int) -> int:
 
 
 def sensors_bytes(has_imu: bool) -> int:
-    return framing.frame_bytes(HEADER.size + INPUTS.size + max(_IMU_VALUES) * has_imu)
+    return framing.frame_bytes(HEADER.size + INPUTS.size + (max(_IMU_VALUES) if has_imu else 0))
 
 
 def decode(payload: bytes) -> Message | None:

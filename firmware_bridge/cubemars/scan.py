@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from reflexarc.firmware_bridge.cubemars import protocol
 from reflexarc.firmware_bridge.motors import mit
 from reflexarc.firmware_bridge.scan.can_line import CanLine, Frame
-from reflexarc.firmware_bridge.scan.crowding import is_crowded
 from reflexarc.firmware_bridge.scan.found import Found
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED
 
@@ -42,4 +41,4 @@ def _is_shared(line: CanLine, motor: int) -> bool:
     def is_reply(frame: Frame) -> bool:
         return frame[0] in (0, motor) and frame[1][:1] == bytes([motor])
 
-    return is_crowded(line, (motor, mit.DISABLE), is_reply)
+    return line.is_id_shared((motor, mit.DISABLE), is_reply)

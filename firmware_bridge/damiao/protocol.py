@@ -41,7 +41,7 @@ class Register(enum.IntEnum):
 
 
 _INTEGERS = {7, 8, 9, 10, 13, 14, 15, 16, 35, 36}
-DISABLED, ENABLED, TIMED_OUT = 0, 1, 0xD
+ENABLED, TIMED_OUT = 1, 0xD  # of a status, where 0 is disabled
 FAULTS = {
     2: "an output sensor fault",
     3: "an output sensor fault",
@@ -128,5 +128,5 @@ def feedback(motor: int, ranges: Ranges, state: Feedback) -> bytes:
 
 def parse_feedback(data: bytes, ranges: Ranges) -> Feedback:
     # A winding may pass 127 C, so only the top of the byte is taken as below zero.
-    driver_c, winding_c = (celsius - 256 * (celsius > 205) for celsius in data[6:8])
+    driver_c, winding_c = (byte - 256 if byte > 205 else byte for byte in data[6:8])
     return Feedback(data[0] >> 4, *mit.parse_motion(data, ranges), driver_c, winding_c)

@@ -8,7 +8,6 @@ from reflexarc.firmware_bridge.damiao import protocol
 from reflexarc.firmware_bridge.damiao.protocol import PARAMETERS_ID, Operation, Register
 from reflexarc.firmware_bridge.motors.mit import Ranges
 from reflexarc.firmware_bridge.scan.can_line import CanLine, Frame
-from reflexarc.firmware_bridge.scan.crowding import is_crowded
 from reflexarc.firmware_bridge.scan.found import Findings, Found
 from reflexarc.runtime.errors import DeviceError, InputError
 
@@ -58,7 +57,7 @@ def _describe(
         () if model else ("damiao",),
         data_bitrate=own_rate,
         is_on=_is_on(line, motor, masters[motor]),
-        is_shared=is_crowded(line, position, lambda frame: _answers(frame, position)),
+        is_shared=line.is_id_shared(position, lambda frame: _answers(frame, position)),
         problem=None if motor in IDS else f"has an id above {IDS[-1]}. Lower it with --set-id.",
         lacks=lacks,
         facts={"master_id": masters[motor]} | ({"firmware": firmware} if firmware else {}),

@@ -151,7 +151,7 @@ class ReplyLayout:
 
     def __init__(self, ids: bytes, size: int, fast: bool = False) -> None:
         self.start, self.stride = (10, 4 + size) if fast else (9, 11 + size)
-        self.length = 8 * fast + len(ids) * self.stride
+        self.length = (8 if fast else 0) + len(ids) * self.stride
         clean, ends = b"", range(self.stride, self.length + 1, self.stride)
         for servo in ids:
             data = bytes(size)
@@ -166,10 +166,7 @@ class ReplyLayout:
     def fits(self, stream: bytes) -> bool:
         if len(stream) != self.length or int.from_bytes(stream) & self._mask != self._expected:
             return False
-        for start, end in self._packets:
-            if crc(stream[start : end - 2]) != stream[end - 2] | stream[end - 1] << 8:
-                return False
-        return True
+        return all(_is_sealed(stream, start, end) for start, end in self._packets)
 
 
 class Parser:
@@ -200,7 +197,7 @@ class Parser:
                 if data.find(HEADER, at) < 0:  # stuffing keeps a header out of a packet
                     break
                 self.corrupt += 1
-            elif crc(data[start : end - 2]) != data[end - 2] | data[end - 1] << 8:
+            elif not _is_sealed(data, start, end):
                 self.corrupt += 1
             else:
                 body, at = data[start + 7 : end - 2].replace(_STUFFED, _PATTERN), end

@@ -6,16 +6,8 @@ from reflexarc.firmware_bridge.dynamixel.settings import MODELS
 from reflexarc.firmware_bridge.scan.serial_line import REPLY_S, SerialLine
 from reflexarc.firmware_bridge.servos.scan import Dialect, Heard, sort_out
 
-BAUDS = (
-    57_600,
-    1_000_000,
-    2_000_000,
-    3_000_000,
-    4_000_000,
-    115_200,
-    4_500_000,
-    9600,
-)  # by likelihood
+# The likeliest comes first.
+BAUDS = 57_600, 1_000_000, 2_000_000, 3_000_000, 4_000_000, 115_200, 4_500_000, 9600
 _PING_BYTES, _SLOT_S = 3, 0.003  # each id has its turn to answer, as long as in the maker's SDK
 
 

@@ -74,7 +74,7 @@ class Register(enum.IntEnum):
 
 _SYNC_WRITE = int(Instruction.SYNC_WRITE)  # looking a member up is slow
 _WORDS = {3, 9, 11, 16, 31, 42, 46, 48, 56, 58, 60}
-SIZES: dict[int, int] = {register: 1 + (register in _WORDS) for register in Register}
+SIZES: dict[int, int] = {register: 2 if register in _WORDS else 1 for register in Register}
 FINE_SPEED, ZERO_IS_FULL_SPEED, COUNTS_TURNS = 0x04, 0x08, 0x10  # of Register.PHASE
 SUPPLY_FLAG, OVERCURRENT_FLAG, OVERLOAD_FLAG = 0x01, 0x08, 0x20
 STATUS_FLAGS = {

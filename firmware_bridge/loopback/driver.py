@@ -17,11 +17,8 @@ class LoopbackDriver(Driver):
 
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
-        self._name, self._state, self._clock = (
-            only_sensor(wiring, "estop"),
-            wiring.state,
-            wiring.clock,
-        )
+        self._name = only_sensor(wiring, "estop")
+        self._state, self._clock = wiring.state, wiring.clock
         self._count = self._due_ns = 0
         self._unanswered: deque[tuple[int, int]] = deque(maxlen=_RECENT)  # each count, and when
         self._was_closed = False

@@ -208,7 +208,7 @@ def _subframe(first: int, rest: Iterator[int]) -> Subframe:
     if kind >= Kind.WRITE_ERROR:
         number, size = _take_varuint(rest), _take_varuint(rest)
         has_text = kind in (Kind.TEXT_TO_MOTOR, Kind.TEXT_FROM_MOTOR)
-        return Subframe(kind, number, size=size, text=_take(rest, size * has_text))
+        return Subframe(kind, number, size=size, text=_take(rest, size if has_text else 0))
     value_type, count = first >> 2 & 3, first & 3 or _take_varuint(rest)
     register = _take_varuint(rest)
     if kind is Kind.READ:

@@ -1,6 +1,6 @@
 """One moteus controller's settings, from its joint in the robot file."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from pydantic import Field
 
@@ -18,13 +18,8 @@ class Options(Table):
     lost_turn_rad: Positive | None = None
 
 
-class Settings(NamedTuple):
-    spec: MotorSpec
-    options: Options
-
-
-def settings_of(robot: Robot, name: str) -> Settings:
+def settings_of(robot: Robot, name: str) -> tuple[MotorSpec, Options]:
     spec = MotorSpec(robot, name, [""], range(1, protocol.MAX_MOTOR_ID + 1))
     if spec.bus.data_bitrate != 5_000_000:
         raise spec.refusal("bus", "a moteus needs CAN FD. Give its bus `data_bitrate = 5000000`.")
-    return Settings(spec, spec.options(Options))
+    return spec, spec.options(Options)

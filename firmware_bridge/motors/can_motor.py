@@ -161,7 +161,7 @@ class CanMotor(Motor[bytes]):
         return position
 
     def _on_foreign_command(self) -> None:
-        self.latch("foreign_command", "was commanded by another program. End it, then clear.")
+        self.latch("foreign_command", "was commanded by another program. End that, then `clear`.")
 
     def _wire_ns(self, data_bytes: int, extended: bool = False) -> int:
         return frame_time_ns(

@@ -182,7 +182,7 @@ class Motor(Generic[Request]):
         if found != self._kept:  # so it may have been without power
             self._forget_turns()
         if self.hold is Hold.INHERITED:
-            why = "is running in another mode. Support it, and release."
+            why = "is running in another mode. Support the robot, then order `release`."
             self._wait_for(None if self._obeys_us(found) else "other_mode", why)
             while self.hold is Hold.INHERITED:
                 yield None

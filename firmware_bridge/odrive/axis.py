@@ -15,10 +15,7 @@ from reflexarc.firmware_bridge.motors.motor import OURS, TRIES, Hold
 from reflexarc.firmware_bridge.odrive import protocol
 from reflexarc.firmware_bridge.odrive.current import CurrentScale
 from reflexarc.firmware_bridge.odrive.protocol import Command
-from reflexarc.firmware_bridge.odrive.settings import (
-    WATCHDOG_ON,
-    settings_of,
-)
+from reflexarc.firmware_bridge.odrive.settings import WATCHDOG_ON, settings_of
 from reflexarc.firmware_bridge.transports.can_frame import REMOTE, packed, split
 from reflexarc.runtime.clock import NS_PER_S
 from reflexarc.runtime.hal import Gains
@@ -250,12 +247,12 @@ class OdriveAxis(CanMotor):
             agrees = abs(position - counted) < _AGREEMENT_RAD + abs(velocity) / 100
             self._agreements = max(self._agreements, 0) + 1 if agrees else self._agreements - 1
             if self._agreements < -TRIES:
-                self.latch("drive_settings", "counts otherwise than options.encoder_cpr says")
+                self.latch("drive_settings", "has another encoder cpr than options.encoder_cpr")
         return counted, (counted - self._last_rad) * NS_PER_S / (self.asked_ns - self._last_ns)
 
     def _on_heartbeat(self, beat: protocol.Heartbeat) -> None:
         self._beat, running = beat, beat.state == protocol.CLOSED_LOOP
-        self._agreements *= running
+        self._agreements = self._agreements if running else 0
         if self._timed_out:
             self._has_timed_out = True
         elif self._was_away:

@@ -15,10 +15,6 @@ from reflexarc.firmware_bridge.odrive.settings import (
 )
 from reflexarc.runtime.clock import NS_PER_S, to_ns
 
-_NO_ANSWER = (
-    "has not answered. Check its power, cable, node id and bit rate. A new one needs `reflexarc "
-    "scan --assign`, or before firmware 0.6.11 its `can.config.baud_rate` set with odrivetool."
-)
 _NO_HEARTBEAT = "sends no heartbeat. Save `axisN.config.can.heartbeat_rate_ms = 100` in odrivetool."
 _NO_WATCHDOG = (
     "did not time out when it was sent nothing. Save `axisN.config.enable_watchdog = True` and "
@@ -31,6 +27,11 @@ _DROPS_A_HOLD = (
 
 
 class OdriveMotor(OdriveAxis):
+    silence_advice = (
+        "Check the bit rate too. A new one needs `reflexarc scan --assign`, or before firmware "
+        "0.6.11 its `can.config.baud_rate` set with odrivetool."
+    )
+
     def __init__(self, wiring: Wiring, name: str) -> None:
         super().__init__(wiring, name)
         self._clock, self._stop_is_hold = wiring.clock, wiring.robot.safety.stop == "hold"
@@ -38,8 +39,6 @@ class OdriveMotor(OdriveAxis):
     def begin(self, code: str = "setting_up", what: str = "is being set up") -> None:
         self._keeps_silent = False
         super().begin(code, what)
-        if self.origin is None:
-            self._wait_for("no_answer", _NO_ANSWER)
 
     def _look(self) -> Generator[bytes | None, None, Values]:
         version = yield from self._find_version()

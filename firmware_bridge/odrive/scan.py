@@ -30,11 +30,8 @@ def is_command(frame: Frame) -> bool:
 
 
 def _of_kind(heard: Iterable[Frame], command: Command) -> list[Frame]:
-    return [
-        f
-        for f in heard
-        if f[0] & (EXTENDED | 0x1F) == command and len(f[1]) >= 7 + (command != Command.ADDRESS)
-    ]
+    least_bytes = 7 if command == Command.ADDRESS else 8
+    return [f for f in heard if f[0] & (EXTENDED | 0x1F) == command and len(f[1]) >= least_bytes]
 
 
 def _request(node: int, command: Command) -> Frame:

@@ -89,7 +89,7 @@ class FeedbackDecoder:
                 turns_rad = round((last - wrapped) / protocol.WRAP_RAD) * protocol.WRAP_RAD
             self._position[index] = wrapped + turns_rad
         position, velocity, torque = motor.ranges[:3]
-        self._offset[index] = turns_rad - position, -velocity, -torque, -6553.6 * is_cold
+        self._offset[index] = turns_rad - position, -velocity, -torque, -6553.6 if is_cold else 0
         self._needs_care[index] = motor.spec.continuous or is_cold
 
     def decode(self) -> None:

@@ -44,10 +44,8 @@ class RobstrideMotor(CanMotor):
         super().__init__(wiring, settings.spec, settings.lost_turn_rad)
         self.has_timeout = settings.has_timeout
         self.command_ns = self.poll_ns = self.reply_ns = self._wire_ns(8, extended=True)
-        self._clock, self._needs_timeout = (
-            wiring.clock,
-            not wiring.robot.safety.accept_no_motor_timeout,
-        )
+        self._clock = wiring.clock
+        self._needs_timeout = not wiring.robot.safety.accept_no_motor_timeout
         self._enable = _packed(protocol.enable(self.id))
         self._disable = _packed(protocol.disable(self.id))
         self._limp = _packed(protocol.impedance(self.id, settings.ranges, 0, 0, 0, 0, 0))
@@ -149,11 +147,8 @@ class RobstrideMotor(CanMotor):
 
     def _on_feedback(self, can_id: int, data: bytes, lag_ns: float) -> None:
         # The version comes as a feedback frame, which would read as -12.49 rad.
-        if (
-            self._asked_version
-            and self.hold is Hold.OFF
-            and (version := protocol.parse_version(data))
-        ):
+        may_be_version = self._asked_version and self.hold is Hold.OFF
+        if may_be_version and (version := protocol.parse_version(data)):
             self.on_setting(_VERSION, version)
             return
         self.keep(data)

@@ -8,6 +8,9 @@ import math
 import struct
 from typing import NamedTuple
 
+from reflexarc.firmware_bridge.motors import mit
+from reflexarc.firmware_bridge.motors.mit import Ranges
+
 Frame = tuple[int, bytes]
 
 HOST_ID = 0xFD
@@ -78,16 +81,6 @@ CYBERGEAR_TIMEOUT = 0x200C  # for `write_config`
 WARNING_FLAGS = {0: "overtemperature"}
 
 
-class Ranges(NamedTuple):
-    """What the 16-bit codes span. These are coding ranges, not ratings."""
-
-    position_rad: float
-    velocity_rad_s: float
-    torque_nm: float
-    kp: float
-    kd: float
-
-
 # From the maker's manuals. Its SDK disagrees for RS00, RS03, RS05 and RS06.
 RANGES = {
     "RS00": Ranges(12.57, 33, 14, 500, 5),
@@ -102,14 +95,6 @@ RANGES = {
 }
 # A firmware version begins with its model's two numbers.
 MODELS_BY_SERIES = {(0, number): f"RS0{number}" for number in range(7)} | {(10, 5): "EL05"}
-
-
-class Impedance(NamedTuple):
-    position: float
-    velocity: float
-    kp: float
-    kd: float
-    torque: float
 
 
 class Feedback(NamedTuple):
@@ -139,13 +124,11 @@ def _id(kind: Type, extra: int, destination: int) -> int:
 
 
 def _code(value: float, low: float, high: float) -> int:
-    if value >= high:
-        return TOP_CODE
-    return 0 if value <= low else int((value - low) * TOP_CODE / (high - low))  # NaN raises
+    return mit.code(value, low, high, TOP_CODE)
 
 
 def _signed(code: int, limit: float) -> float:
-    return code * 2 * limit / TOP_CODE - limit
+    return mit.signed(code, limit, TOP_CODE)
 
 
 def _pack_value(index: int, value: float) -> bytes:
@@ -203,15 +186,8 @@ def set_reporting(motor: int, on: bool, host: int = HOST_ID) -> Frame:
     return _id(Type.REPORT, host, motor), _KEY + bytes([on, 0])
 
 
-def impedance(
-    motor: int,
-    ranges: Ranges,
-    position: float,
-    velocity: float,
-    kp: float,
-    kd: float,
-    torque: float,
-) -> Frame:
+def impedance(motor: int, ranges: Ranges, *values: float) -> Frame:
+    position, velocity, kp, kd, torque = values
     max_position, max_velocity, max_torque, max_kp, max_kd = ranges
     data = _FOUR_CODES.pack(
         _code(position, -max_position, max_position),
@@ -222,9 +198,9 @@ def impedance(
     return _id(Type.IMPEDANCE, _code(torque, -max_torque, max_torque), motor), data
 
 
-def parse_impedance(can_id: int, data: bytes, ranges: Ranges) -> Impedance:
+def parse_impedance(can_id: int, data: bytes, ranges: Ranges) -> mit.Command:
     position, velocity, kp, kd = _FOUR_CODES.unpack(data)
-    return Impedance(
+    return (
         _signed(position, ranges.position_rad),
         _signed(velocity, ranges.velocity_rad_s),
         kp * ranges.kp / TOP_CODE,

@@ -3,7 +3,6 @@
 from reflexarc.firmware_bridge.robstride import protocol
 from reflexarc.firmware_bridge.robstride.protocol import Parameter, Type
 from reflexarc.firmware_bridge.scan.can_line import CanLine, Frame
-from reflexarc.firmware_bridge.scan.crowding import bus_errors, is_crowded
 from reflexarc.firmware_bridge.scan.found import Found
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED
 from reflexarc.runtime.errors import DeviceError, RefusedError
@@ -40,13 +39,13 @@ def find(line: CanLine, filler: int = 0) -> list[Found]:
             serials.setdefault(motor, set()).add(frame[1])
     found = [_describe(line, motor, serials[motor]) for motor in sorted(serials)]
     new_id = protocol.FACTORY_ID
-    if new_id not in serials and bus_errors(line) and _is_crowded(line, new_id, filler):
+    if new_id not in serials and line.bus_errors() and _is_shared(line, new_id, filler):
         found.append(Found("robstride", new_id, _EITHER, is_shared=True))  # no reply got through
     return found
 
 
-def _is_crowded(line: CanLine, motor: int, filler: int) -> bool:
-    return is_crowded(line, _ping(motor, filler), lambda frame: _is(frame, Type.PING, motor))
+def _is_shared(line: CanLine, motor: int, filler: int) -> bool:
+    return line.is_id_shared(_ping(motor, filler), lambda frame: _is(frame, Type.PING, motor))
 
 
 def _describe(line: CanLine, motor: int, serials: set[bytes]) -> Found:

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from reflexarc.firmware_bridge.motors.mit import Ranges
 from reflexarc.firmware_bridge.motors.spec import MotorSpec
 from reflexarc.firmware_bridge.robstride import protocol
 from reflexarc.runtime.files.robot import Robot
@@ -30,7 +31,7 @@ class Options(Table):
 
 class Settings(NamedTuple):
     spec: MotorSpec
-    ranges: protocol.Ranges
+    ranges: Ranges
     lost_turn_rad: float
     gain_factor: float | None
     is_cybergear: bool
@@ -42,7 +43,7 @@ def settings_of(robot: Robot, name: str) -> Settings:
     models = [""] if is_cybergear else MODELS
     spec = MotorSpec(robot, name, models, range(1, protocol.MAX_MOTOR_ID + 1))
     options, manual = spec.options(Options), protocol.RANGES[spec.model or "CyberGear"]
-    ranges = protocol.Ranges(
+    ranges = Ranges(
         options.position_range_rad or manual.position_rad,
         options.velocity_range_rad_s or manual.velocity_rad_s,
         options.torque_range_nm or manual.torque_nm,

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 from reflexarc.firmware_bridge.scan import serial_search
 from reflexarc.firmware_bridge.scan.found import Search
-from reflexarc.firmware_bridge.scan.serial_line import REPLY_S, SerialLine
+from reflexarc.firmware_bridge.scan.serial_line import GLITCH_BYTES, REPLY_S, SerialLine
 from reflexarc.firmware_bridge.transports import damiao_usb, robstride_usb, slcan
 from reflexarc.firmware_bridge.transports.framing import UNREADABLE
 from reflexarc.firmware_bridge.transports.links import framing_of
 from reflexarc.runtime.files.robot import MAKERS_ADAPTER_BAUD, Bus
 
 _LISTEN_S = 0.25
-_GLITCH_BYTES = 3  # that opening a port may make
 _SURE_FRAMES, _SURE_BYTES = 2, 256
 _OTHER_SLCAN_BAUDS = 1_000_000, 2_000_000, 3_000_000, 921_600, 460_800, 500_000, 230_400, 57_600
 
@@ -41,7 +40,7 @@ _LIKELY = (
 def find_adapter(line: SerialLine, search: Search) -> Bus | None:
     """The CAN bus behind the port. Without one, the line is left at the rate that it had."""
     own_baud = line.baud
-    if len(line.listen(_LISTEN_S, lambda heard: len(heard) > _GLITCH_BYTES)) > _GLITCH_BYTES:
+    if len(line.listen(_LISTEN_S, lambda heard: len(heard) > GLITCH_BYTES)) > GLITCH_BYTES:
         answers = _overhear(line, search)
     else:
         answers = (question for question in _questions(search) if _is_answered(line, question))

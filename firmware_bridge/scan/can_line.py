@@ -26,8 +26,11 @@ class CanLine:
         self.link = open_can_link(name, settings, open_bus, open_port, clock, self._tally)
         self.close = self.link.close
 
-    def count(self, what: str) -> int:
+    def _count(self, what: str) -> int:
         return sum(self._tally.as_dict().get(what, {}).values())
+
+    def bus_errors(self) -> int:
+        return self._count("bus_errors") + self._count("bus_off")
 
     def listen(self, seconds: float, until: Callable[[Frame], object] | None = None) -> list[Frame]:
         start, end_ns = len(self.heard), self._clock.now_ns() + to_ns(seconds)
@@ -40,9 +43,9 @@ class CanLine:
     def send(self, frame: Frame) -> None:
         """A bus that acknowledges nothing ends the scan, while its queue has only first probes."""
         for _ in range(round(_STUCK_S / _RETRY_S)):
-            unsent = self.count("unsent_frames")
+            unsent = self._count("unsent_frames")
             self.link.send(packed(*frame))
-            if self.count("unsent_frames") == unsent:
+            if self._count("unsent_frames") == unsent:
                 return
             self.listen(_RETRY_S)
         raise DeviceError(
@@ -73,3 +76,13 @@ class CanLine:
             if answers := list(filter(is_answer, self.heard[start:])):
                 return answers
         return []
+
+    def is_id_shared(self, request: Frame, is_answer: Callable[[Frame], object]) -> bool:
+        """The replies of devices with one id follow each other, or collide. They should differ
+        between devices, since equal frames can merge into one.
+        """
+        for _ in range(_TRIES):
+            errors = self.bus_errors()
+            if len(self.ask(request, is_answer)) <= 1 and self.bus_errors() == errors:
+                return False
+        return True

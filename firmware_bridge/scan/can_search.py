@@ -11,7 +11,6 @@ from reflexarc.firmware_bridge.moteus.settings import Options
 from reflexarc.firmware_bridge.odrive import scan as odrive
 from reflexarc.firmware_bridge.robstride import scan as robstride
 from reflexarc.firmware_bridge.scan.can_line import CanLine, Frame
-from reflexarc.firmware_bridge.scan.crowding import bus_errors
 from reflexarc.firmware_bridge.scan.found import Findings, Found, Search
 from reflexarc.runtime.errors import RefusedError
 
@@ -46,7 +45,7 @@ def search_can(line: CanLine, findings: Findings, tell: Callable[[str], None]) -
     tell("ODrive")  # after the others, since some stay silent until they have seen traffic
     found += odrive.find(line, search.ids("odrive"))
     _ask_named_families(line, findings, tell)
-    if errors := bus_errors(line):
+    if errors := line.bus_errors():
         findings.notes.append(
             f"{errors} bus errors were seen. Two motors may share an id, or the bit rate or the "
             "termination may be wrong."

@@ -60,10 +60,6 @@ def _against_crowd(found: Found) -> str:
     )
 
 
-def strays(findings: Findings) -> list[Found]:
-    return [one for one in findings.found if not names_of(one, findings)]
-
-
 def compare(surveyed: Mapping[str, Findings], robot: Robot | None = None) -> list[Difference]:
     """Without a robot, only what is wrong in itself."""
     differences = []
@@ -89,7 +85,7 @@ def _faults_of(
         yield "unusable", f"{who} {found.problem}"
     elif found.lacks:
         fix = "--assign" if robot and names else f"--set-id {found.id}={found.id}"
-        yield "unusable", f"{who} {found.lacks}. To mend that, add {fix}"
+        yield "unusable", f"{who} {found.lacks}. To fix that, add {fix}"
     if not (robot and names):
         return
     if not found.fits(wanted := findings.search.expected[names[0]]) and not found.is_shared:
@@ -114,7 +110,7 @@ def _faults_of(
 
 def _misplaced(surveyed: Mapping[str, Findings]) -> list[Difference]:
     """What is missing and what is unexpected, paired up where one explains the other."""
-    spare = [(bus, one) for bus, findings in surveyed.items() for one in strays(findings)]
+    spare = [(bus, one) for bus, f in surveyed.items() for one in f.found if not names_of(one, f)]
     missing: dict[str, dict[str, Device]] = {}
     differences: list[Difference] = []
     for bus, findings in surveyed.items():
@@ -130,7 +126,7 @@ def _misplaced(surveyed: Mapping[str, Findings]) -> list[Difference]:
         fix = "Add it to the file, or disconnect it."
         if fitting and one.id is not None:
             fix = f"If it is {fitting[0]}, say, add --set-id {one.id}={fitting[0]}"
-        text = f"the {one}" + f" at {one.baud} baud" * bool(one.baud) + f" is unexpected. {fix}"
+        text = f"the {one}{one.at_baud} is unexpected. {fix}"
         differences.append(Difference("unexpected", bus, [], text, one.id))
     return differences
 

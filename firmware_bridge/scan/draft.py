@@ -37,11 +37,12 @@ def draft(surveyed: Mapping[str, Findings]) -> str:
     unsure = {name for one in found for name in one.could_be}
     unsure |= {one.family for one in found if one.family == "odrive"}
     sections["joints"] += [f"# {text}" for family, text in _UNSURE.items() if family in unsure]
-    sections["sensors"] += [_MOUNTING] * any("mounting" in keys for _, _, keys in entries)
+    if any("mounting" in keys for _, _, keys in entries):
+        sections["sensors"].append(_MOUNTING)
     counts = Counter[tuple[str, str]]()
     for section, name, keys in entries:
         counts[section, name] += 1
-        suffix = f"_{counts[section, name]}" * (counts[section, name] > 1)
+        suffix = f"_{counts[section, name]}" if counts[section, name] > 1 else ""
         sections[section].append(f"{name}{suffix} = {_toml(keys)}")
     filled = {section for section, _, _ in entries}
     return "\n".join("\n".join([f"[{s}]", *sections[s], ""]) for s in sections if s in filled)
@@ -51,7 +52,8 @@ def _entries(bus: str, findings: Findings) -> Iterator[Entry]:
     yield "buses", bus, _bus_keys(findings)
     for one in findings.found:
         lacks_model = one.device in ("robstride", "damiao", "cubemars", "feetech", "dynamixel")
-        keys: dict[str, Any] = {"device": one.device + "/MODEL" * lacks_model, "bus": bus}
+        device = f"{one.device}/MODEL" if lacks_model else one.device
+        keys: dict[str, Any] = {"device": device, "bus": bus}
         if one.board:
             yield from _board_entries(bus, one.board, keys)
         elif one.id is not None:
@@ -80,14 +82,11 @@ def _board_entries(bus: str, board: Info, keys: dict[str, Any]) -> Iterator[Entr
     for channel in range(len(board.max_torques_nm)):
         yield "joints", f"{bus}_{channel}", keys | {"id": channel}
     if board.imu:
-        options = {"options": {"orientation": "host"}} if board.imu == Imu.RATES else {}
-        yield "sensors", "imu", {"type": "imu"} | keys | _LEVEL | options
+        filtered = {"options": {"orientation": "host"}} if board.imu == Imu.RATES else {}
+        yield "sensors", "imu", {"type": "imu"} | keys | _LEVEL | filtered
     for number in range(board.inputs):
-        yield (
-            "sensors",
-            f"input_{number}",
-            {"type": "contact", **keys, "options": {"input": number}},
-        )
+        options = {"input": number}
+        yield "sensors", f"input_{number}", {"type": "contact", **keys, "options": options}
 
 
 def _toml(value: Any) -> str:

@@ -32,6 +32,10 @@ class Found:
         others = [name for name in self.could_be if name.partition("/")[0] != self.family]
         return " or ".join([self.device, *others])
 
+    @property
+    def at_baud(self) -> str:
+        return f" at {self.baud} baud" if self.baud else ""
+
     def fits(self, wanted: Device) -> bool:
         return wanted.device == self.device or bool(
             {wanted.device, wanted.family} & {*self.could_be}

@@ -25,6 +25,7 @@ _CAN_IDS = {
     "moteus": moteus.IDS,
 }
 _SETTERS = {"robstride": robstride.set_id, "odrive": odrive.set_id, "moteus": moteus.set_id}
+_OR_NAME_IT = ", or give --set-id OLD=NEW"
 _ELSEWHERE = {
     "cubemars": "a CubeMars's id cannot be set over CAN. Use CubeMars's tool, on its serial port.",
     "bridge": "a bridge's ids are its channels. Change the `id` in the file, or its firmware.",
@@ -79,7 +80,7 @@ def set_id(
         new_baud = new_baud or found.baud
         _check_request(found.family, new, new_baud)
         if joint and not found.fits(joint) and not found.is_shared:
-            raise RefusedError(f"the {found} is no {joint.device}. Check the motor and the file.")
+            raise RefusedError(f"the {found} is not a {joint.device}. Check it and the file.")
         _check_motor(found, findings, new)
         access.tell(bus, f"giving the {found} id {new}")
         if (new, new_baud) == (found.id, found.baud) and not is_unfinished(found):
@@ -127,20 +128,16 @@ def _choose(
     if len(choices) == 1:
         return choices[0]
     if choices:
-        listed = ", ".join(
-            f"id {one.id}" + f" at {one.baud} baud" * bool(one.baud) for one in choices
-        )
-        fix = "Connect only one of them" + ", or give --set-id OLD=NEW" * (old_id is None)
+        listed = ", ".join(f"id {one.id}{one.at_baud}" for one in choices)
+        fix = "Connect only one of them" + (_OR_NAME_IT if old_id is None else "")
         raise RefusedError(f"several motors could be meant: {listed}. {fix}.")
     if motors:
         what = "no new motor answers" if old_id is None else f"nothing answers on id {old_id}"
-        fix = "Check its power and its cable" + ", or give --set-id OLD=NEW" * (settled is None)
+        fix = "Check its power and its cable" + (_OR_NAME_IT if settled is None else "")
         raise RefusedError(f"{what}, only {', '.join(f'id {m.id}' for m in motors)}. {fix}.")
     why = findings.unasked.get("damiao")
-    raise RefusedError(
-        "no motor answers. Check its power and its cable."
-        + f" Damiao was not asked: {why}" * bool(why)
-    )
+    unasked = f" Damiao was not asked: {why}" if why else ""
+    raise RefusedError(f"no motor answers. Check its power and its cable.{unasked}")
 
 
 def _check_motor(found: Found, findings: Findings, new_id: int) -> None:

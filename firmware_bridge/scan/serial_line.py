@@ -9,6 +9,7 @@ from reflexarc.runtime.files.robot import Bus
 from reflexarc.runtime.statistics import Tally
 
 REPLY_S = 0.08  # with room for an adapter that holds bytes back for 16 ms
+GLITCH_BYTES = 3  # that opening a port may make
 _GAP_S = 0.002  # a servo's reply delay, and a USB frame or two
 
 

@@ -9,7 +9,7 @@ from reflexarc.firmware_bridge.hipnuc import scan as hipnuc
 from reflexarc.firmware_bridge.hipnuc.protocol import baud_advice as hipnuc_baud_advice
 from reflexarc.firmware_bridge.loopback import scan as loopback
 from reflexarc.firmware_bridge.scan.found import Findings, Found, Search
-from reflexarc.firmware_bridge.scan.serial_line import SerialLine
+from reflexarc.firmware_bridge.scan.serial_line import GLITCH_BYTES, SerialLine
 from reflexarc.firmware_bridge.servos import scan as servos
 from reflexarc.firmware_bridge.witmotion import scan as witmotion
 from reflexarc.firmware_bridge.witmotion.protocol import baud_advice as witmotion_baud_advice
@@ -32,7 +32,6 @@ _ALONE = {
     "loopback": loopback.find,
 }
 _LISTEN_S = 0.25  # two samples of a WitMotion from the factory
-_GLITCH_BYTES = 3  # that opening a port may make
 _USUAL_BAUD = 1_000_000
 Tell = Callable[[str], None]
 
@@ -41,7 +40,7 @@ def search_serial(line: SerialLine, findings: Findings, tell: Tell) -> None:
     search, found = findings.search, findings.found
     named = [family for family in BAUDS if family in search.families]
     tell("listening")
-    if len(heard := line.listen(_LISTEN_S, _streamer)) > _GLITCH_BYTES:
+    if len(heard := line.listen(_LISTEN_S, _streamer)) > GLITCH_BYTES:
         found += _overhear(line, search, heard, tell)
         if not (found or named):
             findings.notes.append(
@@ -81,8 +80,8 @@ def _plan(search: Search, families: Collection[str]) -> list[tuple[str, int]]:
     """What is expected comes first, and then each family's likeliest rate, and its next."""
     steps = []
     for family in families:
-        is_named, own = search.names(family), search.bus.baud or 0
-        bauds = dict.fromkeys(search.bauds or [own] * bool(search.expected) + [*BAUDS[family]])
+        is_named, own = search.names(family), [search.bus.baud or 0] if search.expected else []
+        bauds = dict.fromkeys(search.bauds or [*own, *BAUDS[family]])
         fitting = [baud for baud in bauds if family not in DIALECTS or baud in BAUDS[family]]
         is_last = family == "loopback" and not is_named  # servos may be behind an echo
         steps += [(is_last, not is_named, i, family, baud) for i, baud in enumerate(fitting)]

@@ -14,6 +14,7 @@ from reflexarc.firmware_bridge.scan.found import Findings, Search
 from reflexarc.firmware_bridge.scan.serial_line import SerialLine
 from reflexarc.firmware_bridge.transports.adapter_link import AdapterLink
 from reflexarc.firmware_bridge.transports.can_link import open_can
+from reflexarc.firmware_bridge.transports.capture import Capture
 from reflexarc.firmware_bridge.transports.links import OpenBus, OpenPort, framing_of
 from reflexarc.firmware_bridge.transports.serial_link import open_serial
 from reflexarc.runtime.clock import Clock, RealClock
@@ -32,6 +33,9 @@ class Access:
     open_bus: OpenBus = open_can
     open_port: OpenPort = open_serial
     tell: Callable[[str, str], None] = lambda bus, stage: None
+
+    def captured(self, capture: Capture, tell: Callable[[str, str], None]) -> "Access":
+        return Access(self.clock, *capture.wrap(self.clock, self.open_bus, self.open_port), tell)
 
 
 def searches_of(robot: Robot, **options: Any) -> dict[str, Search]:

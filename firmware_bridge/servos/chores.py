@@ -107,16 +107,15 @@ class ServoChores:
     def _summon(self) -> None:
         groups = self._grouped([(s, s.summons()) for s in self._reader.order if not s.is_known])
         for transfer, ids in groups.items():
-            for servo_id, _, _ in (
-                self._reader.read(bytes(ids), transfer) if transfer.data is None else ()
-            ):
+            replies = self._reader.read(bytes(ids), transfer) if transfer.data is None else []
+            for servo_id, _, _ in replies:
                 servo = self._by_id[servo_id]
                 servo.is_known, self._greeted_ns[servo] = True, self._clock.now_ns()
 
-    def _grouped(self, wishes: list[tuple[Servo, Transfer | None]]) -> dict[Transfer, list[int]]:
+    def _grouped(self, wanted: list[tuple[Servo, Transfer | None]]) -> dict[Transfer, list[int]]:
         """The writes among them are sent at once."""
         groups: dict[Transfer, list[int]] = {}
-        for servo, transfer in wishes:
+        for servo, transfer in wanted:
             if transfer:
                 groups.setdefault(transfer, []).append(servo.id)
         for (address, size, data), ids in groups.items():

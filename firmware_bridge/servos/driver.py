@@ -132,7 +132,7 @@ class ServoDriver(Driver):
         final = self._torque_off(off) if off else b""
         if keep_holding:
             final += b"".join(servo.untiming() for servo in on) + first
-        return [first] * bool(first), [final] * bool(final)
+        return [first] if first else [], [final] if final else []
 
     def _torque_off(self, servos: Sequence[Servo]) -> bytes:
         rows = bytes(byte for servo in servos for byte in (servo.id, 0))

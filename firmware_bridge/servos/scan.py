@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from reflexarc.firmware_bridge.scan.found import Found
 from reflexarc.firmware_bridge.scan.serial_line import SerialLine
+from reflexarc.firmware_bridge.servos.servo import ReplyParser
 from reflexarc.firmware_bridge.servos.settings import ServoModel
 from reflexarc.runtime.errors import DeviceError, RefusedError
 
@@ -14,12 +15,6 @@ _TRIES = 3
 _ONE_BY_ONE_S = 0.02
 _STORING_S = 0.05  # assumed
 _MOST_STUFFING = 3
-
-
-class Parser(Protocol):
-    def expect(self, size: int) -> None: ...
-
-    def feed(self, data: bytes) -> list[tuple[int, int, bytes]]: ...
 
 
 class Heard(NamedTuple):
@@ -34,7 +29,7 @@ class Dialect(NamedTuple):
     bauds: tuple[int, ...]  # by code
     read: Callable[[int, int, int], bytes]  # from the id, the address and the size
     write: Callable[[int, int, int], bytes]  # from the id, the address and one byte's value
-    parser: Callable[[], Parser]
+    parser: Callable[[], ReplyParser]
     reply_bytes: int  # without data
     id_at: int  # the baud rate's code follows it, and the model and the firmware come before
     torque_at: int
@@ -90,7 +85,8 @@ def find(
         for servo in sorted({*ids} - answered):  # slowly, to learn whose replies collide
             if line.ask(dialect.read(servo, dialect.id_at, 1), dialect.reply_bytes, _ONE_BY_ONE_S):
                 one = _describe(line, dialect, servo)
-                found += [one] * (one.is_shared or one.is_on is not None)
+                if one.is_shared or one.is_on is not None:
+                    found.append(one)
     return sorted(found, key=lambda one: one.id or 0)
 
 

@@ -18,10 +18,6 @@ _FULL_SHARE = 0.99  # of its stiffness: a command with less is being limited or 
 LIMIT_TOLERANCE_RAD = 0.1
 # Of its upper limit, for a servo that runs on above it: two full cells on an XL330, and no more.
 _MOST_OVERVOLTAGE = 1.25
-_NOT_FOUND = (
-    "has not answered. Check its power and cable. A new servo gets its id and its baud rate from "
-    "`reflexarc scan --assign`."
-)
 
 
 class Transfer(NamedTuple):
@@ -80,6 +76,7 @@ class Servo(Motor[Transfer]):
     full_duty: ClassVar[int]
     most_gain: ClassVar[int]
     proof: int  # a register that a restart would change
+    silence_advice = "A new servo gets its id and its baud rate from `reflexarc scan --assign`."
 
     def __init__(self, settings: ServoSettings, state: MotorState, usual_d_gain: int) -> None:
         self.is_known = False  # whether it has answered since it was last away
@@ -127,7 +124,7 @@ class Servo(Motor[Transfer]):
         raise NotImplementedError
 
     def clearing(self) -> bytes:
-        return b""
+        raise NotImplementedError
 
     def untiming(self) -> bytes:
         """What switches its timeout off, for a hold that is to outlast the runtime."""
@@ -157,11 +154,6 @@ class Servo(Motor[Transfer]):
 
     # Settings
 
-    def begin(self, code: str = "setting_up", what: str = "is being set up") -> None:
-        super().begin(code, what)
-        if self.origin is None:
-            self._wait_for("no_answer", _NOT_FOUND)
-
     def is_busy(self) -> bool:
         """Whether `next_request` may have anything."""
         is_changing = self.hold is Hold.ENABLING or (self.hold is Hold.OFF and self._running)
@@ -188,9 +180,8 @@ class Servo(Motor[Transfer]):
         sizes = self.dialect.SIZES
         for register in range(address, address + len(data)):
             if register in sizes and (end := register - address + sizes[register]) <= len(data):
-                self._on_register(
-                    register, int.from_bytes(data[register - address : end], "little")
-                )
+                value = int.from_bytes(data[register - address : end], "little")
+                self._on_register(register, value)
 
     def _on_register(self, register: int, value: int) -> None:
         self.on_setting(register, value)

@@ -39,6 +39,10 @@ class ServoSettings(NamedTuple):
     travel_rad: tuple[float, float]  # at the servo, from the middle of its turn
     options: Options
 
+    @property
+    def joint_damping(self) -> float:
+        return self.damping * self.spec.joint.gear**2
+
 
 def check_baud(spec: MotorSpec, bauds: Collection[int]) -> None:
     if spec.bus.baud not in bauds:

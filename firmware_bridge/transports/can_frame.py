@@ -4,6 +4,8 @@ import struct
 
 import can
 
+from reflexarc.runtime.clock import NS_PER_S
+
 CAN_FRAME = struct.Struct("=IB3x8s")  # identifier with flags, length, data
 FD_FRAME = struct.Struct("=IBB2x64s")  # the same, with FD flags after the length
 EXTENDED, REMOTE, ERROR = 0x80000000, 0x40000000, 0x20000000
@@ -18,11 +20,10 @@ def frame_time_ns(
 ) -> int:
     """A frame and the gap after it, with worst-case bit stuffing. With a data rate it is FD."""
     if data_bitrate is None:
-        return ((80 if extended else 55) + 10 * data_bytes) * 1_000_000_000 // bitrate
-    fast_bits = 33 + extended + 10 * data_bytes + 5 * (data_bytes > 16)
-    return (57 if extended else 34) * 1_000_000_000 // bitrate + (
-        fast_bits * 1_000_000_000 // data_bitrate
-    )
+        return ((80 if extended else 55) + 10 * data_bytes) * NS_PER_S // bitrate
+    slow_bits, fast_bits = (57, 34) if extended else (34, 33)
+    fast_bits += 10 * data_bytes + (5 if data_bytes > 16 else 0)  # a long frame has a longer CRC
+    return slow_bits * NS_PER_S // bitrate + fast_bits * NS_PER_S // data_bitrate
 
 
 def packed(can_id: int, data: bytes, fd: bool = False) -> bytes:
@@ -39,13 +40,10 @@ def split(frame: Packed) -> tuple[int, bytes, bool]:
 
 
 def pack(message: can.Message) -> bytes:
-    can_id = message.arbitration_id | (
-        EXTENDED * message.is_extended_id
-        | REMOTE * message.is_remote_frame
-        | ERROR * message.is_error_frame
-    )
+    can_id = message.arbitration_id | (EXTENDED if message.is_extended_id else 0)
+    can_id |= (REMOTE if message.is_remote_frame else 0) | (ERROR if message.is_error_frame else 0)
     if message.is_fd:
-        flags = IS_FD | BIT_RATE_SWITCH * message.bitrate_switch
+        flags = IS_FD | (BIT_RATE_SWITCH if message.bitrate_switch else 0)
         return FD_FRAME.pack(can_id, len(message.data), flags, bytes(message.data))
     return CAN_FRAME.pack(can_id, min(message.dlc, 8), bytes(message.data))
 

@@ -6,7 +6,7 @@ from reflexarc.firmware_bridge.transports import damiao_usb, robstride_usb, slca
 from reflexarc.firmware_bridge.transports.adapter_link import AdapterLink
 from reflexarc.firmware_bridge.transports.can_link import FRAME_SOCKETS, CanLink, CanPort
 from reflexarc.firmware_bridge.transports.framing import Framing
-from reflexarc.firmware_bridge.transports.serial_link import Port
+from reflexarc.firmware_bridge.transports.serial_link import Port, SerialLink
 from reflexarc.runtime.clock import Clock
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Bus, Robot
@@ -36,6 +36,14 @@ def open_can_link(
     if has_serial_adapter(bus):
         return AdapterLink(name, bus, framing_of(name, bus), open_port, clock, tally)
     return CanLink(name, bus, open_bus(name, bus), clock, tally)
+
+
+def open_link(
+    name: str, bus: Bus, open_bus: OpenBus, open_port: OpenPort, clock: Clock, tally: Tally
+) -> CanLink | SerialLink:
+    if bus.kind == "can":
+        return open_can_link(name, bus, open_bus, open_port, clock, tally)
+    return SerialLink(name, bus, lambda: open_port(name, bus), clock, tally)
 
 
 def guardian_can_write(bus: Bus) -> bool:

@@ -7,6 +7,8 @@ import os
 import re
 from binascii import hexlify, unhexlify
 
+from can.util import dlc2len, len2dlc
+
 from reflexarc.firmware_bridge.transports import can_frame
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, ID_MASK, REMOTE, Packed
 from reflexarc.firmware_bridge.transports.framing import UNREADABLE, Framing
@@ -37,8 +39,6 @@ _BITRATES = {
     1_000_000: b"S8\r",
 }
 _DATA_BITRATES = {None: b"", 2_000_000: b"Y2\r", 5_000_000: b"Y5\r"}
-_LENGTHS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 20, 24, 32, 48, 64)
-_LENGTH_CODES = [next(c for c, most in enumerate(_LENGTHS) if n <= most) for n in range(65)]
 DEFAULT_BAUD = 115_200  # as in python-can
 _UART = re.compile(r"(/tty(?!ACM)[A-Za-z]+\d+|-port\d+|/serial\d)$")
 # A CANdapter writes x for T.
@@ -130,13 +130,13 @@ def framing_of(name: str, bus: Bus) -> Slcan:
 
 def encode(frame: Packed) -> bytes:
     can_id, data, fd = can_frame.split(frame)
-    code = _LENGTH_CODES[len(data)]
+    code = len2dlc(len(data))
     if can_id & REMOTE:
         kind, digits = b"r", b""
     else:
         switches = fd and frame[5] & can_frame.BIT_RATE_SWITCH
         kind = b"b" if switches else b"d" if fd else b"t"
-        digits = hexlify(data.ljust(_LENGTHS[code], b"\0")).upper()
+        digits = hexlify(data.ljust(dlc2len(code), b"\0")).upper()
     if can_id & EXTENDED:
         return b"%b%08X%X%b\r" % (kind.upper(), can_id & ID_MASK, code, digits)
     return b"%b%03X%X%b\r" % (kind, can_id & ID_MASK, code, digits)
@@ -148,7 +148,7 @@ def decode(line: bytes) -> bytes | None:
         return None
     kind, rest = line[:1].lower(), match[5]
     can_id = int(match[2], 16) if match[2] else int(match[4], 16) | EXTENDED
-    length, is_fd, is_remote = _LENGTHS[int(rest[:1], 16)], kind in b"db", kind == b"r"
+    length, is_fd, is_remote = dlc2len(int(rest[:1], 16)), kind in b"db", kind == b"r"
     digits = 0 if is_remote else 2 * length
     if (length > 8 and not is_fd) or len(rest) - 1 - digits not in _TIMESTAMP_DIGITS:
         return None

@@ -137,7 +137,7 @@ class Grouper:
     """
 
     def __init__(self, with_quaternion: bool) -> None:
-        self.kinds = [Kind.ACCELERATION, Kind.GYRO, *[Kind.QUATERNION] * with_quaternion]
+        self.kinds = [Kind.ACCELERATION, Kind.GYRO] + ([Kind.QUATERNION] if with_quaternion else [])
         self._group: list[Frame] = []
         self._last: Frame | None = None
         self._number = 0

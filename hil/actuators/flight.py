@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from reflexarc.firmware_bridge.back_emf import servo_of
 from reflexarc.hil.actuators.body import Body
-from reflexarc.hil.actuators.placing import servo_of
 from reflexarc.models.actuators.logs.log import Notify, overlap, spans_where, whole_spans
 from reflexarc.models.actuators.logs.reading import digest
 from reflexarc.models.actuators.runs import BaseMotion, Drive, Motion, Run, Span, Trace

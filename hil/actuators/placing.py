@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from reflexarc.firmware_bridge.dynamixel import settings as dynamixel
-from reflexarc.firmware_bridge.feetech import settings as feetech
+from reflexarc.firmware_bridge.back_emf import servo_of
 from reflexarc.firmware_bridge.servos.settings import ServoSettings
 from reflexarc.models.actuators.model_file import ActuatorModel, Motor, find_model, load_model
 from reflexarc.models.actuators.physics import Physics, geared
@@ -19,7 +18,6 @@ from reflexarc.runtime.hal import Floats
 
 IDEAL = "ideal"
 GAIN_MARGIN = 1.25  # how far beyond the recorded gains a network is still used
-_SERVOS = {"feetech": feetech.settings_of, "dynamixel": dynamixel.settings_of}
 
 
 class Actuator(NamedTuple):
@@ -43,11 +41,6 @@ class Actuator(NamedTuple):
         (low, high), per_duty = self.motor.kp, self.full_duty_nm or 1
         most_kd = math.inf if self.full_duty_nm else self.motor.kd[1]
         return low * per_duty, high * per_duty, self.motor.kd[0], most_kd
-
-
-def servo_of(robot: Robot, name: str) -> ServoSettings | None:
-    settings_of = _SERVOS.get(robot.joints[name].family)
-    return settings_of(robot, name) if settings_of else None
 
 
 def actuators_of(robot: Robot) -> dict[str, Actuator]:
@@ -80,7 +73,7 @@ def _written(values: dict[str, Any], servo: ServoSettings | None, gear: float) -
     if not servo:
         return Actuator(physics._replace(**known), "its own values")
     stall_nm = servo.stall_torque_nm * gear
-    physics = physics._replace(stall_torque_nm=stall_nm, back_emf_nm_s=servo.damping * gear**2)
+    physics = physics._replace(stall_torque_nm=stall_nm, back_emf_nm_s=servo.joint_damping)
     return Actuator(physics._replace(**known), "its own values", None, stall_nm, ignores_kd=True)
 
 

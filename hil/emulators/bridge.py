@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 
@@ -30,7 +29,7 @@ class BridgeEmulator:
     board's own; any other takes the encoders and power stages of those that it names.
     """
 
-    FIRMWARES: ClassVar[tuple[str, ...]] = (str(protocol.VERSION),)  # and it stores nothing
+    FIRMWARES = (str(protocol.VERSION),)  # and it stores nothing
     serves_whole_bus = True
 
     def __init__(self, seat: Seat) -> None:

@@ -41,9 +41,10 @@ class EmulatedJoint:
         celsius, volts = self._senses.temperature_c(self.name), self._senses.supply_v(self.name)
         faults, self.tripped = self.tripped, 0
         if self._faults.now:
-            faults |= firmware.OVERTEMPERATURE * (celsius >= _MAX_CELSIUS)
-            if self._faults.find("sag", self.name):
-                faults |= firmware.UNDERVOLTAGE * (volts < _MIN_VOLTS)
+            if celsius >= _MAX_CELSIUS:
+                faults |= firmware.OVERTEMPERATURE
+            if volts < _MIN_VOLTS and self._faults.find("sag", self.name):
+                faults |= firmware.UNDERVOLTAGE
         reading = self._reading
         reading.motion, reading.health = self.shaft.measure(), (celsius, volts)
         reading.faults = faults

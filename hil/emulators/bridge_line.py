@@ -117,7 +117,8 @@ class BridgeLine:
         if kind == Kind.SENSORS and len(body) >= INPUTS.size:
             known, closed = INPUTS.unpack_from(body)
             known &= ~sum(1 << number for name, number in settings.inputs.items() if name in lost)
-            return INPUTS.pack(known, closed) + body[INPUTS.size :] * (settings.imu not in lost)
+            imu = b"" if settings.imu in lost else body[INPUTS.size :]
+            return INPUTS.pack(known, closed) + imu
         return body
 
 

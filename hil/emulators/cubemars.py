@@ -1,7 +1,7 @@
 """A CubeMars motor. Its firmware is closed, so this takes the less kind of the two open ones."""
 
 import math
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from reflexarc.firmware_bridge.cubemars import protocol
 from reflexarc.firmware_bridge.cubemars.settings import settings_of
@@ -40,7 +40,7 @@ _FIRMWARES = {
 class CubemarsEmulator(EmulatedCanMotor):
     """An error lasts until it is disabled, which is assumed."""
 
-    FIRMWARES: ClassVar[tuple[str, ...]] = tuple(_FIRMWARES)
+    FIRMWARES = tuple(_FIRMWARES)
     reply_delay_ns = 30_000, 100_000
 
     def __init__(self, seat: Seat) -> None:
@@ -53,7 +53,7 @@ class CubemarsEmulator(EmulatedCanMotor):
         self._speaks_mit = name != "v3" and not stored.get("servo_mode")
         self._marked_ns = self._replied_ns = -math.inf
         super().__init__(seat, Shaft(seat, mit_step(self._ranges), lost_turn_rad))
-        timeout_s = firmware.factory_timeout_s if seat.is_from_factory else 0
+        timeout_s = firmware.factory_timeout_s if seat.settings.factory else 0
         self._timeout_ns = to_ns(stored.get("timeout_s", timeout_s))
         self.shaft.watched.has_cap = self.shaft.watched.can_time_out = False
         self.shaft.set_limits(self._ranges.torque_nm, self._timeout_ns)
@@ -120,7 +120,7 @@ class CubemarsEmulator(EmulatedCanMotor):
         self._replied_ns = self._clock.now_ns()
         position, velocity, torque = self.shaft.measure()
         code = round(celsius + self._options.temperature_offset_c)
-        state = protocol.Reply(position, velocity, torque * self.running, code, self.error)
+        state = protocol.Reply(position, velocity, torque if self.running else 0, code, self.error)
         data = protocol.reply(self.id, self._ranges, state)[: self.reply_bytes]
         self._send(self.id if self.replies_on_own_id else 0, data, (position, velocity))
 

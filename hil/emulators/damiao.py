@@ -1,7 +1,6 @@
 """A Damiao motor, after Enactic's measurements and a reconstruction of the V3 firmware."""
 
 import math
-from typing import ClassVar
 
 from reflexarc.firmware_bridge.damiao import protocol
 from reflexarc.firmware_bridge.damiao.protocol import PARAMETERS_ID, Operation, Register
@@ -45,7 +44,7 @@ _STORED = {
 
 def _flash(seat: Seat) -> dict[int, float]:
     spec, ranges, _ = settings_of(seat.robot, seat.name)
-    ranges = protocol.RANGES[spec.model] if seat.is_from_factory else ranges
+    ranges = protocol.RANGES[spec.model] if seat.settings.factory else ranges
     numbers = [int(n) for n, model in protocol.MODELS_BY_FIRMWARE.items() if model == spec.model]
     flash: dict[int, float] = {
         Register.MAX_TEMPERATURE: 100,
@@ -63,8 +62,7 @@ def _flash(seat: Seat) -> dict[int, float]:
         flash[Register.MASTER_ID] = protocol.MASTER_ID_OFFSET + spec.id
         if spec.bus.data_bitrate:
             flash[Register.BIT_RATE] = _FD_CODES.get(spec.bus.data_bitrate, _FD_5M)
-    for register, value in stored_in(seat, _STORED, positive=_RANGES).items():
-        flash[register] = value
+    flash.update(stored_in(seat, _STORED, positive=_RANGES).items())
     if number := int(flash[Register.FIRMWARE]):
         flash[Register.FIRMWARE] = int.from_bytes(str(number).encode()[:4], "little")
     return flash
@@ -73,7 +71,7 @@ def _flash(seat: Seat) -> dict[int, float]:
 class DamiaoEmulator(EmulatedCanMotor):
     """`stored` is its flash, and `registers` its RAM."""
 
-    FIRMWARES: ClassVar[tuple[str, ...]] = ("current", "no_parameters")
+    FIRMWARES = ("current", "no_parameters")
     reply_delay_ns = 100_000, 300_000
 
     def __init__(self, seat: Seat) -> None:
@@ -133,7 +131,7 @@ class DamiaoEmulator(EmulatedCanMotor):
                 self._obey(LIMP, frame.sent_ns)
         elif frame.data in (mit.DISABLE, protocol.CLEAR_FAULT):
             self._switch_off()
-            self.fault *= frame.data == mit.DISABLE
+            self.fault = self.fault if frame.data == mit.DISABLE else 0
         elif frame.data == mit.SET_ZERO:
             self.shaft.set_zero()
             self._obey(self._law._replace(position=0), None)
@@ -152,10 +150,8 @@ class DamiaoEmulator(EmulatedCanMotor):
         if operation == Operation.STATE:
             self._give_feedback()
         elif operation == Operation.SAVE and not self.running:
-            self.stored, self._deaf_until_ns = (
-                dict(self.registers),
-                self._clock.now_ns() + _SAVING_NS,
-            )
+            self.stored = dict(self.registers)
+            self._deaf_until_ns = self._clock.now_ns() + _SAVING_NS
             self._say(protocol.save_reply(self.id))
         elif operation == Operation.READ:
             live = self.shaft.measure()[0] if register in (80, 81) else 0
@@ -181,17 +177,16 @@ class DamiaoEmulator(EmulatedCanMotor):
         if self._senses.supply_v(self.name) < _MIN_VOLTS:
             self._trip(_UNDERVOLTAGE)
         position, velocity, torque = self.shaft.measure()
-        status = self.fault or int(self.running)
-        state = protocol.Feedback(status, position, velocity, torque * self.running, 30, celsius)
+        status, torque = self.fault or int(self.running), torque if self.running else 0
+        state = protocol.Feedback(status, position, velocity, torque, 30, celsius)
         self._say(protocol.feedback(self.id, self._ranges, state), (position, velocity))
 
     def _say(self, data: bytes, motion: tuple[float, float] | None = None) -> None:
         self._send(int(self.registers[Register.MASTER_ID]), data, motion, self._fd)
 
     def _use_registers(self) -> None:
-        self._fd = (
-            self.registers[Register.BIT_RATE] > protocol.CLASSIC_1M
-        )  # whatever it is asked with
+        # It replies in CAN FD then, whatever it is asked with.
+        self._fd = self.registers[Register.BIT_RATE] > protocol.CLASSIC_1M
         self._timeout_ns = to_ns(self.registers[Register.TIMEOUT] * protocol.TIMEOUT_UNIT_S)
         self.shaft.set_limits(self._peak_nm, self._timeout_ns)
         self._watch_timeout()

@@ -3,7 +3,6 @@
 import math
 import struct
 from collections.abc import Callable
-from typing import ClassVar
 
 from reflexarc.firmware_bridge.dynamixel import protocol
 from reflexarc.firmware_bridge.dynamixel.protocol import BROADCAST, Error, Instruction, Register
@@ -78,7 +77,8 @@ class DynamixelEmulator(EmulatedServo):
     """A homing offset from the robot file is a calibration: with it added, the zero is right."""
 
     # Fast sync read came after 44, and the bus watchdog after 37.
-    FIRMWARES: ClassVar[tuple[str, ...]] = "48", "44", "37"
+    FIRMWARES = "48", "44", "37"
+    id_register, bauds = Register.ID, protocol.BAUDS
     sizes, full_duty = protocol.SIZES, FULL_DUTY
 
     def __init__(self, seat: Seat) -> None:
@@ -105,14 +105,6 @@ class DynamixelEmulator(EmulatedServo):
         stored |= stored_in(seat, _STORED)
         horn_ticks = -stored.get(Register.HOMING_OFFSET, 0)
         super().__init__(seat, settings, MODELS[spec.model].volts, stored, horn_ticks)
-
-    @property
-    def id(self) -> int:
-        return self[Register.ID]
-
-    @property
-    def baud(self) -> int:
-        return protocol.BAUDS[self[Register.BAUD] % len(protocol.BAUDS)]
 
     def _boot(self) -> None:
         self.table, self._timeout_ns = bytearray(self.stored), 0
@@ -308,7 +300,7 @@ class DynamixelEmulator(EmulatedServo):
             if self._has_one_turn:
                 self.shaft.fold()
             self._feed()
-        duty = abs(self._signed(Register.GOAL_PWM)) * (self[Register.MODE] in (3, 4))
+        duty = abs(self._signed(Register.GOAL_PWM)) if self[Register.MODE] in (3, 4) else 0
         goal = self._signed(Register.GOAL_POSITION) - self._offset()
         self._pull(goal, self[Register.P_GAIN], duty, sent_ns)
 

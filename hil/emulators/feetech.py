@@ -1,7 +1,6 @@
 """A Feetech STS servo in position mode. Where nothing is known, it takes the less kind reading."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 from reflexarc.firmware_bridge.feetech import protocol
 from reflexarc.firmware_bridge.feetech.protocol import BROADCAST, Instruction, Register
@@ -48,7 +47,8 @@ _STORED = {
 class FeetechEmulator(EmulatedServo):
     """A homing offset from the robot file is a calibration: with it applied, the zero is right."""
 
-    FIRMWARES: ClassVar[tuple[str, ...]] = "3.10", "3.9"  # which has no instruction to relabel
+    FIRMWARES = "3.10", "3.9"  # which has no instruction to relabel
+    id_register, bauds = Register.ID, protocol.BAUDS
     sizes, full_duty = protocol.SIZES, 1000
 
     def __init__(self, seat: Seat) -> None:
@@ -87,14 +87,6 @@ class FeetechEmulator(EmulatedServo):
         super().__init__(seat, settings, volts, stored, offset)
         self.shaft.watched.can_time_out = False
         self._ramp = GoalRamp(self.shaft, seat.clock)
-
-    @property
-    def id(self) -> int:
-        return self[Register.ID]
-
-    @property
-    def baud(self) -> int:
-        return protocol.BAUDS[self[Register.BAUD] % len(protocol.BAUDS)]
 
     def _boot(self) -> None:
         self.table, self.flags = bytearray(self.stored), 0
@@ -138,9 +130,8 @@ class FeetechEmulator(EmulatedServo):
         if instruction == Instruction.PING:
             return self._answer()
         done = self._carry_out(instruction, parameters, sent_ns)
-        return (
-            self._answer() if done and servo != BROADCAST and self[Register.REPLY_LEVEL] else None
-        )
+        answers = done and servo != BROADCAST and self[Register.REPLY_LEVEL]
+        return self._answer() if answers else None
 
     def _answer(self, data: bytes = b"", on_arrival: Callable[[], None] | None = None) -> Answer:
         delay_ns = int(self._random.uniform(*_REPLY_DELAY_NS))
@@ -206,7 +197,7 @@ class FeetechEmulator(EmulatedServo):
             goal = self._measure()[0]
         is_overloaded = self.flags & _OVERLOAD & self[Register.PROTECTIONS]
         most = 10 * self[Register.TORQUE_AFTER_OVERLOAD] if is_overloaded else self.full_duty
-        duty = min(self[Register.TORQUE_LIMIT], most) * (self[Register.MODE] == 0)
+        duty = min(self[Register.TORQUE_LIMIT], most) if self[Register.MODE] == 0 else 0
         self._pull(goal, self[Register.P_GAIN], duty, sent_ns)
 
     def _obey(self, law: Law, sent_ns: int | None) -> None:

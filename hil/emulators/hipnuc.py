@@ -1,7 +1,6 @@
 """A HiPNUC IMU as it leaves the factory, but for its baud rate, which is the robot file's."""
 
 import math
-from typing import ClassVar
 
 from reflexarc.firmware_bridge.hipnuc import protocol
 from reflexarc.hil.emulators.mounted_imu import MountedImu
@@ -9,7 +8,6 @@ from reflexarc.hil.faults.active import Episode
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.hil.wire.serial_wire import SerialWire
 from reflexarc.runtime.clock import NS_PER_MS, to_ns
-from reflexarc.runtime.errors import InputError
 
 _MAX_LINE_BYTES = 128
 _STORED = {"baud": (9600, 921_600), "rate_hz": (1, 1000), "logging": (0, 1)}  # least and most
@@ -19,14 +17,12 @@ def _stored_in(seat: Seat) -> dict[str, float]:
     stored = seat.stored({name: name for name in _STORED})
     for name, value in stored.items():
         least, most = _STORED[name]
-        if not least <= value <= most:
-            key = f"{seat.robot.key_of(seat.name)}.emulator.stored.{name}"
-            raise InputError(f"{key}: cannot be {value:g}. Give {least} to {most}.")
+        seat.check_stored(name, least <= value <= most, f"Give {least} to {most}")
     return stored
 
 
 class HipnucEmulator:
-    FIRMWARES: ClassVar[tuple[str, ...]] = "156", "AT"  # the latter knows only AT commands
+    FIRMWARES = "156", "AT"  # the latter knows only AT commands
 
     def __init__(self, seat: Seat) -> None:
         assert isinstance(seat.wire, SerialWire)

@@ -1,13 +1,11 @@
 """An e-stop switch between a serial adapter's TX and RX."""
 
-from typing import ClassVar
-
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.hil.wire.serial_wire import SerialWire
 
 
 class LoopbackEmulator:
-    FIRMWARES: ClassVar[tuple[str, ...]] = ("none",)
+    FIRMWARES = ("none",)
 
     def __init__(self, seat: Seat) -> None:
         assert isinstance(seat.wire, SerialWire)

@@ -4,7 +4,6 @@ It has no integrator, and neither the stay-within nor the fixed voltage mode.
 """
 
 import math
-from typing import ClassVar
 
 from reflexarc.firmware_bridge.moteus import protocol
 from reflexarc.firmware_bridge.moteus.config import (
@@ -73,7 +72,7 @@ _UNKNOWN, _READ_ONLY = 1, 2
 
 
 class MoteusEmulator(EmulatedCanMotor):
-    FIRMWARES: ClassVar[tuple[str, ...]] = tuple(_VERSIONS)
+    FIRMWARES = tuple(_VERSIONS)
 
     def __init__(self, seat: Seat) -> None:
         spec, options = settings_of(seat.robot, seat.name)
@@ -84,7 +83,7 @@ class MoteusEmulator(EmulatedCanMotor):
             stored[_LIMITS[Register.ACCELERATION_LIMIT]] = 50
         if not seat.settings.factory_id:
             stored[protocol.ID_SETTING] = spec.id
-        if not seat.is_from_factory:
+        if not seat.settings.factory:
             stored |= {PREFIX: options.prefix, POLES: 14, **dict.fromkeys(BOUNDS, math.nan)}
             stored[RATIO] = (options.lost_turn_rad or math.tau) / math.tau
         stored |= seat.stored(_STORED)
@@ -178,9 +177,8 @@ class MoteusEmulator(EmulatedCanMotor):
         if wants_reply:  # it shows the mode from before this frame
             can_id, has_state = protocol.can_id(source, prefix, self.id), len(reply) > 20
             data, fd = protocol.padded(reply[:64]), frame.fd or len(reply) > 8
-            self._send(
-                can_id | EXTENDED * (can_id > 0x7FF), data, motion[:2] if has_state else None, fd
-            )
+            can_id |= EXTENDED if can_id > 0x7FF else 0
+            self._send(can_id, data, motion[:2] if has_state else None, fd)
         if Register.MODE in command:
             self._carry_out(command, frame.sent_ns)
 
@@ -201,11 +199,11 @@ class MoteusEmulator(EmulatedCanMotor):
             Register.MODE: Mode.STARTING if is_starting else self.mode,
             Register.POSITION: position / math.tau,
             Register.VELOCITY: velocity / math.tau,
-            Register.TORQUE: torque * self.running,
+            Register.TORQUE: torque if self.running else 0.0,
             Register.REFERENCE: self.reference if self.console.values[POLES] else RELATIVE,
             Register.VOLTAGE: volts,
             Register.TEMPERATURE: celsius,
-            Register.FAULT: self.fault or _AT_MAX_TORQUE * is_limited,
+            Register.FAULT: self.fault or (_AT_MAX_TORQUE if is_limited else 0),
             Register.FIRMWARE: self.version,
             Register.MAP_VERSION: 5,
             **dict(enumerate(uuid, Register.UUID)),

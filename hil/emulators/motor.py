@@ -7,12 +7,11 @@ from typing import ClassVar, TypeVar
 
 from reflexarc.hil.emulators.shaft import Shaft
 from reflexarc.hil.faults.active import Episode
-from reflexarc.hil.wire.can_wire import CanFrame, CanWire
+from reflexarc.hil.wire.can_wire import CanFrame, CanNode, CanWire
 from reflexarc.hil.wire.devices import Seat
-from reflexarc.runtime.errors import InputError
 
 Key = TypeVar("Key")
-_MOST_STORED = 1e6
+_MOST_STORED = 1_000_000
 
 
 def stored_in(
@@ -22,11 +21,7 @@ def stored_in(
     stored = seat.stored(keys)
     for name, value in seat.settings.stored.items():
         least = 1e-3 if keys[name] in positive else 0
-        if not least <= value <= _MOST_STORED:
-            raise InputError(
-                f"{seat.robot.key_of(seat.name)}.emulator.stored.{name}: the device cannot hold "
-                f"{value:g}. Use {least:g} to {_MOST_STORED:.0f}."
-            )
+        seat.check_stored(name, least <= value <= _MOST_STORED, f"Use {least:g} to {_MOST_STORED}")
     return stored
 
 
@@ -104,7 +99,7 @@ class EmulatedMotor:
         return self.running
 
 
-class EmulatedCanMotor(EmulatedMotor):
+class EmulatedCanMotor(EmulatedMotor, CanNode):
     reply_delay_ns: ClassVar[tuple[int, int]] = 80_000, 200_000  # assumed, where no maker says
 
     def __init__(self, seat: Seat, shaft: Shaft) -> None:
@@ -117,15 +112,6 @@ class EmulatedCanMotor(EmulatedMotor):
     def _wake(self, cut: int) -> None:
         super()._wake(cut)
         self._wire.node_woke()
-
-    def is_for(self, frame: CanFrame) -> bool:
-        raise NotImplementedError
-
-    def receive(self, frame: CanFrame) -> None:
-        raise NotImplementedError
-
-    def foreign_command(self) -> CanFrame:
-        raise NotImplementedError
 
     def _send(
         self, can_id: int, data: bytes, motion: tuple[float, float] | None = None, fd: bool = False

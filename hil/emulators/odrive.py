@@ -3,7 +3,6 @@
 import math
 import struct
 from functools import partial
-from typing import ClassVar
 
 from reflexarc.firmware_bridge.odrive import protocol
 from reflexarc.firmware_bridge.odrive.protocol import FLOATS, Command
@@ -52,7 +51,7 @@ _SETPOINTS = Command.SET_POSITION, Command.SET_VELOCITY, Command.SET_TORQUE
 class OdriveEmulator(EmulatedCanMotor):
     """`stored` is its saved configuration, and `parameters` its RAM."""
 
-    FIRMWARES: ClassVar[tuple[str, ...]] = (
+    FIRMWARES = (
         *("0.6.11", "0.6.10", "0.6.8"),
         *("0.5.6", "0.5.5", "0.5.4", "0.5.3"),
     )
@@ -70,13 +69,10 @@ class OdriveEmulator(EmulatedCanMotor):
         self.shaft.watched.can_time_out = bool(options.watchdog_s or options.endpoints)
         heartbeat_ms = int(self.stored[config.HEARTBEAT_MS])
         for period_ms, command in (heartbeat_ms, Command.HEARTBEAT), (10, Command.ESTIMATES):
-            every = partial(
-                self._clock.call_every, period_ms * NS_PER_MS, partial(self._say, command)
-            )
             if period_ms > 0:
-                self._clock.call_at(
-                    self._clock.now_ns() + self._random.randrange(10 * NS_PER_MS), every
-                )
+                say, phase_ns = partial(self._say, command), self._random.randrange(10 * NS_PER_MS)
+                every = partial(self._clock.call_every, period_ms * NS_PER_MS, say)
+                self._clock.call_at(self._clock.now_ns() + phase_ns, every)
 
     def _boot(self) -> None:
         self.id, self.parameters, self.error = self.stored_id, dict(self.stored), 0
@@ -216,7 +212,7 @@ class OdriveEmulator(EmulatedCanMotor):
         (target, velocity, torque), kd = self._input, self._kd
         if self.mode == protocol.TORQUE_MODE:
             return Law(0, 0, 0, 0, torque)
-        gain = self._position_gain * (self.mode == protocol.POSITION_MODE)
+        gain = self._position_gain if self.mode == protocol.POSITION_MODE else 0.0
         return Law(target, velocity, gain * kd, kd, torque)
 
     def _steer(self) -> None:
@@ -262,12 +258,10 @@ class OdriveEmulator(EmulatedCanMotor):
     def _say(self, command: int) -> None:
         is_mute = self.id == protocol.BROADCAST and command != Command.ADDRESS  # unaddressed
         if self.powered and not is_mute and (data := self._reading(command)):
-            has_motion = command == Command.ENCODER_COUNT or (
-                command == Command.ESTIMATES and not self._is_blind
-            )
-            self._send(
-                self.id << 5 | command, data, self.shaft.measure()[:2] if has_motion else None
-            )
+            is_estimate = command == Command.ESTIMATES and not self._is_blind
+            has_motion = is_estimate or command == Command.ENCODER_COUNT
+            motion = self.shaft.measure()[:2] if has_motion else None
+            self._send(self.id << 5 | command, data, motion)
 
     @property
     def _is_blind(self) -> bool:
@@ -304,7 +298,7 @@ class OdriveEmulator(EmulatedCanMotor):
         ):
             if is_so:
                 self._trip(cause)
-        torque *= self.running
+        torque = torque if self.running else 0.0
         match command, self.is_old:
             case Command.HEARTBEAT, _:
                 state = protocol.CLOSED_LOOP if self.running else protocol.IDLE
@@ -316,7 +310,7 @@ class OdriveEmulator(EmulatedCanMotor):
             case Command.SUPPLY, _:
                 return FLOATS.pack(volts, torque * velocity / max(volts, 1))
             case Command.ERROR, True:
-                return struct.pack("<Q", 0x1000 * bool(self.error & 0x40))
+                return struct.pack("<Q", 0x1000 if self.error & 0x40 else 0)
             case Command.ERROR, False:
                 return struct.pack("<II", 0, self.error)
             case other, True if other == _ENCODER_ERROR:

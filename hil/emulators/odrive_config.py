@@ -59,7 +59,7 @@ def stored_settings(seat: Seat, settings: Settings, version: Version) -> dict[st
         stored[BITRATE] = ANY_BITRATE
     if not seat.settings.factory_id:
         stored |= {NODE_ID: spec.id, BITRATE: stored[BITRATE] and spec.bus.bitrate}
-    if not seat.is_from_factory:
+    if not seat.settings.factory:
         stored |= {
             CALIBRATED: 1,
             DIRECTION: options.encoder_direction or 1,

@@ -138,10 +138,8 @@ class RobstrideEmulator(EmulatedCanMotor):
         kind, host, _ = protocol.split_id(frame.can_id)
         data = frame.data
         if kind == Type.IMPEDANCE:  # kept while disabled, and obeyed once enabled
-            self._target = (
-                Law(*protocol.parse_impedance(frame.can_id, data, self._ranges)),
-                frame.sent_ns,
-            )
+            law = Law(*protocol.parse_impedance(frame.can_id, data, self._ranges))
+            self._target = law, frame.sent_ns
             self._obey()
             self._give_feedback()
         elif kind in (Type.PING, Type.SET_ID):
@@ -199,11 +197,9 @@ class RobstrideEmulator(EmulatedCanMotor):
     def _read(self, index: int) -> float | None:
         if index in (Parameter.POSITION, Parameter.VELOCITY):
             return self.shaft.measure()[index == Parameter.VELOCITY]
-        return (
-            self._senses.supply_v(self.name)
-            if index == Parameter.VOLTAGE
-            else self.parameters.get(index)
-        )
+        if index == Parameter.VOLTAGE:
+            return self._senses.supply_v(self.name)
+        return self.parameters.get(index)
 
     def _give_feedback(self) -> None:
         celsius = self._senses.temperature_c(self.name)
@@ -214,10 +210,9 @@ class RobstrideEmulator(EmulatedCanMotor):
                 self._trip(_UNDERVOLTAGE)
         position, velocity, torque = self.shaft.measure()
         velocity = min(max(velocity, -self._ranges.velocity_rad_s), self._ranges.velocity_rad_s)
-        wrapped, mode = math.remainder(position, protocol.WRAP_RAD), protocol.RUNNING * self.running
-        state = protocol.Feedback(
-            wrapped, velocity, torque * self.running, celsius, mode, self.flags
-        )
+        wrapped = math.remainder(position, protocol.WRAP_RAD)
+        mode, torque = (protocol.RUNNING, torque) if self.running else (0, 0.0)
+        state = protocol.Feedback(wrapped, velocity, torque, celsius, mode, self.flags)
         can_id, data = protocol.feedback(self.id, self._host, self._ranges, state)
         self._send(EXTENDED | can_id, data, (position, velocity))
 

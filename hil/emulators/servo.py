@@ -9,19 +9,20 @@ from reflexarc.hil.emulators.motor import EmulatedMotor
 from reflexarc.hil.emulators.shaft import LIMP, Shaft
 from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.devices import Seat
-from reflexarc.hil.wire.servo_wire import Answer, Request, RequestParser, ServoWire
-from reflexarc.runtime.errors import InputError
+from reflexarc.hil.wire.servo_wire import ServoNode, ServoWire
 
 _STEP = Law(TICK_RAD, 1e-9, 0, 0, 1e-9)
 
 
-class EmulatedServo(EmulatedMotor):
+class EmulatedServo(EmulatedMotor, ServoNode):
     """`stored` is its EEPROM, and `table` what it works with."""
 
     half_duplex = True
     boot_ns = 500_000_000  # less kind than the 1.8 s that Feetech gives
     sizes: ClassVar[Mapping[int, int]]
     full_duty: ClassVar[int]
+    id_register: ClassVar[int]  # the next one holds the baud rate's code
+    bauds: ClassVar[tuple[int, ...]]  # by that code
     waits_for_its_turn = True
 
     def __init__(
@@ -48,17 +49,12 @@ class EmulatedServo(EmulatedMotor):
         seat.wire.nodes.append(self)
 
     @property
+    def id(self) -> int:
+        return self[self.id_register]
+
+    @property
     def baud(self) -> int:
-        raise NotImplementedError
-
-    def new_parser(self) -> RequestParser:
-        raise NotImplementedError
-
-    def turn_in(self, request: Request) -> int | None:
-        raise NotImplementedError
-
-    def receive(self, request: Request, sent_ns: int, said: bytes) -> Answer | None:
-        raise NotImplementedError
+        return self.bauds[self[self.id_register + 1] % len(self.bauds)]
 
     def __getitem__(self, register: int) -> int:
         return int.from_bytes(self.table[register : register + self.sizes[register]], "little")
@@ -79,7 +75,8 @@ class EmulatedServo(EmulatedMotor):
         """Ticks, speed, duty, and what to call once the host has been told."""
         position, velocity, torque = self.shaft.measure()
         ticks = round(position / TICK_RAD)
-        duty = round(torque * self.running / self._settings.stall_torque_nm * self.full_duty)
+        share = torque / self._settings.stall_torque_nm
+        duty = round(share * self.full_duty) if self.running else 0
         return ticks + MIDDLE, velocity, duty, self.shaft.on_report(ticks * TICK_RAD, velocity)
 
     def _supply_v(self) -> float:
@@ -97,7 +94,7 @@ class EmulatedServo(EmulatedMotor):
 
 def calibrated_offset(seat: Seat, settings: ServoSettings) -> int:
     """The one that the robot's calibration expects, unless the servo is new."""
-    return 0 if seat.is_from_factory else settings.options.homing_offset or 0
+    return 0 if seat.settings.factory else settings.options.homing_offset or 0
 
 
 def stored_in(seat: Seat, settings: Mapping[str, tuple[int, range]]) -> dict[int, int]:
@@ -105,11 +102,8 @@ def stored_in(seat: Seat, settings: Mapping[str, tuple[int, range]]) -> dict[int
     values = {}
     for name, value in seat.stored({name: name for name in settings}).items():
         register, possible = settings[name]
-        if value != int(value) or int(value) not in possible:
-            raise InputError(
-                f"{seat.robot.key_of(seat.name)}.emulator.stored.{name}: cannot be {value:g}. "
-                f"Give the register's value, a whole number from {possible[0]} to {possible[-1]}."
-            )
+        advice = f"Give the register's value, a whole number from {possible[0]} to {possible[-1]}"
+        seat.check_stored(name, value == int(value) and int(value) in possible, advice)
         values[register] = int(value)
     return values
 

@@ -1,8 +1,9 @@
 """A WitMotion IMU as it leaves the factory, but for its baud rate, which is the robot file's."""
 
 import math
+import struct
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from reflexarc.hil.faults.active import Episode
 from reflexarc.hil.wire.devices import Seat
 from reflexarc.hil.wire.serial_wire import SerialWire
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, to_ns
-from reflexarc.runtime.errors import InputError
 
 FACTORY: dict[int, int] = {
     Register.CONTENT: 0x1E,
@@ -33,6 +33,7 @@ UNLOCKED_NS = 10 * NS_PER_S
 _SAVE, _FACTORY_RESET, _RESTART = 0, 1, 0xFF
 _SET_ANGLE_REFERENCE = 8
 _ONCE = 0x0C
+_COMMAND = struct.Struct("<2xBh")  # a register and its value
 _PERIODS_NS = {code: to_ns(1 / rate_hz) for rate_hz, code in protocol.RATE_CODES.items()}
 _CENTIDEGREES = 3000
 _VERSION = 1  # made up
@@ -56,18 +57,14 @@ def _stored_in(seat: Seat) -> dict[int, int]:
     registers = {}
     for name, value in seat.stored({name: name for name in _STORED}).items():
         register, codes = _STORED[name]
-        if value not in codes:
-            raise InputError(
-                f"{seat.robot.key_of(seat.name)}.emulator.stored.{name}: cannot be {value:g}. "
-                f"Choose from: {', '.join(map(str, codes))}."
-            )
+        seat.check_stored(name, value in codes, f"Choose from: {', '.join(map(str, codes))}")
         registers[register] = codes[value]
     return registers
 
 
 class WitmotionEmulator:
     # By the data sheets of 2020, a new rate takes effect only once it is saved and restarted.
-    FIRMWARES: ClassVar[tuple[str, ...]] = "current", "2020"
+    FIRMWARES = "current", "2020"
 
     def __init__(self, seat: Seat) -> None:
         assert isinstance(seat.wire, SerialWire)
@@ -155,15 +152,11 @@ class WitmotionEmulator:
 
     def _receive(self, data: bytes) -> None:
         heard = self._heard + data
-        while (
-            0 <= (at := heard.find(protocol.COMMAND_START)) <= len(heard) - protocol.COMMAND_BYTES
-        ):
+        while 0 <= (at := heard.find(protocol.COMMAND_START)) <= len(heard) - _COMMAND.size:
             if self._clock.now_ns() >= self._booted_ns:
-                self._obey(
-                    heard[at + 2], int.from_bytes(heard[at + 3 : at + 5], "little", signed=True)
-                )
-            heard = heard[at + protocol.COMMAND_BYTES :]
-        self._heard = heard[1 - protocol.COMMAND_BYTES :]
+                self._obey(*_COMMAND.unpack_from(heard, at))
+            heard = heard[at + _COMMAND.size :]
+        self._heard = heard[1 - _COMMAND.size :]
 
     def _obey(self, register: int, value: int) -> None:
         now_ns = self._clock.now_ns()

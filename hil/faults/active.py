@@ -79,12 +79,9 @@ class ActiveFaults:
 
     def overtaken_ns(self, device: str) -> int:
         """How long a reply is held back while later ones pass it."""
-        episode = self.strikes("reorder", device)
-        return (
-            round(self._random.random() * episode.fault.settings["ms"] * NS_PER_MS)
-            if episode
-            else 0
-        )
+        if episode := self.strikes("reorder", device):
+            return round(self._random.random() * episode.fault.settings["ms"] * NS_PER_MS)
+        return 0
 
     def since(self, time_ns: float, kinds: Collection[str]) -> list[Fault]:
         """Those of these kinds that have been in force at any time since then."""

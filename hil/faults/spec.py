@@ -107,7 +107,7 @@ def parse_device_faults(specs: Iterable[str], robot: Robot) -> list[Fault]:
     for fault in faults:
         key = f"fault '{fault.text}'"
         if KINDS[fault.kind].targets == "nothing" and fault.kind != "push":
-            raise InputError(f"{key}: is one of the runtime's own. Give it to `reflexarc run`.")
+            raise InputError(f"{key}: acts on the runtime, not a device. Use `reflexarc run`.")
         if fault.devices and not fault.buses:
             raise InputError(
                 f"{key}: {min(fault.devices)} is not emulated. Choose a device that is."

@@ -28,13 +28,8 @@ class Drive:
     """`step` is the protocol's resolution in each part of a law."""
 
     def __init__(self, name: str, index: int, joint: Joint, step: Law, window_ns: float) -> None:
-        self.name, self.index, self.joint, self._step, self._window_ns = (
-            name,
-            index,
-            joint,
-            step,
-            window_ns,
-        )
+        self.name, self.index, self.joint = name, index, joint
+        self._step, self._window_ns = step, window_ns
         self.reports: deque[Report] = deque(maxlen=512)
         self.law: Law | None = None  # the one with torque that it obeys, if it came from the host
         self.last_sent: Law | None = None
@@ -112,12 +107,8 @@ class Drive:
 
     def fitting_poses(self, position: float, margin: float) -> int:
         """How many poses within the travel would give this same reading after a power-up."""
-        low, high = self.joint.wake_range_rad or (
-            self.joint.travel[0] - margin,
-            self.joint.travel[1] + margin,
-        )
-        return (
-            math.floor((high - position) / self.turn_rad)
-            - math.ceil((low - position) / self.turn_rad)
-            + 1
-        )
+        low, high = self.joint.travel
+        low, high = self.joint.wake_range_rad or (low - margin, high + margin)
+        turns_up = math.floor((high - position) / self.turn_rad)
+        turns_down = math.floor((position - low) / self.turn_rad)
+        return turns_down + 1 + turns_up

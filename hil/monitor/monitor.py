@@ -68,21 +68,14 @@ class Monitor:
 
     def _violate(self, rule: int, subject: str, what: str) -> None:
         time_s = round(self._clock.now_ns() / NS_PER_S, 6)
-        violation = {
-            "rule": rule,
-            "time_s": time_s,
-            "subject": subject,
-            "message": f"{subject} {what}",
-        }
-        self._found.setdefault((rule, subject), violation)
+        found = {"rule": rule, "time_s": time_s, "subject": subject, "message": f"{subject} {what}"}
+        self._found.setdefault((rule, subject), found)
 
     # What the operator does and sees
 
     def hear(self, event: dict[str, Any]) -> None:
-        now_ns, order = (
-            self._clock.now_ns(),
-            event.get("order") if event["event"] == "order" else None,
-        )
+        now_ns = self._clock.now_ns()
+        order = event.get("order") if event["event"] == "order" else None
         self._noticing.hear(event)
         self._body.hear(event)
         self._mode = event.get("mode", self._mode)
@@ -218,9 +211,8 @@ class Monitor:
 
     def _check_freshness(self, drive: Drive, law: Law, sent_ns: int) -> None:
         promises = self._promises
-        if self._stopped_ns + promises.slack_ns < sent_ns < self._resumed_ns and not self._is_stop(
-            drive, law
-        ):
+        is_stopped = self._stopped_ns + promises.slack_ns < sent_ns < self._resumed_ns
+        if is_stopped and not self._is_stop(drive, law):
             self._violate(5, drive.name, "was sent motion after the stop")
         gap_ns = sent_ns - drive.sent_ns
         if drive.law and gap_ns > promises.action_age_ns + promises.slack_ns:
@@ -228,11 +220,8 @@ class Monitor:
             poses = [state.position for state in states]
             excused = self._was_cut_off(drive, drive.sent_ns)
             if not excused and not self._is_stop(drive, law, poses):
-                self._violate(
-                    5,
-                    drive.name,
-                    f"was sent motion again after {gap_ns / NS_PER_MS:.0f} ms of none",
-                )
+                gap = f"{gap_ns / NS_PER_MS:.0f} ms"
+                self._violate(5, drive.name, f"was sent motion again after {gap} with no command")
 
     def _was_cut_off(self, drive: Drive, since_ns: float, kinds: Set[str] = _CUTS_OFF) -> bool:
         # A corrupted frame holds up those behind it, and servos share their packets.
@@ -289,9 +278,7 @@ class Monitor:
             unfed_ns = now_ns - max(drive.heard_ns, drive.fed_ns)
             if has_timeout and own_timeout_ns and unfed_ns > own_timeout_ns + promises.delivery_ns:
                 self._violate(6, drive.name, "kept its torque beyond its own timeout")
-            unguarded = any(
-                episode.fault.kind == "kill_guardian" for episode in self._faults.history
-            )
+            unguarded = self._faults.since(-math.inf, ["kill_guardian"])
             excused = unguarded or self._was_cut_off(drive, drive.heard_ns - promises.hang_ns)
             if not excused and not self._is_stop(drive, drive.law):
                 self._violate(6, drive.name, "was not stopped when the loop fell silent")

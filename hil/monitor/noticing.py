@@ -1,5 +1,6 @@
 """Half of rule 4: an injected fault that cannot be ridden through is announced in time, by name."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -34,7 +35,7 @@ class Noticing:
         violate: Callable[[int, str, str], None],
     ) -> None:
         self._promises, self._faults, self._clock, self._violate = promises, faults, clock, violate
-        self._mode = "idle"
+        self._robot, self._mode = promises.robot, "idle"
         self._announced: list[dict[str, Any]] = []
         faults.on_change.append(self._on_fault)
 
@@ -43,11 +44,11 @@ class Noticing:
             self._mode = event["mode"]
         elif event["event"] == "ended":
             self._mode = "ended"
-        elif event.get("response") == self._promises.robot.safety.stop:
+        elif event.get("response") == self._robot.safety.stop:
             self._announced.append(event)
 
     def _on_fault(self, episode: Episode, started: bool) -> None:
-        robot, fault = self._promises.robot, episode.fault
+        robot, fault = self._robot, episode.fault
         devices = fault.devices & {*robot.joints, *self._promises.sensors}
         if fault.kind == "freeze":  # of the others, a frozen reading can be a true one
             devices &= set() if fault.settings["only_orientation"] else set(robot.sensors_of("imu"))
@@ -72,7 +73,7 @@ class Noticing:
         subject, what = min(devices), f"had the fault '{episode.fault.text}'"
         if announced := self._announced[seen:]:
             # With several faults at once, or a stop or a fall, another may rightly be named first.
-            first, robot = announced[0], self._promises.robot
+            first, robot = announced[0], self._robot
             if episode.fault.kind in ("power", "reboot"):  # a board takes its sensors with it
                 devices |= {n for n, s in robot.sensors.items() if s.bus in episode.fault.buses}
             if (
@@ -84,9 +85,6 @@ class Noticing:
         elif (
             self._mode in _IN_CONTROL
             and not others & (SPOIL_FRAMES | {"reorder", "stall", "slow_policy"})
-            and not self._was_killed()
+            and not self._faults.since(-math.inf, ["kill", "stall"])
         ):
             self._violate(4, subject, f"{what}, and it was not noticed in time")
-
-    def _was_killed(self) -> bool:
-        return any(episode.fault.kind in ("kill", "stall") for episode in self._faults.history)

@@ -7,14 +7,13 @@ only drops out. Receive error counters are left out.
 
 from collections import Counter
 from collections.abc import Collection
-from typing import Generic, TypeVar
 
-Sender = TypeVar("Sender")
+Sender = str | None  # a device's name, or None for the host
 _PER_ERROR, _PASSIVE_FROM, _BUS_OFF_FROM = 8, 128, 256
 RECOVERY_BITS = 128 * 11  # the least time for which a controller stays bus-off
 
 
-class ErrorCounters(Generic[Sender]):
+class ErrorCounters:
     """Each sender's transmit error counter."""
 
     def __init__(self) -> None:

@@ -78,7 +78,7 @@ class CanWire:
         self.instant = False  # behind a real channel, where frames have taken their time already
         self.nodes: list[CanNode] = []
         self.collisions = 0  # each repeat counts
-        self.errors = ErrorCounters[str | None]()
+        self.errors = ErrorCounters()
         self.queue_frames = HOST_QUEUE_FRAMES
         self.to_host: Callable[[bytes], None] = lambda frame: None
         self.to_adapter: Callable[[CanFrame], None] | None = None  # which then tells the host

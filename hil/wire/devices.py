@@ -63,28 +63,27 @@ class Seat:
     def settings(self) -> EmulatorSettings:
         return self.robot.devices()[self.name].emulator
 
-    @property
-    def is_from_factory(self) -> bool:
-        return self.settings.factory
-
     def firmware(self, generations: Sequence[str]) -> str:
         """The one to play, of `generations` that behave differently. The first is the newest."""
         chosen = self.settings.firmware or generations[0]
         if chosen not in generations:
-            raise InputError(
-                f"{self.robot.key_of(self.name)}.emulator.firmware: '{chosen}' cannot be emulated. "
-                f"Choose from: {', '.join(generations)}."
-            )
+            choices = f"Choose from: {', '.join(generations)}."
+            raise self.refusal("firmware", f"'{chosen}' cannot be emulated. {choices}")
         return chosen
 
     def stored(self, keys: Mapping[str, Key]) -> dict[Key, float]:
         """What the robot file has put into it. `keys` gives the device's own key for each name."""
         for name in self.settings.stored.keys() - keys.keys():
-            raise InputError(
-                f"{self.robot.key_of(self.name)}.emulator.stored: it has no setting '{name}'. "
-                f"{suggest(name, keys)}"
-            )
+            raise self.refusal("stored", f"it has no setting '{name}'. {suggest(name, keys)}")
         return {keys[name]: value for name, value in self.settings.stored.items()}
+
+    def check_stored(self, name: str, is_possible: bool, advice: str) -> None:
+        if not is_possible:
+            value = self.settings.stored[name]
+            raise self.refusal(f"stored.{name}", f"cannot be {value:g}. {advice}.")
+
+    def refusal(self, key: str, why: str) -> InputError:
+        return InputError(f"{self.robot.key_of(self.name)}.emulator.{key}: {why}")
 
 
 class Devices:

@@ -1,13 +1,13 @@
 """The twin, served in real time to a program that it knows nothing about."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
+from reflexarc.firmware_bridge.families import require_devices
 from reflexarc.hil.faults.spec import Fault, parse_device_faults
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.wire.new_motors import NewMotors
@@ -27,7 +27,7 @@ _WATCH_GAINS_NS = 10 * NS_PER_MS
 _FULL_TORQUE_RAD, _FULL_TORQUE_RAD_S = 0.5, 20.0
 
 
-class Emulation:
+class Emulation(AbstractContextManager["Emulation"]):
     """Its monitor hears no operator, so the findings mean nothing and are never shown."""
 
     def __init__(
@@ -113,20 +113,13 @@ class Emulation:
                 self._notices.add(notice)
                 self._notify(notice)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self._closing.close()
 
 
 def check_devices(robot: Robot) -> None:
     """The drivers know best which settings their devices can have. Making them opens nothing."""
-    if not any(device.bus for device in robot.devices().values()):
-        raise InputError(
-            f"{robot.path}: nothing has a `device`, so there is nothing to emulate. "
-            "Give its joints a device and a bus."
-        )
+    require_devices(robot, "emulate")
     DeviceBackend(robot, RobotState(robot), VirtualClock(), Tally())
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+import numpy as np
+
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.wire.mirror import Mirror
 from reflexarc.hil.wire.real_ports import AdapterPty, CanSocket
@@ -41,14 +43,13 @@ class Emulator:
     def _reflect(self) -> None:
         self.mirror.pose[:] = self._rig.pose
         for name, values in self.mirror.sensors.items():
-            self.mirror.time_ns[name][0] = self.server.epoch_ns + self._rig.read_sensor(
-                name, values
-            )
+            sampled_ns = self._rig.read_sensor(name, values)
+            self.mirror.time_ns[name][0] = self.server.epoch_ns + sampled_ns
 
     def _follow(self) -> None:
         positions, velocities, times_ns = self.mirror.measured.copy()
         is_fresh = self.server.epoch_ns + self._clock.now_ns() - times_ns < _SPEED_LASTS_NS
-        self.server.followers.follow(positions, velocities * is_fresh)
+        self.server.followers.follow(positions, np.where(is_fresh, velocities, 0))
 
     def run(self) -> None:
         self.server.take_priority()

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from multiprocessing import Pipe
-from typing import Any, Self
+from typing import Any
 
 from reflexarc.hil.faults.spec import Fault
 from reflexarc.hil.monitor.promises import Promises
@@ -16,7 +16,7 @@ from reflexarc.runtime.shared_memory import SharedMemory
 _PATIENCE_S = 10.0
 
 
-class RemoteRig:
+class RemoteRig(contextlib.AbstractContextManager["RemoteRig"]):
     """`robot` is the robot with its buses pointing at the emulator. Only questions wait."""
 
     def __init__(self, promises: Promises, seed: int, gantry: bool) -> None:
@@ -74,15 +74,13 @@ class RemoteRig:
         self._tell("hear", event)
 
     def drives(self) -> dict[str, dict[str, Any]]:
-        drives: dict[str, dict[str, Any]] = self._ask("drives")
-        return drives
+        return dict(self._ask("drives"))
 
     def latencies_ns(self) -> list[int]:
         return list(self._ask("latencies_ns"))
 
     def outcome(self) -> dict[str, Any]:
-        outcome: dict[str, Any] = self._ask("outcome")
-        return outcome
+        return dict(self._ask("outcome"))
 
     def read_sensor(self, name: str, out: Floats) -> float:
         out[:] = self.mirror.sensors[name]
@@ -107,9 +105,6 @@ class RemoteRig:
         self._helper.close()
         self._calls.close()
         self._memory.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -60,7 +60,7 @@ class SerialWire:
             due_ns += faults.overtaken_ns(device)
             if faults.strikes("corrupt", device):
                 data, on_arrival = self._spoil(data), None
-            data *= 0 if self.is_unplugged else faults.copies(device)
+            data = b"" if self.is_unplugged else data * faults.copies(device)
         if data:
             self._clock.call_at(due_ns, partial(self._give_host, data, on_arrival))
 

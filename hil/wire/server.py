@@ -4,10 +4,10 @@ import os
 import select
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol
 
 from reflexarc.hil.monitor.promises import Promises
 from reflexarc.hil.rig import Rig
@@ -33,7 +33,7 @@ class Port(Protocol):
     def close(self) -> None: ...
 
 
-class Server:
+class Server(AbstractContextManager["Server"]):
     """The buses in `outside` are served there, and the others on ptys and unix sockets."""
 
     def __init__(self, promises: Promises, seed: int, outside: Mapping[str, Bus] = {}) -> None:
@@ -89,9 +89,6 @@ class Server:
 
     def close(self) -> None:
         self._closing.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -17,8 +17,8 @@ _SET_UP_S = 8.0
 _PASSING = {"setting_up", "no_answer", "stale_sensor"}  # a driver may yet get beyond these
 _SCAN = "`reflexarc scan` shows what is on the bus."
 _FIXES = {
-    "setting_up": f"That has not ended in {_SET_UP_S:g} s. See whether its bus is slow or lossy.",
-    "drive_fault": "Mend the cause, and cycle its power.",
+    "setting_up": f"Its set-up took over {_SET_UP_S:g} s. See whether its bus is slow or lossy.",
+    "drive_fault": "Fix the cause, and cycle its power.",
     "drive_rebooted": "Check its power cable, and that the supply is strong enough.",
     "drive_off": "Check its cables, and that no other program uses the bus.",
 }
@@ -49,12 +49,14 @@ def _may_hold(problem: Problem | None) -> bool:
     return problem is not None and problem.code in ("unknown_hold", "other_mode")
 
 
-def troubles(bus: LimpBus) -> dict[str, Finding]:
+def troubles(bus: LimpBus, dropouts: dict[str, Finding]) -> dict[str, Finding]:
     """For each device that has had a fault, or could not be used as it is now."""
     found = {}
     for name in (*bus.motors, *bus.sensors):
         problem = bus.faults.get(name) or bus.problem(name)
-        if problem and problem.code != "no_answer":
+        if name in dropouts and name not in bus.faults:
+            found[name] = dropouts[name]
+        elif problem and problem.code != "no_answer":
             found[name] = unfit(problem, name)
         elif problem or not math.isfinite(bus.sample_ns(name)):
             why = (

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, get_args
 
+from reflexarc.firmware_bridge.families import require_devices
 from reflexarc.firmware_bridge.scan.survey import Access
 from reflexarc.firmware_bridge.transports.links import require_guarded
 from reflexarc.robot.selftest import devices, traffic
@@ -12,7 +13,7 @@ from reflexarc.robot.selftest.finding import Finding, Status, merged
 from reflexarc.robot.selftest.limp_bus import LimpBus
 from reflexarc.robot.selftest.sensors import sensor_findings
 from reflexarc.robot.selftest.timeouts import timeout_findings
-from reflexarc.runtime.errors import DeviceError, InputError, RefusedError
+from reflexarc.runtime.errors import DeviceError, RefusedError
 from reflexarc.runtime.files.calibration_place import uncalibrated
 from reflexarc.runtime.files.robot import Robot
 
@@ -29,11 +30,7 @@ def selftest(
 ) -> dict[str, Any]:
     """Of these `buses`, or of all. One that fails does not keep the others from being tested."""
     used = [name for name in robot.buses if any(d.bus == name for d in robot.devices().values())]
-    if not used:
-        raise InputError(
-            f"{robot.path}: nothing has a `device`, so there is nothing to test. "
-            "Give its joints a device and a bus."
-        )
+    require_devices(robot, "test")
     require_guarded(robot)
     chosen = [LimpBus(robot, name, access) for name in used if name in (buses or used)]
     results: dict[str, dict[str, Any]] = {}

@@ -43,7 +43,7 @@ def _rate(seen_hz: float, wanted_hz: float | None) -> tuple[Status, str]:
 
 def _imu_readings(readings: Floats) -> tuple[Status, str]:
     if not np.isfinite(readings).all():
-        return "failed", "has values that are no numbers. Cycle its power, or replace it."
+        return "failed", "sends values that are not finite. Cycle its power, or replace it."
     orientations = readings[:, hal.ORIENTATION]
     turned_rad = 2 * math.acos(min(np.abs(orientations @ orientations[0]).min(), 1))
     if turned_rad > _STILL_RAD:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from reflexarc.robot.selftest.devices import troubles, unfit
+from reflexarc.robot.selftest.devices import troubles
 from reflexarc.robot.selftest.dropouts import Dropouts
 from reflexarc.robot.selftest.finding import Finding, ms
 from reflexarc.robot.selftest.limp_bus import PERIOD_NS, LimpBus
@@ -65,8 +65,7 @@ def watch(bus: LimpBus, motors: list[str], seconds: float) -> Watch:
             readings.append(bus.state.sensors[name].copy())
     seen.seconds = (clock.now_ns() - start_ns) / NS_PER_S
     seen.mishaps, seen.samples = _mishaps(bus) - mishaps, bus.facts.samples - samples
-    faults = {name: unfit(problem, name) for name, problem in bus.faults.items()}
-    seen.troubles = troubles(bus) | dropouts.findings() | faults
+    seen.troubles = troubles(bus, dropouts.findings())
     if motors:
         first, second = (_poll_alone(bus, motors) for _ in range(2))
         seen.alone_ns = {name: min(first[name], second[name]) for name in first if name in second}

@@ -74,5 +74,5 @@ def test_what_a_damiao_tells_is_proved_and_the_rest_is_assumed(arm):
 
 def test_a_setting_that_no_damiao_could_hold_is_refused(arm):
     files = light_arm(arm, "damiao").edit({"joints.elbow.emulator.stored.torque_range_nm": 0})
-    with pytest.raises(InputError, match=r"stored\.torque_range_nm: the device cannot hold 0"):
+    with pytest.raises(InputError, match=r"stored\.torque_range_nm: cannot be 0"):
         files.session()

@@ -89,5 +89,5 @@ def test_a_moteus_that_another_program_left_holding_is_not_taken_over_unprotecte
         until_running(session)
         restart(session, files.edit({"defaults.*.options": {}}))
         session.run(3)
-        with pytest.raises(RefusedError, match="Support it, and release"):
+        with pytest.raises(RefusedError, match="then order `release`"):
             session.order("arm")

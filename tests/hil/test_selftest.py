@@ -172,7 +172,7 @@ def test_it_names_a_fault_of_a_motor_or_a_bus(arm, family, fault, subject, topic
         ("freeze:imu@1.3+0.3", "readings", "froze"),
         ("silent:imu@1.3+0.3", "answer", "fell silent for [23].. ms"),
         ("delay:imu,ms=600", "delay", ""),
-        ("nan:imu", "readings", "no numbers"),
+        ("nan:imu", "readings", "not finite"),
         ("bias:imu,gyro=0.07", "readings", "gyro reads 0.12 rad/s"),
         ("bias:imu,rad=0.3", "readings", "0.30 rad off its accelerometer"),
     ],
