@@ -8,7 +8,7 @@ import numpy as np
 from _usual_script import UsualScript
 
 from reflexarc.firmware_bridge.transports.can_frame import frame_time_ns
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.session import TwinSession
 from reflexarc.hil.wire.remote_rig import RemoteRig
 from reflexarc.robot.options import Options
@@ -30,7 +30,7 @@ def ours(robot, policy):
 
 def script(robot, policy):
     with (
-        RemoteRig(Promises(robot, policy.period_ns, frozenset()), 0, True) as rig,
+        RemoteRig(Deadlines(robot, policy.period_ns, frozenset()), 0, True) as rig,
         UsualScript(rig.robot, policy) as usual,
         realtime.real_time(),
     ):

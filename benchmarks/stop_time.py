@@ -16,7 +16,7 @@ from pathlib import Path
 import _shared
 import tomlkit
 
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.wire.remote_rig import RemoteRig
 from reflexarc.runtime.control.client import Client
 from reflexarc.runtime.errors import RefusedError
@@ -34,7 +34,7 @@ def wait_for(condition, what, timeout_s=20):
 def one_stop(name, number):
     robot, policy = _shared.example(name)
     with (
-        RemoteRig(Promises(robot, policy.period_ns, frozenset()), 0, gantry=True) as rig,
+        RemoteRig(Deadlines(robot, policy.period_ns, frozenset()), 0, gantry=True) as rig,
         tempfile.TemporaryDirectory() as folder,
     ):
         document = tomlkit.parse(robot.text)

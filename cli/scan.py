@@ -16,7 +16,7 @@ from reflexarc.cli.output import print_json
 from reflexarc.runtime.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from reflexarc.firmware_bridge.scan.survey import Access
+    from reflexarc.firmware_bridge.scan.survey import BusAccess
     from reflexarc.firmware_bridge.transports.capture import Capture
 
 _BAUD = options.Count(1200, 12_000_000)
@@ -70,7 +70,7 @@ def scan(
     assign: bool,
     capture: Path | None,
     as_json: bool,
-    **wishes: Any,
+    **search_options: Any,
 ) -> None:
     """Find motors and sensors, without enabling or disturbing any.
 
@@ -82,26 +82,26 @@ def scan(
     from reflexarc.firmware_bridge.transports.capture import Capture
     from reflexarc.runtime.files.robot import load_robot
 
-    for family in set(wishes["families"]) - set(FAMILIES):
+    for family in set(search_options["families"]) - set(FAMILIES):
         raise InputError(f"--family: there is no '{family}'. {suggest(family, FAMILIES)}")
     if set_baud and change is None:
         raise InputError("--set-baud needs to know the servo. For id 3, add --set-id 3=3")
     if assign and (change is not None or not robot):
         raise InputError("--assign takes the ids from a robot file. Give one, and no --set-id.")
     loaded = load_robot(robot) if robot else None
-    searches = scan_places.searches(loaded, places, bitrate, wishes)
+    searches = scan_places.searches(loaded, places, bitrate, search_options)
     with Capture(capture, [shlex.join(sys.argv), *([loaded.text] if loaded else [])]) as captured:
-        reach = partial(_reach, captured)
+        open_access = partial(_open_access, captured)
         if assign or change is not None:
             if change is None:
-                changes = scan_ids.assign(searches, reach)
+                changes = scan_ids.assign(searches, open_access)
             else:
-                changes = [scan_ids.set_one(searches, change, set_baud, reach)]
+                changes = [scan_ids.set_one(searches, change, set_baud, open_access)]
             result: dict[str, Any] = {"ok": True, "changes": [one._asdict() for one in changes]}
             if change is not None and not as_json:
                 click.echo(scan_ids.describe(changes[0]))
         else:
-            with reach() as access:
+            with open_access() as access:
                 surveyed = survey(searches, access)
             result = scan_report.result(surveyed, compare(surveyed, loaded), drafts=not loaded)
             if not as_json:
@@ -113,10 +113,10 @@ def scan(
 
 
 @contextmanager
-def _reach(capture: "Capture") -> Iterator["Access"]:
+def _open_access(capture: "Capture") -> Iterator["BusAccess"]:
     """Its progress shows each stage in a terminal, and only each bus in a log."""
     from reflexarc.cli.progress import Progress
-    from reflexarc.firmware_bridge.scan.survey import Access
+    from reflexarc.firmware_bridge.scan.survey import BusAccess
 
     def tell(bus: str, stage: str) -> None:
         if sys.stderr.isatty():
@@ -125,4 +125,4 @@ def _reach(capture: "Capture") -> Iterator["Access"]:
             progress.begin(f"scanning {bus}")
 
     with Progress() as progress:
-        yield Access().captured(capture, tell)
+        yield BusAccess().captured(capture, tell)

@@ -9,11 +9,11 @@ from reflexarc.cli.new_file import wrapped
 from reflexarc.firmware_bridge.scan.compare import FACTORY_IDS, names_of
 from reflexarc.firmware_bridge.scan.found import Findings, Search
 from reflexarc.firmware_bridge.scan.renumber import Change, assigning_order, is_unfinished, set_id
-from reflexarc.firmware_bridge.scan.survey import Access, survey
+from reflexarc.firmware_bridge.scan.survey import BusAccess, survey
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError, suggest
 from reflexarc.runtime.files.robot import Joint
 
-Reach = Callable[[], AbstractContextManager[Access]]
+OpenAccess = Callable[[], AbstractContextManager[BusAccess]]
 
 
 def _joints(searches: Mapping[str, Search]) -> dict[str, Joint]:
@@ -26,7 +26,7 @@ def _number(text: str) -> int | None:
 
 
 def set_one(
-    searches: Mapping[str, Search], change: str, new_baud: int | None, reach: Reach
+    searches: Mapping[str, Search], change: str, new_baud: int | None, open_access: OpenAccess
 ) -> Change:
     old, has_old, new = change.rpartition("=")
     joints, key = _joints(searches), f"--set-id '{change}'"
@@ -39,7 +39,7 @@ def set_one(
     if new_id is not None and len(searches) != 1:
         raise InputError(f"{key}: say on which bus, with one --bus. {suggest('', searches)}")
     bus = joints[new].bus or "" if new_id is None else next(iter(searches))
-    with reach() as access:
+    with open_access() as access:
         wanted = new if new_id is None else new_id
         return set_id(bus, searches[bus], access, wanted, _number(old), new_baud)
 
@@ -52,13 +52,13 @@ def describe(change: Change) -> str:
     return wrapped(f"{text}. {change.remark}")
 
 
-def assign(searches: Mapping[str, Search], reach: Reach) -> list[Change]:
+def assign(searches: Mapping[str, Search], open_access: OpenAccess) -> list[Change]:
     joints = _joints(searches)
     if not (able := {name: joints[name] for name in assigning_order(joints)}):
         raise RefusedError(
             "none of these motors can be given an id from here. Use the maker's tool."
         )
-    with reach() as access:
+    with open_access() as access:
         surveyed = survey({j.bus or "": searches[j.bus or ""] for j in able.values()}, access)
     for error in filter(None, (findings.error for findings in surveyed.values())):
         _say(wrapped(error, "note: ", "  "))
@@ -68,7 +68,7 @@ def assign(searches: Mapping[str, Search], reach: Reach) -> list[Change]:
     changes = []
     for bus, findings in surveyed.items():
         for name, found_id in _unfinished(findings, settled):
-            with reach() as access:
+            with open_access() as access:
                 changes.append(set_id(bus, searches[bus], access, name, found_id))
             _say(describe(changes[-1]))
     if waiting:
@@ -77,7 +77,7 @@ def assign(searches: Mapping[str, Search], reach: Reach) -> list[Change]:
         bus = able[name].bus or ""
         while _is_connected(name, bus):
             try:
-                with reach() as access:
+                with open_access() as access:
                     changes.append(set_id(bus, searches[bus], access, name, settled=settled))
             except (DeviceError, RefusedError) as error:
                 _say(wrapped(str(error), "  not yet: ", "  "))

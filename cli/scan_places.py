@@ -30,15 +30,15 @@ def searches(
     robot: Robot | None,
     places: Sequence[str],
     bitrate: int | None,
-    wishes: Mapping[str, Any],
+    search_options: Mapping[str, Any],
     machine: Machine | None = None,
 ) -> dict[str, Search]:
     machine = machine or Machine()
     if robot:
-        chosen = _of_robot(searches_of(robot, **wishes), places, robot)
+        chosen = _of_robot(searches_of(robot, **search_options), places, robot)
     else:
         buses = _named(places or _offer_adapters(machine), machine)
-        chosen = {name: Search(bus, **wishes) for name, bus in buses.items()}
+        chosen = {name: Search(bus, **search_options) for name, bus in buses.items()}
     for name, search in chosen.items():
         if bitrate:  # a serial port may turn out to be an adapter
             if search.bus.kind == "can" and search.bus.interface == "socketcan":

@@ -15,7 +15,7 @@ from reflexarc.cli.output import print_json, print_marked
 from reflexarc.runtime.errors import InputError, require_extra, suggest
 
 if TYPE_CHECKING:
-    from reflexarc.firmware_bridge.scan.survey import Access
+    from reflexarc.firmware_bridge.scan.survey import BusAccess
     from reflexarc.runtime.files.robot import Robot
 
 _MARKS = {"proved": "ok", "unproved": "unknown", "warning": "warning", "failed": "failed"}
@@ -60,17 +60,17 @@ def selftest(
     from reflexarc.robot.selftest.selftest import selftest as test
     from reflexarc.runtime.files.robot import load_robot
 
-    machine = load_robot(robot)
-    for name in set(buses) - machine.buses.keys():
-        raise InputError(f"--bus: no bus is named '{name}'. {suggest(name, machine.buses)}")
+    loaded = load_robot(robot)
+    for name in set(buses) - loaded.buses.keys():
+        raise InputError(f"--bus: no bus is named '{name}'. {suggest(name, loaded.buses)}")
     if not 1 <= duration <= _LONGEST_WATCH_S:
         raise InputError(f"--duration: give 1 to {_LONGEST_WATCH_S} seconds, not {duration:g}.")
-    machine, access = _reach(machine, **world)
+    loaded, access = _robot_and_access(loaded, **world)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the motors are switched off
-    with Capture(capture, [shlex.join(sys.argv), machine.text]) as captured:
+    with Capture(capture, [shlex.join(sys.argv), loaded.text]) as captured:
         with Progress() as progress:
             access = access.captured(captured, lambda bus, stage: progress.begin(f"{bus}: {stage}"))
-            result = test(machine, access, buses, duration, release)
+            result = test(loaded, access, buses, duration, release)
         captured.note(json.dumps(result))
         if not as_json:
             _print(result)
@@ -81,19 +81,21 @@ def selftest(
     sys.exit(0 if result["ok"] else 1)
 
 
-def _reach(robot: "Robot", on: str, faults: tuple[str, ...], seed: int) -> tuple["Robot", "Access"]:
-    from reflexarc.firmware_bridge.scan.survey import Access
+def _robot_and_access(
+    robot: "Robot", on: str, faults: tuple[str, ...], seed: int
+) -> tuple["Robot", "BusAccess"]:
+    from reflexarc.firmware_bridge.scan.survey import BusAccess
     from reflexarc.robot.selftest.selftest import before_calibration
     from reflexarc.runtime.files.calibration_place import calibrated
 
     if on == "wire":
         require_extra("sim", "mujoco")
-        from reflexarc.hil.selftest_twin import access_to, hung_up
+        from reflexarc.hil.selftest_twin import access_to, lifted_rig
 
-        return robot, access_to(hung_up(robot, faults, seed))
+        return robot, access_to(lifted_rig(robot, faults, seed))
     if faults:
         raise InputError("--fault cannot be injected into hardware. Add --on wire.")
-    return before_calibration(calibrated(robot)), Access()
+    return before_calibration(calibrated(robot)), BusAccess()
 
 
 def _print(result: dict[str, Any]) -> None:

@@ -156,10 +156,8 @@ class DeviceBackend(Backend):
         """Waits on all buses at once, and asks again for what is lost while there is time."""
         waiting = self._asking
         while True:
-            late, descriptors, wake_ns = [], [], deadline_ns
-            for driver, link in waiting:
-                if not driver.collect():
-                    late.append((driver, link))
+            late = [(driver, link) for driver, link in waiting if not driver.collect()]
+            descriptors, wake_ns = [], deadline_ns
             now_ns, waiting = self._clock.now_ns(), late
             if not late or now_ns >= deadline_ns:
                 break

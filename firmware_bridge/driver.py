@@ -39,7 +39,7 @@ class MotorState(RobotState):
 
 
 @dataclass(frozen=True)
-class Wiring:
+class DriverContext:
     """What a driver is made from. `names` are its joints and sensors in the robot file."""
 
     robot: Robot
@@ -60,11 +60,11 @@ class Driver:
     asks = True  # False for devices that stream unasked
     has_motor_timeout: ClassVar[bool] = False  # whether its motors stop when commands do
 
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, context: DriverContext) -> None:
         self.origins: dict[str, str] = {}
         self.sample_ns = math.inf  # a stream gives its sample that is nearest to this time
-        self._bus = wiring.bus
-        self._motor_names = [name for name in wiring.names if name in wiring.robot.joints]
+        self._bus = context.bus
+        self._motor_names = [name for name in context.names if name in context.robot.joints]
 
     def attach(self, link: Link) -> None:
         raise NotImplementedError
@@ -130,11 +130,11 @@ class Driver:
         pass
 
 
-def only_sensor(wiring: Wiring, kind: str, options: type[Table] = Table) -> str:
+def only_sensor(context: DriverContext, kind: str, options: type[Table] = Table) -> str:
     """The name of the one sensor that a simple driver serves, checked."""
-    robot, name = wiring.robot, wiring.names[-1]
+    robot, name = context.robot, context.names[-1]
     key, sensor = robot.key_of(name), robot.sensors.get(name)
-    if len(wiring.names) > 1 or sensor is None or sensor.type != kind:
+    if len(context.names) > 1 or sensor is None or sensor.type != kind:
         raise InputError(f"{key}: this device is one sensor of type '{kind}', alone on its line")
     options.parse(sensor.options, f"{key}.options")
     return name

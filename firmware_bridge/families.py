@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from reflexarc.firmware_bridge.driver import Driver, MotorState, Wiring
+from reflexarc.firmware_bridge.driver import Driver, DriverContext, MotorState
 from reflexarc.firmware_bridge.motors.can_driver import CanDriver
 from reflexarc.firmware_bridge.motors.can_motor import CanMotor
 from reflexarc.firmware_bridge.servos.driver import ServoDriver
@@ -63,19 +63,20 @@ def make_driver(
 ) -> Driver:
     with in_file(robot.path):
         kinds = {name: _kind_of(name, robot) for name in group.names}
-        wiring, first = Wiring(robot, group.bus, group.names, state, clock, tally), group.names[0]
+        context = DriverContext(robot, group.bus, group.names, state, clock, tally)
+        first = group.names[0]
         driver: Driver
         if all(issubclass(kind, CanMotor) for kind in kinds.values()):
-            driver = CanDriver(wiring, [kind(wiring, name) for name, kind in kinds.items()])
+            driver = CanDriver(context, [kind(context, name) for name, kind in kinds.items()])
         elif other := next((name for name in kinds if kinds[name] is not kinds[first]), None):
             raise InputError(
                 f"{robot.key_of(other)}.device: bus '{group.bus}' already carries "
                 f"{robot.devices()[first].family} devices. Give each family its own bus."
             )
         elif issubclass(kinds[first], Servo):
-            driver = ServoDriver(wiring, [kinds[first](wiring, name) for name in kinds])
+            driver = ServoDriver(context, [kinds[first](context, name) for name in kinds])
         else:
-            driver = kinds[first](wiring)
+            driver = kinds[first](context)
         _check_timeouts(driver, group, robot)
         return driver
 

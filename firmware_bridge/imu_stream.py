@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Generic, TypeVar
 
-from reflexarc.firmware_bridge.driver import WAKING_NS, Driver, Link, Wiring
-from reflexarc.firmware_bridge.imu_dialogue import Dialogue
+from reflexarc.firmware_bridge.driver import WAKING_NS, Driver, DriverContext, Link
+from reflexarc.firmware_bridge.imu_requests import ImuRequests
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink, byte_time_ns
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 from reflexarc.runtime.errors import InputError
@@ -32,11 +32,11 @@ class ImuStream(Driver, Generic[Sample]):
     harmless_request: ClassVar[bytes]  # whose answer is timed
     answer_bytes: ClassVar[int]
 
-    def __init__(self, wiring: Wiring, rate_hz: float, sample_bytes: int) -> None:
-        super().__init__(wiring)
-        self._name, self._rate_hz = wiring.names[0], rate_hz
+    def __init__(self, context: DriverContext, rate_hz: float, sample_bytes: int) -> None:
+        super().__init__(context)
+        self._name, self._rate_hz = context.names[0], rate_hz
         self._period_ns = round(NS_PER_S / rate_hz)
-        self._baud = baud = wiring.robot.buses[wiring.bus].baud or 0
+        self._baud = baud = context.robot.buses[context.bus].baud or 0
         self._wire_ns = byte_time_ns(sample_bytes, baud)
         if self._wire_ns > self._period_ns:
             raise InputError(
@@ -44,14 +44,14 @@ class ImuStream(Driver, Generic[Sample]):
                 f"{NS_PER_S // self._wire_ns} samples a second, not {rate_hz:g}. "
                 "Raise the baud rate, on the unit and here."
             )
-        self._state, self._clock, self._tally = wiring.state, wiring.clock, wiring.tally
+        self._state, self._clock, self._tally = context.state, context.clock, context.tally
         self._recent: deque[Sample] = deque(maxlen=math.ceil(rate_hz * _KEPT_S) + 1)
         self._taken: Sample | None = None
         self._reviewed_ns: int | None = None
         self._samples_since_review = 0
         self._judges_rate = True  # cleared by a driver that holds samples back, for one review
-        self._dialogue = Dialogue(self._clock, lambda data: self._link.write(data))
-        self._needs_set_up, self._steps = True, self._look_after()
+        self._requests = ImuRequests(self._clock, lambda data: self._link.write(data))
+        self._needs_set_up, self._steps = True, self._supervise()
 
     # What a family fills in
 
@@ -123,14 +123,14 @@ class ImuStream(Driver, Generic[Sample]):
     def use_spare_time(self, until_ns: int) -> None:
         """Read only at ticks, an answer would seem as late as the next of those."""
         until_ns -= WAKING_NS
-        while self._dialogue.is_timing and self._clock.now_ns() < until_ns and self._is_idle():
+        while self._requests.is_timing and self._clock.now_ns() < until_ns and self._is_idle():
             self._clock.wait_readable([self._link.fileno()], until_ns)
             self.collect()
 
     def _is_idle(self) -> bool:
         return not self._state.enabled.any()
 
-    def _look_after(self) -> Iterator[None]:
+    def _supervise(self) -> Iterator[None]:
         """For ever. Motors that were found holding must not keep it from being timed once."""
         delays_ns, misses = self._state.sensor_delay_ns, 0
         delays_ns[self._name] = math.nan
@@ -138,20 +138,20 @@ class ImuStream(Driver, Generic[Sample]):
             if self._needs_set_up:
                 yield from self._set_up()
                 self._needs_set_up = False
-            if not self._dialogue.has_answered:
+            if not self._requests.has_answered:
                 delays_ns.pop(self._name, None)
                 self._state.facts.assumed(self._name, "delay", _UNTIMED)
-                while not (self._dialogue.has_answered or self._needs_set_up):
+                while not (self._requests.has_answered or self._needs_set_up):
                     yield
                 continue
             if math.isnan(delays_ns.setdefault(self._name, math.nan)) or self._is_idle():
-                trip_ns = yield from self._dialogue.round_trip_ns(self.harmless_request)
+                trip_ns = yield from self._requests.round_trip_ns(self.harmless_request)
                 misses = misses + 1 if trip_ns is None else 0
                 if trip_ns is not None:
                     self._record_delay(trip_ns)
                 elif misses > 1:
                     delays_ns[self._name] = math.nan
-            yield from self._dialogue.wait(_TIME_EVERY_NS, until=lambda: self._needs_set_up)
+            yield from self._requests.wait(_TIME_EVERY_NS, until=lambda: self._needs_set_up)
 
     def _record_delay(self, round_trip_ns: int) -> None:
         """Nothing tells which way the time was lost, so all of it is taken for the stream's."""

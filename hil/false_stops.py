@@ -17,7 +17,7 @@ _LONGEST_STALL_MS = 50
 _PARKED_SHARE = 0.2  # of the runs: a park takes longer than the rest of one
 
 
-class Trouble(NamedTuple):
+class Disturbances(NamedTuple):
     lasting: list[str]  # faults from start-up on
     events: list[str]  # timed from the policy's start
     commands: list[list[float]]
@@ -26,31 +26,31 @@ class Trouble(NamedTuple):
 
 class HealthyRun(NamedTuple):
     seed: int
-    trouble: Trouble
+    trouble: Disturbances
     was_refused: bool  # at first, and so had its lasting faults only from the policy's start
     fell: bool
     false_stop: dict[str, Any] | None  # the runtime's fault, or its refusal
     violations: list[dict[str, Any]]
 
 
-def ordinary_trouble(robot: Robot, policy: Policy, world: WorldName, seed: int) -> Trouble:
+def disturbances(robot: Robot, policy: Policy, world: WorldName, seed: int) -> Disturbances:
     """Each leg has a command at the ends of its ranges, a push, and one stall."""
-    chance, lasting, events = random.Random(seed), [], []
+    rng, lasting, events = random.Random(seed), [], []
     # An e-stop's line cannot tell a stall from a press.
     switches = {robot.sensors[name].bus for name in robot.sensors_of("estop")}
     buses = [bus for bus in robot.buses if bus not in switches and world == "wire"]
     for bus in buses:
-        lasting += [f"delay:{bus},ms={chance.uniform(1, 4):.2f}", f"lose:{bus},rate=0.01"]
+        lasting += [f"delay:{bus},ms={rng.uniform(1, 4):.2f}", f"lose:{bus},rate=0.01"]
     for leg in range(_LEGS):
-        push_s, stall_s = ((leg + chance.uniform(0.1, 0.8)) * _LEG_S for _ in range(2))
-        push = cmath.rect(chance.uniform(0, MAX_PUSH_M_S), chance.uniform(0, cmath.tau))
+        push_s, stall_s = ((leg + rng.uniform(0.1, 0.8)) * _LEG_S for _ in range(2))
+        push = cmath.rect(rng.uniform(0, MAX_PUSH_M_S), rng.uniform(0, cmath.tau))
         events.append(f"push@{push_s:.3f},vx={push.real:.3f},vy={push.imag:.3f}")
-        ms, where = chance.uniform(10, _LONGEST_STALL_MS), chance.choice([None, *buses])
+        ms, where = rng.uniform(10, _LONGEST_STALL_MS), rng.choice([None, *buses])
         stall = f"adapter_stall:{where}" if where else "stall"
         events.append(f"{stall}@{stall_s:.4f}+{ms / 1000:.4f}")
     spans = [(*bounds.span, bounds.rest) for bounds in policy.commands]
-    commands = [[chance.choice(span) for span in spans] for _ in range(_LEGS)]
-    return Trouble(lasting, events, commands, chance.random() < _PARKED_SHARE)
+    commands = [[rng.choice(span) for span in spans] for _ in range(_LEGS)]
+    return Disturbances(lasting, events, commands, rng.random() < _PARKED_SHARE)
 
 
 def run_healthy(robot: Robot, policy: Policy, seed: int) -> HealthyRun:
@@ -58,7 +58,7 @@ def run_healthy(robot: Robot, policy: Policy, seed: int) -> HealthyRun:
     no fault able to stop it, and the stop was false if the robot then stays up.
     """
     world: WorldName = "wire" if all(joint.device for joint in robot.joints.values()) else "sim"
-    trouble, options = ordinary_trouble(robot, policy, world, seed), Options(on=world, seed=seed)
+    trouble, options = disturbances(robot, policy, world, seed), Options(on=world, seed=seed)
     fault, outcome = _play(Pipeline(robot, policy), options, trouble, is_guarded=True)
     if was_refused := bool(fault and fault["code"] == "refused"):
         # An adapter too slow for the bus rate is refused, which drops no robot. Let it turn so
@@ -73,7 +73,7 @@ def run_healthy(robot: Robot, policy: Policy, seed: int) -> HealthyRun:
 
 
 def _play(
-    pipeline: Pipeline, options: Options, trouble: Trouble, is_guarded: bool
+    pipeline: Pipeline, options: Options, trouble: Disturbances, is_guarded: bool
 ) -> tuple[dict[str, Any] | None, dict[str, Any]]:
     """The first fault, and how things stood at that moment or at the end."""
     with TwinSession(pipeline, options) as session:

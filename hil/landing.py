@@ -25,7 +25,7 @@ _ALIKE = 1.2  # two ways down whose speeds are within this ratio count as equall
 _HURRIED_RAD_S = 2.0  # the most that a park which races a drive's cut-out may hurry to
 
 
-def brisk_speeds(robot: Robot, may_hurry: bool = False) -> Floats:
+def ramp_speed_bounds(robot: Robot, may_hurry: bool = False) -> Floats:
     """Of each joint: more than its ramp explains, with the overshoot of a spring that follows."""
     ramp, scale = each_joints(robot, "ramp_rad_s"), each_joints(robot, "scale")
     return 1.5 * (np.maximum(ramp, _HURRIED_RAD_S * scale) if may_hurry else ramp) + 0.5 * scale
@@ -61,7 +61,7 @@ class _Peaks:
         np.maximum(self.joint_speeds, speeds, out=self.joint_speeds)
 
 
-class Landing:
+class ParkMeasurement:
     """From when a park's policy has come to rest, or a hard limit has ended the wait."""
 
     def __init__(self, robot: Robot, twin: Twin, gains: StopGains, is_forced: bool) -> None:
@@ -96,11 +96,11 @@ class Landing:
                 return None
             return f"came down at {ours.sinking_m_s:.1f} m/s in a park; a stop gives {stop_m_s:.1f}"
         is_ranged = [not joint.continuous for joint in self._robot.joints.values()]
-        brisk = brisk_speeds(self._robot, self.may_hurry)
-        is_brisk = (ours.joint_speeds > brisk) & is_ranged
-        if self._robot.needs_support or not is_brisk.any():  # then its policy may be moving them
+        bound = ramp_speed_bounds(self._robot, self.may_hurry)
+        is_fast = (ours.joint_speeds > bound) & is_ranged
+        if self._robot.needs_support or not is_fast.any():  # then its policy may be moving them
             return None
-        is_harder = is_brisk & (ours.joint_speeds > _ALIKE * self._stop.joint_speeds)
+        is_harder = is_fast & (ours.joint_speeds > _ALIKE * self._stop.joint_speeds)
         if not is_harder.any():
             return None
         i = int(is_harder.argmax())
@@ -138,7 +138,7 @@ class Landing:
         return peaks
 
 
-class Landings:
+class ParkMeter:
     """Follows the runtime's announcements, and measures each park."""
 
     def __init__(self, robot: Robot, twin: Twin, clock: VirtualClock) -> None:
@@ -146,7 +146,7 @@ class Landings:
         self._mode, self._parks, self._is_worn = "idle", 0, False
         self._policy_gains = StopGains(*np.zeros((2, len(robot.joints))))
         self.undamped: set[str] = set()  # servos, which have no damping to command
-        self.all: list[Landing] = []
+        self.all: list[ParkMeasurement] = []
 
     def expect_gains(self, kp: Floats, kd: Floats) -> None:
         self._policy_gains = StopGains(kp, kd)
@@ -173,20 +173,20 @@ class Landings:
         self._mode = mode or self._mode
 
     def _end_by(self, end_ns: int) -> None:
-        for landing in self.all[-1:]:
-            landing.end_ns = min(landing.end_ns, end_ns)
+        for park in self.all[-1:]:
+            park.end_ns = min(park.end_ns, end_ns)
 
     def _begin(self, is_forced: bool) -> None:
         if self._mode != "parking":
             return
         self._end_by(self._clock.now_ns())
-        landing = Landing(self._robot, self._twin, self._stop_gains(), is_forced)
-        self.all = [*self.all[-9:], landing]
+        park = ParkMeasurement(self._robot, self._twin, self._stop_gains(), is_forced)
+        self.all = [*self.all[-9:], park]
 
         def sample() -> None:
-            if self._clock.now_ns() < landing.end_ns:
-                landing.may_hurry |= self._is_worn
-                landing.sample()
+            if self._clock.now_ns() < park.end_ns:
+                park.may_hurry |= self._is_worn
+                park.sample()
                 self._clock.call_at(self._clock.now_ns() + _SAMPLE_NS, sample)
 
         sample()

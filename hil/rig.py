@@ -3,12 +3,12 @@
 import random
 from typing import Any, Protocol
 
-from reflexarc.hil.faults.active import ActiveFaults, Episode
-from reflexarc.hil.faults.senses import Senses
+from reflexarc.hil.faults.active import ActiveFault, ActiveFaults
+from reflexarc.hil.faults.senses import SensorModel
 from reflexarc.hil.faults.spec import Fault
-from reflexarc.hil.landing import Landings
+from reflexarc.hil.landing import ParkMeter
 from reflexarc.hil.monitor.monitor import Monitor
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.odometer import Odometer
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.twin_check import fit_twin
@@ -57,14 +57,14 @@ class RigControl(Protocol):
 
 
 class Rig:
-    """With `promises` it has emulated devices, which a monitor holds to those."""
+    """With `deadlines` it has emulated devices, which a monitor holds to those."""
 
     def __init__(
         self,
         robot: Robot,
         clock: VirtualClock,
         seed: int,
-        promises: Promises | None = None,
+        deadlines: Deadlines | None = None,
         twin: Twin | None = None,
     ) -> None:
         self.robot, self.clock = robot, clock
@@ -73,14 +73,14 @@ class Rig:
         chance = random.Random(seed)
         self.faults = ActiveFaults(clock, chance)
         self.faults.on_change.append(self._push)
-        self.senses = Senses(robot, twin, self.faults, clock, chance, noisy=promises is not None)
-        self._landings = landings = Landings(robot, twin, clock)
+        self.sensors = SensorModel(robot, twin, self.faults, clock, chance, noisy=bool(deadlines))
+        self._park_meter = park_meter = ParkMeter(robot, twin, clock)
         self.monitor: Monitor | None = None
         self.devices: Devices | None = None
-        if promises:
-            self.monitor = monitor = Monitor(promises, twin, self.faults, landings, clock)
-            self.devices = Devices(robot, twin, self.senses, self.faults, monitor, clock, chance)
-            landings.undamped = monitor.servos()
+        if deadlines:
+            self.monitor = monitor = Monitor(deadlines, twin, self.faults, park_meter, clock)
+            self.devices = Devices(robot, twin, self.sensors, self.faults, monitor, clock, chance)
+            park_meter.undamped = monitor.servos()
         self._mode, self._is_supported = "idle", False
         self._odometer = Odometer(twin)
         self.has_gantry = robot.twin is None or robot.twin.gantry
@@ -89,7 +89,7 @@ class Rig:
         self._heard_ns: dict[str, float] = dict.fromkeys(robot.sensors, float("-inf"))
 
     def fit(self, kp: Floats, kd: Floats, period_ns: int) -> list[str]:
-        self._landings.expect_gains(kp, kd)
+        self._park_meter.expect_gains(kp, kd)
         return fit_twin(self.twin, self.robot, kp, kd, period_ns)
 
     def set_gantry(self, holding: bool) -> None:
@@ -128,7 +128,7 @@ class Rig:
         self.clock.call_at(self.clock.now_ns() + to_ns(fault.at_s), begin)
 
     def hear(self, event: dict[str, Any]) -> None:
-        self._landings.hear(event)
+        self._park_meter.hear(event)
         if self.monitor:
             self.monitor.hear(event)
         self._play_the_hands(event)
@@ -146,8 +146,8 @@ class Rig:
             self.twin.set_gantry(False)
 
     def outcome(self) -> dict[str, Any]:
-        walk, landings = self._odometer.outcome(), self._landings.all
-        park = landings[-1].park() if landings else None
+        walk, parks = self._odometer.outcome(), self._park_meter.all
+        park = parks[-1].park() if parks else None
         return {
             **walk,
             "fell": walk["fell"] or (park is not None and park["outcome"] in ("sank", "fell")),
@@ -178,10 +178,10 @@ class Rig:
 
     def read_sensor(self, name: str, out: Floats) -> float:
         if not self.faults.find("silent", name):
-            self.senses.read(name, out)
+            self.sensors.read(name, out)
             self._heard_ns[name] = self.clock.now_ns()
         return self._heard_ns[name]
 
-    def _push(self, episode: Episode, started: bool) -> None:
-        if started and episode.fault.kind == "push":
-            self.twin.push(episode.fault.settings["vx"], episode.fault.settings["vy"])
+    def _push(self, active: ActiveFault, started: bool) -> None:
+        if started and active.fault.kind == "push":
+            self.twin.push(active.fault.settings["vx"], active.fault.settings["vy"])

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from reflexarc.firmware_bridge.scan.survey import Access
+from reflexarc.firmware_bridge.scan.survey import BusAccess
 from reflexarc.hil.faults.spec import parse_device_faults
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.emulation import check_devices
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
@@ -13,16 +13,16 @@ from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.files.robot import Robot
 
 
-def hung_up(robot: Robot, faults: Sequence[str] = (), seed: int = 0) -> Rig:
+def lifted_rig(robot: Robot, faults: Sequence[str] = (), seed: int = 0) -> Rig:
     check_devices(robot)
-    rig = Rig(robot, VirtualClock(), seed, Promises(robot, PERIOD_NS, frozenset()))
+    rig = Rig(robot, VirtualClock(), seed, Deadlines(robot, PERIOD_NS, frozenset()))
     rig.lift()
     for fault in parse_device_faults(faults, robot):
         rig.inject(fault)
     return rig
 
 
-def access_to(rig: Rig) -> Access:
+def access_to(rig: Rig) -> BusAccess:
     assert rig.devices
     ports = VirtualPorts(rig.devices, rig.clock)
-    return Access(rig.clock, ports.open_bus, ports.open_port)
+    return BusAccess(rig.clock, ports.open_bus, ports.open_port)

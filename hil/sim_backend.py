@@ -29,7 +29,7 @@ class SimJoints(Backend):
     def __init__(self, rig: Rig, state: RobotState, clock: Clock) -> None:
         self._rig, self._twin, self._state, self._clock = rig, rig.twin, state, clock
         self._names, self._all = list(rig.robot.joints), slice(len(rig.robot.joints))
-        self._supply_v = rig.senses.supply_v(self._names[0])
+        self._supply_v = rig.sensors.supply_v(self._names[0])
         self._enabled = False
         assume_factory_cutouts(rig.robot, state)
 
@@ -43,9 +43,9 @@ class SimJoints(Backend):
         state.torque[:] = twin.torque
         state.joints[3:].T[:] = AMBIENT_C, self._supply_v, self._enabled, now_ns
         for i, name in enumerate(self._names if before is not None else ()):
-            senses = self._rig.senses
-            motion = senses.motion(name, *state.joints[:3, i].tolist())
-            state.joints[:5, i] = *motion, senses.temperature_c(name), senses.supply_v(name)
+            sensors = self._rig.sensors
+            motion = sensors.motion(name, *state.joints[:3, i].tolist())
+            state.joints[:5, i] = *motion, sensors.temperature_c(name), sensors.supply_v(name)
             if before is not None and faults.find("silent", name):
                 state.joints[:, i] = before[:, i]
         return 0

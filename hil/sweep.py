@@ -41,16 +41,16 @@ class Scenario(NamedTuple):
     modes: list[str]
 
 
-def random_fault(robot: Robot, chance: random.Random) -> str:
+def random_fault(robot: Robot, rng: random.Random) -> str:
     while True:
-        name = chance.choice([kind for kind in KINDS if kind != "disk_full"])
+        name = rng.choice([kind for kind in KINDS if kind != "disk_full"])
         kind = KINDS[name]
         targets = [""] if kind.targets == "nothing" else ["", *robot.buses, *robot.devices()]
-        target = chance.choice(targets)
+        target = rng.choice(targets)
         text = f"{name}:{target}" if target else name
-        text += f"@{chance.uniform(0, _FAULTS_WITHIN_S):.4f}"
-        text += f"+{chance.choice(_SPANS_S)}" if kind.span_s else ""
-        text += "".join(f",{key}={chance.choice(_SETTINGS[key])}" for key in kind.settings)
+        text += f"@{rng.uniform(0, _FAULTS_WITHIN_S):.4f}"
+        text += f"+{rng.choice(_SPANS_S)}" if kind.span_s else ""
+        text += "".join(f",{key}={rng.choice(_SETTINGS[key])}" for key in kind.settings)
         with contextlib.suppress(InputError):  # not every fault suits every target
             return parse_fault(text, robot).text
 
@@ -59,14 +59,14 @@ def run_scenario(robot: Robot, policy: Policy, seed: int) -> Scenario:
     """An eager operator arms, starts and clears whenever that seems due, and now and then gives
     an order at random. The faults strike around start-up, arming, or the policy's first second.
     """
-    chance = random.Random(seed)
-    faults = [random_fault(robot, chance) for _ in range(chance.choice((1, 1, 2, 2, 3, 4)))]
-    trigger = chance.choice((Mode.IDLE, Mode.ARMING, Mode.RUNNING, Mode.RUNNING, Mode.RUNNING))
+    rng = random.Random(seed)
+    faults = [random_fault(robot, rng) for _ in range(rng.choice((1, 1, 2, 2, 3, 4)))]
+    trigger = rng.choice((Mode.IDLE, Mode.ARMING, Mode.RUNNING, Mode.RUNNING, Mode.RUNNING))
     with TwinSession(Pipeline(robot, policy), Options(on="wire", seed=seed)) as session:
         modes: list[str] = []
         session.loop.on_event.append(lambda e: modes.append(e["mode"]) if "mode" in e else None)
         session.set_command(
-            [min(max(c.rest + chance.uniform(-0.6, 0.6), c.low), c.high) for c in policy.commands]
+            [min(max(c.rest + rng.uniform(-0.6, 0.6), c.low), c.high) for c in policy.commands]
         )
         while session.mode is not trigger and session.time_s < 30:
             _operate(session, _NEXT_ORDER.get(session.mode))
@@ -74,10 +74,10 @@ def run_scenario(robot: Robot, policy: Policy, seed: int) -> Scenario:
         end_s = session.time_s + _FAULTS_WITHIN_S + _AFTERWARDS_S
         while session.time_s < end_s:
             period_s = session.loop.schedule.period_ns / NS_PER_S
-            if chance.random() < _STRAY_ORDERS_PER_S * period_s:
-                _operate(session, chance.choice(_STRAY_ORDERS))
+            if rng.random() < _STRAY_ORDERS_PER_S * period_s:
+                _operate(session, rng.choice(_STRAY_ORDERS))
             else:
-                is_eager = chance.random() < _DUE_ORDERS_PER_S * period_s
+                is_eager = rng.random() < _DUE_ORDERS_PER_S * period_s
                 _operate(session, _NEXT_ORDER.get(session.mode) if is_eager else None)
         announced, violations = list(session.loop.faults), session.rig.outcome()["violations"]
         session.was_killed = True  # nobody is watching now, so the stop at exit can be skipped

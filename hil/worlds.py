@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.robot.devices import choose_joints, without_devices
 from reflexarc.robot.options import Options
 from reflexarc.robot.world import World, real_clock, require_devices, require_fit_for_torque
@@ -80,16 +80,16 @@ def _wire(controller: Controller, options: Options, tally: Tally, stack: ExitSta
     robot, truth = controller.robot, options.twin_robot or controller.robot
     clock: Clock = real_clock(controller) if options.real_time else VirtualClock()
     devices = DeviceBackend(robot, controller.state, clock, tally)
-    promises = _promises(truth, controller, options)
+    deadlines = _deadlines(truth, controller, options)
     rig: RigControl
     if isinstance(clock, VirtualClock):
-        rig = local = Rig(truth, clock, options.seed, promises)
+        rig = local = Rig(truth, clock, options.seed, deadlines)
         rig.set_gantry(options.gantry)
         assert local.devices
         ports = VirtualPorts(local.devices, clock)
         devices.open(robot.buses, ports.open_bus, ports.open_port)
     else:
-        rig = remote = stack.enter_context(RemoteRig(promises, options.seed, options.gantry))
+        rig = remote = stack.enter_context(RemoteRig(deadlines, options.seed, options.gantry))
         devices.open(remote.robot.buses)
     stack.enter_context(closing(devices))
     return TwinWorld(clock, _with_sim_only_sensors(devices, rig, controller), rig=rig)
@@ -109,8 +109,8 @@ def _mixed(controller: Controller, options: Options, tally: Tally, stack: ExitSt
     emulated = DeviceBackend(without_devices(robot, on_desk), state, clock, tally)
     stack.enter_context(closing(real)).open(robot.buses)
     truth = without_devices(options.twin_robot or robot, on_desk)
-    promises = _promises(truth, controller, options)
-    rig = stack.enter_context(RemoteRig(promises, options.seed, options.gantry))
+    deadlines = _deadlines(truth, controller, options)
+    rig = stack.enter_context(RemoteRig(deadlines, options.seed, options.gantry))
     stack.enter_context(closing(emulated)).open(rig.robot.buses)
     # The real motors come first: for a stop, and so that their lost replies are asked for again.
     devices = CombinedBackend(real, emulated, MeasuredToMirror(state, rig.mirror))
@@ -119,10 +119,10 @@ def _mixed(controller: Controller, options: Options, tally: Tally, stack: ExitSt
     return TwinWorld(clock, backend, names, notices, rig=rig)
 
 
-def _promises(truth: Robot, controller: Controller, options: Options) -> Promises:
+def _deadlines(truth: Robot, controller: Controller, options: Options) -> Deadlines:
     sensors = frozenset(watched_sensors(controller.robot, controller.sensors_used))
     period_ns = rates_for(controller.robot, controller.fastest).safety_ns
-    return Promises(truth, period_ns, sensors, _REAL_TIME_SLACK_NS if options.real_time else 0)
+    return Deadlines(truth, period_ns, sensors, _REAL_TIME_SLACK_NS if options.real_time else 0)
 
 
 def _with_sim_only_sensors(devices: Backend, rig: "RigControl", controller: Controller) -> Backend:

@@ -16,7 +16,7 @@ import pytest
 import tomlkit
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.session import TwinSession
 from reflexarc.hil.wire.remote_rig import RemoteRig
@@ -181,7 +181,7 @@ def emulated_hardware(files, gantry=True):
     the file says, so their calibration is waived unless the file asks for one.
     """
     robot, period_ns = load_robot(files.robot), load_policy(files.policy).period_ns
-    rig = RemoteRig(Promises(robot, period_ns, frozenset()), 0, gantry)
+    rig = RemoteRig(Deadlines(robot, period_ns, frozenset()), 0, gantry)
     files.edit(
         {f"buses.{n}": bus.model_dump(exclude_unset=True) for n, bus in rig.robot.buses.items()}
     )
@@ -204,7 +204,7 @@ def calibrate_as_written(files, path=None, only=None):
 def bare_rig(files):
     """The emulated devices, in virtual time, with no runtime."""
     robot = load_robot(files.robot)
-    return Rig(robot, VirtualClock(), 0, Promises(robot, 20_000_000, frozenset()))
+    return Rig(robot, VirtualClock(), 0, Deadlines(robot, 20_000_000, frozenset()))
 
 
 def restart(session, files):

@@ -7,7 +7,7 @@ import can
 import pytest
 from hypothesis import strategies as st
 
-from reflexarc.firmware_bridge.driver import MotorState, Wiring
+from reflexarc.firmware_bridge.driver import DriverContext, MotorState
 from reflexarc.firmware_bridge.motors import mit
 from reflexarc.hil.faults.spec import parse_faults
 from reflexarc.hil.wire.virtual_ports import VirtualCanBus, VirtualSerialPort
@@ -91,11 +91,13 @@ def line_codec(arm, family, kind, fast=False):
     """The arm's two servos with a stiffness of 20, their codec, and the state that it writes."""
     robot = load_robot(light_arm(arm, family).robot)
     state = MotorState(robot)
-    wiring = Wiring(robot.at_motors(), "can", list(robot.joints), state, VirtualClock(), Tally())
-    servos = [kind(wiring, name) for name in robot.joints]
+    context = DriverContext(
+        robot.at_motors(), "can", list(robot.joints), state, VirtualClock(), Tally()
+    )
+    servos = [kind(context, name) for name in robot.joints]
     for servo in servos:
         servo.stiffness = servo.full_kp = 20
-    layout = kind.dialect.reply_layout(b"\x01\x02", kind.state_block.size, fast)
+    layout = kind.packets.reply_layout(b"\x01\x02", kind.state_block.size, fast)
     return servos[0], kind.codec(servos, layout, state.joints), state
 
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.faults.host import VirtualGuardian
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.hand import Hand
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
@@ -26,7 +26,7 @@ class Workshop:
 
     def __init__(self, truth):
         self.truth, self.clock = truth, VirtualClock()
-        self.rig = Rig(truth, self.clock, 0, Promises(truth, 20_000_000, frozenset()))
+        self.rig = Rig(truth, self.clock, 0, Deadlines(truth, 20_000_000, frozenset()))
         self.rig.set_gantry(True)
         self.ports, self.hand = VirtualPorts(self.rig.devices, self.clock), Hand(self.rig, 30)
         self.ever_on = set()

@@ -4,7 +4,7 @@ from reflexarc.firmware_bridge.bridge import protocol
 from reflexarc.firmware_bridge.bridge.protocol import JointState, Mode
 from reflexarc.firmware_bridge.bridge.settings import JointSettings
 from reflexarc.firmware_bridge.driver import MotorState
-from reflexarc.firmware_bridge.motors.motor import Hold
+from reflexarc.firmware_bridge.motors.motor import Control
 from reflexarc.runtime.hal import Problem
 
 _WHY_OFF: dict[int, str] = {
@@ -20,7 +20,7 @@ class Channel:
     def __init__(self, settings: JointSettings, state: MotorState, estop: str | None) -> None:
         self.name, self.place, self.bit = settings.name, settings.place, 1 << settings.channel
         self._lost_turn_rad, self._state, self._estop = settings.lost_turn_rad, state, estop
-        self.hold = Hold.UNKNOWN
+        self.control = Control.UNKNOWN
         self.is_on = self.is_clearing = self._just_enabled = False
         self.heard = 0  # the sequence number of the newest order that it has answered
         self._told = 0  # and of the first that carried the last switch-off or clearing
@@ -33,23 +33,23 @@ class Channel:
 
     def enable(self) -> bool:
         """Returns whether the board is to be told so."""
-        if self.hold is Hold.OFF and not (self.is_on or self._state.problems[self.place]):
-            self.hold = Hold.ENABLING
-        self._just_enabled = self.hold is Hold.ENABLING
+        if self.control is Control.OFF and not (self.is_on or self._state.problems[self.place]):
+            self.control = Control.ENABLING
+        self._just_enabled = self.control is Control.ENABLING
         return self._just_enabled
 
     def takes_commands(self) -> bool:
         """Torque goes only to a joint that has been seen to be on since it was enabled."""
-        if self.hold is Hold.ENABLING or self.hold is Hold.INHERITED:
+        if self.control is Control.ENABLING or self.control is Control.INHERITED:
             if self.is_on:
-                self.hold = Hold.OURS
+                self.control = Control.OURS
             elif not self._just_enabled:
-                self.hold = Hold.OFF
+                self.control = Control.OFF
             self._just_enabled = False
-        return self.hold is Hold.OURS
+        return self.control is Control.OURS
 
     def disable(self, sequence: int) -> None:
-        self.hold = Hold.OFF
+        self.control = Control.OFF
         self._await_answer(sequence)
 
     def clear(self, sequence: int) -> None:
@@ -69,22 +69,22 @@ class Channel:
             self._outages = report.outages
             if self._lost_turn_rad:
                 self._state.lost_turns[self.place] = self._lost_turn_rad
-        if sequence >= self._told and (report.mode, report.faults, self.hold) != self._status:
+        if sequence >= self._told and (report.mode, report.faults, self.control) != self._status:
             self._judge(report)
-            self._status = report.mode, report.faults, self.hold
+            self._status = report.mode, report.faults, self.control
 
     def _judge(self, report: JointState) -> None:
         self.is_clearing = False
         if report.faults:
             names = [name for bit, name in enumerate(protocol.FAULTS) if report.faults >> bit & 1]
             self._latch("drive_fault", f"reports {' and '.join(names) or 'a fault'}")
-        if self.hold is Hold.UNKNOWN:
-            self.hold = Hold.INHERITED if self.is_on else Hold.OFF
-        elif not self.is_on and self.hold is not Hold.ENABLING:
-            if self.hold is Hold.OURS:
+        if self.control is Control.UNKNOWN:
+            self.control = Control.INHERITED if self.is_on else Control.OFF
+        elif not self.is_on and self.control is not Control.ENABLING:
+            if self.control is Control.OURS:
                 self._dropped_out(report.mode)
-            self.hold = Hold.OFF
-        if self.is_on and self.hold is Hold.OFF:
+            self.control = Control.OFF
+        if self.is_on and self.control is Control.OFF:
             self._wait("setting_up", "is being switched off")
         else:
             self._state.problems[self.place] = self._latched
@@ -100,10 +100,10 @@ class Channel:
             self._latch(
                 "foreign_command", "was claimed by another program. End that, then `clear`."
             )
-        elif self.hold is not Hold.OFF and self.hold is not Hold.UNKNOWN:
+        elif self.control is not Control.OFF and self.control is not Control.UNKNOWN:
             self._latch("drive_rebooted", "is off, since its board started again")
-        if self.hold is not Hold.UNKNOWN:
-            self.hold = Hold.OFF
+        if self.control is not Control.UNKNOWN:
+            self.control = Control.OFF
         self._state.enabled[self.place] = self.is_on = False
         self._outages = None
         self._await_answer(0)

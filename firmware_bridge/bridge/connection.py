@@ -40,7 +40,7 @@ class Connection:
         self._settings, self._link, self._clock, self._tally = settings, link, clock, tally
         self._listener, self._parser = listener, protocol.Parser()
         self.session: int | None = None
-        self.misfit: str | None = None  # why the board that answers cannot be used
+        self.mismatch: str | None = None  # why the board that answers cannot be used
         self.round_trip_ns = math.inf  # the shortest, less the request's time on the wire
         # Of the last frame sent; it wraps only on the wire. Starting from the clock keeps the
         # answers to an earlier runtime from passing for ours.
@@ -109,8 +109,8 @@ class Connection:
         if board.claimed and board.session == self.session:
             return
         self._close(has_restarted=not board.claimed)
-        self.misfit = self._settings.misfit(board)
-        if self.misfit:
+        self.mismatch = self._settings.mismatch(board)
+        if self.mismatch:
             return
         if board.grants_claim:
             self.session, self._streamed = board.session, 0
@@ -122,7 +122,7 @@ class Connection:
 
     def _on_other_version(self, version: int) -> None:
         self._close(has_restarted=True)
-        self.misfit = (
+        self.mismatch = (
             f"buses.{self._link.name}: the board speaks version {version} of the bridge protocol, "
             f"and this reflexarc speaks version {protocol.VERSION}. Build its firmware from this "
             "release's firmware_bridge/mcu, and flash it."

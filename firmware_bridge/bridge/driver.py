@@ -10,8 +10,8 @@ from reflexarc.firmware_bridge.bridge.connection import Connection
 from reflexarc.firmware_bridge.bridge.protocol import Info, Order, Sensors, State
 from reflexarc.firmware_bridge.bridge.sensors import SensorStream
 from reflexarc.firmware_bridge.bridge.settings import BoardSettings
-from reflexarc.firmware_bridge.driver import WAKING_NS, Driver, Link, Wiring
-from reflexarc.firmware_bridge.motors.motor import Hold
+from reflexarc.firmware_bridge.driver import WAKING_NS, Driver, DriverContext, Link
+from reflexarc.firmware_bridge.motors.motor import Control
 from reflexarc.firmware_bridge.reply_timer import ReplyTimer
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink, byte_time_ns
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
@@ -29,24 +29,24 @@ class BridgeDriver(Driver):
     bus_kind = "serial"
     has_motor_timeout = True
 
-    def __init__(self, wiring: Wiring) -> None:
-        super().__init__(wiring)
-        self._robot, self._names = wiring.robot, wiring.names
-        self._clock, self._tally, self._facts = wiring.clock, wiring.tally, wiring.state.facts
-        self._settings = settings = BoardSettings(wiring.robot, list(wiring.names))
+    def __init__(self, context: DriverContext) -> None:
+        super().__init__(context)
+        self._robot, self._names = context.robot, context.names
+        self._clock, self._tally, self._facts = context.clock, context.tally, context.state.facts
+        self._settings = settings = BoardSettings(context.robot, list(context.names))
         estop = next(iter(settings.estops), None)
-        self._by_number = {j.channel: Channel(j, wiring.state, estop) for j in settings.joints}
+        self._by_number = {j.channel: Channel(j, context.state, estop) for j in settings.joints}
         self._channels = list(self._by_number.values())
-        self._stream = SensorStream(settings, wiring.state)
+        self._stream = SensorStream(settings, context.state)
         self.asks = bool(self._channels)
 
-        self._baud = baud = wiring.robot.buses[wiring.bus].baud or 0
+        self._baud = baud = context.robot.buses[context.bus].baud or 0
         self._sample_ns = byte_time_ns(protocol.sensors_bytes(bool(settings.imu)), baud)
         self._reply_ns = byte_time_ns(protocol.state_bytes(len(self._channels)), baud)
         if settings.sensors:
             self._check_stream_fits()
             self._reply_ns += self._sample_ns  # one may have the line just then
-        self._laws = np.zeros((len(wiring.robot.joints), 5))
+        self._laws = np.zeros((len(context.robot.joints), 5))
         self._outbox: Order | None = None
         self._reply_timer = ReplyTimer()
         self._awaited = 0  # an answer to this frame, or to a later one, will do
@@ -97,8 +97,8 @@ class BridgeDriver(Driver):
         self._connection.read()
         self._stream.publish(self.sample_ns)
         # While this runtime holds anything, the board's silence gives a stop that lasts.
-        if self._connection.misfit and not self._was_enabled:
-            raise DeviceError(f"{self._robot.path}: {self._connection.misfit}")
+        if self._connection.mismatch and not self._was_enabled:
+            raise DeviceError(f"{self._robot.path}: {self._connection.mismatch}")
         if self._missing():
             return False
         if self._is_timing and self._outbox is None:
@@ -118,7 +118,7 @@ class BridgeDriver(Driver):
     def retry(self) -> None:
         self._retries -= 1
         for channel in self._missing():
-            if channel.hold is Hold.OURS:
+            if channel.control is Control.OURS:
                 self._tally.add("lost_replies", channel.name)
         self._due_ns = self._connection.send(self._order()) + self._reply_ns
 
@@ -140,7 +140,7 @@ class BridgeDriver(Driver):
 
     def _order(self, commanded: list[Channel] | None = None, enable: int = 0) -> Order:
         """Each says again what is to be off or cleared, so losing one does no harm."""
-        off = sum(channel.bit for channel in self._channels if channel.hold is Hold.OFF)
+        off = sum(channel.bit for channel in self._channels if channel.control is Control.OFF)
         clear = sum(channel.bit for channel in self._channels if channel.is_clearing)
         if not commanded:
             return Order(off, clear, enable)
@@ -170,17 +170,17 @@ class BridgeDriver(Driver):
             channel.clear(self._connection.sequence + 1)
 
     def stop_frames(self, stop: Floats, keep_holding: bool) -> tuple[list[bytes], list[bytes]]:
-        known = [channel for channel in self._channels if channel.hold is not Hold.UNKNOWN]
+        known = [channel for channel in self._channels if channel.control is not Control.UNKNOWN]
         if (session := self._connection.session) is None or not known:
             return [], []
         stop.T.clip(-_LARGEST, _LARGEST, out=self._laws)
         everything = sum(channel.bit for channel in known)
-        first = self._order([one for one in known if one.is_on and one.hold is not Hold.OFF])
+        first = self._order([one for one in known if one.is_on and one.control is not Control.OFF])
         first = first._replace(off=everything & ~first.command, clear=0)
         final = first if keep_holding else Order(off=everything)
         return (
-            [protocol.last_word(session, first, is_final=False)] if first.command else [],
-            [protocol.last_word(session, final, is_final=True)],
+            [protocol.stop_order(session, first, is_final=False)] if first.command else [],
+            [protocol.stop_order(session, final, is_final=True)],
         )
 
     # What the connection hears

@@ -29,7 +29,7 @@ class Kind(enum.IntEnum):
     HELLO = 1
     CLAIM = 2
     ORDER = 3
-    LAST_WORD = 4
+    STOP_ORDER = 4
     INFO = FROM_BOARD + 1
     STATE = FROM_BOARD + 2
     SENSORS = FROM_BOARD + 3
@@ -55,7 +55,7 @@ class Verdict(enum.IntEnum):
     OBEYED = 0
     LATE = 1
     BAD_VALUE = 2
-    AFTER_LAST_WORD = 3
+    AFTER_STOP_ORDER = 3
 
 
 _IMU_VALUES = {0: struct.Struct(""), 24: struct.Struct("<6f"), 40: struct.Struct("<10f")}
@@ -113,9 +113,9 @@ def order(session: int, sequence: int, due_us: int, what: Order) -> bytes:
     return _frame(Kind.ORDER, session, sequence, due_us, what.packed())
 
 
-def last_word(session: int, what: Order, is_final: bool) -> bytes:
+def stop_order(session: int, what: Order, is_final: bool) -> bytes:
     """It can be sent at any time and repeated. What the final one commands has no timeout."""
-    return _frame(Kind.LAST_WORD, session, 2 if is_final else 1, 0, what.packed())
+    return _frame(Kind.STOP_ORDER, session, 2 if is_final else 1, 0, what.packed())
 
 
 def order_bytes(laws: int) -> int:

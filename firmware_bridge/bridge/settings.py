@@ -99,7 +99,7 @@ class BoardSettings:
             caps_nm=[caps_nm.get(channel, 0.0) for channel in range(channels)],
         )
 
-    def misfit(self, board: Info) -> str | None:
+    def mismatch(self, board: Info) -> str | None:
         """The first thing that the robot file asks of this board in vain."""
         channels = len(board.max_torques_nm)
         for name, _, channel, cap_nm, _ in self.joints:

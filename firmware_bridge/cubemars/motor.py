@@ -11,10 +11,10 @@ from functools import partial
 
 from reflexarc.firmware_bridge.cubemars import protocol
 from reflexarc.firmware_bridge.cubemars.settings import settings_of
-from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.driver import DriverContext
 from reflexarc.firmware_bridge.motors import mit
 from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
-from reflexarc.firmware_bridge.motors.motor import OURS, Hold, Values
+from reflexarc.firmware_bridge.motors.motor import OURS, Control, Values
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, packed
 from reflexarc.runtime.hal import Gains
 
@@ -26,9 +26,9 @@ class CubemarsMotor(CanMotor):
     replies_on_own_id = True
     silence_advice = "A new one has id 1, which only CubeMars's tool can change."
 
-    def __init__(self, wiring: Wiring, name: str) -> None:
-        spec, self._ranges, lost_turn_rad, self._options = settings_of(wiring.robot, name)
-        super().__init__(wiring, spec, lost_turn_rad)
+    def __init__(self, context: DriverContext, name: str) -> None:
+        spec, self._ranges, lost_turn_rad, self._options = settings_of(context.robot, name)
+        super().__init__(context, spec, lost_turn_rad)
         self.command_ns = self.poll_ns = self.reply_ns = self._wire_ns(8)
         self._limp = packed(self.id, mit.command(self._ranges, 0, 0, 0, 0, 0))
         self._enable, self._disable = packed(self.id, mit.ENABLE), packed(self.id, mit.DISABLE)
@@ -38,7 +38,7 @@ class CubemarsMotor(CanMotor):
         self._off_replies = 0  # first to limp commands, then to disables
         self._took_enable = self._may_replay = self._may_have_restarted = False
         self._reply_bytes = 0
-        if wiring.robot.safety.stop == "hold" and not self._options.release_at_start:
+        if context.robot.safety.stop == "hold" and not self._options.release_at_start:
             why = f"may be holding a load, and cannot be asked without letting go. {_MUST_RELEASE}"
             self._wait_for("unknown_hold", why)
         else:
@@ -64,12 +64,12 @@ class CubemarsMotor(CanMotor):
         return (packed(self.id, mit.command(self._ranges, position, velocity, kp, kd, torque)),)
 
     def poll(self, is_retry: bool) -> Frames:
-        if self.hold is OURS:
+        if self.control is OURS:
             return self.command
-        if self.hold is Hold.UNKNOWN:
+        if self.control is Control.UNKNOWN:
             return ()
         # Enabling replays the last command, which some firmware replaces only while it is on.
-        if self.hold is Hold.ENABLING:
+        if self.control is Control.ENABLING:
             self._polled = self._limp if self._took_enable else self._enable
         else:
             self._polled = self._disable if self._off_replies >= _SURE_REPLIES else self._limp
@@ -91,9 +91,9 @@ class CubemarsMotor(CanMotor):
         return first, (*final, self._disable) if final == (self._limp,) else final
 
     def switched_off(self, by_itself: bool = False) -> None:
-        if self.hold is not Hold.OFF:
-            self._off_replies, self._running = 0, self._running or self.hold is Hold.ENABLING
-            self._polled, self._took_enable = None, False
+        if self.control is not Control.OFF:
+            self._running |= self.control is Control.ENABLING
+            self._off_replies, self._polled, self._took_enable = 0, None, False
         super().switched_off(by_itself)
 
     # Frames received
@@ -103,7 +103,7 @@ class CubemarsMotor(CanMotor):
             self.origin = "emulated"
         elif can_id == self._v3_id:
             self._wait_for("drive_settings", protocol.OTHER_PROTOCOL)
-        elif len(data) >= 6 and data[0] == self.id and self.hold is not Hold.UNKNOWN:
+        elif len(data) >= 6 and data[0] == self.id and self.control is not Control.UNKNOWN:
             self._reply_bytes = len(data)
             self._on_reply(protocol.parse_reply(data, self._ranges), lag_ns)
         elif can_id == self.id:
@@ -120,27 +120,27 @@ class CubemarsMotor(CanMotor):
             self._on_return()
         polled, self._polled = self._polled, None
         self._off_replies += polled in (self._limp, self._disable)
-        is_off = self.hold is Hold.OFF and self._off_replies >= 2 * _SURE_REPLIES
+        is_off = self.control is Control.OFF and self._off_replies >= 2 * _SURE_REPLIES
         running = (self._took_enable and polled == self._limp) or (self._running and not is_off)
         if polled == self._enable:
             self._took_enable = self._may_replay = True
         self.on_status(running)
         self._state.enabled[self.joint] = running  # until it is known to be off
-        if error and (is_off or self.hold is not Hold.OFF):  # a disable may yet clear it
+        if error and (is_off or self.control is not Control.OFF):  # a disable may yet clear it
             self.on_fault([protocol.ERRORS.get(error, f"error {error}")])
 
     def _on_return(self) -> None:
         self._was_away, self._may_have_restarted = False, True
-        if self.hold is OURS:
+        if self.control is OURS:
             self._wait_for("unknown_hold", f"was silent, and may have restarted. {_MUST_RELEASE}")
         else:
-            self.hold, self._off_replies = Hold.OFF, 0
+            self.control, self._off_replies = Control.OFF, 0
             self._polled, self._took_enable = None, False
             self.begin()
 
     # Setting up
 
-    def _look(self) -> Generator[bytes | None, None, Values]:
+    def _inspect(self) -> Generator[bytes | None, None, Values]:
         while self._off_replies < 2 * _SURE_REPLIES:
             yield None
         return {}

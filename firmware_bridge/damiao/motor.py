@@ -7,10 +7,10 @@ from reflexarc.firmware_bridge.cutouts import Cutouts
 from reflexarc.firmware_bridge.damiao import protocol
 from reflexarc.firmware_bridge.damiao.protocol import PARAMETERS_ID, Operation, Register
 from reflexarc.firmware_bridge.damiao.settings import check_ranges, settings_of
-from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.driver import DriverContext
 from reflexarc.firmware_bridge.motors import mit
 from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
-from reflexarc.firmware_bridge.motors.motor import OURS, Hold, Values
+from reflexarc.firmware_bridge.motors.motor import OURS, Control, Values
 from reflexarc.firmware_bridge.transports.can_frame import packed
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.hal import Gains
@@ -29,9 +29,9 @@ class DamiaoMotor(CanMotor):
         "not answer, and must be updated with Damiao's tool."
     )
 
-    def __init__(self, wiring: Wiring, name: str) -> None:
-        spec, self._ranges, lost_turn_rad = settings_of(wiring.robot, name)
-        super().__init__(wiring, spec, lost_turn_rad)
+    def __init__(self, context: DriverContext, name: str) -> None:
+        spec, self._ranges, lost_turn_rad = settings_of(context.robot, name)
+        super().__init__(context, spec, lost_turn_rad)
         self.command_ns = self.poll_ns = self.reply_ns = self._wire_ns(8)
         self._master_id: int | None = None  # feedback is read only once this and the ranges are
         self._claimed_id: int | None = None  # its master id, even if that is refused
@@ -57,14 +57,14 @@ class DamiaoMotor(CanMotor):
         return self._frames(mit.command(self._ranges, position, velocity, kp, kd, torque))
 
     def poll(self, is_retry: bool) -> Frames:
-        if self.hold is OURS:
+        if self.control is OURS:
             return self.command
-        if self.hold is Hold.OFF:  # which also makes it forget its last command
+        if self.control is Control.OFF:  # which also makes it forget its last command
             return self.clearing() if self._timed_out else self.disabling()
         return () if self._master_id is None else (self._request(Operation.STATE),)
 
     def enabling(self) -> Frames:
-        return *self._frames(mit.ENABLE), self._ask_for_proof(Register.TIMEOUT)
+        return *self._frames(mit.ENABLE), self._ask_restart_check(Register.TIMEOUT)
 
     def disabling(self) -> Frames:
         return self._frames(mit.DISABLE)
@@ -72,7 +72,7 @@ class DamiaoMotor(CanMotor):
     def clearing(self) -> Frames:
         return self._frames(protocol.CLEAR_FAULT)
 
-    def untiming(self) -> Frames:
+    def disabling_timeout(self) -> Frames:
         return (self._tell(Register.TIMEOUT, 0),)
 
     def timed_read(self) -> Frames:
@@ -120,17 +120,17 @@ class DamiaoMotor(CanMotor):
 
     # Setting up
 
-    def _look(self) -> Generator[bytes | None, None, Values]:
+    def _inspect(self) -> Generator[bytes | None, None, Values]:
         found = yield from self._read(Register.SERIAL, Register.MASTER_ID, *_RANGES)
         self._claimed_id = found[Register.MASTER_ID]
         self.origin = "emulated" if found[Register.SERIAL] == protocol.EMULATOR_MARK else "real"
         master_id, ranges = found[Register.MASTER_ID], mit.Ranges(*(found[r] for r in _RANGES))
-        if why := self._against_ranges(ranges) or self._against_master_id(master_id):
+        if why := self._ranges_problem(ranges) or self._master_id_problem(master_id):
             yield from self._refuse(why)
         self._master_id, self._ranges = master_id, ranges
         found |= yield from self._read(*_SETTINGS)
         firmware = protocol.parse_firmware(found[Register.FIRMWARE])
-        if why := self._against_model(firmware):
+        if why := self._model_problem(firmware):
             yield from self._refuse(why)
         if (celsius := found[Register.MAX_TEMPERATURE]) > 0:  # a register that it lacks reads 0
             # It tells no voltage.
@@ -138,7 +138,7 @@ class DamiaoMotor(CanMotor):
         self._record_facts(firmware)
         return found
 
-    def _against_model(self, firmware: str | None) -> str | None:
+    def _model_problem(self, firmware: str | None) -> str | None:
         model = protocol.MEASURED_FIRMWARES.get(firmware or "")
         if model in (None, self.spec.model.removesuffix("_48V")):
             return None
@@ -160,7 +160,7 @@ class DamiaoMotor(CanMotor):
         else:
             facts.assumed(name, "model", f"No frame confirms {self.spec.device}. Check its label.")
 
-    def _against_ranges(self, ranges: mit.Ranges) -> str | None:
+    def _ranges_problem(self, ranges: mit.Ranges) -> str | None:
         stored = "has PMAX, VMAX and TMAX set to {:g}, {:g} and {:g}".format(*ranges)
         if not all(0 < limit < math.inf for limit in ranges):
             return f"{stored}. Set them with the maker's tool."
@@ -170,7 +170,7 @@ class DamiaoMotor(CanMotor):
             return f"{stored}, so {error}"
         return None
 
-    def _against_master_id(self, master_id: int) -> str | None:
+    def _master_id_problem(self, master_id: int) -> str | None:
         for other in (self, *self.neighbours):
             if isinstance(other, DamiaoMotor):
                 is_shared = other is not self and other._claimed_id == master_id
@@ -184,13 +184,14 @@ class DamiaoMotor(CanMotor):
                 )
         return None
 
-    def _obeys_us(self, found: Values) -> bool:
+    def _is_in_our_mode(self, found: Values) -> bool:
         return bool(found[Register.MODE] == protocol.MIT_MODE)
 
     def _configure(self, found: Values) -> Iterator[bytes | None]:
         timeout = round(self.spec.timeout_s / protocol.TIMEOUT_UNIT_S)
-        yield from self._keep({Register.MODE: protocol.MIT_MODE, Register.TIMEOUT: timeout}, found)
+        wanted = {Register.MODE: protocol.MIT_MODE, Register.TIMEOUT: timeout}
+        yield from self._ensure(wanted, found)
         settings = f"MIT mode, master id {self._master_id:#x}, timeout {self.spec.timeout_s:g} s"
         self._state.facts.proved(self.name, "settings", settings)
-        while self._timed_out or (self._running and self.hold is Hold.OFF):
+        while self._timed_out or (self._running and self.control is Control.OFF):
             yield None

@@ -48,7 +48,7 @@ def _describe(
     firmware, own_rate = protocol.parse_firmware(version), protocol.DATA_BITRATES.get(int(rate))
     model = protocol.model_of(firmware, Ranges(0, velocity, torque))
     position = _request(motor, Operation.READ, Register.POSITION)
-    lacks = _against_master_id(motor, masters)
+    lacks = _master_id_problem(motor, masters)
     if data_bitrate and answers[1] and not own_rate:
         lacks = "is set to classic CAN, and its bus has a `data_bitrate`"
     return Found(
@@ -64,7 +64,7 @@ def _describe(
     )
 
 
-def _against_master_id(motor: int, masters: Mapping[int, int]) -> str | None:
+def _master_id_problem(motor: int, masters: Mapping[int, int]) -> str | None:
     master_id = masters[motor]
     if others := [other for other in masters if other != motor and masters[other] == master_id]:
         return f"has the same master id as id {others[0]}, {master_id:#x}, so their replies collide"

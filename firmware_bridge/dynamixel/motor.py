@@ -4,7 +4,7 @@ import math
 from collections.abc import Generator, Iterator
 from typing import ClassVar
 
-from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.driver import DriverContext
 from reflexarc.firmware_bridge.dynamixel import homing, protocol
 from reflexarc.firmware_bridge.dynamixel.codec import DynamixelCodec
 from reflexarc.firmware_bridge.dynamixel.protocol import (
@@ -22,8 +22,8 @@ from reflexarc.firmware_bridge.dynamixel.settings import (
     has_watchdog,
     settings_of,
 )
-from reflexarc.firmware_bridge.motors.motor import TRIES, Hold, Values
-from reflexarc.firmware_bridge.servos.servo import Dialect, Servo, Transfer
+from reflexarc.firmware_bridge.motors.motor import TRIES, Control, Values
+from reflexarc.firmware_bridge.servos.servo import Servo, ServoProtocol, Transfer
 from reflexarc.firmware_bridge.servos.settings import TICKS
 
 _FIXED = (
@@ -54,7 +54,7 @@ _SELF_STARTS = {Register.DRIVE_MODE: 0x08, Register.STARTUP: 0x01}
 class DynamixelServo(Servo):
     has_timeout = True  # until its mode is known
     timeout_advice = "In extended position mode its watchdog is unsafe: leave it off."
-    dialect: ClassVar[Dialect] = protocol
+    packets: ClassVar[ServoProtocol] = protocol
     codec = DynamixelCodec
     state_block = Transfer(Register.PWM, 12)
     slow_blocks = (
@@ -66,16 +66,16 @@ class DynamixelServo(Servo):
     voltage, temperature = Register.VOLTAGE, Register.TEMPERATURE
     full_duty, most_gain = FULL_DUTY, 16383
 
-    def __init__(self, wiring: Wiring, name: str) -> None:
-        settings, joints = settings_of(wiring.robot, name), wiring.robot.joints
-        super().__init__(settings, wiring.state, factory_d_gain(settings.spec.model))
+    def __init__(self, context: DriverContext, name: str) -> None:
+        settings, joints = settings_of(context.robot, name), context.robot.joints
+        super().__init__(settings, context.state, factory_d_gain(settings.spec.model))
         self.speed_unit_rad_s = protocol.VELOCITY_UNIT_RPM * math.tau / 60
         self._watchdog = min(math.floor(self.spec.timeout_s / protocol.WATCHDOG_UNIT_S + 1e-6), 127)
         self._watchdog = self._watchdog or int(self.spec.timeout_s > 0)
-        self._may_be_untimed = wiring.robot.safety.accept_no_motor_timeout
-        self._neighbours = {joints[n].id: n for n in wiring.names if n in joints and n != name}
+        self._may_be_untimed = context.robot.safety.accept_no_motor_timeout
+        self._neighbours = {joints[n].id: n for n in context.names if n in joints and n != name}
         self._mode: int | None = None  # that keeps its zero, once that is known
-        self._offset = self._summoned = 0
+        self._offset = self._probes = 0
         self._error = self._shutdown = 0  # those two registers, as they were last read
         self._unexplained = 0  # alerts since then
         self._has_let_go = False
@@ -94,13 +94,15 @@ class DynamixelServo(Servo):
         quiet = protocol.sync_write(Register.REPLY_LEVEL, 1, bytes((self.id, 1)))
         return quiet + protocol.packet(self.id, Instruction.REBOOT)
 
-    def untiming(self) -> bytes:
+    def disabling_timeout(self) -> bytes:
         return protocol.sync_write(Register.WATCHDOG, 1, bytes((self.id, 0)))
 
-    def summons(self) -> Transfer:
+    def probe_request(self) -> Transfer:
         """It may have been told to answer only pings."""
-        self._summoned += 1
-        return super().summons() if self._summoned % TRIES else self._tell(Register.REPLY_LEVEL, 2)
+        self._probes += 1
+        if self._probes % TRIES:
+            return super().probe_request()
+        return self._tell(Register.REPLY_LEVEL, 2)
 
     # Errors
 
@@ -108,7 +110,7 @@ class DynamixelServo(Servo):
         """An alert does not say for what, and is the same when a second error joins the first."""
         if not status & protocol.ALERT or self._faulted or self._ignores_faults or not self.origin:
             return False
-        self.question = self._ask(Register.HARDWARE_ERROR)
+        self.pending_read = self._ask(Register.HARDWARE_ERROR)
         self._unexplained += not self._error
         if self._unexplained > TRIES:
             self.on_fault(["a hardware error"])
@@ -116,17 +118,17 @@ class DynamixelServo(Servo):
 
     def _on_register(self, register: int, value: int) -> None:
         if register == Register.TORQUE_ENABLE:
-            self._has_let_go = not value and self.hold not in (Hold.OFF, Hold.UNKNOWN)
+            self._has_let_go = not value and self.control not in (Control.OFF, Control.UNKNOWN)
             if self._has_let_go:
-                self.question = self._ask(Register.HARDWARE_ERROR)
-            elif self.question == self._ask(register):
-                self.question = None
+                self.pending_read = self._ask(Register.HARDWARE_ERROR)
+            elif self.pending_read == self._ask(register):
+                self.pending_read = None
         super()._on_register(register, value)
         if register == Register.HARDWARE_ERROR:
             self._on_error(value)
         elif (register, value) == (Register.WATCHDOG, protocol.WATCHDOG_TRIPPED):
             self._state.facts.timeouts[self.name] += 1
-            is_in_use = not self.waiting and self.hold is not Hold.INHERITED
+            is_in_use = not self.waiting and self.control is not Control.INHERITED
             if is_in_use:  # it refuses goals now, and a group write does not show that
                 self.begin("drive_off", "was stopped by its own watchdog")
 
@@ -134,14 +136,14 @@ class DynamixelServo(Servo):
         """A supply error alone is a fault only once it has been seen to cost the torque."""
         shuts_down, was_alerting = error & self._shutdown, self._unexplained
         has_let_go, self._has_let_go = self._has_let_go, False
-        self._error, self._unexplained, self.question = error, 0, None
+        self._error, self._unexplained, self.pending_read = error, 0, None
         if error & ~SUPPLY_ERROR or (shuts_down and has_let_go) or (was_alerting and not error):
             names = [name for bit, name in protocol.HARDWARE_ERRORS.items() if error & bit]
             if error & ~SUPPLY_ERROR and error & SUPPLY_ERROR & ~self._shutdown:
                 names.remove(protocol.HARDWARE_ERRORS[SUPPLY_ERROR])  # it had been running on that
             self.on_fault(names or ["a hardware error"])
-        elif shuts_down and self.hold is not Hold.OFF:
-            self.question = self._ask(Register.TORQUE_ENABLE)
+        elif shuts_down and self.control is not Control.OFF:
+            self.pending_read = self._ask(Register.TORQUE_ENABLE)
         elif shuts_down:
             self._warn_of_supply(
                 "It is set to keep its torque off until the supply is right and you `clear`. To "
@@ -153,8 +155,8 @@ class DynamixelServo(Servo):
 
     # Setting up
 
-    def _look(self) -> Generator[Transfer | None, None, Values]:
-        found = yield from self._recall(*_FIXED)
+    def _inspect(self) -> Generator[Transfer | None, None, Values]:
+        found = yield from self._read_cached(*_FIXED)
         firmware, self._shutdown = found[Register.FIRMWARE], found[Register.SHUTDOWN]
         is_recent = has_later_features(self.spec.model, firmware)
         self.reads_fast = is_recent and self.settings.options.fast_sync_read
@@ -171,7 +173,7 @@ class DynamixelServo(Servo):
         self._mode = homing.mode_for(offset, self.settings.travel_rad)
         self.has_timeout = self._mode == POSITION_MODE
         yield from self._check_offset(offset)
-        if why := self._against_using(found):
+        if why := self._settings_problem(found):
             yield from self._refuse(why)
         lowest, highest = found[Register.MIN_POSITION], found[Register.MAX_POSITION]
         if self._mode == POSITION_MODE:
@@ -190,7 +192,7 @@ class DynamixelServo(Servo):
             ticks = (yield from self._read(Register.POSITION))[Register.POSITION]
             self.first_tick, self.whole_turns = None, protocol.signed(ticks) // TICKS
 
-    def _against_using(self, found: Values) -> str | None:
+    def _settings_problem(self, found: Values) -> str | None:
         if not has_watchdog(self.spec.model, firmware := found[Register.FIRMWARE]):
             return (
                 f"has firmware {firmware}, which has no bus watchdog. Update it to "
@@ -216,7 +218,7 @@ class DynamixelServo(Servo):
             )
         return None
 
-    def _obeys_us(self, found: Values) -> bool:
+    def _is_in_our_mode(self, found: Values) -> bool:
         return bool(found[Register.MODE] == self._mode)
 
     def _configure(self, found: Values) -> Iterator[Transfer | None]:
@@ -225,17 +227,17 @@ class DynamixelServo(Servo):
         watchdog = self._watchdog if self._mode == POSITION_MODE else 0
         gains = {Register.P_GAIN: self._p_gain, Register.D_GAIN: self._d_gain}
         wanted = gains | dict.fromkeys(_ZEROS, 0)
-        if self.hold is Hold.OFF:
+        if self.control is Control.OFF:
             stored = {key: found[key] & ~bit for key, bit in _SELF_STARTS.items() if key in found}
             stored |= {Register.MODE: self._mode, Register.RETURN_DELAY: 0}
-            yield from self._keep(stored, found)
+            yield from self._ensure(stored, found)
             yield from self._find_turn(self._mode)
             wanted[Register.GOAL_PWM] = 0
         found.update((yield from self._read(Register.WATCHDOG, *wanted)))
         if found[Register.WATCHDOG] == protocol.WATCHDOG_TRIPPED:
-            yield from self._keep({Register.WATCHDOG: 0}, found)
-        self.proof = Register.WATCHDOG if watchdog else Register.P_GAIN
-        yield from self._keep(wanted | {Register.WATCHDOG: watchdog}, found)
+            yield from self._ensure({Register.WATCHDOG: 0}, found)
+        self.restart_check = Register.WATCHDOG if watchdog else Register.P_GAIN
+        yield from self._ensure(wanted | {Register.WATCHDOG: watchdog}, found)
         timeout = f"{watchdog * protocol.WATCHDOG_UNIT_S:g} s" if watchdog else "off"
         self._state.facts.proved(
             self.name,

@@ -4,7 +4,7 @@ from reflexarc.firmware_bridge.dynamixel import protocol
 from reflexarc.firmware_bridge.dynamixel.protocol import Instruction, Register
 from reflexarc.firmware_bridge.dynamixel.settings import MODELS
 from reflexarc.firmware_bridge.scan.serial_line import REPLY_S, SerialLine
-from reflexarc.firmware_bridge.servos.scan import Dialect, Heard, sort_out
+from reflexarc.firmware_bridge.servos.scan import Heard, ServoFamily, sort_out
 
 # The likeliest comes first.
 BAUDS = 57_600, 1_000_000, 2_000_000, 3_000_000, 4_000_000, 115_200, 4_500_000, 9600
@@ -17,12 +17,12 @@ def _write(servo: int, address: int, value: int) -> bytes:
 
 def _ping_all(line: SerialLine) -> Heard:
     line.write(ping := protocol.packet(protocol.BROADCAST, Instruction.PING))
-    turn_s = _SLOT_S + line.seconds(DIALECT.reply_bytes + _PING_BYTES)
-    heard = line.listen(REPLY_S + len(DIALECT.ids) * turn_s)
-    return sort_out(DIALECT, heard.replace(ping, b"", 1), _PING_BYTES)
+    turn_s = _SLOT_S + line.seconds(FAMILY.reply_bytes + _PING_BYTES)
+    heard = line.listen(REPLY_S + len(FAMILY.ids) * turn_s)
+    return sort_out(FAMILY, heard.replace(ping, b"", 1), _PING_BYTES)
 
 
-DIALECT: Dialect = Dialect(
+FAMILY: ServoFamily = ServoFamily(
     "dynamixel",
     MODELS,
     range(protocol.MAX_ID + 1),

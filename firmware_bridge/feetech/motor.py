@@ -4,13 +4,13 @@ import math
 from collections.abc import Generator, Iterator
 from typing import ClassVar
 
-from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.driver import DriverContext
 from reflexarc.firmware_bridge.feetech import protocol
 from reflexarc.firmware_bridge.feetech.codec import FeetechCodec
 from reflexarc.firmware_bridge.feetech.protocol import Register
 from reflexarc.firmware_bridge.feetech.settings import MODELS, settings_of
-from reflexarc.firmware_bridge.motors.motor import TRIES, Hold, Values
-from reflexarc.firmware_bridge.servos.servo import Dialect, Servo, Transfer
+from reflexarc.firmware_bridge.motors.motor import TRIES, Control, Values
+from reflexarc.firmware_bridge.servos.servo import Servo, ServoProtocol, Transfer
 from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS
 
 _FIXED = (
@@ -38,7 +38,7 @@ _USUAL_OVERLOAD_DUTY, _BELOW_OVERLOAD_DUTY = 800, 20  # above the former it lets
 
 
 class FeetechServo(Servo):
-    dialect: ClassVar[Dialect] = protocol
+    packets: ClassVar[ServoProtocol] = protocol
     codec = FeetechCodec
     state_block = Transfer(Register.POSITION, 6)
     slow_blocks = (
@@ -47,12 +47,12 @@ class FeetechServo(Servo):
         Transfer(Register.TORQUE_ENABLE, 4),
     )
     torque_enable = Register.TORQUE_ENABLE
-    proof: int = Register.P_GAIN
+    restart_check: int = Register.P_GAIN
     voltage, temperature = Register.VOLTAGE, Register.TEMPERATURE
     full_duty, most_gain = 1000, 254
 
-    def __init__(self, wiring: Wiring, name: str) -> None:
-        super().__init__(settings_of(wiring.robot, name), wiring.state, usual_d_gain=0)
+    def __init__(self, context: DriverContext, name: str) -> None:
+        super().__init__(settings_of(context.robot, name), context.state, usual_d_gain=0)
         self._is_protecting = False
         self._tolerated = protocol.SUPPLY_FLAG  # unless it turns out to let go at that
         self._keeps_its_limit = False  # of acceleration, whatever it is told
@@ -83,11 +83,11 @@ class FeetechServo(Servo):
 
     def _on_register(self, register: int, value: int) -> None:
         super()._on_register(register, value)
-        if register == Register.GOAL_POSITION and self.hold is Hold.INHERITED:
+        if register == Register.GOAL_POSITION and self.control is Control.INHERITED:
             self.found_goal = protocol.signed(value, 15)
 
-    def _look(self) -> Generator[Transfer | None, None, Values]:
-        found = yield from self._recall(*_FIXED)
+    def _inspect(self) -> Generator[Transfer | None, None, Values]:
+        found = yield from self._read_cached(*_FIXED)
         self.speed_unit_rad_s = TICK_RAD * (
             1 if found[Register.PHASE] & protocol.FINE_SPEED else 50
         )
@@ -124,25 +124,26 @@ class FeetechServo(Servo):
         gains: dict[int, int] = {Register.P_GAIN: self._p_gain, Register.D_GAIN: self._d_gain}
         return gains | dict.fromkeys((*zeros, *off), 0)
 
-    def _obeys_us(self, found: Values) -> bool:
+    def _is_in_our_mode(self, found: Values) -> bool:
         return bool(found[Register.MODE] == 0)
 
     def _configure(self, found: Values) -> Iterator[Transfer | None]:
-        yield from self._keep({Register.LOCK: 1}, found)  # first, or the rest would be stored
+        yield from self._ensure({Register.LOCK: 1}, found)  # first, or the rest would be stored
         one_turn = found[Register.PHASE] & ~protocol.COUNTS_TURNS  # some units come with that set
-        phase = {Register.PHASE: one_turn} if self.hold is Hold.OFF else {}
+        phase = {Register.PHASE: one_turn} if self.control is Control.OFF else {}
         changed = (key for key, gain in self._wanted().items() if found[key] != gain)
-        self.proof = next((key for key in changed if key != Register.TORQUE_LIMIT), self.proof)
-        yield from self._keep(self._wanted() | phase, found)
+        lasting = (key for key in changed if key != Register.TORQUE_LIMIT)
+        self.restart_check = next(lasting, self.restart_check)
+        yield from self._ensure(self._wanted() | phase, found)
         if not self._keeps_its_limit:
             yield from self._lift_acceleration_limit(found)
 
     def _lift_acceleration_limit(self, found: Values) -> Iterator[Transfer | None]:
         """Its maker calls those registers read-only, and other programs write them unlocked."""
         if limit := (yield from self._clear_acceleration_limit()):
-            yield from self._keep({Register.LOCK: 0}, found)
+            yield from self._ensure({Register.LOCK: 0}, found)
             limit = yield from self._clear_acceleration_limit()
-            yield from self._keep({Register.LOCK: 1}, found)
+            yield from self._ensure({Register.LOCK: 1}, found)
         self._keeps_its_limit = limit != 0
         facts, gains = self._state.facts, self._gains()
         if limit == 0:

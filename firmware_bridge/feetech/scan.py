@@ -3,11 +3,11 @@
 from reflexarc.firmware_bridge.feetech import protocol
 from reflexarc.firmware_bridge.feetech.protocol import Instruction, Register
 from reflexarc.firmware_bridge.feetech.settings import MODELS
-from reflexarc.firmware_bridge.servos.scan import Dialect
+from reflexarc.firmware_bridge.servos.scan import ServoFamily
 
 BAUDS = protocol.BAUDS  # the likeliest first
 
-DIALECT = Dialect(
+FAMILY = ServoFamily(
     "feetech",
     MODELS,
     range(protocol.MAX_ID + 1),

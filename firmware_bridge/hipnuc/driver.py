@@ -5,7 +5,7 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 
 from reflexarc.firmware_bridge.device_clock import DeviceClock
-from reflexarc.firmware_bridge.driver import Wiring, only_sensor
+from reflexarc.firmware_bridge.driver import DriverContext, only_sensor
 from reflexarc.firmware_bridge.facts import Topic
 from reflexarc.firmware_bridge.hipnuc import protocol
 from reflexarc.firmware_bridge.imu_stream import ImuStream
@@ -23,9 +23,9 @@ class HipnucDriver(ImuStream[bytes]):
 
     harmless_request, answer_bytes = protocol.command("LOG ENABLE"), len(protocol.OK)
 
-    def __init__(self, wiring: Wiring) -> None:
-        sensor = wiring.robot.sensors[only_sensor(wiring, "imu")]
-        super().__init__(wiring, sensor.rate_hz or protocol.FACTORY_RATE_HZ, protocol.FRAME_BYTES)
+    def __init__(self, context: DriverContext) -> None:
+        sensor = context.robot.sensors[only_sensor(context, "imu")]
+        super().__init__(context, sensor.rate_hz or protocol.FACTORY_RATE_HZ, protocol.FRAME_BYTES)
         self._parser, self._device_clock = protocol.Parser(), DeviceClock()
         self._trial: list[bytes] | None = None
         self._version: dict[str, str] = {}
@@ -40,7 +40,7 @@ class HipnucDriver(ImuStream[bytes]):
                 self._trial += payloads
         for answer in self._parser.take_answers() if self._parser.text else ():
             self._version |= protocol.fields(answer)
-            self._dialogue.hear_answer()
+            self._requests.hear_answer()
         corrupt, self._parser.corrupt = self._parser.corrupt, 0
         return payloads, corrupt
 
@@ -59,8 +59,8 @@ class HipnucDriver(ImuStream[bytes]):
             if not self._recent:
                 self._explain_silence(protocol.FACTORY_BAUD, protocol.baud_advice(self._baud))
             if math.isinf(period_ns):
-                yield from self._dialogue.ask(protocol.command("LOG ENABLE"))
-            yield from self._dialogue.ask(protocol.set_rate(self._rate_hz))
+                yield from self._requests.ask(protocol.command("LOG ENABLE"))
+            yield from self._requests.ask(protocol.set_rate(self._rate_hz))
             if math.isfinite(period_ns := (yield from self._measure_period_ns())):
                 break
         self._state.sensor_problems.pop(self._name, None)
@@ -72,7 +72,7 @@ class HipnucDriver(ImuStream[bytes]):
         """By its own clock. Lost frames only make longer gaps, so the shortest counts."""
         self._trial = trial = list[bytes]()
         waiting_ns = max(_TRIAL_NS, _TRIAL_SAMPLES * self._period_ns)
-        yield from self._dialogue.wait(waiting_ns, until=lambda: len(trial) >= _TRIAL_SAMPLES)
+        yield from self._requests.wait(waiting_ns, until=lambda: len(trial) >= _TRIAL_SAMPLES)
         self._trial = None
         gaps_ms = [b - a for a, b in itertools.pairwise(map(protocol.time_ms, trial)) if b > a]
         return min(gaps_ms, default=math.inf) * NS_PER_MS
@@ -91,7 +91,7 @@ class HipnucDriver(ImuStream[bytes]):
 
     def _identify(self) -> Iterator[None]:
         for _ in range(_TRIES):
-            if (yield from self._dialogue.ask(protocol.command("LOG VERSION"))):
+            if (yield from self._requests.ask(protocol.command("LOG VERSION"))):
                 break
         facts = self._state.facts
         for topic, field in _VERSION_FIELDS.items():

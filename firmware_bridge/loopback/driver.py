@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from reflexarc.firmware_bridge.driver import Driver, Link, Wiring, only_sensor
+from reflexarc.firmware_bridge.driver import Driver, DriverContext, Link, only_sensor
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink
 from reflexarc.runtime.clock import NS_PER_MS
 
@@ -15,10 +15,10 @@ class LoopbackDriver(Driver):
     bus_kind = "serial"
     asks = False
 
-    def __init__(self, wiring: Wiring) -> None:
-        super().__init__(wiring)
-        self._name = only_sensor(wiring, "estop")
-        self._state, self._clock = wiring.state, wiring.clock
+    def __init__(self, context: DriverContext) -> None:
+        super().__init__(context)
+        self._name = only_sensor(context, "estop")
+        self._state, self._clock = context.state, context.clock
         self._count = self._due_ns = 0
         self._unanswered: deque[tuple[int, int]] = deque(maxlen=_RECENT)  # each count, and when
         self._was_closed = False

@@ -147,7 +147,7 @@ static void on_order(bridge *self, const message_header *header, const message_o
     session->sequence = header->sequence;
     const bool is_late = number_is_after(self->now_us, header->time_us + session->max_late_us);
     const message_verdict verdict =
-        session->last_word ? REFUSED_AFTER_LAST_WORD
+        session->stop_order ? REFUSED_AFTER_STOP_ORDER
                            : obey(self, order, is_late, session->timeout_us);
     act(self);
     message_send_state(self, header->sequence, verdict);
@@ -158,13 +158,13 @@ static void on_order(bridge *self, const message_header *header, const message_o
  * they enable nothing, and no order is obeyed after them. What the final one commands is left to
  * hold by itself.
  */
-static void on_last_word(bridge *self, uint32_t which, message_order *order)
+static void on_stop_order(bridge *self, uint32_t which, message_order *order)
 {
     bridge_session *session = &self->session;
-    if ((which == LAST_WORD_FIRST || which == LAST_WORD_FINAL) && which >= session->last_word) {
-        session->last_word = (uint8_t)which;
+    if ((which == STOP_ORDER_FIRST || which == STOP_ORDER_FINAL) && which >= session->stop_order) {
+        session->stop_order = (uint8_t)which;
         order->clear = order->enable = 0;
-        obey(self, order, false, which == LAST_WORD_FINAL ? 0 : session->timeout_us);
+        obey(self, order, false, which == STOP_ORDER_FINAL ? 0 : session->timeout_us);
         act(self);
     }
 }
@@ -178,7 +178,7 @@ static void on_frame(bridge *self, frame_reader *reader)
     sense(self);
     message_order order;
     const bool is_ours = header.version == MESSAGE_VERSION && header.session == self->session.id;
-    const bool is_order = header.kind == MESSAGE_ORDER || header.kind == MESSAGE_LAST_WORD;
+    const bool is_order = header.kind == MESSAGE_ORDER || header.kind == MESSAGE_STOP_ORDER;
     if (is_ours && header.kind == MESSAGE_CLAIM) {
         on_claim(self, &header, reader);
     } else if (!(is_ours && is_order && self->session.is_claimed &&
@@ -187,7 +187,7 @@ static void on_frame(bridge *self, frame_reader *reader)
     } else if (header.kind == MESSAGE_ORDER) {
         on_order(self, &header, &order);
     } else {
-        on_last_word(self, header.sequence, &order);
+        on_stop_order(self, header.sequence, &order);
     }
 }
 

@@ -18,7 +18,7 @@ typedef struct {
     uint32_t timeout_us, max_late_us, stream_us;
     float cap_nm[BRIDGE_MAX_JOINTS];
     uint16_t estops;
-    uint8_t last_word; /* the latest that has been heard, or 0 */
+    uint8_t stop_order; /* the latest that has been heard, or 0 */
     bool is_claimed;
 } bridge_session;
 

@@ -11,15 +11,15 @@ enum {
     MESSAGE_HELLO = 1,
     MESSAGE_CLAIM,
     MESSAGE_ORDER,
-    MESSAGE_LAST_WORD,
+    MESSAGE_STOP_ORDER,
     MESSAGE_INFO = MESSAGE_FROM_BOARD + 1,
     MESSAGE_STATE,
     MESSAGE_SENSORS
 };
 
-enum { LAST_WORD_FIRST = 1, LAST_WORD_FINAL };
+enum { STOP_ORDER_FIRST = 1, STOP_ORDER_FINAL };
 
-typedef enum { OBEYED, REFUSED_LATE, REFUSED_VALUE, REFUSED_AFTER_LAST_WORD } message_verdict;
+typedef enum { OBEYED, REFUSED_LATE, REFUSED_VALUE, REFUSED_AFTER_STOP_ORDER } message_verdict;
 
 typedef struct {
     uint32_t version, kind, session, sequence, time_us;

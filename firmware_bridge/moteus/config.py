@@ -30,7 +30,7 @@ def firmware_name(version: int) -> str:
     return ".".join(map(str, (version & 0xFFFFFF).to_bytes(3)))
 
 
-def against_firmware(version: int, motor_id: int) -> str | None:
+def firmware_problem(version: int, motor_id: int) -> str | None:
     if version >= OLDEST_FIRMWARE:
         return None
     return (
@@ -40,8 +40,8 @@ def against_firmware(version: int, motor_id: int) -> str | None:
     )
 
 
-def against_config(config: Config, spec: MotorSpec, reference: float | None) -> Iterator[str]:
-    """Each objection follows the motor's name, or "It also"."""
+def config_problems(config: Config, spec: MotorSpec, reference: float | None) -> Iterator[str]:
+    """Each problem follows the motor's name, or "It also"."""
     if config[POLES] == 0:
         yield f"is not calibrated. Let it turn freely, and run `{_TOOL} {spec.id} --calibrate`."
     elif reference == RELATIVE and not spec.continuous:
@@ -54,14 +54,14 @@ def against_config(config: Config, spec: MotorSpec, reference: float | None) -> 
         yield f"is in fixed voltage mode, which ignores the gains. {_set(FIXED_VOLTAGE, to='0')}"
 
 
-def against_slips(config: Config, needed: tuple[float, float]) -> Iterator[str]:
+def slip_problems(config: Config, needed: tuple[float, float]) -> Iterator[str]:
     """`needed` are the errors of position and velocity that its spring and damper must act on."""
     for name, least, part in zip(SLIPS, needed, ("spring", "damper"), strict=True):
         if (slip := config[name]) is not None and slip * math.tau < least:
             yield f"has a {name} of {slip:g}, at which its {part} would give way. {_set(name)}"
 
 
-def against_bounds(
+def bounds_problems(
     config: Config, spec: MotorSpec, position_rad: float, lost_turn_rad: float
 ) -> Iterator[str]:
     """`position_rad` is its reading, or NaN where that does not yet say where the joint is."""

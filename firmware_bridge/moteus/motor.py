@@ -8,14 +8,14 @@ import math
 from collections.abc import Collection, Generator, Iterator
 
 from reflexarc.firmware_bridge.cutouts import Cutouts, factory_cutouts
-from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.driver import DriverContext
 from reflexarc.firmware_bridge.moteus import config, protocol
 from reflexarc.firmware_bridge.moteus.config import KD, KP, TIMEOUT_MODE
 from reflexarc.firmware_bridge.moteus.console import Console
 from reflexarc.firmware_bridge.moteus.protocol import QUERY, STOP, Kind, Mode, Register, Type, write
 from reflexarc.firmware_bridge.moteus.settings import settings_of
 from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
-from reflexarc.firmware_bridge.motors.motor import OURS, Hold, Values
+from reflexarc.firmware_bridge.motors.motor import OURS, Control, Values
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, packed, split
 from reflexarc.runtime.hal import Gains
 
@@ -37,18 +37,18 @@ class MoteusMotor(CanMotor):
     tolerates_fd = True
     answers_commands = False
 
-    def __init__(self, wiring: Wiring, name: str) -> None:
-        spec, self._options = settings_of(wiring.robot, name)
-        super().__init__(wiring, spec, self._options.lost_turn_rad or math.tau)
+    def __init__(self, context: DriverContext, name: str) -> None:
+        spec, self._options = settings_of(context.robot, name)
+        super().__init__(context, spec, self._options.lost_turn_rad or math.tau)
         self._home, self._armed = self._options.prefix, self._options.armed_prefix
         self._prefixes = tuple({self._home: None, self._armed: None})
         self._prefix = self._home  # on which it last answered
         self.command_ns, self.reply_ns = self._wire_ns(48, True), self._wire_ns(24, True)
         self.poll_ns = self._wire_ns(len(QUERY), True)
         self._watchdog = write(Type.INT16, Register.WATCHDOG, (spec.timeout_s or math.nan) + 1e-4)
-        self._stop_is_hold = wiring.robot.safety.stop == "hold"
+        self._stop_is_hold = context.robot.safety.stop == "hold"
         self._is_calibrated = bool(
-            wiring.robot.calibration or not wiring.robot.safety.needs_calibration
+            context.robot.calibration or not context.robot.safety.needs_calibration
         )
         self._largest_errors = 0.0, 0.0  # of position and velocity, before its torque is capped
         self._console, self._mode = Console(), 0.0
@@ -101,8 +101,8 @@ class MoteusMotor(CanMotor):
 
     def poll(self, is_retry: bool) -> Frames:
         """A query does not restart its watchdog. If silent, it is sought on both prefixes."""
-        is_lost = not self.answered or self.hold is Hold.UNKNOWN
-        if self.hold is Hold.OFF:
+        is_lost = not self.answered or self.control is Control.UNKNOWN
+        if self.control is Control.OFF:
             homeward = self.disabling() if is_lost or self._prefix != self._home else ()
             return *homeward, self._frame(STOP + QUERY, self._home, reply=True)
         prefixes = self._prefixes if is_lost else (self._prefix,)
@@ -171,7 +171,7 @@ class MoteusMotor(CanMotor):
         self._prefix, self._mode = prefix, mode
         if self._was_away and not is_armed and mode != Mode.POSITION:
             self._config = {}
-        if was_armed and not is_armed and self.hold is OURS:
+        if was_armed and not is_armed and self.control is OURS:
             self.rebooted()
         self.on_status(self._makes_torque(mode), kept_its_power=is_armed)
         if mode == Mode.FAULT:  # while it runs, the code only names the limit that acts
@@ -180,31 +180,31 @@ class MoteusMotor(CanMotor):
     def _makes_torque(self, mode: float) -> bool:
         if mode == Mode.TIMEOUT:  # it can be configured to hold its load then
             may_hold = self._config.get(TIMEOUT_MODE, Mode.POSITION) == Mode.POSITION
-            if may_hold and self.hold is OURS and self._stop_is_hold:
-                self.hold = Hold.INHERITED
+            if may_hold and self.control is OURS and self._stop_is_hold:
+                self.control = Control.INHERITED
                 self.begin()
-            return may_hold and self.hold in (Hold.UNKNOWN, Hold.INHERITED)
+            return may_hold and self.control in (Control.UNKNOWN, Control.INHERITED)
         return mode > 4
 
     def takes_commands(self) -> bool:
         """One that holds by itself is deaf to a hold, and taking it over would drop its load."""
-        is_left = self.hold is Hold.INHERITED and self._stop_is_hold and not self._obeys_us({})
-        return not is_left and super().takes_commands()
+        is_holding = self.control is Control.INHERITED and self._stop_is_hold
+        return (not is_holding or self._is_in_our_mode({})) and super().takes_commands()
 
     # Setting up
 
-    def _look(self) -> Generator[bytes | None, None, Values]:
+    def _inspect(self) -> Generator[bytes | None, None, Values]:
         found = yield from self._read(*_IDENTITY)
         self.origin = "emulated" if found[Register.UUID] == protocol.EMULATOR_MARK else "real"
-        objections = self._against_firmware(found)
-        if not objections:
+        problems = self._firmware_problems(found)
+        if not problems:
             yield from self._read_config()
             on_rotor = found[Register.REFERENCE] == config.ROTOR and self._config[config.RATIO]
             self._lost_turn_rad = self._options.lost_turn_rad or math.tau * (on_rotor or 1)
-            objections = self._against_config(found[Register.REFERENCE], self._lost_turn_rad)
-        if objections:
+            problems = self._config_problems(found[Register.REFERENCE], self._lost_turn_rad)
+        if problems:
             self._config = {}
-            yield from self._refuse(" It also ".join(objections))
+            yield from self._refuse(" It also ".join(problems))
         factory = factory_cutouts(self.spec.joint)
         celsius, volts = (self._config[name] for name in config.CUTOUTS)
         cutouts = Cutouts(celsius or factory.celsius, factory.low_v, volts or factory.high_v)
@@ -212,7 +212,7 @@ class MoteusMotor(CanMotor):
         self._note_config()
         return found
 
-    def _against_firmware(self, found: Values) -> list[str]:
+    def _firmware_problems(self, found: Values) -> list[str]:
         told, facts = found[Register.FIRMWARE], self._state.facts
         version = told if isinstance(told, int) else 0
         name = config.firmware_name(version)
@@ -221,7 +221,7 @@ class MoteusMotor(CanMotor):
         if version > config.NEWEST_FIRMWARE:
             why = "is newer than any that this driver was read against. See its release notes."
             facts.assumed(self.name, "firmware", f"{name} {why}")
-        if why_not := config.against_firmware(version, self.id):
+        if why_not := config.firmware_problem(version, self.id):
             return [why_not]
         if found[Register.MAP_VERSION] != config.REGISTER_MAP:
             newest = config.firmware_name(config.NEWEST_FIRMWARE)
@@ -250,12 +250,12 @@ class MoteusMotor(CanMotor):
         except StopIteration as end:
             return end.value
 
-    def _against_config(self, reference: float | None, lost_turn_rad: float) -> list[str]:
+    def _config_problems(self, reference: float | None, lost_turn_rad: float) -> list[str]:
         position = self._state.position[self.joint] if self._is_calibrated else math.nan
         return [
-            *config.against_config(self._config, self.spec, reference),
-            *config.against_bounds(self._config, self.spec, position, lost_turn_rad),
-            *config.against_slips(self._config, self._largest_errors),
+            *config.config_problems(self._config, self.spec, reference),
+            *config.bounds_problems(self._config, self.spec, position, lost_turn_rad),
+            *config.slip_problems(self._config, self._largest_errors),
         ]
 
     def _note_config(self) -> None:
@@ -268,10 +268,10 @@ class MoteusMotor(CanMotor):
         self._state.facts.proved(self.name, "ranges", f"position limits: {limits}")
         self._state.facts.proved(self.name, "settings", settings)
 
-    def _obeys_us(self, found: Values) -> bool:
+    def _is_in_our_mode(self, found: Values) -> bool:
         return self._mode != Mode.TIMEOUT and self._prefix == self._armed
 
     def _configure(self, found: Values) -> Iterator[bytes | None]:
-        while self.hold is Hold.OFF and (self._prefix != self._home or self._mode):
+        while self.control is Control.OFF and (self._prefix != self._home or self._mode):
             yield None
         yield from self._say(self._console.drain(), "text")

@@ -7,7 +7,7 @@ extended one, out of the way of the families that use standard ones.
 from collections.abc import Iterable
 
 from reflexarc.firmware_bridge.moteus import protocol
-from reflexarc.firmware_bridge.moteus.config import against_firmware, firmware_name
+from reflexarc.firmware_bridge.moteus.config import firmware_name, firmware_problem
 from reflexarc.firmware_bridge.moteus.protocol import Kind, Mode, Register, Type
 from reflexarc.firmware_bridge.scan.can_line import CanLine, Frame
 from reflexarc.firmware_bridge.scan.found import Found
@@ -68,7 +68,7 @@ def _describe(line: CanLine, address: Address, version: int) -> Found:
         data_bitrate=_DATA_BITRATE,
         is_on=any(mode not in (Mode.STOPPED, Mode.FAULT) for mode in modes) if modes else None,
         is_shared=len(modes) > 1 and len(volts) > 1,
-        problem=against_firmware(version, address[0]),
+        problem=firmware_problem(version, address[0]),
         facts={"firmware": firmware_name(version), "prefix": address[1]}
         | ({"supply_v": round(volts[0], 1)} if volts else {}),
     )

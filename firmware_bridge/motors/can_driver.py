@@ -4,9 +4,9 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from reflexarc.firmware_bridge.driver import Driver, Link, Wiring
+from reflexarc.firmware_bridge.driver import Driver, DriverContext, Link
 from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
-from reflexarc.firmware_bridge.motors.motor import OURS, Hold
+from reflexarc.firmware_bridge.motors.motor import OURS, Control
 from reflexarc.firmware_bridge.reply_timer import ReplyTimer
 from reflexarc.firmware_bridge.transports.adapter_link import AdapterLink
 from reflexarc.firmware_bridge.transports.can_frame import ID_MASK
@@ -28,13 +28,13 @@ _MOST_ROUTES = 4096  # identifiers that are remembered: a stranger's could be en
 class CanDriver(Driver):
     bus_kind = "can"
 
-    def __init__(self, wiring: Wiring, motors: Sequence[CanMotor]) -> None:
-        super().__init__(wiring)
-        self._clock, self._tally, self._motors = wiring.clock, wiring.tally, motors
-        _introduce(motors)
+    def __init__(self, context: DriverContext, motors: Sequence[CanMotor]) -> None:
+        super().__init__(context)
+        self._clock, self._tally, self._motors = context.clock, context.tally, motors
+        _check_id_clashes(motors)
         families = {type(one): [m for m in motors if type(m) is type(one)] for one in motors}
         self._batches = {
-            kind.batch(members, wiring.state.joints): members for kind, members in families.items()
+            kind.batch(members, context.state.joints): members for kind, members in families.items()
         }
         self._routes: dict[int, list[CanMotor]] = {}
         self._one_at_a_time = [motor for motor in motors if motor.replies_on_own_id]
@@ -162,7 +162,7 @@ class CanDriver(Driver):
         spare_ns = until_ns - max(self._due_ns, now_ns)
         if not self._all_answer and self._has_polled:  # else the command has asked once more
             for motor in self._motors:
-                if motor.unanswered and motor.hold is OURS and spare_ns >= exchange_ns:
+                if motor.unanswered and motor.control is OURS and spare_ns >= exchange_ns:
                     self._send(motor.poll(True))
                     spare_ns -= exchange_ns
         if spare_ns >= exchange_ns * len(self._motors) or now_ns - self._set_up_ns > _OVERDUE_NS:
@@ -178,7 +178,7 @@ class CanDriver(Driver):
     def disable(self) -> None:
         self._let_replies_pass()
         for motor in self._motors:
-            was_off = motor.hold is Hold.OFF
+            was_off = motor.control is Control.OFF
             motor.switched_off()
             if not (was_off and self._is_busy(motor)):
                 motor.asked_ns = self._send(motor.disabling())
@@ -193,7 +193,7 @@ class CanDriver(Driver):
         final: list[bytes] = []
         later: list[bytes] = []
         for batch, motors in self._batches.items():
-            for motor, frames in zip(motors, batch.encode_aside(stop), strict=True):
+            for motor, frames in zip(motors, batch.encode_stop(stop), strict=True):
                 repeated, ending = motor.stop_frames(frames, keep_holding)
                 at_once = 1 if motor.replies_on_own_id else len(ending)
                 first += map(bytes, repeated)
@@ -247,7 +247,7 @@ class CanDriver(Driver):
 
     def _count_lost(self, motors: list[CanMotor]) -> None:
         for motor in motors:
-            if motor.hold is OURS:
+            if motor.control is OURS:
                 self._tally.add("lost_replies", motor.name)
 
     def _probe(self, timed: bool, motor: CanMotor, now_ns: int) -> None:
@@ -286,7 +286,7 @@ class CanDriver(Driver):
         return motors
 
 
-def _introduce(motors: Sequence[CanMotor]) -> None:
+def _check_id_clashes(motors: Sequence[CanMotor]) -> None:
     for motor, other in itertools.permutations(motors, 2):
         motor.neighbours.append(other)
         for taken in filter(other.is_addressed_by, motor.identifiers()):

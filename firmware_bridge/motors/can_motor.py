@@ -4,8 +4,8 @@ import math
 from collections.abc import Collection, Sequence
 from typing import ClassVar
 
-from reflexarc.firmware_bridge.driver import Wiring
-from reflexarc.firmware_bridge.motors.motor import Hold, Motor
+from reflexarc.firmware_bridge.driver import DriverContext
+from reflexarc.firmware_bridge.motors.motor import Control, Motor
 from reflexarc.firmware_bridge.motors.spec import MotorSpec
 from reflexarc.firmware_bridge.transports.can_frame import Packed, frame_time_ns
 from reflexarc.runtime.clock import NS_PER_MS
@@ -24,10 +24,10 @@ class Batch:
 
     def encode(self, command: Floats) -> None:
         """Set each motor's `command`."""
-        for motor, frames in zip(self._motors, self.encode_aside(command), strict=True):
+        for motor, frames in zip(self._motors, self.encode_stop(command), strict=True):
             motor.command = frames
 
-    def encode_aside(self, command: Floats) -> list[Frames]:
+    def encode_stop(self, command: Floats) -> list[Frames]:
         columns = command.T.tolist()
         return [motor.encode(*columns[motor.joint]) for motor in self._motors]
 
@@ -48,8 +48,8 @@ class CanMotor(Motor[bytes]):
     poll_ns: int
     reply_ns: int
 
-    def __init__(self, wiring: Wiring, spec: MotorSpec, lost_turn_rad: float) -> None:
-        super().__init__(spec, wiring.state, lost_turn_rad)
+    def __init__(self, context: DriverContext, spec: MotorSpec, lost_turn_rad: float) -> None:
+        super().__init__(spec, context.state, lost_turn_rad)
         self.command: Frames = ()  # the last that was encoded
         self.neighbours: list[CanMotor] = []
         self.asked_ns = -math.inf  # a reply was sampled no earlier than its request arrived
@@ -100,7 +100,7 @@ class CanMotor(Motor[bytes]):
     def clearing(self) -> Frames:
         return ()
 
-    def untiming(self) -> Frames:
+    def disabling_timeout(self) -> Frames:
         """What switches its timeout off, for a hold that is to outlast the runtime."""
         return ()
 
@@ -122,11 +122,11 @@ class CanMotor(Motor[bytes]):
         return self.asked_ns > max(self._replied_to_ns, since_ns)
 
     def stop_frames(self, stop: Frames, keep_holding: bool) -> tuple[Frames, Frames]:
-        if self.hold is Hold.UNKNOWN:
+        if self.control is Control.UNKNOWN:
             return (), ()
-        if self.hold is Hold.OFF or not self._state.enabled[self.joint]:
+        if self.control is Control.OFF or not self._state.enabled[self.joint]:
             return (), self.disabling()
-        return stop, (*self.untiming(), *stop) if keep_holding else self.disabling()
+        return stop, (*self.disabling_timeout(), *stop) if keep_holding else self.disabling()
 
     def expect_reply(self, last_may_come: bool = False) -> None:
         """Replies have no number. If the last is still to come, the next is taken to be that."""

@@ -22,8 +22,8 @@ Request = TypeVar("Request")
 Values = dict[Any, Any]  # settings, by whatever a family knows them by
 
 
-class Hold(enum.Enum):
-    """Who the motor's torque belongs to. It decides what is safe to send."""
+class Control(enum.Enum):
+    """Who controls the motor's torque. It decides what is safe to send."""
 
     UNKNOWN = enum.auto()
     INHERITED = enum.auto()  # found running: left exactly as it is
@@ -32,7 +32,7 @@ class Hold(enum.Enum):
     OURS = enum.auto()
 
 
-OURS = Hold.OURS  # looking a member up is slow, and this one is needed for every frame
+OURS = Control.OURS  # looking a member up is slow, and this one is needed for every frame
 
 
 class Motor(Generic[Request]):
@@ -42,7 +42,7 @@ class Motor(Generic[Request]):
 
     def __init__(self, spec: MotorSpec, state: MotorState, lost_turn_rad: float | None) -> None:
         self.spec, self.name, self.id, self.joint = spec, spec.name, spec.id, spec.index
-        self.hold = Hold.UNKNOWN
+        self.control = Control.UNKNOWN
         self.origin: str | None = None  # "real" or "emulated", once it has said
         self.waiting: Problem | None = None
         self._state, self._lost_turn_rad = state, lost_turn_rad
@@ -53,7 +53,7 @@ class Motor(Generic[Request]):
         self._statuses = 0
         self._values: Values = {}
         self._kept: Values | None = None  # its settings, as they were last verified
-        self._proof_key: object = None
+        self._restart_check_key: object = None
         self._steps: Iterator[Request | None] = iter(())
         self.begin()
         self._forget_turns()
@@ -63,11 +63,11 @@ class Motor(Generic[Request]):
     def prepare(self, gains: Gains) -> None:
         """Raise `InputError` if it cannot do what will be asked."""
 
-    def _look(self) -> Generator[Request | None, None, Values]:
+    def _inspect(self) -> Generator[Request | None, None, Values]:
         """Find out what it is and how it is set. It may be holding a load: change nothing."""
         raise NotImplementedError
 
-    def _obeys_us(self, found: Values) -> bool:
+    def _is_in_our_mode(self, found: Values) -> bool:
         """Whether, running with these settings, it would take our commands."""
         return True
 
@@ -84,11 +84,11 @@ class Motor(Generic[Request]):
     # Whose its torque is
 
     def start_enabling(self) -> bool:
-        if self.hold not in (Hold.OFF, Hold.ENABLING) or self._state.enabled[self.joint]:
+        if self.control not in (Control.OFF, Control.ENABLING) or self._state.enabled[self.joint]:
             return False
         if self.joint in self._state.kept_off:
             return False
-        self.hold, self._just_enabled = Hold.ENABLING, True
+        self.control, self._just_enabled = Control.ENABLING, True
         return True
 
     def takes_commands(self) -> bool:
@@ -96,19 +96,19 @@ class Motor(Generic[Request]):
 
         So a send queue that outlives a power cut never holds both an enable and a target.
         """
-        if self.hold is OURS:
+        if self.control is OURS:
             return True
-        if self.hold in (Hold.ENABLING, Hold.INHERITED):
+        if self.control in (Control.ENABLING, Control.INHERITED):
             if self._state.enabled[self.joint]:
-                self.hold = Hold.OURS
+                self.control = Control.OURS
             elif not self._just_enabled:
                 self.switched_off()
             self._just_enabled = False
-        return self.hold is OURS
+        return self.control is OURS
 
     def switched_off(self, by_itself: bool = False) -> None:
-        if self.hold is not Hold.OFF:
-            self.hold = Hold.OFF
+        if self.control is not Control.OFF:
+            self.control = Control.OFF
             self.begin(*(("drive_off", "switched itself off") if by_itself else ()))
 
     def forget_faults(self) -> bool:
@@ -125,31 +125,31 @@ class Motor(Generic[Request]):
 
     def on_status(self, running: bool, kept_its_power: bool = False) -> None:
         self._running, self._statuses = running, self._statuses + 1
-        if self._was_away and not (running and self.hold is OURS):  # that one has not restarted
+        if self._was_away and not (running and self.control is OURS):  # that one has not restarted
             self.begin()
             if not (running or kept_its_power):
                 self._doubt_turns()
         self._was_away = False
-        if self.hold is Hold.UNKNOWN:
-            self.hold = Hold.INHERITED if running else Hold.OFF
-        elif self.hold is Hold.ENABLING:
-            running = running and self._proof_key is None
+        if self.control is Control.UNKNOWN:
+            self.control = Control.INHERITED if running else Control.OFF
+        elif self.control is Control.ENABLING:
+            running = running and self._restart_check_key is None
         elif not running:
             self.switched_off(by_itself=True)
-        self._state.enabled[self.joint] = running and self.hold is not Hold.OFF
+        self._state.enabled[self.joint] = running and self.control is not Control.OFF
 
     def on_setting(self, key: object, value: object) -> None:
         self._values[key] = value
-        if key == self._proof_key and self.hold is Hold.ENABLING:
-            self._proof_key = None
+        if key == self._restart_check_key and self.control is Control.ENABLING:
+            self._restart_check_key = None
             if value != (self._kept or {}).get(key):
                 self.rebooted()
 
     def rebooted(self) -> None:
-        if self.hold is not Hold.OFF:
+        if self.control is not Control.OFF:
             self.latch("drive_rebooted", "lost power and started again")
         self._running = self._state.enabled[self.joint] = False
-        self.hold, self._kept = Hold.OFF, None
+        self.control, self._kept = Control.OFF, None
         self.begin()
 
     def on_fault(self, names: list[str]) -> None:
@@ -174,22 +174,22 @@ class Motor(Generic[Request]):
         return next(self._steps, None)
 
     def _set_up(self) -> Iterator[Request | None]:
-        found = yield from self._look()
+        found = yield from self._inspect()
         statuses = self._statuses
         while self._statuses == statuses:
             yield None
         self._ignores_faults = False
         if found != self._kept:  # so it may have been without power
             self._forget_turns()
-        if self.hold is Hold.INHERITED:
+        if self.control is Control.INHERITED:
             why = "is running in another mode. Support the robot, then order `release`."
-            self._wait_for(None if self._obeys_us(found) else "other_mode", why)
-            while self.hold is Hold.INHERITED:
+            self._wait_for(None if self._is_in_our_mode(found) else "other_mode", why)
+            while self.control is Control.INHERITED:
                 yield None
-        if self.hold is Hold.OURS and not self._obeys_us(found):
+        if self.control is Control.OURS and not self._is_in_our_mode(found):
             self.switched_off()  # a stop took it over, and in that mode it would not hear one
             return
-        if self.hold is Hold.OFF:
+        if self.control is Control.OFF:
             self._wait_for("setting_up", "is being set up")
         yield from self._configure(found)
         self._kept = found
@@ -203,7 +203,7 @@ class Motor(Generic[Request]):
                 self._wait_for("drive_settings", f"{what}. Check its model and its firmware.")
                 while key not in self._values:
                     yield self._ask(key)
-                self._wait_for(None if self.hold is OURS else "setting_up", "is being set up")
+                self._wait_for(None if self.control is OURS else "setting_up", "is being set up")
         return {key: self._values[key] for key in keys}
 
     def _try_to_read(self, key: object) -> Generator[Request | None, None, bool]:
@@ -220,7 +220,7 @@ class Motor(Generic[Request]):
                     return False
         return True
 
-    def _keep(self, wanted: Mapping[Any, float], found: Values) -> Iterator[Request | None]:
+    def _ensure(self, wanted: Mapping[Any, float], found: Values) -> Iterator[Request | None]:
         """Write what differs, and read it back into `found`."""
         for attempt in itertools.count():
             wrong = {key: value for key, value in wanted.items() if _differs(found[key], value)}
@@ -234,9 +234,9 @@ class Motor(Generic[Request]):
                 yield self._tell(key, value)
             found.update((yield from self._read(*wrong)))
 
-    def _ask_for_proof(self, key: object) -> Request:
+    def _ask_restart_check(self, key: object) -> Request:
         """It counts as on only once this setting shows that it has not restarted since set-up."""
-        self._proof_key = key
+        self._restart_check_key = key
         return self._ask(key)
 
     def _refuse(self, why: str) -> Iterator[Request | None]:

@@ -9,9 +9,9 @@ not change, and the spring is gone until the next command.
 import math
 from collections.abc import Collection
 
-from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.driver import DriverContext
 from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
-from reflexarc.firmware_bridge.motors.motor import OURS, TRIES, Hold
+from reflexarc.firmware_bridge.motors.motor import OURS, TRIES, Control
 from reflexarc.firmware_bridge.odrive import protocol
 from reflexarc.firmware_bridge.odrive.current import CurrentScale
 from reflexarc.firmware_bridge.odrive.protocol import Command
@@ -34,9 +34,9 @@ class OdriveAxis(CanMotor):
     answers_commands = False
     timeout_advice = "Give it `options.endpoints` (firmware 0.6) or `options.watchdog_s`."
 
-    def __init__(self, wiring: Wiring, name: str) -> None:
-        spec, options, self._torque_constant, self._endpoints = settings_of(wiring.robot, name)
-        super().__init__(wiring, spec, options.lost_turn_rad)
+    def __init__(self, context: DriverContext, name: str) -> None:
+        spec, options, self._torque_constant, self._endpoints = settings_of(context.robot, name)
+        super().__init__(context, spec, options.lost_turn_rad)
         self.has_timeout = bool(options.watchdog_s or self._endpoints)
         self._is_old, self._rad_per_count = spec.model == "0.5", math.tau / options.encoder_cpr
         self.command_ns = 2 * self._wire_ns(8) + self._wire_ns(4)
@@ -99,17 +99,18 @@ class OdriveAxis(CanMotor):
     def poll(self, is_retry: bool) -> Frames:
         if not is_retry:  # else the first poll's torque may be just behind them
             self._estimates = self._counted_rad = None
-        if self.hold is OURS:
+        if self.control is OURS:
             self._takeover_polls = max(self._takeover_polls - 1, 0)
             if self.asked_ns - self._last_ns > _COULD_REBOOT_NS and not self._may_have_restarted:
                 self._may_have_restarted = True
                 self._wait_for("unknown_hold", _MAY_HAVE_RESTARTED)
             return self._polls
-        self._takeover_polls = _TAKEOVER_POLLS if self.hold in (Hold.UNKNOWN, Hold.INHERITED) else 0
+        may_be_holding = self.control in (Control.UNKNOWN, Control.INHERITED)
+        self._takeover_polls = _TAKEOVER_POLLS if may_be_holding else 0
         if self._keeps_silent:
             return ()
         counts = (self._ask(Command.ENCODER_COUNT),) if self._is_old else ()
-        if self.hold is not Hold.OFF or is_retry:
+        if self.control is not Control.OFF or is_retry:
             return *counts, *self._polls
         # An order to idle would also end a calibration. The target feeds a watchdog.
         order = self.disabling() if self._running else self.encode(0, 0, 0, 0, 0)[-2:]
@@ -126,7 +127,7 @@ class OdriveAxis(CanMotor):
         return *self._basics(), no_gains, target, start, no_gains
 
     def start_enabling(self) -> bool:
-        if self.hold is Hold.OFF:
+        if self.control is Control.OFF:
             self._scale.begin_test()
         return super().start_enabling()
 
@@ -136,12 +137,12 @@ class OdriveAxis(CanMotor):
     def clearing(self) -> Frames:
         return (self._frame(Command.CLEAR_ERRORS, b"\0"),)
 
-    def untiming(self) -> Frames:
+    def disabling_timeout(self) -> Frames:
         return (self._tell(WATCHDOG_ON, False),) if self._endpoints else ()
 
     def slow_read(self) -> Frames:
         heat = () if self._is_old else (self._ask(Command.TEMPERATURE),)
-        return *heat, *((self._limits(),) if self.hold is OURS else ())
+        return *heat, *((self._limits(),) if self.control is OURS else ())
 
     def timed_read(self) -> Frames:
         return (self._ask(Command.SUPPLY),)
@@ -204,16 +205,16 @@ class OdriveAxis(CanMotor):
     def _torque_from(self, currents: tuple[float, ...]) -> float:
         scale, commanded_nm = self._scale, 0.0
         is_known = scale.direction and scale.has_shown_setpoint
-        if self.hold is Hold.ENABLING and self._running and not scale.has_passed:
+        if self.control is Control.ENABLING and self._running and not scale.has_passed:
             scale.hear_test(currents)
             if scale.has_passed:
                 self._note_test()
-        elif self.hold is OURS and not is_known and self.command and self._estimates:
+        elif self.control is OURS and not is_known and self.command and self._estimates:
             command = [split(frame)[1] for frame in self.command[-3:]]
             commanded_nm = protocol.cascade_torque(command, *self._estimates)
             scale.hear_load(currents, commanded_nm)
-        if scale.objection and self.hold in (Hold.ENABLING, OURS):
-            self.latch("drive_settings", scale.objection)
+        if scale.problem and self.control in (Control.ENABLING, OURS):
+            self.latch("drive_settings", scale.problem)
         return scale.torque(currents, commanded_nm)
 
     def _note_test(self) -> None:
@@ -242,7 +243,7 @@ class OdriveAxis(CanMotor):
         """Firmware 0.5.6 estimates zero until it has been in closed loop."""
         if (counted := self._counted_rad) is None or self.asked_ns <= self._last_ns:
             return None
-        if self._estimates and self._running and self.hold is not Hold.OFF:
+        if self._estimates and self._running and self.control is not Control.OFF:
             position, velocity = self._estimates
             agrees = abs(position - counted) < _AGREEMENT_RAD + abs(velocity) / 100
             self._agreements = max(self._agreements, 0) + 1 if agrees else self._agreements - 1
@@ -260,7 +261,7 @@ class OdriveAxis(CanMotor):
         if self._is_old and not running and self._state.enabled[self.joint]:
             self._state.position[self.joint] = math.nan  # if it has restarted, that was a zero
         self.on_status(running, kept_its_power=self._timed_out)
-        is_enabling = self.hold is Hold.ENABLING
+        is_enabling = self.control is Control.ENABLING
         if self._is_old and is_enabling and not (self._agreements > 0 and self._scale.has_passed):
             self._state.enabled[self.joint] = False
         if self.origin:  # the two lines have different errors

@@ -41,7 +41,7 @@ class CurrentScale:
 
     def begin_test(self) -> None:
         self.has_passed = self.has_proved_constant = False
-        self.objection: str | None = None
+        self.problem: str | None = None
         self._amps: list[float] = []
         self._without_setpoint = 0
 
@@ -58,7 +58,7 @@ class CurrentScale:
             self.direction = math.copysign(1, amps)
             self.has_passed = self.has_proved_constant = self._given_direction != -self.direction
             if not self.has_passed:
-                self.objection = f"needs options.encoder_direction = {self.direction:g}."
+                self.problem = f"needs options.encoder_direction = {self.direction:g}."
         elif len(self._amps) >= 2 * _SAMPLES:
             self._judge(self._amps[_SAMPLES - 2], self._amps[_SAMPLES - 1], rest=amps)
 
@@ -66,7 +66,7 @@ class CurrentScale:
         if rest:  # its anticogging, which drowns the test
             self.has_passed = True
         elif amps == earlier:
-            self.objection = other_constant(_TEST_NM / abs(amps), self._torque_constant)
+            self.problem = other_constant(_TEST_NM / abs(amps), self._torque_constant)
         else:
             self._amps = []
 
@@ -93,5 +93,5 @@ class CurrentScale:
         self.has_shown_setpoint |= setpoint != 0
         self._without_setpoint += other != 0 and not self.has_shown_setpoint
         if self._without_setpoint >= 2 * _SAMPLES:
-            self.objection = _TOO_OLD
+            self.problem = _TOO_OLD
         return setpoint

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Generator, Iterator
 
-from reflexarc.firmware_bridge.driver import Wiring
-from reflexarc.firmware_bridge.motors.motor import TRIES, Hold, Values
+from reflexarc.firmware_bridge.driver import DriverContext
+from reflexarc.firmware_bridge.motors.motor import TRIES, Control, Values
 from reflexarc.firmware_bridge.odrive import protocol
 from reflexarc.firmware_bridge.odrive.axis import OdriveAxis
 from reflexarc.firmware_bridge.odrive.protocol import Command
 from reflexarc.firmware_bridge.odrive.settings import (
     WATCHDOG_ON,
     WATCHDOG_TIMEOUT,
-    against_parameters,
+    parameter_problems,
 )
 from reflexarc.runtime.clock import NS_PER_S, to_ns
 
@@ -32,15 +32,15 @@ class OdriveMotor(OdriveAxis):
         "0.6.11 its `can.config.baud_rate` set with odrivetool."
     )
 
-    def __init__(self, wiring: Wiring, name: str) -> None:
-        super().__init__(wiring, name)
-        self._clock, self._stop_is_hold = wiring.clock, wiring.robot.safety.stop == "hold"
+    def __init__(self, context: DriverContext, name: str) -> None:
+        super().__init__(context, name)
+        self._clock, self._stop_is_hold = context.clock, context.robot.safety.stop == "hold"
 
     def begin(self, code: str = "setting_up", what: str = "is being set up") -> None:
         self._keeps_silent = False
         super().begin(code, what)
 
-    def _look(self) -> Generator[bytes | None, None, Values]:
+    def _inspect(self) -> Generator[bytes | None, None, Values]:
         version = yield from self._find_version()
         if (version is None) != self._is_old:
             other = "0.6" if version else "0.5"
@@ -79,26 +79,26 @@ class OdriveMotor(OdriveAxis):
     def _configure(self, found: Values) -> Iterator[bytes | None]:
         if self._endpoints:
             yield from self._configure_parameters(found)
-        for _ in range(TRIES if self.hold is Hold.OFF else 0):  # they cannot be read back
+        for _ in range(TRIES if self.control is Control.OFF else 0):  # they cannot be read back
             yield from map(bytes, self._basics())
         yield from self._await_idle()
         is_unproved = self._is_old and self.has_timeout and not self._watchdog_is_proved
-        if is_unproved and self.hold is Hold.OFF:
+        if is_unproved and self.control is Control.OFF:
             yield from self._prove_watchdog()
             yield from self._await_idle()
 
     def _configure_parameters(self, found: Values) -> Iterator[bytes | None]:
         spec, facts = self.spec, self._state.facts
-        if objections := [*against_parameters(found, spec.torque_cap_nm, self._torque_constant)]:
-            yield from self._refuse(" It also ".join(objections))
+        if problems := [*parameter_problems(found, spec.torque_cap_nm, self._torque_constant)]:
+            yield from self._refuse(" It also ".join(problems))
         wanted = {WATCHDOG_TIMEOUT: spec.timeout_s, WATCHDOG_ON: spec.timeout_s > 0}
-        yield from self._keep(wanted, found)
+        yield from self._ensure(wanted, found)
         facts.proved(self.name, "ranges", f"torque constant {self._torque_constant:g} N m/A")
         watchdog = f"{spec.timeout_s:g} s" if spec.timeout_s else "off"
         facts.proved(self.name, "settings", f"watchdog {watchdog}")
 
     def _await_idle(self) -> Iterator[bytes | None]:
-        while self.hold is Hold.OFF:
+        while self.control is Control.OFF:
             if self._has_timed_out and self._stop_is_hold and not self.has_timeout:
                 yield from self._refuse(_DROPS_A_HOLD)
             if self._beat.state == protocol.IDLE and not self._timed_out:

@@ -68,7 +68,7 @@ def settings_of(robot: Robot, name: str) -> Settings:
     return Settings(spec, options, options.torque_constant_nm_a, endpoints)
 
 
-def against_parameters(found: Mapping[str, float], cap_nm: float, given: float) -> Iterator[str]:
+def parameter_problems(found: Mapping[str, float], cap_nm: float, given: float) -> Iterator[str]:
     """`given` is the robot file's torque constant. Each follows the motor's name, or "It also"."""
     if not is_same_constant(found[TORQUE_CONSTANT], given):
         yield other_constant(found[TORQUE_CONSTANT], given)

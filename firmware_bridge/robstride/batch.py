@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from reflexarc.firmware_bridge.robstride.motor import RobstrideMotor
 
 
-class WholeBus(Batch):
+class RobstrideBatch(Batch):
     def __init__(self, motors: Sequence["RobstrideMotor"], state: Floats) -> None:
         settings = [motor.settings for motor in motors]
         self._decoder = FeedbackDecoder(settings, state)
-        self._commands, self._aside = (CommandEncoder(settings, state.shape[1]) for _ in range(2))
-        self._aside_frames: list[Frames] = [(frame,) for frame in self._aside.frames]
+        self._commands = CommandEncoder(settings, state.shape[1])
+        self._for_stop = CommandEncoder(settings, state.shape[1])
+        self._stop_frames: list[Frames] = [(frame,) for frame in self._for_stop.frames]
         self._encoded = b""
         for i, motor in enumerate(motors):
             motor.command, motor.keep = (self._commands.frames[i],), partial(self._decoder.take, i)
@@ -27,9 +28,9 @@ class WholeBus(Batch):
             self._commands.encode(command)
             self._encoded = values
 
-    def encode_aside(self, command: Floats) -> list[Frames]:
-        self._aside.encode(command)
-        return self._aside_frames
+    def encode_stop(self, command: Floats) -> list[Frames]:
+        self._for_stop.encode(command)
+        return self._stop_frames
 
     def decode(self) -> None:
         self._decoder.decode()

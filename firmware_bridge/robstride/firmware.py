@@ -15,7 +15,7 @@ def _model_of(version: Version | None) -> str | None:
     return protocol.MODELS_BY_SERIES.get((version[0], version[1])) if version else None
 
 
-def against_version(settings: Settings, version: Version | None) -> str | None:
+def version_problem(settings: Settings, version: Version | None) -> str | None:
     """Why the motor cannot be used, and the fix."""
     spec, model = settings.spec, _model_of(version)
     if version and model and model != spec.model:

@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Callable, Collection, Generator, Iterator
 
-from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.driver import DriverContext
 from reflexarc.firmware_bridge.motors.can_motor import CanMotor, Frames
-from reflexarc.firmware_bridge.motors.motor import OURS, TRIES, Hold, Values
+from reflexarc.firmware_bridge.motors.motor import OURS, TRIES, Control, Values
 from reflexarc.firmware_bridge.robstride import protocol
-from reflexarc.firmware_bridge.robstride.batch import WholeBus
-from reflexarc.firmware_bridge.robstride.firmware import against_version, record_version
+from reflexarc.firmware_bridge.robstride.batch import RobstrideBatch
+from reflexarc.firmware_bridge.robstride.firmware import record_version, version_problem
 from reflexarc.firmware_bridge.robstride.protocol import Parameter, Type
 from reflexarc.firmware_bridge.robstride.settings import settings_of
 from reflexarc.firmware_bridge.robstride.timeout_trial import TimeoutTrial
@@ -31,7 +31,7 @@ def _packed(frame: protocol.Frame) -> bytes:
 
 
 class RobstrideMotor(CanMotor):
-    batch = WholeBus
+    batch = RobstrideBatch
     timeout_advice = "`options.write_timeout` sets one, with an undocumented frame."
     silence_advice = (
         "A new one has id 127, which `reflexarc scan` can change. One in its CANopen or MIT "
@@ -39,13 +39,13 @@ class RobstrideMotor(CanMotor):
     )
     keep: Callable[[bytes], None]  # takes the data of a feedback frame, for the bus's decoder
 
-    def __init__(self, wiring: Wiring, name: str) -> None:
-        self.settings = settings = settings_of(wiring.robot, name)
-        super().__init__(wiring, settings.spec, settings.lost_turn_rad)
+    def __init__(self, context: DriverContext, name: str) -> None:
+        self.settings = settings = settings_of(context.robot, name)
+        super().__init__(context, settings.spec, settings.lost_turn_rad)
         self.has_timeout = settings.has_timeout
         self.command_ns = self.poll_ns = self.reply_ns = self._wire_ns(8, extended=True)
-        self._clock = wiring.clock
-        self._needs_timeout = not wiring.robot.safety.accept_no_motor_timeout
+        self._clock = context.clock
+        self._needs_timeout = not context.robot.safety.accept_no_motor_timeout
         self._enable = _packed(protocol.enable(self.id))
         self._disable = _packed(protocol.disable(self.id))
         self._limp = _packed(protocol.impedance(self.id, settings.ranges, 0, 0, 0, 0, 0))
@@ -73,22 +73,22 @@ class RobstrideMotor(CanMotor):
 
     def poll(self, is_retry: bool) -> Frames:
         """The protocol has no plain request for state."""
-        if self.hold is OURS:
+        if self.control is OURS:
             return self.command
-        if self._trial and self.hold is Hold.OFF and not self._trial.is_over:
+        if self._trial and self.control is Control.OFF and not self._trial.is_over:
             return self._trial.poll()
         clears = self._is_clearing_target and not (is_retry or self._running)
-        self._polled_limp = self.hold is Hold.OFF and clears
-        if self.hold is Hold.ENABLING or self._polled_limp:
+        self._polled_limp = self.control is Control.OFF and clears
+        if self.control is Control.ENABLING or self._polled_limp:
             return (self._limp,)
-        if self.hold is Hold.OFF:
+        if self.control is Control.OFF:
             return self.disabling()
         # Writing a value that it already has is the one way to get feedback in any state.
         return () if self._cap is None else (self._tell(Parameter.TORQUE_CAP, self._cap),)
 
     def enabling(self) -> Frames:
         has_timeout = self._kept and self._kept.get(Parameter.TIMEOUT)
-        proof = self._ask_for_proof(Parameter.TIMEOUT if has_timeout else Parameter.TORQUE_CAP)
+        proof = self._ask_restart_check(Parameter.TIMEOUT if has_timeout else Parameter.TORQUE_CAP)
         return self._limp, self._enable, proof
 
     def disabling(self) -> Frames:
@@ -97,7 +97,7 @@ class RobstrideMotor(CanMotor):
     def clearing(self) -> Frames:
         return (_packed(protocol.disable(self.id, clear_faults=True)),)
 
-    def untiming(self) -> Frames:
+    def disabling_timeout(self) -> Frames:
         return (self._tell(Parameter.TIMEOUT, 0),) if self.has_timeout else ()
 
     def slow_read(self) -> Frames:
@@ -122,7 +122,7 @@ class RobstrideMotor(CanMotor):
         if len(data) != 8:
             return False
         # The identifier holds the status, so a running motor's seldom needs to be looked into.
-        if can_id == self._healthy_id and self.hold is OURS and not self.waiting:
+        if can_id == self._healthy_id and self.control is OURS and not self.waiting:
             self.keep(data)
             self._date_sample(lag_ns)
             self._was_away = False
@@ -140,14 +140,14 @@ class RobstrideMotor(CanMotor):
         elif kind == Type.READ:
             return self._on_read_reply(*protocol.parse_read_reply(can_id, data))
         elif kind == Type.PING and destination == 0xFE:
-            if self.origin and self.hold is not Hold.UNKNOWN:  # unasked: it was just powered up
-                self.rebooted()
+            if self.origin and self.control is not Control.UNKNOWN:
+                self.rebooted()  # it sends this unasked at power-up
             self.origin = "emulated" if data.startswith(protocol.EMULATOR_MARK) else "real"
         return False
 
     def _on_feedback(self, can_id: int, data: bytes, lag_ns: float) -> None:
         # The version comes as a feedback frame, which would read as -12.49 rad.
-        may_be_version = self._asked_version and self.hold is Hold.OFF
+        may_be_version = self._asked_version and self.control is Control.OFF
         if may_be_version and (version := protocol.parse_version(data)):
             self.on_setting(_VERSION, version)
             return
@@ -192,7 +192,7 @@ class RobstrideMotor(CanMotor):
             self.begin()
         super().switched_off(by_itself)
 
-    def _look(self) -> Generator[bytes | None, None, Values]:
+    def _inspect(self) -> Generator[bytes | None, None, Values]:
         self._is_clearing_target = False
         while self.origin is None:
             yield _packed(protocol.ping(self.id))
@@ -208,11 +208,11 @@ class RobstrideMotor(CanMotor):
             record_version(self._state.facts, self.settings, None, why)
         return found
 
-    def _obeys_us(self, found: Values) -> bool:
+    def _is_in_our_mode(self, found: Values) -> bool:
         return bool(found[Parameter.RUN_MODE] == protocol.IMPEDANCE_MODE)
 
     def _configure(self, found: Values) -> Iterator[bytes | None]:
-        if self.hold is Hold.OFF and not self._has_checked_firmware:
+        if self.control is Control.OFF and not self._has_checked_firmware:
             yield from self._check_firmware()
         cap_nm, timeout_s = self.spec.torque_cap_nm, self.spec.timeout_s
         wanted = {Parameter.TORQUE_CAP: cap_nm, Parameter.RUN_MODE: protocol.IMPEDANCE_MODE}
@@ -222,17 +222,17 @@ class RobstrideMotor(CanMotor):
                 yield from self._set_timeout_unread(found)
         else:
             wanted[Parameter.TIMEOUT] = protocol.timeout_steps(timeout_s)
-        yield from self._keep(wanted, found)
+        yield from self._ensure(wanted, found)
         if Parameter.TIMEOUT in wanted:
             self._record_settings(True, f"timeout {timeout_s:g} s")
-        if self.hold is Hold.OFF:
+        if self.control is Control.OFF:
             yield from self._clear_target()
 
     def _check_firmware(self) -> Iterator[bytes | None]:
         self._asked_version = True
         version = self._values[_VERSION] if (yield from self._try_to_read(_VERSION)) else None
         record_version(self._state.facts, self.settings, version, "It does not tell its version")
-        if why := against_version(self.settings, version):
+        if why := version_problem(self.settings, version):
             yield from self._refuse(why)
         self._has_checked_firmware = True
 
@@ -247,7 +247,7 @@ class RobstrideMotor(CanMotor):
         elif not timeout_s:
             yield from self._write_timeout(0)
             self._record_settings(False, "and no timeout, which cannot be read back.")
-        elif self.hold is not Hold.OFF:
+        elif self.control is not Control.OFF:
             yield from self._write_timeout(timeout_s)
             self._record_settings(False, "and a timeout that can be tried only once it is parked.")
         else:
@@ -267,7 +267,7 @@ class RobstrideMotor(CanMotor):
         silence = f"{trial.silence_ns / NS_PER_MS:.0f} ms of silence"
         failure = f"was still on after {silence}" if trial.was_on else "did not switch on"
         if not trial.has_tripped and self._needs_timeout:
-            yield from self._keep({Parameter.TORQUE_CAP: self.spec.torque_cap_nm}, found)
+            yield from self._ensure({Parameter.TORQUE_CAP: self.spec.torque_cap_nm}, found)
             yield from self._refuse(
                 f"{failure} when its timeout of {tried_s:g} s was tried, so it might keep its "
                 "last command for ever. Update its firmware, or set "
@@ -288,7 +288,7 @@ class RobstrideMotor(CanMotor):
         while True:
             while self._latched:  # not even that in a fault
                 yield None
-            yield from self._keep(_TRIAL_SETTINGS, found)
+            yield from self._ensure(_TRIAL_SETTINGS, found)
             yield from self._write_timeout(timeout_s)
             yield from self._clear_target()
             trial = TimeoutTrial(self._clock, timeout_s, self._enable, self._limp)

@@ -6,6 +6,7 @@ The 29-bit identifier is type (5 bits), extra (16) and destination (8). Data is 
 import enum
 import math
 import struct
+from functools import partial
 from typing import NamedTuple
 
 from reflexarc.firmware_bridge.motors import mit
@@ -123,12 +124,8 @@ def _id(kind: Type, extra: int, destination: int) -> int:
     return kind << 24 | extra << 8 | destination
 
 
-def _code(value: float, low: float, high: float) -> int:
-    return mit.code(value, low, high, TOP_CODE)
-
-
-def _signed(code: int, limit: float) -> float:
-    return mit.signed(code, limit, TOP_CODE)
+_code = partial(mit.code, top=TOP_CODE)
+_signed = partial(mit.signed, top=TOP_CODE)
 
 
 def _pack_value(index: int, value: float) -> bytes:

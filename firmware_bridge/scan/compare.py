@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from reflexarc.firmware_bridge.bridge.settings import BoardSettings
 from reflexarc.firmware_bridge.scan.found import Findings, Found
-from reflexarc.firmware_bridge.scan.serial_search import BAUD_ADVICE, DIALECTS
+from reflexarc.firmware_bridge.scan.serial_search import BAUD_ADVICE, SERVO_FAMILIES
 from reflexarc.firmware_bridge.scan.survey import FAMILIES
 from reflexarc.runtime.files.robot import Device, Joint, Robot
 from reflexarc.runtime.files.toml_file import in_file
 
 FACTORY_IDS = {"robstride": 127, "cybergear": 127, "odrive": 63} | dict.fromkeys(
-    ("damiao", "moteus", *DIALECTS), 1
+    ("damiao", "moteus", *SERVO_FAMILIES), 1
 )  # of the families whose ids can be set from here
 _IF_SILENT = {
     "loopback": "Release the switch, and check its wires.",
@@ -46,12 +46,12 @@ def _is_in_place(found: Found, device: Device) -> bool:
     return found.id is None and found.fits(device)
 
 
-def crowd_on(found: Found) -> str:
+def shared_id_text(found: Found) -> str:
     is_new = found.id == FACTORY_IDS.get(found.family, 1)
     return f"several devices answer on id {found.id}" + (", as new motors do" if is_new else "")
 
 
-def _against_crowd(found: Found) -> str:
+def _shared_id_fix(found: Found) -> str:
     if found.family not in FACTORY_IDS:
         return "Give each its own id with the maker's tool."
     return (
@@ -80,7 +80,7 @@ def _faults_of(
 ) -> Iterator[tuple[str, str]]:
     who, bus = names[0] if len(names) == 1 else f"the {found}", findings.search.bus
     if found.is_shared:
-        yield "shared_id", f"{crowd_on(found)}. {_against_crowd(found)}"
+        yield "shared_id", f"{shared_id_text(found)}. {_shared_id_fix(found)}"
     elif found.problem:
         yield "unusable", f"{who} {found.problem}"
     elif found.lacks:
@@ -93,7 +93,7 @@ def _faults_of(
         yield "wrong_device", f"{text} Correct its `device`, or see whether two ids are exchanged."
     if found.baud != bus.baud:
         fix = f"Set `baud = {found.baud}`, or change the device's rate."
-        if found.family in DIALECTS:
+        if found.family in SERVO_FAMILIES:
             fix = f"To change it, add --set-id {who}"
         elif found.family in BAUD_ADVICE and (found.baud or 0) < (bus.baud or 0):
             fix = f"To change it, {BAUD_ADVICE[found.family](bus.baud or 0)}."
@@ -103,9 +103,9 @@ def _faults_of(
         yield "wrong_baud", f"{who} is set to CAN FD. {fix}"
     if found.board:
         with in_file(robot.path):
-            misfit = BoardSettings(robot.at_motors(), names).misfit(found.board)
-        if misfit:
-            yield "wrong_device", misfit
+            mismatch = BoardSettings(robot.at_motors(), names).mismatch(found.board)
+        if mismatch:
+            yield "wrong_device", mismatch
 
 
 def _misplaced(surveyed: Mapping[str, Findings]) -> list[Difference]:
@@ -185,7 +185,7 @@ def _missing(bus: str, findings: Findings, missing: dict[str, Device]) -> Iterat
         fix = _IF_SILENT.get(family, "Check power and cables.")
         if shared := [one.id for one in findings.found if one.is_shared]:
             fix = f"Look among those on id {shared[0]}."
-        elif family in DIALECTS and not findings.search.thorough:
+        elif family in SERVO_FAMILIES and not findings.search.thorough:
             fix += " --thorough asks every id at every baud rate."
         yield Difference("missing", bus, [*missing], f"{_listed([*missing])} missing. {fix}")
 

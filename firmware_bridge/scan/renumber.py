@@ -9,10 +9,10 @@ from reflexarc.firmware_bridge.moteus import scan as moteus
 from reflexarc.firmware_bridge.odrive import scan as odrive
 from reflexarc.firmware_bridge.robstride import scan as robstride
 from reflexarc.firmware_bridge.scan.can_line import CanLine
-from reflexarc.firmware_bridge.scan.compare import FACTORY_IDS, crowd_on, names_of
+from reflexarc.firmware_bridge.scan.compare import FACTORY_IDS, names_of, shared_id_text
 from reflexarc.firmware_bridge.scan.found import Findings, Found, Search
-from reflexarc.firmware_bridge.scan.serial_search import DIALECTS
-from reflexarc.firmware_bridge.scan.survey import Access, searched
+from reflexarc.firmware_bridge.scan.serial_search import SERVO_FAMILIES
+from reflexarc.firmware_bridge.scan.survey import BusAccess, searched
 from reflexarc.firmware_bridge.servos import scan as servos
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.robot import Joint
@@ -54,7 +54,7 @@ def assigning_order(joints: Mapping[str, Joint]) -> list[str]:
 def set_id(
     bus: str,
     search: Search,
-    access: Access,
+    access: BusAccess,
     new: int | str,
     old_id: int | None = None,
     new_baud: int | None = None,
@@ -86,7 +86,7 @@ def set_id(
         if (new, new_baud) == (found.id, found.baud) and not is_unfinished(found):
             remark = "It had that already, so nothing was written."
         elif not isinstance(line, CanLine):
-            remark = servos.set_id(line, DIALECTS[found.family], found, new, new_baud or 0)
+            remark = servos.set_id(line, SERVO_FAMILIES[found.family], found, new, new_baud or 0)
         elif found.family == "damiao":
             remark = damiao.set_id(line, found, new, findings)
         else:
@@ -102,13 +102,13 @@ def is_unfinished(found: Found) -> bool:
 def _check_request(family: str, new_id: int, new_baud: int | None) -> None:
     if family not in FACTORY_IDS:
         raise RefusedError(_ELSEWHERE.get(family, f"use its maker's tool for a {family}'s id."))
-    dialect = DIALECTS.get(family)
-    if new_id not in (ids := dialect.ids if dialect else _CAN_IDS[family]):
+    servo = SERVO_FAMILIES.get(family)
+    if new_id not in (ids := servo.ids if servo else _CAN_IDS[family]):
         raise InputError(f"a {family} cannot have id {new_id}. Use {ids[0]} to {ids[-1]}.")
-    if new_baud and not dialect:
+    if new_baud and not servo:
         raise InputError("--set-baud is for serial servos. Set a CAN rate with the maker's tool.")
-    if dialect and new_baud not in dialect.bauds:
-        choices = ", ".join(map(str, sorted(dialect.bauds)))
+    if servo and new_baud not in servo.bauds:
+        choices = ", ".join(map(str, sorted(servo.bauds)))
         raise InputError(f"a {family} has no baud rate {new_baud}. Use {choices}.")
 
 
@@ -142,7 +142,7 @@ def _choose(
 
 def _check_motor(found: Found, findings: Findings, new_id: int) -> None:
     if found.is_shared:
-        raise RefusedError(f"{crowd_on(found)}. Disconnect all but one.")
+        raise RefusedError(f"{shared_id_text(found)}. Disconnect all but one.")
     for other in findings.found:
         if other.id == new_id and other is not found:
             raise RefusedError(f"id {new_id} is taken by a {other.device}. Move that one first.")

@@ -14,7 +14,7 @@ from reflexarc.firmware_bridge.servos import scan as servos
 from reflexarc.firmware_bridge.witmotion import scan as witmotion
 from reflexarc.firmware_bridge.witmotion.protocol import baud_advice as witmotion_baud_advice
 
-DIALECTS = {"feetech": feetech.DIALECT, "dynamixel": dynamixel.DIALECT}
+SERVO_FAMILIES = {"feetech": feetech.FAMILY, "dynamixel": dynamixel.FAMILY}
 BAUDS: dict[str, tuple[int, ...]] = {
     "feetech": feetech.BAUDS,
     "dynamixel": dynamixel.BAUDS,
@@ -50,7 +50,7 @@ def search_serial(line: SerialLine, findings: Findings, tell: Tell) -> None:
         if found or not named:
             return
     families = named or [f for f in BAUDS if f != "hipnuc" or search.names(f)]
-    for family, baud in _plan(search, families):
+    for family, baud in _search_order(search, families):
         if found and (family != found[0].family or _is_enough(findings)):
             continue
         tell(f"{family} at {baud} baud")
@@ -67,7 +67,7 @@ def _streamer(stream: bytes) -> str | None:
 
 
 def _overhear(line: SerialLine, search: Search, heard: bytes, tell: Tell) -> list[Found]:
-    bauds = iter(dict.fromkeys(baud for _, baud in _plan(search, _STREAMS)))
+    bauds = iter(dict.fromkeys(baud for _, baud in _search_order(search, _STREAMS)))
     while not (family := _streamer(heard)):
         if (baud := next(bauds, None)) is None:
             return []
@@ -76,13 +76,13 @@ def _overhear(line: SerialLine, search: Search, heard: bytes, tell: Tell) -> lis
     return bridge.find(line) if family == "bridge" else [Found(family, baud=line.baud)]
 
 
-def _plan(search: Search, families: Collection[str]) -> list[tuple[str, int]]:
+def _search_order(search: Search, families: Collection[str]) -> list[tuple[str, int]]:
     """What is expected comes first, and then each family's likeliest rate, and its next."""
     steps = []
     for family in families:
         is_named, own = search.names(family), [search.bus.baud or 0] if search.expected else []
         bauds = dict.fromkeys(search.bauds or [*own, *BAUDS[family]])
-        fitting = [baud for baud in bauds if family not in DIALECTS or baud in BAUDS[family]]
+        fitting = [baud for baud in bauds if family not in SERVO_FAMILIES or baud in BAUDS[family]]
         is_last = family == "loopback" and not is_named  # servos may be behind an echo
         steps += [(is_last, not is_named, i, family, baud) for i, baud in enumerate(fitting)]
     return [(family, baud) for *_, family, baud in sorted(steps, key=lambda step: step[:3])]
@@ -91,7 +91,7 @@ def _plan(search: Search, families: Collection[str]) -> list[tuple[str, int]]:
 def _is_enough(findings: Findings) -> bool:
     """Servos may be at several rates. But a wrong rate is noise, which one that holds is spared."""
     search, found = findings.search, findings.found
-    if found[0].family not in DIALECTS:
+    if found[0].family not in SERVO_FAMILIES:
         return True
     expected = search.ids(found[0].family)
     has_all = bool(expected) and {one.id for one in found} >= {*expected} and not search.thorough
@@ -107,4 +107,4 @@ def _ask(line: SerialLine, search: Search, family: str, is_first: bool) -> list[
     own = search.bus.baud if search.expected else None
     is_likely = is_first and line.baud in (own, BAUDS[family][0], _USUAL_BAUD)
     all_ids = search.thorough or is_likely or line.baud in search.bauds
-    return servos.find(line, DIALECTS[family], search.ids(family), all_ids)
+    return servos.find(line, SERVO_FAMILIES[family], search.ids(family), all_ids)

@@ -26,7 +26,7 @@ Line = CanLine | SerialLine
 
 
 @dataclass(frozen=True)
-class Access:
+class BusAccess:
     """How the buses are reached. Opening one fails while a runtime has it."""
 
     clock: Clock = field(default_factory=RealClock)
@@ -34,8 +34,8 @@ class Access:
     open_port: OpenPort = open_serial
     tell: Callable[[str, str], None] = lambda bus, stage: None
 
-    def captured(self, capture: Capture, tell: Callable[[str, str], None]) -> "Access":
-        return Access(self.clock, *capture.wrap(self.clock, self.open_bus, self.open_port), tell)
+    def captured(self, capture: Capture, tell: Callable[[str, str], None]) -> "BusAccess":
+        return BusAccess(self.clock, *capture.wrap(self.clock, self.open_bus, self.open_port), tell)
 
 
 def searches_of(robot: Robot, **options: Any) -> dict[str, Search]:
@@ -48,7 +48,7 @@ def searches_of(robot: Robot, **options: Any) -> dict[str, Search]:
 
 
 @contextmanager
-def searched(name: str, findings: Findings, access: Access) -> Iterator[Line]:
+def searched(name: str, findings: Findings, access: BusAccess) -> Iterator[Line]:
     """Fills the findings in, and keeps the bus open, so that nothing else gets in between."""
     bus, tell = findings.search.bus, partial(access.tell, name)
     if bus.kind == "serial":
@@ -85,7 +85,7 @@ def _why_silent(line: CanLine, findings: Findings) -> list[str]:
     ]
 
 
-def survey(searches: Mapping[str, Search], access: Access) -> dict[str, Findings]:
+def survey(searches: Mapping[str, Search], access: BusAccess) -> dict[str, Findings]:
     """A bus that cannot be used does not keep the others from being scanned."""
     surveyed = {name: Findings(search) for name, search in searches.items()}
     for name, findings in surveyed.items():

@@ -101,7 +101,7 @@ class ServoCodec:
         """`command` has a row for each of `JointCommand.FIELDS`. It also sets `limp`."""
         command.take(self._command_places, out=self._command, mode="clip")
         if self._effort.tobytes() != self._same_effort:
-            self._weigh()
+            self._update_ceilings()
         ticks = np.multiply(self._target, self._per_rad, self._ticks)
         ticks += self._bias
         np.maximum(ticks, self._lowest, out=ticks)  # a Dynamixel would refuse a goal beyond these
@@ -113,7 +113,7 @@ class ServoCodec:
         command[0] = np.nan_to_num(self._state[0])
         self.aim(command)
 
-    def _weigh(self) -> None:
+    def _update_ceilings(self) -> None:
         """A weaker spring than a servo's own is that spring's present torque, as a ceiling."""
         kp, torque = self._effort
         is_weak = (kp < self._full_kp) | (kp == 0)

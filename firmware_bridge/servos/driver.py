@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from reflexarc.firmware_bridge.driver import Driver, Link, Wiring
-from reflexarc.firmware_bridge.motors.motor import Hold
-from reflexarc.firmware_bridge.servos.chores import ServoChores
+from reflexarc.firmware_bridge.driver import Driver, DriverContext, Link
+from reflexarc.firmware_bridge.motors.motor import Control
 from reflexarc.firmware_bridge.servos.codec import ServoCodec
+from reflexarc.firmware_bridge.servos.housekeeping import ServoHousekeeping
 from reflexarc.firmware_bridge.servos.line import ServoLine
 from reflexarc.firmware_bridge.servos.reader import RETRIES, ServoReader
 from reflexarc.firmware_bridge.servos.servo import Servo
@@ -20,22 +20,22 @@ _ALL = slice(None)
 class ServoDriver(Driver):
     bus_kind = "serial"
 
-    def __init__(self, wiring: Wiring, servos: Sequence[Servo]) -> None:
-        super().__init__(wiring)
+    def __init__(self, context: DriverContext, servos: Sequence[Servo]) -> None:
+        super().__init__(context)
         if len(servos) > _MOST_SERVOS:
             why = f"one line carries at most {_MOST_SERVOS} servos. Spread them over more."
             raise servos[-1].spec.refusal("bus", why)
-        self._wiring, self._servos, self._kind = wiring, servos, type(servos[0])
+        self._wiring, self._servos, self._kind = context, servos, type(servos[0])
         self._arrival_ns = 0
         self._commands_ask = self._has_asked = False  # the latter since the last request
-        self._aside: tuple[ServoCodec, ServoCodec] | None = None  # the reader's, and a copy
+        self._for_stop: tuple[ServoCodec, ServoCodec] | None = None  # the reader's, and a copy
 
     def attach(self, link: Link) -> None:
         assert isinstance(link, SerialLink)
-        wiring = self._wiring
-        self._line = ServoLine(link, self._kind.dialect, wiring.clock, wiring.tally)
-        self._reader = ServoReader(wiring, self._servos, self._line)
-        self._chores = ServoChores(wiring, self._servos, self._line, self._reader)
+        context = self._wiring
+        self._line = ServoLine(link, self._kind.packets, context.clock, context.tally)
+        self._reader = ServoReader(context, self._servos, self._line)
+        self._housekeeping = ServoHousekeeping(context, self._servos, self._line, self._reader)
 
     def untimed_motors(self) -> dict[str, str]:
         return {servo.name: servo.timeout_advice for servo in self._servos if not servo.has_timeout}
@@ -62,8 +62,8 @@ class ServoDriver(Driver):
 
     def collect(self) -> bool:
         is_complete = self._reader.collect()
-        if is_complete and self._reader.has_question:  # once, as a servo raises a flag
-            self._chores.ask_questions()
+        if is_complete and self._reader.has_pending_read:  # once, as a servo raises a flag
+            self._housekeeping.make_pending_reads()
         return is_complete
 
     def retry_at_ns(self) -> float:
@@ -73,7 +73,7 @@ class ServoDriver(Driver):
         self._reader.retry()
 
     def use_spare_time(self, until_ns: int) -> None:
-        self._chores.do(until_ns)
+        self._housekeeping.do(until_ns)
 
     def send(self, command: Floats) -> None:
         reader, servos = self._reader, self._servos
@@ -123,17 +123,17 @@ class ServoDriver(Driver):
 
     def stop_frames(self, stop: Floats, keep_holding: bool) -> tuple[list[bytes], list[bytes]]:
         servos, state, in_use = self._servos, self._wiring.state, self._reader.codec
-        if not self._aside or self._aside[0] is not in_use:
-            self._aside = in_use, self._kind.codec(servos, in_use.layout, state.joints)
-        (codec := self._aside[1]).aim(stop)
-        on = [s for s in servos if s.hold is not Hold.OFF and state.enabled[s.joint]]
+        if not self._for_stop or self._for_stop[0] is not in_use:
+            self._for_stop = in_use, self._kind.codec(servos, in_use.layout, state.joints)
+        (codec := self._for_stop[1]).aim(stop)
+        on = [s for s in servos if s.control is not Control.OFF and state.enabled[s.joint]]
         first = self._packets(codec, [i for i, servo in enumerate(servos) if servo in on])
         off = [servo for servo in servos if servo.origin and not (keep_holding and servo in on)]
         final = self._torque_off(off) if off else b""
         if keep_holding:
-            final += b"".join(servo.untiming() for servo in on) + first
+            final += b"".join(servo.disabling_timeout() for servo in on) + first
         return [first] if first else [], [final] if final else []
 
     def _torque_off(self, servos: Sequence[Servo]) -> bytes:
         rows = bytes(byte for servo in servos for byte in (servo.id, 0))
-        return self._kind.dialect.sync_write(self._kind.torque_enable, 1, rows)
+        return self._kind.packets.sync_write(self._kind.torque_enable, 1, rows)

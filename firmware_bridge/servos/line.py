@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from reflexarc.firmware_bridge.reply_timer import ReplyTimer
-from reflexarc.firmware_bridge.servos.servo import Dialect, Reply, ReplyLayout, Transfer
+from reflexarc.firmware_bridge.servos.servo import Reply, ReplyLayout, ServoProtocol, Transfer
 from reflexarc.firmware_bridge.transports.serial_link import SerialLink
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, Clock
 from reflexarc.runtime.statistics import Tally
@@ -23,18 +23,22 @@ class GroupRead(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def group_read(dialect: Dialect, ids: bytes, block: Transfer, fast: bool = False) -> GroupRead:
-    request = dialect.sync_read(ids, block.address, block.size, fast)
-    return GroupRead(ids, block, request, dialect.reply_layout(ids, block.size, fast))
+def group_read(
+    packets: ServoProtocol, ids: bytes, block: Transfer, fast: bool = False
+) -> GroupRead:
+    request = packets.sync_read(ids, block.address, block.size, fast)
+    return GroupRead(ids, block, request, packets.reply_layout(ids, block.size, fast))
 
 
 class ServoLine:
-    def __init__(self, link: SerialLink, dialect: Dialect, clock: Clock, tally: Tally) -> None:
+    def __init__(
+        self, link: SerialLink, packets: ServoProtocol, clock: Clock, tally: Tally
+    ) -> None:
         self._link, self._clock, self._tally = link, clock, tally
-        self._parser, self._timer = dialect.reply_parser(), ReplyTimer(_MOST_PATIENCE_NS)
+        self._parser, self._timer = packets.reply_parser(), ReplyTimer(_MOST_PATIENCE_NS)
         self._byte_ns = 10 * NS_PER_S / link.baud
         self.adapter_ns = (link.latency_timer() or (0,))[0]
-        self.asked = group_read(dialect, b"", Transfer(0, 0))
+        self.asked = group_read(packets, b"", Transfer(0, 0))
         self.missing: Sequence[int] = b""  # the ids that have not answered it, in their order
         self._stream, self._parsed, self._is_new = b"", 0, False
         self._has_heard = False  # until then, nothing is known of how slow the adapter is
@@ -60,8 +64,7 @@ class ServoLine:
 
     def write(self, packets: bytes) -> int:
         """Returns when they will have arrived."""
-        if (now_ns := self._clock.now_ns()) > self._written_ns:
-            self._written_ns = now_ns
+        self._written_ns = max(self._written_ns, self._clock.now_ns())
         self._link.write(packets)
         self._written_ns += len(packets) * self._byte_ns
         return int(self._written_ns)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.driver import DriverContext
 from reflexarc.firmware_bridge.motors.motor import OURS
 from reflexarc.firmware_bridge.servos.codec import ServoCodec
 from reflexarc.firmware_bridge.servos.line import GroupRead, ServoLine, group_read
@@ -19,15 +19,15 @@ class ServoReader:
 
     codec: ServoCodec
 
-    def __init__(self, wiring: Wiring, servos: Sequence[Servo], line: ServoLine) -> None:
-        self._tally, self._joints, self._line = wiring.tally, wiring.state.joints, line
-        self._servos, self._kind, self._clock = servos, type(servos[0]), wiring.clock
-        self._unanswered, self._blamed_at_ns = wiring.state.unanswered, dict[Servo, float]()
+    def __init__(self, context: DriverContext, servos: Sequence[Servo], line: ServoLine) -> None:
+        self._tally, self._joints, self._line = context.tally, context.state.joints, line
+        self._servos, self._kind, self._clock = servos, type(servos[0]), context.clock
+        self._unanswered, self._blamed_at_ns = context.state.unanswered, dict[Servo, float]()
         self._places = {servo.id: place for place, servo in enumerate(servos)}
         self._unanswered[[servo.joint for servo in servos]] = 0
         self.order = list(servos)
         self.retries = 0
-        self.has_question = False  # for a servo, to be answered before this tick is judged
+        self.has_pending_read = False  # for a servo, to be answered before this tick is judged
         self.trusted_until_ns = math.inf  # later samples are dated no later than this
         self.is_steady = False  # the driver sets it, and anything unusual takes it back
         self._asked_ns = self._polled_ns = 0
@@ -49,7 +49,7 @@ class ServoReader:
             self._facts, self.codec = facts, kind.codec(servos, self._whole.layout, self._joints)
 
     def group(self, ids: bytes, block: Transfer, fast: bool = False) -> GroupRead:
-        return group_read(self._kind.dialect, ids, block, fast)
+        return group_read(self._kind.packets, ids, block, fast)
 
     def ask_state(self) -> None:
         if self._line.missing:
@@ -85,7 +85,7 @@ class ServoReader:
         for servo_id, status, _ in replies:
             if status:
                 self.is_steady = False
-                self.has_question |= self._servos[self._places[servo_id]].on_flags(status)
+                self.has_pending_read |= self._servos[self._places[servo_id]].on_flags(status)
 
     def retry(self) -> None:
         """A try that brought some replies does not count: the tick's deadline bounds those."""
@@ -116,7 +116,7 @@ class ServoReader:
         self.finish()
         self._may_be_behind, times_ns, now_ns = False, self._joints[-1], self._clock.now_ns()
         oldest_ns, newest_ns = now_ns - _GONE_NS, min(now_ns - _BEHIND_NS, self._polled_ns)
-        ours = [servo for servo in self.order if servo.hold is OURS and servo.is_known]
+        ours = [servo for servo in self.order if servo.control is OURS and servo.is_known]
         behind = [servo for servo in ours if oldest_ns < times_ns[servo.joint] < newest_ns]
         if not behind:
             return False
@@ -131,7 +131,7 @@ class ServoReader:
         further down is one more chance of being silenced again.
         """
         servo, *silenced = (self._servos[self._places[each]] for each in self._line.missing)
-        if servo.hold is OURS:
+        if servo.control is OURS:
             self._tally.add("lost_replies", servo.name)
         sampled_ns = self._joints[-1, servo.joint]
         is_again = self._blamed_at_ns.get(servo) == sampled_ns

@@ -22,8 +22,8 @@ class Heard(NamedTuple):
     is_garbled: bool  # there were other bytes too
 
 
-class Dialect(NamedTuple):
-    family: str
+class ServoFamily(NamedTuple):
+    name: str
     models: Mapping[str, ServoModel]
     ids: range
     bauds: tuple[int, ...]  # by code
@@ -41,79 +41,79 @@ class Dialect(NamedTuple):
     unsafe_ids: Collection[int] = ()  # while something else may be on the line
 
 
-def sort_out(dialect: Dialect, stream: bytes, size: int) -> Heard:
-    (parser := dialect.parser()).expect(size)
+def sort_out(family: ServoFamily, stream: bytes, size: int) -> Heard:
+    (parser := family.parser()).expect(size)
     packets = parser.feed(stream)
-    extra_bytes = len(stream) - len(packets) * (dialect.reply_bytes + size)
+    extra_bytes = len(stream) - len(packets) * (family.reply_bytes + size)
     return Heard({servo for servo, _, _ in packets}, extra_bytes > _MOST_STUFFING)
 
 
-def _call(line: SerialLine, dialect: Dialect, ids: Iterable[int]) -> Heard:
-    requests = (dialect.read(servo, dialect.id_at, 1) for servo in ids)
-    return sort_out(dialect, line.sweep(requests, dialect.reply_bytes + 1), 1)
+def _call(line: SerialLine, family: ServoFamily, ids: Iterable[int]) -> Heard:
+    requests = (family.read(servo, family.id_at, 1) for servo in ids)
+    return sort_out(family, line.sweep(requests, family.reply_bytes + 1), 1)
 
 
 def _read(
-    line: SerialLine, dialect: Dialect, servo: int, address: int, size: int
+    line: SerialLine, family: ServoFamily, servo: int, address: int, size: int
 ) -> tuple[bytes | None, bool]:
     """The data, and whether the reply was garbled each time, as when two servos talk at once."""
     data, garbled = None, 0
     for _ in range(_TRIES):
-        stream = line.ask(dialect.read(servo, address, size), dialect.reply_bytes + size)
-        (parser := dialect.parser()).expect(size)
+        stream = line.ask(family.read(servo, address, size), family.reply_bytes + size)
+        (parser := family.parser()).expect(size)
         sound = [body for who, _, body in parser.feed(stream) if (who, len(body)) == (servo, size)]
         data = sound[0] if sound else data
-        if sound and len(stream) <= dialect.reply_bytes + size + _MOST_STUFFING:
+        if sound and len(stream) <= family.reply_bytes + size + _MOST_STUFFING:
             break
         garbled += bool(stream)
     return data, garbled == _TRIES
 
 
 def find(
-    line: SerialLine, dialect: Dialect, expected: Collection[int], all_ids: bool
+    line: SerialLine, family: ServoFamily, expected: Collection[int], all_ids: bool
 ) -> list[Found]:
     """Without `all_ids`, the others are asked only once a usual or an expected one has answered."""
-    ids = [servo for servo in dialect.ids if servo not in dialect.unsafe_ids]
-    calls = [_call(line, dialect, [i for i in ids if i in USUAL_IDS or i in expected])]
+    ids = [servo for servo in family.ids if servo not in family.unsafe_ids]
+    calls = [_call(line, family, [i for i in ids if i in USUAL_IDS or i in expected])]
     if all_ids or any(calls[0]):
-        calls.append(dialect.call_all(line) if dialect.call_all else _call(line, dialect, ids))
-    if dialect.unsafe_ids and (any(c.ids for c in calls) or {*expected} & {*dialect.unsafe_ids}):
-        calls.append(_call(line, dialect, dialect.unsafe_ids))
+        calls.append(family.call_all(line) if family.call_all else _call(line, family, ids))
+    if family.unsafe_ids and (any(c.ids for c in calls) or {*expected} & {*family.unsafe_ids}):
+        calls.append(_call(line, family, family.unsafe_ids))
     answered = set[int]().union(*(call.ids for call in calls))
-    found = [_describe(line, dialect, servo) for servo in answered]
+    found = [_describe(line, family, servo) for servo in answered]
     if any(call.is_garbled for call in calls) and not any(one.is_shared for one in found):
         for servo in sorted({*ids} - answered):  # slowly, to learn whose replies collide
-            if line.ask(dialect.read(servo, dialect.id_at, 1), dialect.reply_bytes, _ONE_BY_ONE_S):
-                one = _describe(line, dialect, servo)
+            if line.ask(family.read(servo, family.id_at, 1), family.reply_bytes, _ONE_BY_ONE_S):
+                one = _describe(line, family, servo)
                 if one.is_shared or one.is_on is not None:
                     found.append(one)
     return sorted(found, key=lambda one: one.id or 0)
 
 
-def _describe(line: SerialLine, dialect: Dialect, servo: int) -> Found:
-    identity, _ = _read(line, dialect, servo, 0, dialect.id_at)
-    state, is_shared = _read(line, dialect, servo, *dialect.state)  # where two servos differ
-    torque, _ = _read(line, dialect, servo, dialect.torque_at, 1)
+def _describe(line: SerialLine, family: ServoFamily, servo: int) -> Found:
+    identity, _ = _read(line, family, servo, 0, family.id_at)
+    state, is_shared = _read(line, family, servo, *family.state)  # where two servos differ
+    torque, _ = _read(line, family, servo, family.torque_at, 1)
     is_on = None if torque is None else any(torque)
-    found = Found(dialect.family, servo, (dialect.family,), line.baud, None, is_on, is_shared)
+    found = Found(family.name, servo, (family.name,), line.baud, None, is_on, is_shared)
     if identity is None:
         problem = "answers, but cannot be read. Check its cable and its supply."
         return found if is_shared else replace(found, problem=problem)
-    number, firmware = dialect.identify(identity)
-    facts = {"firmware": firmware} | ({"supply_v": dialect.supply_v(state)} if state else {})
-    for name, model in dialect.models.items():
+    number, firmware = family.identify(identity)
+    facts = {"firmware": firmware} | ({"supply_v": family.supply_v(state)} if state else {})
+    for name, model in family.models.items():
         if model.number == number:
-            return replace(found, device=f"{dialect.family}/{name}", could_be=(), facts=facts)
+            return replace(found, device=f"{family.name}/{name}", could_be=(), facts=facts)
     problem = f"has the model number {number}, which is not supported. Use another servo."
     return replace(found, problem=problem, facts=facts)
 
 
-def set_id(line: SerialLine, dialect: Dialect, found: Found, new_id: int, new_baud: int) -> str:
+def set_id(line: SerialLine, family: ServoFamily, found: Found, new_id: int, new_baud: int) -> str:
     """Nobody knows which id or rate answers such a write, so only reading back counts."""
     assert found.id is not None and found.baud
     if not line.set_baud(new_baud):
         raise RefusedError(f"this adapter cannot do {new_baud} baud. Choose another rate.")
-    if any(_read(line, dialect, new_id, dialect.id_at, 1)):
+    if any(_read(line, family, new_id, family.id_at, 1)):
         raise RefusedError(f"id {new_id} is taken at {new_baud} baud. Move that servo first.")
     line.set_baud(found.baud)
     servo = found.id
@@ -121,23 +121,23 @@ def set_id(line: SerialLine, dialect: Dialect, found: Found, new_id: int, new_ba
     def store(address: int, value: int, then_id: int, then_baud: int) -> None:
         for _ in range(_TRIES):
             before = line.baud
-            line.ask(dialect.write(servo, address, value), dialect.reply_bytes)
+            line.ask(family.write(servo, address, value), family.reply_bytes)
             line.listen(_STORING_S)
             line.set_baud(then_baud)
-            if _read(line, dialect, then_id, address, 1)[0] == bytes([value]):
+            if _read(line, family, then_id, address, 1)[0] == bytes([value]):
                 return
             line.set_baud(before)
         raise DeviceError(f"the {found} did not confirm the change. Scan again to see what it has.")
 
-    if dialect.lock_at:
-        store(dialect.lock_at, 0, servo, line.baud)
+    if family.lock_at:
+        store(family.lock_at, 0, servo, line.baud)
     try:
         if new_id != servo:
-            store(dialect.id_at, new_id, new_id, line.baud)
+            store(family.id_at, new_id, new_id, line.baud)
             servo = new_id
         if new_baud != line.baud:
-            store(dialect.id_at + 1, dialect.bauds.index(new_baud), servo, new_baud)
+            store(family.id_at + 1, family.bauds.index(new_baud), servo, new_baud)
     finally:
-        if dialect.lock_at:  # or every later change of a gain would be stored too
-            store(dialect.lock_at, 1, servo, line.baud)
+        if family.lock_at:  # or every later change of a gain would be stored too
+            store(family.lock_at, 1, servo, line.baud)
     return "It is stored in the servo."

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 from reflexarc.firmware_bridge.cutouts import Cutouts
 from reflexarc.firmware_bridge.driver import MotorState
-from reflexarc.firmware_bridge.motors.motor import OURS, Hold, Motor, Values
+from reflexarc.firmware_bridge.motors.motor import OURS, Control, Motor, Values
 from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS, ServoSettings
 from reflexarc.runtime.hal import Gains, Problem
 
@@ -48,7 +48,7 @@ class ReplyLayout(Protocol):
         """Whether this is all of them, sound, in order and without a flag."""
 
 
-class Dialect(Protocol):
+class ServoProtocol(Protocol):
     """A family's protocol module. Only broadcasts are sent, so an echo never passes for a reply."""
 
     def __hash__(self) -> int: ...
@@ -66,7 +66,7 @@ class Dialect(Protocol):
 
 
 class Servo(Motor[Transfer]):
-    dialect: ClassVar[Dialect]
+    packets: ClassVar[ServoProtocol]
     codec: ClassVar[type["ServoCodec"]]
     state_block: ClassVar[Transfer]  # read in every tick
     slow_blocks: ClassVar[Sequence[Transfer]]  # read in turn; no two are of one size
@@ -75,7 +75,7 @@ class Servo(Motor[Transfer]):
     temperature: ClassVar[int]  # one in degrees Celsius
     full_duty: ClassVar[int]
     most_gain: ClassVar[int]
-    proof: int  # a register that a restart would change
+    restart_check: int  # a register that a restart would change
     silence_advice = "A new servo gets its id and its baud rate from `reflexarc scan --assign`."
 
     def __init__(self, settings: ServoSettings, state: MotorState, usual_d_gain: int) -> None:
@@ -95,7 +95,7 @@ class Servo(Motor[Transfer]):
         # Where its one turn begins. None if it counts on, with `whole_turns` in all its positions.
         self.first_tick: int | None = 0
         self.whole_turns = 0
-        self.question: Transfer | None = None  # a read that would explain what it has reported
+        self.pending_read: Transfer | None = None  # a read that would explain what it has reported
         self._supply_limits = ""
 
     def prepare(self, gains: Gains) -> None:
@@ -126,7 +126,7 @@ class Servo(Motor[Transfer]):
     def clearing(self) -> bytes:
         raise NotImplementedError
 
-    def untiming(self) -> bytes:
+    def disabling_timeout(self) -> bytes:
         """What switches its timeout off, for a hold that is to outlast the runtime."""
         return b""
 
@@ -145,39 +145,38 @@ class Servo(Motor[Transfer]):
         )
 
     def takes_goals(self) -> bool:
-        return self.hold is OURS
+        return self.control is OURS
 
     def start_enabling(self) -> bool:
-        if self.hold is Hold.OFF:
-            self._proof_key = self.proof
+        if self.control is Control.OFF:
+            self._restart_check_key = self.restart_check
         return super().start_enabling()
 
     # Settings
 
     def is_busy(self) -> bool:
         """Whether `next_request` may have anything."""
-        is_changing = self.hold is Hold.ENABLING or (self.hold is Hold.OFF and self._running)
-        return (
-            bool(is_changing or self.waiting or self._faulted or self.was_missed)
-            or self._kept is None
-        )
+        is_enabling = self.control is Control.ENABLING
+        is_disabling = self.control is Control.OFF and self._running
+        is_in_doubt = self._faulted or self.was_missed or self._kept is None
+        return bool(is_enabling or is_disabling or is_in_doubt or self.waiting)
 
-    def summons(self) -> Transfer:
+    def probe_request(self) -> Transfer:
         """For one that has not answered."""
         return self._ask(self.torque_enable)
 
     def next_request(self) -> Transfer | None:
         if request := super().next_request():
             return request
-        if self.hold is Hold.ENABLING and not self._state.enabled[self.joint]:
-            return self._ask(self.proof if self._proof_key else self.torque_enable)
-        if self.hold is Hold.OFF and self._running:
+        if self.control is Control.ENABLING and not self._state.enabled[self.joint]:
+            return self._ask(self.restart_check if self._restart_check_key else self.torque_enable)
+        if self.control is Control.OFF and self._running:
             self._running = False
             return self._tell(self.torque_enable, 0)
         return self._ask(self.torque_enable) if self.waiting or self.was_missed else None
 
     def on_block(self, address: int, data: bytes) -> None:
-        sizes = self.dialect.SIZES
+        sizes = self.packets.SIZES
         for register in range(address, address + len(data)):
             if register in sizes and (end := register - address + sizes[register]) <= len(data):
                 value = int.from_bytes(data[register - address : end], "little")
@@ -195,16 +194,16 @@ class Servo(Motor[Transfer]):
 
     def lost(self) -> None:
         """It may come back restarted, and must then be sent no goal."""
-        self.is_known, self._kept, self.question = False, None, None
-        if self.hold is not Hold.OFF:
-            self.hold = Hold.UNKNOWN
+        self.is_known, self._kept, self.pending_read = False, None, None
+        if self.control is not Control.OFF:
+            self.control = Control.UNKNOWN
         self.begin("no_answer", "does not answer. Check its power and cable.")
 
     def _ask(self, key: int) -> Transfer:
-        return Transfer(key, self.dialect.SIZES[key])
+        return Transfer(key, self.packets.SIZES[key])
 
     def _tell(self, key: int, value: float) -> Transfer:
-        size = self.dialect.SIZES[key]
+        size = self.packets.SIZES[key]
         return Transfer(key, size, int(value).to_bytes(size, "little"))
 
     def _identify(
@@ -284,7 +283,7 @@ class Servo(Motor[Transfer]):
             "supply", f"reports a supply outside its limits of {self._supply_limits}. {then}"
         )
 
-    def _recall(self, *keys: int) -> Generator[Transfer | None, None, Values]:
+    def _read_cached(self, *keys: int) -> Generator[Transfer | None, None, Values]:
         """For what only another program could change while it answers."""
         if self._kept is None or not self._kept.keys() >= set(keys):
             return (yield from self._read(*keys))

@@ -106,7 +106,7 @@ class Capture:
             # python-can would write neither its class nor its data, and knows it by one class only.
             message.arbitration_id |= can_frame.ERROR | can_frame.BUS_ERROR
             message.is_error_frame, message.is_extended_id = False, True
-        self._keep(message, self._channel_of(bus), is_received)
+        self._ensure(message, self._channel_of(bus), is_received)
 
     def _channel_of(self, bus: str) -> str:
         if bus not in self._channels:
@@ -119,10 +119,10 @@ class Capture:
         while self._file and at < len(data):
             size = next(size for size in _CHUNK_BYTES if size <= len(data) - at)
             message = can.Message(is_extended_id=False, is_fd=size > 8, data=data[at : at + size])
-            self._keep(message, channel, is_received)
+            self._ensure(message, channel, is_received)
             at += size
 
-    def _keep(self, message: can.Message, channel: str, is_received: bool) -> None:
+    def _ensure(self, message: can.Message, channel: str, is_received: bool) -> None:
         if not self._file or self._failure or self._is_full:
             return
         message.timestamp = self._start_s + self._elapsed_s()

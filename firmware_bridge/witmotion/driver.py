@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from reflexarc.firmware_bridge.driver import Wiring, only_sensor
+from reflexarc.firmware_bridge.driver import DriverContext, only_sensor
 from reflexarc.firmware_bridge.imu_stream import ImuStream
 from reflexarc.firmware_bridge.orientation import OrientationFilter
 from reflexarc.firmware_bridge.witmotion import protocol
@@ -60,9 +60,9 @@ class ArrivalClock:
 class WitmotionDriver(ImuStream[Dated]):
     harmless_request, answer_bytes = protocol.read(Register.RATE), protocol.FRAME_BYTES
 
-    def __init__(self, wiring: Wiring) -> None:
-        name = only_sensor(wiring, "imu", Options)
-        sensor = wiring.robot.sensors[name]
+    def __init__(self, context: DriverContext) -> None:
+        name = only_sensor(context, "imu", Options)
+        sensor = context.robot.sensors[name]
         options = Options.parse(sensor.options, f"sensors.{name}.options")
         if (rate_hz := sensor.rate_hz or DEFAULT_RATE_HZ) not in _RATES_HZ:
             raise InputError(
@@ -71,7 +71,7 @@ class WitmotionDriver(ImuStream[Dated]):
             )
         self._filter = OrientationFilter(1 / rate_hz) if options.orientation == "filter" else None
         self._parser, self._grouper = protocol.Parser(), protocol.Grouper(not self._filter)
-        super().__init__(wiring, rate_hz, len(self._grouper.kinds) * protocol.FRAME_BYTES)
+        super().__init__(context, rate_hz, len(self._grouper.kinds) * protocol.FRAME_BYTES)
         self._arrivals = ArrivalClock(self._period_ns)
         self._filtered_ns = self._filtered_number = 0
         wanted = {  # the content first, or the old one might not fit the line at the new rate
@@ -85,7 +85,7 @@ class WitmotionDriver(ImuStream[Dated]):
         wanted[Register.BANDWIDTH] = protocol.BANDWIDTH_CODES[self._bandwidth_hz]
         optional = () if options.bandwidth_hz else (Register.BANDWIDTH,)
         self._procedure = SetUp(
-            wanted, optional, self._period_ns, self._clock, self._dialogue, self._count
+            wanted, optional, self._period_ns, self._clock, self._requests, self._count
         )
 
     def _set_up(self) -> Iterator[None]:

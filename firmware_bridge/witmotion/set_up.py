@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 
-from reflexarc.firmware_bridge.imu_dialogue import Dialogue
+from reflexarc.firmware_bridge.imu_requests import ImuRequests
 from reflexarc.firmware_bridge.imu_stream import LEAST_SHARE_OF_RATE
 from reflexarc.firmware_bridge.witmotion import protocol
 from reflexarc.firmware_bridge.witmotion.protocol import Register, Sample
@@ -37,18 +37,18 @@ class SetUp:
         optional: Collection[Register],
         period_ns: int,
         clock: Clock,
-        dialogue: Dialogue,
+        requests: ImuRequests,
         complain: Callable[[str], None],
     ) -> None:
         self.wanted, self._optional, self._period_ns = wanted, optional, period_ns
-        self._clock, self._dialogue, self._complain = clock, dialogue, complain
+        self._clock, self._requests, self._complain = clock, requests, complain
         self.is_trusted = False
         self._answer = 0
         self._trial: list[Sample] | None = None
 
     def hear_answer(self, value: int) -> None:
         self._answer = value
-        self._dialogue.hear_answer()
+        self._requests.hear_answer()
 
     def hear_samples(self, samples: Sequence[Sample]) -> None:
         if self._trial is not None:
@@ -64,7 +64,7 @@ class SetUp:
         self.is_trusted = True
 
     def read(self, register: Register) -> Generator[None, None, int | None]:
-        is_answered = yield from self._dialogue.ask(protocol.read(register))
+        is_answered = yield from self._requests.ask(protocol.read(register))
         return self._answer if is_answered else None
 
     def _put_registers_right(self) -> Iterator[None]:
@@ -77,11 +77,11 @@ class SetUp:
             elif writes >= _OPTIONAL_WRITES:
                 self.wanted = {key: v for key, v in self.wanted.items() if key not in wrong}
                 return
-            self._dialogue.send(protocol.UNLOCK)
-            yield from self._dialogue.wait(_AFTER_UNLOCK_NS)
+            self._requests.send(protocol.UNLOCK)
+            yield from self._requests.wait(_AFTER_UNLOCK_NS)
             for register in wrong:
-                self._dialogue.send(protocol.write(register, self.wanted[register]))
-                yield from self._dialogue.wait(_AFTER_WRITE_NS)
+                self._requests.send(protocol.write(register, self.wanted[register]))
+                yield from self._requests.wait(_AFTER_WRITE_NS)
             writes += 1
 
     def _wrong_registers(self) -> Generator[None, None, list[Register]]:
@@ -96,7 +96,7 @@ class SetUp:
     def _try_stream(self) -> Generator[None, None, str | None]:
         """Some units read a new rate back at once, and yet keep to the old one."""
         start_ns, self._trial = self._clock.now_ns(), []
-        yield from self._dialogue.wait(_TRIAL_NS)
+        yield from self._requests.wait(_TRIAL_NS)
         samples, self._trial = self._trial, None
         expected = (self._clock.now_ns() - start_ns) / self._period_ns
         sent = samples[-1].number - samples[0].number + 1 if samples else 0

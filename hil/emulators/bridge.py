@@ -11,9 +11,9 @@ from reflexarc.hil.emulators.bridge_firmware import CLOSED, OPEN, OVERCURRENT, U
 from reflexarc.hil.emulators.bridge_joint import EmulatedJoint
 from reflexarc.hil.emulators.bridge_line import BridgeLine, OnArrival
 from reflexarc.hil.emulators.mounted_imu import MountedImu
-from reflexarc.hil.faults.active import Episode
+from reflexarc.hil.faults.active import ActiveFault
 from reflexarc.hil.twin import Twin
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 
 STEP_US = 1000
@@ -32,27 +32,27 @@ class BridgeEmulator:
     FIRMWARES = (str(protocol.VERSION),)  # and it stores nothing
     serves_whole_bus = True
 
-    def __init__(self, seat: Seat) -> None:
-        for device in (replace(seat, name=name) for name in seat.names):
+    def __init__(self, context: EmulatorContext) -> None:
+        for device in (replace(context, name=name) for name in context.names):
             device.firmware(self.FIRMWARES)
             device.stored({})
-        self._clock, self._faults, self._senses = seat.clock, seat.faults, seat.senses
-        self._settings = settings = BoardSettings(seat.robot, seat.names)
-        self.joints = {joint.name: EmulatedJoint(seat, joint) for joint in settings.joints}
+        self._clock, self._faults, self._sensors = context.clock, context.faults, context.sensors
+        self._settings = settings = BoardSettings(context.robot, context.names)
+        self.joints = {joint.name: EmulatedJoint(context, joint) for joint in settings.joints}
         self._by_channel = {joint.channel: joint for joint in self.joints.values()}
-        self._line = BridgeLine(seat, settings, self._hear, self._witness)
-        self._imu = MountedImu(replace(seat, name=settings.imu)) if settings.imu else None
+        self._line = BridgeLine(context, settings, self._hear, self._on_send)
+        self._imu = MountedImu(replace(context, name=settings.imu)) if settings.imu else None
         self._contacts = [name for name in settings.inputs if name not in settings.estops]
         self._level = np.zeros(1)
-        self._us_per_ns = (1 + seat.random.uniform(-1, 1) * _CRYSTAL_ERROR) / 1000
+        self._us_per_ns = (1 + context.random.uniform(-1, 1) * _CRYSTAL_ERROR) / 1000
         self._wakes_ns: dict[str, float] = {}  # for each joint that has no power
         self._boots_ns = math.inf
         self.firmware: Firmware | None = None
-        self._boot(protocol.WRAP - seat.random.randrange(_WRAPS_WITHIN_US))
+        self._boot(protocol.WRAP - context.random.randrange(_WRAPS_WITHIN_US))
         if self.joints:
-            _keep_step_with(seat.twin, _STEP_NS)
-        seat.faults.on_change.append(self._on_fault)
-        seat.clock.call_every(_STEP_NS, self._step)
+            _keep_step_with(context.twin, _STEP_NS)
+        context.faults.on_change.append(self._on_fault)
+        context.clock.call_every(_STEP_NS, self._step)
 
     # Power
 
@@ -72,15 +72,15 @@ class BridgeEmulator:
         for joint in self.joints.values():
             joint.set_power(False)
 
-    def _on_fault(self, episode: Episode, started: bool) -> None:
-        named = [joint for name, joint in self.joints.items() if name in episode.fault.devices]
+    def _on_fault(self, active: ActiveFault, started: bool) -> None:
+        named = [joint for name, joint in self.joints.items() if name in active.fault.devices]
         if not (started and named):
             return
-        if episode.fault.kind == "drive_fault":
+        if active.fault.kind == "drive_fault":
             for joint in named:
                 joint.tripped = OVERCURRENT
-        elif episode.fault.kind in _POWER_CUTS:
-            wakes_ns = episode.end_ns + BOOT_NS
+        elif active.fault.kind in _POWER_CUTS:
+            wakes_ns = active.end_ns + BOOT_NS
             for joint in named:
                 self._wakes_ns[joint.name] = max(self._wakes_ns.get(joint.name, 0), wakes_ns)
                 joint.set_power(False)
@@ -129,7 +129,7 @@ class BridgeEmulator:
             firmware.pins.imu_is_new = True
 
     def _set_input(self, firmware: Firmware, name: str, active: int, inactive: int) -> None:
-        self._senses.read(name, self._level)
+        self._sensors.read(name, self._level)
         value = self._level.item()
         level = UNREADABLE if math.isnan(value) else active if value else inactive
         firmware.pins.levels[self._settings.inputs[name]] = level
@@ -140,7 +140,7 @@ class BridgeEmulator:
         if sent := firmware.take_sent():
             self._line.send(sent)
 
-    def _witness(self, payload: bytes) -> OnArrival:
+    def _on_send(self, payload: bytes) -> OnArrival:
         state = protocol.decode(payload) if payload[1] == protocol.Kind.STATE else None
         if not isinstance(state, protocol.State):
             return None

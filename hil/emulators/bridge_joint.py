@@ -8,7 +8,7 @@ from reflexarc.hil.emulators import bridge_firmware as firmware
 from reflexarc.hil.emulators.bridge_firmware import JointPins
 from reflexarc.hil.emulators.shaft import Shaft
 from reflexarc.hil.monitor.drive import Law
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 
 _FLOAT32_STEP = Law(4e-6, 1e-5, 1e-4, 1e-5, 1e-5)  # at the sizes that a robot's laws have
 _MIN_VOLTS, _MAX_CELSIUS = 12, 135
@@ -16,12 +16,12 @@ _NS_PER_US = 1000
 
 
 class EmulatedJoint:
-    def __init__(self, seat: Seat, settings: JointSettings) -> None:
+    def __init__(self, context: EmulatorContext, settings: JointSettings) -> None:
         self.name, self.channel = settings.name, settings.channel
-        self._senses, self._faults = seat.senses, seat.faults
+        self._sensors, self._faults = context.sensors, context.faults
         self._loses_turns = settings.lost_turn_rad > 0
         lost_turn_rad = settings.lost_turn_rad or math.inf
-        self.shaft = Shaft(replace(seat, name=self.name), _FLOAT32_STEP, lost_turn_rad)
+        self.shaft = Shaft(replace(context, name=self.name), _FLOAT32_STEP, lost_turn_rad)
         self.running = self._powered = False
         self.tripped = 0  # a fault that the next reading shows
         self._commands, self._limits = 0, (math.nan, 0)
@@ -38,7 +38,7 @@ class EmulatedJoint:
             self._switch_off()
 
     def measure(self) -> None:
-        celsius, volts = self._senses.temperature_c(self.name), self._senses.supply_v(self.name)
+        celsius, volts = self._sensors.temperature_c(self.name), self._sensors.supply_v(self.name)
         faults, self.tripped = self.tripped, 0
         if self._faults.now:
             if celsius >= _MAX_CELSIUS:

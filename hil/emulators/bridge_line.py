@@ -11,28 +11,28 @@ from reflexarc.firmware_bridge.bridge import framing, protocol
 from reflexarc.firmware_bridge.bridge.protocol import HEADER, INPUTS, JOINT, LAW, MASKS, Kind
 from reflexarc.firmware_bridge.bridge.settings import BoardSettings
 from reflexarc.hil.faults.spec import DELAYING
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.hil.wire.serial_wire import SerialWire
 
 OnArrival = Callable[[], None] | None
 
 
 class BridgeLine:
-    """`hear` is given each frame for the board, and when the host sent it. `witness` is given each
+    """`hear` is given each frame for the board, and when the host sent it. `on_send` is given each
     payload for the host, and returns what to call if it arrives.
     """
 
     def __init__(
         self,
-        seat: Seat,
+        context: EmulatorContext,
         settings: BoardSettings,
         hear: Callable[[bytes, int], None],
-        witness: Callable[[bytes], OnArrival],
+        on_send: Callable[[bytes], OnArrival],
     ) -> None:
-        assert isinstance(seat.wire, SerialWire)
-        self._wire, self._faults, self._clock = seat.wire, seat.faults, seat.clock
-        self._random, self._bus = seat.random, seat.robot.devices()[seat.name].bus or ""
-        self._settings, self._hear, self._witness = settings, hear, witness
+        assert isinstance(context.wire, SerialWire)
+        self._wire, self._faults, self._clock = context.wire, context.faults, context.clock
+        self._random, self._bus = context.random, context.robot.devices()[context.name].bus or ""
+        self._settings, self._hear, self._on_send = settings, hear, on_send
         self._asked = [joint.name for joint in settings.joints] or settings.sensors
         self._splitter = framing.Splitter()
         self._board_due_ns = self._host_due_ns = 0
@@ -72,7 +72,7 @@ class BridgeLine:
                 due_ns += self._faults.delay_ns(self._named(names, *DELAYING))
                 held_ns = self._faults.overtaken_ns(self._named(names, "reorder"))
             self._host_due_ns = max(self._host_due_ns, due_ns)
-            on_arrival = self._witness(payload) if is_sound else None
+            on_arrival = self._on_send(payload) if is_sound else None
             # It names no device, so that the wire adds its time and no faults of its own.
             leave = partial(self._wire.device_send, "", frame, on_arrival)
             self._clock.call_at(self._host_due_ns + held_ns, leave)
@@ -106,7 +106,7 @@ class BridgeLine:
     def _trim(self, kind: int, body: bytes, lost: set[str]) -> bytes:
         settings = self._settings
         kept = ~sum(1 << joint.channel for joint in settings.joints if joint.name in lost)
-        if kind in (Kind.ORDER, Kind.LAST_WORD) and len(body) >= MASKS.size:
+        if kind in (Kind.ORDER, Kind.STOP_ORDER) and len(body) >= MASKS.size:
             masks, laws = MASKS.unpack_from(body), _pieces(body[MASKS.size :], LAW.size)
             commanded = [i for i in range(protocol.MAX_JOINTS) if masks[-1] >> i & 1]
             laws = [law for i, law in zip(commanded, laws, strict=False) if kept >> i & 1]

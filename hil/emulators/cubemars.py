@@ -11,7 +11,7 @@ from reflexarc.hil.emulators.motor import EmulatedCanMotor, stored_in
 from reflexarc.hil.emulators.shaft import LIMP, Shaft, mit_step
 from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.can_wire import CanFrame
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.runtime.clock import NS_PER_MS, to_ns
 
 _HOT, _OVERCURRENT, _UNDERVOLTAGE = 1, 2, 4
@@ -43,17 +43,17 @@ class CubemarsEmulator(EmulatedCanMotor):
     FIRMWARES = tuple(_FIRMWARES)
     reply_delay_ns = 30_000, 100_000
 
-    def __init__(self, seat: Seat) -> None:
-        spec, ranges, lost_turn_rad, self._options = settings_of(seat.robot, seat.name)
-        name, stored = seat.firmware(self.FIRMWARES), stored_in(seat, _STORED, positive=_RANGES)
-        firmware = _FIRMWARES[name]
+    def __init__(self, context: EmulatorContext) -> None:
+        spec, ranges, lost_turn_rad, self._options = settings_of(context.robot, context.name)
+        name = context.firmware(self.FIRMWARES)
+        firmware, stored = _FIRMWARES[name], stored_in(context, _STORED, positive=_RANGES)
         self.reply_bytes, self.replies_on_own_id, self.stores_while_off, _ = firmware
-        self.id = int(stored.get("id", 1 if seat.settings.factory_id else spec.id)) & 0xFF
+        self.id = int(stored.get("id", 1 if context.settings.factory_id else spec.id)) & 0xFF
         self._ranges = mit.Ranges(*map(stored.get, _RANGES, ranges))
         self._speaks_mit = name != "v3" and not stored.get("servo_mode")
         self._marked_ns = self._replied_ns = -math.inf
-        super().__init__(seat, Shaft(seat, mit_step(self._ranges), lost_turn_rad))
-        timeout_s = firmware.factory_timeout_s if seat.settings.factory else 0
+        super().__init__(context, Shaft(context, mit_step(self._ranges), lost_turn_rad))
+        timeout_s = firmware.factory_timeout_s if context.settings.factory else 0
         self._timeout_ns = to_ns(stored.get("timeout_s", timeout_s))
         self.shaft.watched.has_cap = self.shaft.watched.can_time_out = False
         self.shaft.set_limits(self._ranges.torque_nm, self._timeout_ns)
@@ -105,13 +105,13 @@ class CubemarsEmulator(EmulatedCanMotor):
         if frame.data == mit.DISABLE:
             self.error = 0
         if frame.data != mit.ENABLE and not self.running:
-            self._make_itself_known()
+            self._send_emulator_mark()
 
     def _reply(self) -> None:
-        celsius = self._senses.temperature_c(self.name)
+        celsius = self._sensors.temperature_c(self.name)
         if celsius >= _MAX_CELSIUS:
             self._trip(_HOT)
-        if self._senses.supply_v(self.name) < _MIN_VOLTS:
+        if self._sensors.supply_v(self.name) < _MIN_VOLTS:
             self._trip(_UNDERVOLTAGE)
         # An injected stall hands over its backlog in one instant. A wire would have spaced those
         # frames out, so their replies could never all be waiting to collide with the next.
@@ -124,7 +124,7 @@ class CubemarsEmulator(EmulatedCanMotor):
         data = protocol.reply(self.id, self._ranges, state)[: self.reply_bytes]
         self._send(self.id if self.replies_on_own_id else 0, data, (position, velocity))
 
-    def _make_itself_known(self) -> None:
+    def _send_emulator_mark(self) -> None:
         if self._clock.now_ns() - self._marked_ns >= _MARK_EVERY_NS:
             self._marked_ns = self._clock.now_ns()
             self._send(EXTENDED | protocol.EMULATOR_MARK_ID | self.id, b"")

@@ -10,7 +10,7 @@ from reflexarc.hil.emulators.motor import EmulatedCanMotor, stored_in
 from reflexarc.hil.emulators.shaft import LIMP, Shaft, mit_step
 from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.can_wire import CanFrame
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.runtime.clock import NS_PER_MS, to_ns
 
 _RANGES = Register.POSITION_RANGE, Register.VELOCITY_RANGE, Register.TORQUE_RANGE
@@ -42,9 +42,9 @@ _STORED = {
 }
 
 
-def _flash(seat: Seat) -> dict[int, float]:
-    spec, ranges, _ = settings_of(seat.robot, seat.name)
-    ranges = protocol.RANGES[spec.model] if seat.settings.factory else ranges
+def _flash(context: EmulatorContext) -> dict[int, float]:
+    spec, ranges, _ = settings_of(context.robot, context.name)
+    ranges = protocol.RANGES[spec.model] if context.settings.factory else ranges
     numbers = [int(n) for n, model in protocol.MODELS_BY_FIRMWARE.items() if model == spec.model]
     flash: dict[int, float] = {
         Register.MAX_TEMPERATURE: 100,
@@ -57,12 +57,12 @@ def _flash(seat: Seat) -> dict[int, float]:
         Register.BIT_RATE: protocol.CLASSIC_1M,
         **dict(zip(_RANGES, ranges, strict=False)),
     }
-    if not seat.settings.factory_id:
+    if not context.settings.factory_id:
         flash[Register.MOTOR_ID] = spec.id
         flash[Register.MASTER_ID] = protocol.MASTER_ID_OFFSET + spec.id
         if spec.bus.data_bitrate:
             flash[Register.BIT_RATE] = _FD_CODES.get(spec.bus.data_bitrate, _FD_5M)
-    flash.update(stored_in(seat, _STORED, positive=_RANGES).items())
+    flash.update(stored_in(context, _STORED, positive=_RANGES).items())
     if number := int(flash[Register.FIRMWARE]):
         flash[Register.FIRMWARE] = int.from_bytes(str(number).encode()[:4], "little")
     return flash
@@ -74,13 +74,14 @@ class DamiaoEmulator(EmulatedCanMotor):
     FIRMWARES = ("current", "no_parameters")
     reply_delay_ns = 100_000, 300_000
 
-    def __init__(self, seat: Seat) -> None:
-        lost_turn_rad = settings_of(seat.robot, seat.name).lost_turn_rad
-        self._has_parameters = seat.firmware(self.FIRMWARES) != "no_parameters"
-        self.stored = _flash(seat)
+    def __init__(self, context: EmulatorContext) -> None:
+        lost_turn_rad = settings_of(context.robot, context.name).lost_turn_rad
+        self._has_parameters = context.firmware(self.FIRMWARES) != "no_parameters"
+        self.stored = _flash(context)
         ranges = mit.Ranges(*(self.stored[register] for register in _RANGES))
         self._peak_nm = ranges.torque_nm
-        super().__init__(seat, Shaft(seat, mit_step(ranges), lost_turn_rad, -lost_turn_rad / 2))
+        shaft = Shaft(context, mit_step(ranges), lost_turn_rad, -lost_turn_rad / 2)
+        super().__init__(context, shaft)
         self.shaft.watched.has_cap = False
 
     @property
@@ -171,10 +172,10 @@ class DamiaoEmulator(EmulatedCanMotor):
         self._use_registers()  # so a new bit rate begins after the reply
 
     def _give_feedback(self) -> None:
-        celsius = round(self._senses.temperature_c(self.name))
+        celsius = round(self._sensors.temperature_c(self.name))
         if celsius >= self.registers[Register.MAX_TEMPERATURE]:
             self._trip(_WINDING_HOT)
-        if self._senses.supply_v(self.name) < _MIN_VOLTS:
+        if self._sensors.supply_v(self.name) < _MIN_VOLTS:
             self._trip(_UNDERVOLTAGE)
         position, velocity, torque = self.shaft.measure()
         status, torque = self.fault or int(self.running), torque if self.running else 0

@@ -15,7 +15,7 @@ from reflexarc.firmware_bridge.dynamixel.settings import (
 )
 from reflexarc.firmware_bridge.servos.settings import TICKS
 from reflexarc.hil.emulators.servo import EmulatedServo, calibrated_offset, row_for, stored_in
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.hil.wire.servo_wire import Answer, Request, RequestParser
 from reflexarc.runtime.clock import to_ns
 
@@ -81,14 +81,14 @@ class DynamixelEmulator(EmulatedServo):
     id_register, bauds = Register.ID, protocol.BAUDS
     sizes, full_duty = protocol.SIZES, FULL_DUTY
 
-    def __init__(self, seat: Seat) -> None:
-        settings, is_new = settings_of(seat.robot, seat.name), seat.settings.factory_id
+    def __init__(self, context: EmulatorContext) -> None:
+        settings, is_new = settings_of(context.robot, context.name), context.settings.factory_id
         spec = settings.spec
         self._series = spec.model[:5]
         self._factory: dict[int, int] = {
             Register.MODEL: settings.model_number,
             Register.MODEL_INFORMATION: protocol.EMULATOR_MARK,
-            Register.FIRMWARE: int(seat.firmware(self.FIRMWARES)),
+            Register.FIRMWARE: int(context.firmware(self.FIRMWARES)),
             Register.ID: _FACTORY_ID if is_new else spec.id,
             Register.BAUD: protocol.BAUDS.index(_FACTORY_BAUD if is_new else spec.bus.baud),
             Register.RETURN_DELAY: 250,
@@ -99,12 +99,12 @@ class DynamixelEmulator(EmulatedServo):
             Register.MAX_POSITION: TICKS - 1,
         }
         stored = dict(self._factory)
-        if offset := calibrated_offset(seat, settings):  # as LeRobot leaves it
+        if offset := calibrated_offset(context, settings):  # as LeRobot leaves it
             stored[Register.HOMING_OFFSET] = offset
             stored[Register.MODE] = protocol.EXTENDED_POSITION_MODE
-        stored |= stored_in(seat, _STORED)
+        stored |= stored_in(context, _STORED)
         horn_ticks = -stored.get(Register.HOMING_OFFSET, 0)
-        super().__init__(seat, settings, MODELS[spec.model].volts, stored, horn_ticks)
+        super().__init__(context, settings, MODELS[spec.model].volts, stored, horn_ticks)
 
     def _boot(self) -> None:
         self.table, self._timeout_ns = bytearray(self.stored), 0
@@ -248,7 +248,7 @@ class DynamixelEmulator(EmulatedServo):
         if any(register + self.sizes[register] > end for register in touched):
             return Error.LENGTH
         self.table[address:end] = data
-        if error := self._against(touched, was_tripped=before[Register.WATCHDOG] > 127):
+        if error := self._write_error(touched, was_tripped=before[Register.WATCHDOG] > 127):
             self.table = before
             return error
         if is_stored:
@@ -262,7 +262,7 @@ class DynamixelEmulator(EmulatedServo):
         self._control(sent_ns if touched & {*_GOALS, Register.TORQUE_ENABLE} else None)
         return 0
 
-    def _against(self, touched: set[int], was_tripped: bool) -> int:
+    def _write_error(self, touched: set[int], was_tripped: bool) -> int:
         if any(self[register] > most for register, most in _MOST.items() if register in touched):
             return Error.RANGE
         if was_tripped and (
@@ -306,7 +306,7 @@ class DynamixelEmulator(EmulatedServo):
 
     def _refresh(self) -> Callable[[], None] | None:
         ticks, velocity, duty, on_arrival = self._measure()
-        volts, celsius = self._supply_v(), self._senses.temperature_c(self.name)
+        volts, celsius = self._supply_v(), self._sensors.temperature_c(self.name)
         if celsius > self[Register.MAX_TEMPERATURE]:
             self._trip(_HOT)
         if not self[Register.MIN_VOLTAGE] <= 10 * volts <= self[Register.MAX_VOLTAGE]:

@@ -9,7 +9,7 @@ from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, TICKS
 from reflexarc.hil.emulators.servo import EmulatedServo, calibrated_offset, row_for, stored_in
 from reflexarc.hil.emulators.servo_ramp import GoalRamp
 from reflexarc.hil.monitor.drive import Law
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.hil.wire.servo_wire import Answer, Request, RequestParser
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 
@@ -51,11 +51,11 @@ class FeetechEmulator(EmulatedServo):
     id_register, bauds = Register.ID, protocol.BAUDS
     sizes, full_duty = protocol.SIZES, 1000
 
-    def __init__(self, seat: Seat) -> None:
-        settings, is_new = settings_of(seat.robot, seat.name), seat.settings.factory_id
+    def __init__(self, context: EmulatorContext) -> None:
+        settings, is_new = settings_of(context.robot, context.name), context.settings.factory_id
         spec, volts = settings.spec, MODELS[settings.spec.model].volts
-        self._version = tuple(map(int, seat.firmware(self.FIRMWARES).split(".")))
-        is_for_two_cells = max(volts, seat.senses.supply_v(seat.name, volts)) <= _MOST_TWO_CELL_V
+        self._version = tuple(map(int, context.firmware(self.FIRMWARES).split(".")))
+        supply_v = context.sensors.supply_v(context.name, volts)
         stored: dict[int, int] = {
             Register.FIRMWARE: self._version[0],
             Register.FIRMWARE_MINOR: self._version[1],
@@ -66,7 +66,7 @@ class FeetechEmulator(EmulatedServo):
             Register.REPLY_LEVEL: 1,
             Register.MAX_POSITION: TICKS - 1,
             Register.MAX_TEMPERATURE: 70,
-            Register.MAX_VOLTAGE: 80 if is_for_two_cells else 140,
+            Register.MAX_VOLTAGE: 80 if max(volts, supply_v) <= _MOST_TWO_CELL_V else 140,
             Register.MIN_VOLTAGE: 40,
             Register.MAX_TORQUE: 1000,
             Register.PHASE: protocol.FINE_SPEED | protocol.ZERO_IS_FULL_SPEED,
@@ -74,19 +74,19 @@ class FeetechEmulator(EmulatedServo):
             Register.P_GAIN: 32,
             Register.D_GAIN: 32,
             Register.RESOLUTION: 1,
-            Register.OFFSET: calibrated_offset(seat, settings),
+            Register.OFFSET: calibrated_offset(context, settings),
             Register.TORQUE_AFTER_OVERLOAD: 20,
             Register.OVERLOAD_TIME: 200,
             Register.OVERLOAD_TORQUE: 80,
             Register.MAX_ACCELERATION: 50,
             Register.ACCELERATION_MULTIPLIER: 1,
-            **stored_in(seat, _STORED),
+            **stored_in(context, _STORED),
         }
         offset = stored[Register.OFFSET]
         stored[Register.OFFSET] = protocol.unsigned(offset, 11)
-        super().__init__(seat, settings, volts, stored, offset)
+        super().__init__(context, settings, volts, stored, offset)
         self.shaft.watched.can_time_out = False
-        self._ramp = GoalRamp(self.shaft, seat.clock)
+        self._ramp = GoalRamp(self.shaft, context.clock)
 
     def _boot(self) -> None:
         self.table, self.flags = bytearray(self.stored), 0
@@ -208,7 +208,7 @@ class FeetechEmulator(EmulatedServo):
 
     def _refresh(self) -> Callable[[], None]:
         ticks, velocity, duty, on_arrival = self._measure()
-        volts, celsius = self._supply_v(), self._senses.temperature_c(self.name)
+        volts, celsius = self._supply_v(), self._sensors.temperature_c(self.name)
         self._protect(duty, volts, celsius)
         phase, ticks = self[Register.PHASE], ticks - self._offset()
         speed = round(velocity / TICK_RAD / 50) * (50 if phase & protocol.FINE_SPEED else 1)

@@ -4,8 +4,8 @@ import math
 
 from reflexarc.firmware_bridge.hipnuc import protocol
 from reflexarc.hil.emulators.mounted_imu import MountedImu
-from reflexarc.hil.faults.active import Episode
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.faults.active import ActiveFault
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.hil.wire.serial_wire import SerialWire
 from reflexarc.runtime.clock import NS_PER_MS, to_ns
 
@@ -13,36 +13,37 @@ _MAX_LINE_BYTES = 128
 _STORED = {"baud": (9600, 921_600), "rate_hz": (1, 1000), "logging": (0, 1)}  # least and most
 
 
-def _stored_in(seat: Seat) -> dict[str, float]:
-    stored = seat.stored({name: name for name in _STORED})
+def _stored_in(context: EmulatorContext) -> dict[str, float]:
+    stored = context.stored({name: name for name in _STORED})
     for name, value in stored.items():
         least, most = _STORED[name]
-        seat.check_stored(name, least <= value <= most, f"Give {least} to {most}")
+        context.check_stored(name, least <= value <= most, f"Give {least} to {most}")
     return stored
 
 
 class HipnucEmulator:
     FIRMWARES = "156", "AT"  # the latter knows only AT commands
 
-    def __init__(self, seat: Seat) -> None:
-        assert isinstance(seat.wire, SerialWire)
-        self._wire, self._clock, self._name = seat.wire, seat.clock, seat.name
-        self._firmware, stored = seat.firmware(self.FIRMWARES), _stored_in(seat)
-        baud = protocol.FACTORY_BAUD if seat.settings.factory_id else seat.wire.baud
+    def __init__(self, context: EmulatorContext) -> None:
+        assert isinstance(context.wire, SerialWire)
+        self._wire, self._clock, self._name = context.wire, context.clock, context.name
+        self._firmware, stored = context.firmware(self.FIRMWARES), _stored_in(context)
+        baud = protocol.FACTORY_BAUD if context.settings.factory_id else context.wire.baud
         self._wire.baud = round(stored.get("baud", baud))
         self.period_ns = to_ns(1 / stored.get("rate_hz", protocol.FACTORY_RATE_HZ))
         self.logging = bool(stored.get("logging", True))
         self._saved = self.period_ns, self.logging
-        self._imu = MountedImu(seat)
-        self._booted_ns = seat.clock.now_ns() - seat.random.randrange(10**9, 10**11)
+        self._imu = MountedImu(context)
+        self._booted_ns = context.clock.now_ns() - context.random.randrange(10**9, 10**11)
         self._line = b""
         self._wire.to_device = self._receive
-        seat.faults.on_change.append(self._on_fault)
-        self._clock.call_at(seat.clock.now_ns() + seat.random.randrange(self.period_ns), self._tick)
+        phase_ns = context.random.randrange(self.period_ns)
+        context.faults.on_change.append(self._on_fault)
+        self._clock.call_at(self._clock.now_ns() + phase_ns, self._tick)
 
-    def _on_fault(self, episode: Episode, started: bool) -> None:
+    def _on_fault(self, active: ActiveFault, started: bool) -> None:
         """Its power comes through the same plug, so what was not saved is lost."""
-        if episode.fault.kind == "unplug" and self._name in episode.fault.devices and not started:
+        if active.fault.kind == "unplug" and self._name in active.fault.devices and not started:
             self.period_ns, self.logging = self._saved
             self._booted_ns = self._clock.now_ns()
 

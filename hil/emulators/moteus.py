@@ -30,7 +30,7 @@ from reflexarc.hil.emulators.motor import EmulatedCanMotor
 from reflexarc.hil.emulators.shaft import LIMP, Shaft
 from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.can_wire import CanFrame
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, to_ns
 
 PREFIX, TIMEOUT = "can.prefix", "servo.default_timeout_s"
@@ -62,7 +62,7 @@ _AS_SOLD = {
 _STREAMING = "telemetry"  # no setting: it lasts until its power is cut
 _STORED = {name.rpartition(".")[2].lower(): name for name in (*_AS_SOLD, _STREAMING)}
 _STEP = Law(1e-5, 1e-5, 1e-4, 1e-6, 1e-5)
-_STARTING_NS, _GLIDE_NS = 2 * NS_PER_MS, 2 * NS_PER_MS  # the first is assumed
+_STARTING_NS, _TRAJECTORY_STEP_NS = 2 * NS_PER_MS, 2 * NS_PER_MS  # the first is assumed
 _DRIVER_FAULT, _HOT, _OUTSIDE_LIMITS, _UNDERVOLTAGE, _CHANGED = 33, 38, 39, 40, 41
 _OVERVOLTAGE, _NOT_CALIBRATED, _BEMF_WITHOUT_LIMIT, _AT_MAX_TORQUE = 34, 36, 47, 102
 _MIN_VOLTS = 4
@@ -74,25 +74,25 @@ _UNKNOWN, _READ_ONLY = 1, 2
 class MoteusEmulator(EmulatedCanMotor):
     FIRMWARES = tuple(_VERSIONS)
 
-    def __init__(self, seat: Seat) -> None:
-        spec, options = settings_of(seat.robot, seat.name)
-        self.version = _VERSIONS[seat.firmware(self.FIRMWARES)]
+    def __init__(self, context: EmulatorContext) -> None:
+        spec, options = settings_of(context.robot, context.name)
+        self.version = _VERSIONS[context.firmware(self.FIRMWARES)]
         self._serial, self._peak_nm = spec.index, 2 * spec.torque_cap_nm
         stored = dict(_AS_SOLD)
         if self.version >= _LIMITS_ACCELERATION_FROM:
             stored[_LIMITS[Register.ACCELERATION_LIMIT]] = 50
-        if not seat.settings.factory_id:
+        if not context.settings.factory_id:
             stored[protocol.ID_SETTING] = spec.id
-        if not seat.settings.factory:
+        if not context.settings.factory:
             stored |= {PREFIX: options.prefix, POLES: 14, **dict.fromkeys(BOUNDS, math.nan)}
             stored[RATIO] = (options.lost_turn_rad or math.tau) / math.tau
-        stored |= seat.stored(_STORED)
+        stored |= context.stored(_STORED)
         is_streaming = bool(stored.pop(_STREAMING, 0))
         lost_turn_rad = math.tau * (abs(stored[RATIO]) or 1)
         self.reference = 2 if lost_turn_rad == math.tau else 1
         self.console = EmulatedConsole(stored, self._on_setting)
         self._commands = 0
-        super().__init__(seat, Shaft(seat, _STEP, lost_turn_rad, -lost_turn_rad / 2))
+        super().__init__(context, Shaft(context, _STEP, lost_turn_rad, -lost_turn_rad / 2))
         self.console.is_streaming = is_streaming
 
     @property
@@ -183,7 +183,7 @@ class MoteusEmulator(EmulatedCanMotor):
             self._carry_out(command, frame.sent_ns)
 
     def _readings(self, position: float, velocity: float, torque: float) -> dict[int, float]:
-        volts, celsius = self._senses.supply_v(self.name), self._senses.temperature_c(self.name)
+        volts, celsius = self._sensors.supply_v(self.name), self._sensors.temperature_c(self.name)
         for fault, has_come in (
             (_UNDERVOLTAGE, volts < _MIN_VOLTS),
             (_OVERVOLTAGE, volts > self.console.values[_MAX_VOLTS]),
@@ -288,14 +288,14 @@ class MoteusEmulator(EmulatedCanMotor):
         def glide() -> None:
             """Its aim moves on between frames, and with a limit it follows a trajectory."""
             if commands == self._commands:
-                self._aim = advanced(self._aim, target, limits, _GLIDE_NS / NS_PER_S)
+                self._aim = advanced(self._aim, target, limits, _TRAJECTORY_STEP_NS / NS_PER_S)
                 self.shaft.steer(law())
-                self._clock.call_at(self._clock.now_ns() + _GLIDE_NS, glide)
+                self._clock.call_at(self._clock.now_ns() + _TRAJECTORY_STEP_NS, glide)
 
         self.shaft.set_limits(self._cap_nm, self._timeout_ns)
         self.shaft.obey(law(), sent_ns)
         if limits != NO_LIMITS or (kp and target.velocity) or self._slips():
-            self._clock.call_at(self._clock.now_ns() + _GLIDE_NS, glide)
+            self._clock.call_at(self._clock.now_ns() + _TRAJECTORY_STEP_NS, glide)
 
     def _slips(self) -> bool:
         return any(math.isfinite(self.console.values[name]) for name in SLIPS)

@@ -6,37 +6,38 @@ from functools import partial
 from typing import ClassVar, TypeVar
 
 from reflexarc.hil.emulators.shaft import Shaft
-from reflexarc.hil.faults.active import Episode
+from reflexarc.hil.faults.active import ActiveFault
 from reflexarc.hil.wire.can_wire import CanFrame, CanNode, CanWire
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 
 Key = TypeVar("Key")
 _MOST_STORED = 1_000_000
 
 
 def stored_in(
-    seat: Seat, keys: Mapping[str, Key], positive: Collection[Key] = ()
+    context: EmulatorContext, keys: Mapping[str, Key], positive: Collection[Key] = ()
 ) -> dict[Key, float]:
-    """`Seat.stored`, for a device none of whose settings can be negative, or huge."""
-    stored = seat.stored(keys)
-    for name, value in seat.settings.stored.items():
+    """`EmulatorContext.stored`, for a device none of whose settings can be negative, or huge."""
+    stored = context.stored(keys)
+    for name, value in context.settings.stored.items():
         least = 1e-3 if keys[name] in positive else 0
-        seat.check_stored(name, least <= value <= _MOST_STORED, f"Use {least:g} to {_MOST_STORED}")
+        advice = f"Use {least:g} to {_MOST_STORED}"
+        context.check_stored(name, least <= value <= _MOST_STORED, advice)
     return stored
 
 
 class EmulatedMotor:
     boot_ns: ClassVar[int] = 150_000_000  # assumed
 
-    def __init__(self, seat: Seat, shaft: Shaft) -> None:
-        self.name, self.shaft = seat.name, shaft
-        self._clock, self._random = seat.clock, seat.random
-        self._senses, self._faults = seat.senses, seat.faults
+    def __init__(self, context: EmulatorContext, shaft: Shaft) -> None:
+        self.name, self.shaft = context.name, shaft
+        self._clock, self._random = context.clock, context.random
+        self._sensors, self._faults = context.sensors, context.faults
         self.powered, self.running = True, False
         self._timeout_ns = self._fed_ns = self._power_cuts = 0
         self._alarm_ns = math.inf
         self._boot()
-        seat.faults.on_change.append(self._on_fault)
+        context.faults.on_change.append(self._on_fault)
 
     def _boot(self) -> None:
         """Put back whatever does not outlast its power."""
@@ -56,12 +57,12 @@ class EmulatedMotor:
             self.running = False
             self.shaft.switch_off()
 
-    def _on_fault(self, episode: Episode, started: bool) -> None:
-        if self.name not in episode.fault.devices:
+    def _on_fault(self, active: ActiveFault, started: bool) -> None:
+        if self.name not in active.fault.devices:
             return
-        if episode.fault.kind == "drive_fault" and started:
+        if active.fault.kind == "drive_fault" and started:
             self._trip_on_overcurrent()
-        elif episode.fault.kind in ("power", "reboot"):
+        elif active.fault.kind in ("power", "reboot"):
             self._restart(wakes=not started)
 
     def _restart(self, wakes: bool = True) -> None:
@@ -102,10 +103,10 @@ class EmulatedMotor:
 class EmulatedCanMotor(EmulatedMotor, CanNode):
     reply_delay_ns: ClassVar[tuple[int, int]] = 80_000, 200_000  # assumed, where no maker says
 
-    def __init__(self, seat: Seat, shaft: Shaft) -> None:
-        assert isinstance(seat.wire, CanWire)
-        self._wire = seat.wire
-        super().__init__(seat, shaft)
+    def __init__(self, context: EmulatorContext, shaft: Shaft) -> None:
+        assert isinstance(context.wire, CanWire)
+        self._wire = context.wire
+        super().__init__(context, shaft)
         self._last_reply_ns = 0
         self._wire.nodes.append(self)
 

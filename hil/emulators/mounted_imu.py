@@ -6,7 +6,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.runtime import hal
 
 
@@ -19,19 +19,19 @@ class ImuReading(NamedTuple):
 class MountedImu:
     """Its rotations are MuJoCo's, so that they share no mistake with the drivers'."""
 
-    def __init__(self, seat: Seat) -> None:
-        self._name, self._senses = seat.name, seat.senses
-        self._mounting = np.array(seat.robot.sensors[seat.name].mounting)
+    def __init__(self, context: EmulatorContext) -> None:
+        self._name, self._sensors = context.name, context.sensors
+        self._mounting = np.array(context.robot.sensors[context.name].mounting)
         to_body = np.zeros(9)
         mujoco.mju_quat2Mat(to_body, self._mounting)
         self._to_body = to_body.reshape(3, 3)
-        heading = seat.random.uniform(-math.pi, math.pi)  # a six-axis unit has no north
+        heading = context.random.uniform(-math.pi, math.pi)  # a six-axis unit has no north
         self._north = np.array([math.cos(heading / 2), 0, 0, math.sin(heading / 2)])
         self._truth, self._turned, self._orientation = np.zeros(10), np.zeros(4), np.zeros(4)
 
     def read(self) -> ImuReading:
         truth = self._truth
-        self._senses.read(self._name, truth)
+        self._sensors.read(self._name, truth)
         mujoco.mju_mulQuat(self._turned, self._north, truth[hal.ORIENTATION])
         mujoco.mju_mulQuat(self._orientation, self._turned, self._mounting)
         return ImuReading(

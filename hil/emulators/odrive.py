@@ -21,7 +21,7 @@ from reflexarc.hil.emulators.motor import EmulatedCanMotor
 from reflexarc.hil.emulators.shaft import Shaft
 from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.can_wire import CanFrame
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.runtime.clock import NS_PER_MS, to_ns
 
 _STEP = Law(1e-5, math.tau / 1000, 1e-4, 1e-6, 0.001)
@@ -57,14 +57,14 @@ class OdriveEmulator(EmulatedCanMotor):
     )
     boot_ns = 500 * NS_PER_MS  # assumed
 
-    def __init__(self, seat: Seat) -> None:
-        spec, options, _, self._endpoints = settings = settings_of(seat.robot, seat.name)
-        self.version = config.version_of(seat, settings, self.FIRMWARES)
+    def __init__(self, context: EmulatorContext) -> None:
+        spec, options, _, self._endpoints = settings = settings_of(context.robot, context.name)
+        self.version = config.version_of(context, settings, self.FIRMWARES)
         self.is_old, self._bitrate = self.version <= _LAST_OF_0_5, spec.bus.bitrate
-        self.stored = config.stored_settings(seat, settings, self.version)
+        self.stored = config.stored_settings(context, settings, self.version)
         self.stored_id, self.serial = int(self.stored[config.NODE_ID]), _FIRST_SERIAL + spec.index
         self.counts_per_turn = max(1, int(self.stored[config.ENCODER_CPR]))
-        super().__init__(seat, Shaft(seat, _STEP, options.lost_turn_rad))
+        super().__init__(context, Shaft(context, _STEP, options.lost_turn_rad))
         self.shaft.watched.takes_pieces = True
         self.shaft.watched.can_time_out = bool(options.watchdog_s or options.endpoints)
         heartbeat_ms = int(self.stored[config.HEARTBEAT_MS])
@@ -288,7 +288,7 @@ class OdriveEmulator(EmulatedCanMotor):
 
     def _reading(self, command: int) -> bytes | None:
         position, velocity, torque = self.shaft.measure()
-        volts, celsius = self._senses.supply_v(self.name), self._senses.temperature_c(self.name)
+        volts, celsius = self._sensors.supply_v(self.name), self._sensors.temperature_c(self.name)
         hard_max_nm = self.parameters[HARD_MAX] * self.parameters[TORQUE_CONSTANT]
         for cause, is_so in (
             ("overcurrent", self.running and not self.is_old and abs(torque) > hard_max_nm),

@@ -11,7 +11,7 @@ from reflexarc.firmware_bridge.odrive.settings import (
     WATCHDOG_TIMEOUT,
     Settings,
 )
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 
 Version = tuple[int, ...]
 # These have no endpoint that the driver knows.
@@ -36,12 +36,12 @@ _AS_SOLD = {
 }
 
 
-def version_of(seat: Seat, settings: Settings, generations: Sequence[str]) -> Version:
+def version_of(context: EmulatorContext, settings: Settings, generations: Sequence[str]) -> Version:
     """Unless one is chosen, it has the firmware that its `device` and its `endpoints` are for."""
-    name = seat.firmware(generations)
-    if not seat.settings.firmware and settings.spec.model == "0.5":
+    name = context.firmware(generations)
+    if not context.settings.firmware and settings.spec.model == "0.5":
         name = _NEWEST_OF_0_5
-    elif not seat.settings.firmware and settings.endpoints:
+    elif not context.settings.firmware and settings.endpoints:
         name = settings.endpoints.versions[1]
     return numbers(name)
 
@@ -50,16 +50,18 @@ def numbers(version: str) -> Version:
     return tuple(map(int, version.split(".")))
 
 
-def stored_settings(seat: Seat, settings: Settings, version: Version) -> dict[str, float]:
+def stored_settings(
+    context: EmulatorContext, settings: Settings, version: Version
+) -> dict[str, float]:
     spec, options, torque_constant, _ = settings
     stored = dict(_AS_SOLD)
     if version >= HAS_ADDRESS_FROM:
         stored[NODE_ID] = protocol.BROADCAST
     if version >= _DETECTS_BITRATE_FROM:
         stored[BITRATE] = ANY_BITRATE
-    if not seat.settings.factory_id:
+    if not context.settings.factory_id:
         stored |= {NODE_ID: spec.id, BITRATE: stored[BITRATE] and spec.bus.bitrate}
-    if not seat.settings.factory:
+    if not context.settings.factory:
         stored |= {
             CALIBRATED: 1,
             DIRECTION: options.encoder_direction or 1,
@@ -69,4 +71,4 @@ def stored_settings(seat: Seat, settings: Settings, version: Version) -> dict[st
             WATCHDOG_ON: float(options.watchdog_s is not None),
             WATCHDOG_TIMEOUT: options.watchdog_s or 0.0,
         }
-    return stored | seat.stored({name.rpartition(".")[2]: name for name in stored})
+    return stored | context.stored({name.rpartition(".")[2]: name for name in stored})

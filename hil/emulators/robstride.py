@@ -17,7 +17,7 @@ from reflexarc.hil.emulators.motor import EmulatedCanMotor, stored_in
 from reflexarc.hil.emulators.shaft import LIMP, Shaft
 from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.can_wire import CanFrame
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.runtime.clock import to_ns
 
 _UNDERVOLTAGE, _OVERCURRENT, _OVERTEMPERATURE = 1 << 16, 1 << 17, 1 << 18
@@ -75,11 +75,11 @@ class RobstrideEmulator(EmulatedCanMotor):
         "no_version",
     )
 
-    def __init__(self, seat: Seat) -> None:
-        settings = settings_of(seat.robot, seat.name)
-        self._firmware = self._firmware_of(seat, settings)
-        self._stored = stored = stored_in(seat, _STORED)
-        usual_id = protocol.FACTORY_ID if seat.settings.factory_id else settings.spec.id
+    def __init__(self, context: EmulatorContext) -> None:
+        settings = settings_of(context.robot, context.name)
+        self._firmware = self._firmware_of(context, settings)
+        self._stored = stored = stored_in(context, _STORED)
+        usual_id = protocol.FACTORY_ID if context.settings.factory_id else settings.spec.id
         self.id, self.version = int(stored.get("id", usual_id)) & 0xFF, self._firmware.version
         self._ranges, self._is_cybergear = settings.ranges, settings.is_cybergear
         self._stored_timeout = int(stored.get("timeout_steps", 0))
@@ -87,15 +87,15 @@ class RobstrideEmulator(EmulatedCanMotor):
         step = Law(2 * position, 2 * velocity, kp * GAIN_ERROR, kd * GAIN_ERROR, 2 * torque)
         self._unique_id = protocol.EMULATOR_MARK + bytes([settings.spec.index, self.id])
         self._gains_fixed_in = GAINS_FIXED_IN.get(settings.spec.model, (0,))
-        super().__init__(seat, Shaft(seat, step, settings.lost_turn_rad))
+        super().__init__(context, Shaft(context, step, settings.lost_turn_rad))
         has_timeout = self._is_cybergear or self._firmware.has_timeout_parameter
         self.shaft.watched.can_time_out = settings.has_timeout and has_timeout
 
-    def _firmware_of(self, seat: Seat, settings: Settings) -> _Firmware:
-        name = seat.firmware(self.FIRMWARES)
+    def _firmware_of(self, context: EmulatorContext, settings: Settings) -> _Firmware:
+        name = context.firmware(self.FIRMWARES)
         if settings.is_cybergear:
             return _cybergear_firmware(name)
-        if settings.gain_factor == GAIN_ERROR and not seat.settings.firmware:
+        if settings.gain_factor == GAIN_ERROR and not context.settings.firmware:
             name = "gain_error"  # the robot file says so
         return _robstride_firmware(name, settings.spec.model)
 
@@ -198,15 +198,15 @@ class RobstrideEmulator(EmulatedCanMotor):
         if index in (Parameter.POSITION, Parameter.VELOCITY):
             return self.shaft.measure()[index == Parameter.VELOCITY]
         if index == Parameter.VOLTAGE:
-            return self._senses.supply_v(self.name)
+            return self._sensors.supply_v(self.name)
         return self.parameters.get(index)
 
     def _give_feedback(self) -> None:
-        celsius = self._senses.temperature_c(self.name)
+        celsius = self._sensors.temperature_c(self.name)
         if self._faults.now:
             if celsius >= (_CYBERGEAR_MAX_CELSIUS if self._is_cybergear else _MAX_CELSIUS):
                 self._trip(_OVERTEMPERATURE)
-            if self._senses.supply_v(self.name) < _MIN_VOLTS:
+            if self._sensors.supply_v(self.name) < _MIN_VOLTS:
                 self._trip(_UNDERVOLTAGE)
         position, velocity, torque = self.shaft.measure()
         velocity = min(max(velocity, -self._ranges.velocity_rad_s), self._ranges.velocity_rad_s)

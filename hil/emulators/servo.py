@@ -8,7 +8,7 @@ from reflexarc.firmware_bridge.servos.settings import MIDDLE, TICK_RAD, ServoSet
 from reflexarc.hil.emulators.motor import EmulatedMotor
 from reflexarc.hil.emulators.shaft import LIMP, Shaft
 from reflexarc.hil.monitor.drive import Law
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.hil.wire.servo_wire import ServoNode, ServoWire
 
 _STEP = Law(TICK_RAD, 1e-9, 0, 0, 1e-9)
@@ -27,26 +27,26 @@ class EmulatedServo(EmulatedMotor, ServoNode):
 
     def __init__(
         self,
-        seat: Seat,
+        context: EmulatorContext,
         settings: ServoSettings,
         volts: float,
         stored: Mapping[int, int],
         horn_ticks: int,
     ) -> None:
         """`horn_ticks` is what its encoder has more than it would if the horn were centred."""
-        assert isinstance(seat.wire, ServoWire)
+        assert isinstance(context.wire, ServoWire)
         self._settings, self._volts = settings, volts
         self._store(stored)
         self.table = bytearray(self.stored)
         self.stored_writes = 0
         self._pending: tuple[int, bytes] | None = None  # a write that waits for an action
-        shaft = Shaft(seat, _STEP, math.tau, -math.pi)
+        shaft = Shaft(context, _STEP, math.tau, -math.pi)
         shaft.set_zero(shaft.measure()[0] + horn_ticks * TICK_RAD)
-        super().__init__(seat, shaft)
+        super().__init__(context, shaft)
         watched = self.shaft.watched
         watched.is_servo = watched.takes_pieces = True
         self.shaft.add_own_damping(settings.damping)
-        seat.wire.nodes.append(self)
+        context.wire.nodes.append(self)
 
     @property
     def id(self) -> int:
@@ -80,7 +80,7 @@ class EmulatedServo(EmulatedMotor, ServoNode):
         return ticks + MIDDLE, velocity, duty, self.shaft.on_report(ticks * TICK_RAD, velocity)
 
     def _supply_v(self) -> float:
-        return self._senses.supply_v(self.name, self._volts)
+        return self._sensors.supply_v(self.name, self._volts)
 
     def _pull(self, goal_ticks: int, p_gain: int, most_duty: int, sent_ns: int | None) -> None:
         stall_nm, kp = self._settings.stall_torque_nm, p_gain * self._settings.kp_per_count
@@ -92,18 +92,20 @@ class EmulatedServo(EmulatedMotor, ServoNode):
         self.shaft.obey(law, sent_ns)
 
 
-def calibrated_offset(seat: Seat, settings: ServoSettings) -> int:
+def calibrated_offset(context: EmulatorContext, settings: ServoSettings) -> int:
     """The one that the robot's calibration expects, unless the servo is new."""
-    return 0 if seat.settings.factory else settings.options.homing_offset or 0
+    return 0 if context.settings.factory else settings.options.homing_offset or 0
 
 
-def stored_in(seat: Seat, settings: Mapping[str, tuple[int, range]]) -> dict[int, int]:
+def stored_in(
+    context: EmulatorContext, settings: Mapping[str, tuple[int, range]]
+) -> dict[int, int]:
     """What the robot file has put into it. Each name has its register and its possible values."""
     values = {}
-    for name, value in seat.stored({name: name for name in settings}).items():
+    for name, value in context.stored({name: name for name in settings}).items():
         register, possible = settings[name]
         advice = f"Give the register's value, a whole number from {possible[0]} to {possible[-1]}"
-        seat.check_stored(name, value == int(value) and int(value) in possible, advice)
+        context.check_stored(name, value == int(value) and int(value) in possible, advice)
         values[register] = int(value)
     return values
 

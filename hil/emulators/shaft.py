@@ -6,7 +6,7 @@ from functools import partial
 
 from reflexarc.firmware_bridge.motors import mit
 from reflexarc.hil.monitor.drive import Law
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 
 LIMP = Law(0.0, 0.0, 0.0, 0.0, 0.0)
 
@@ -23,16 +23,17 @@ class Shaft:
     """
 
     def __init__(
-        self, seat: Seat, step: Law, lost_turn_rad: float, wakes_at_rad: float = 0
+        self, context: EmulatorContext, step: Law, lost_turn_rad: float, wakes_at_rad: float = 0
     ) -> None:
-        joint, twin, names = seat.robot.joints[seat.name], seat.twin, list(seat.robot.joints)
-        self._name, self._twin, self._senses = seat.name, twin, seat.senses
-        self._faults, self._monitor, self._clock = seat.faults, seat.monitor, seat.clock
+        robot, twin = context.robot, context.twin
+        joint, names = robot.joints[context.name], list(robot.joints)
+        self._name, self._twin, self._sensors = context.name, twin, context.sensors
+        self._faults, self._monitor, self._clock = context.faults, context.monitor, context.clock
         self._ratio, self._offset_rad = joint.sign * joint.gear, joint.offset_rad
-        self._index, shares = twin.motors[seat.name], {names.index(seat.name): 1.0}
-        for coupling in seat.robot.couplings.values():
-            if seat.name in coupling.joints:
-                row = coupling.matrix[coupling.joints.index(seat.name)]
+        self._index, shares = twin.motors[context.name], {names.index(context.name): 1.0}
+        for coupling in robot.couplings.values():
+            if context.name in coupling.joints:
+                row = coupling.matrix[coupling.joints.index(context.name)]
                 shares = dict(zip(map(names.index, coupling.joints), row, strict=True))
         self._shares = shares
         self._terms = [
@@ -43,7 +44,7 @@ class Shaft:
         gear = joint.gear
         scales = 1 / gear, 1 / gear, gear**2, gear**2, gear
         step = Law(*(s * k for s, k in zip(step, scales, strict=True)))
-        self.watched = seat.monitor.add_drive(seat.name, joint, step)
+        self.watched = context.monitor.add_drive(context.name, joint, step)
         self.watched.turn_rad, self.watched.is_coupled = lost_turn_rad / gear, len(shares) > 1
         self._applied: Law | None = None
 
@@ -68,7 +69,7 @@ class Shaft:
         for share, position_index, velocity_index in self._terms:
             position += share * twin.qpos.item(position_index)
             velocity += share * twin.qvel.item(velocity_index)
-        position, velocity, torque = self._senses.motion(
+        position, velocity, torque = self._sensors.motion(
             self._name, position, velocity, twin.forces.item(self._index)
         )
         return (

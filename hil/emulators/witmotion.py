@@ -10,8 +10,8 @@ import numpy as np
 from reflexarc.firmware_bridge.witmotion import protocol
 from reflexarc.firmware_bridge.witmotion.protocol import BAUDS, Kind, Register
 from reflexarc.hil.emulators.mounted_imu import ImuReading, MountedImu
-from reflexarc.hil.faults.active import Episode
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.faults.active import ActiveFault
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.hil.wire.serial_wire import SerialWire
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, to_ns
 
@@ -53,11 +53,11 @@ def _euler(reading: ImuReading) -> tuple[float, float, float]:
     )
 
 
-def _stored_in(seat: Seat) -> dict[int, int]:
+def _stored_in(context: EmulatorContext) -> dict[int, int]:
     registers = {}
-    for name, value in seat.stored({name: name for name in _STORED}).items():
+    for name, value in context.stored({name: name for name in _STORED}).items():
         register, codes = _STORED[name]
-        seat.check_stored(name, value in codes, f"Choose from: {', '.join(map(str, codes))}")
+        context.check_stored(name, value in codes, f"Choose from: {', '.join(map(str, codes))}")
         registers[register] = codes[value]
     return registers
 
@@ -66,26 +66,26 @@ class WitmotionEmulator:
     # By the data sheets of 2020, a new rate takes effect only once it is saved and restarted.
     FIRMWARES = "current", "2020"
 
-    def __init__(self, seat: Seat) -> None:
-        assert isinstance(seat.wire, SerialWire)
-        self._wire, self._clock, self._name = seat.wire, seat.clock, seat.name
-        self._imu = MountedImu(seat)
-        self._changes_rate_at_once = is_current = seat.firmware(self.FIRMWARES) == "current"
-        baud = protocol.FACTORY_BAUD if seat.settings.factory_id else seat.wire.baud
+    def __init__(self, context: EmulatorContext) -> None:
+        assert isinstance(context.wire, SerialWire)
+        self._wire, self._clock, self._name = context.wire, context.clock, context.name
+        self._imu = MountedImu(context)
+        self._changes_rate_at_once = is_current = context.firmware(self.FIRMWARES) == "current"
+        baud = protocol.FACTORY_BAUD if context.settings.factory_id else context.wire.baud
         self._factory = FACTORY | {Register.BAUD: _BAUD_CODES.get(baud, 0)}
         self._factory[Register.VERSION] = _VERSION if is_current else 0
-        self.saved = self._factory | _stored_in(seat)
+        self.saved = self._factory | _stored_in(context)
         self.registers, self._rate = dict(self.saved), self.saved[Register.RATE]
         if code := self.saved[Register.BAUD]:
             self._wire.baud = BAUDS[code - 1]
         self._filtered, self._filtered_ns = np.zeros(6), -math.inf
         # As if someone had stored one: it shifts the Euler frame, and not the quaternion.
-        self._angle_reference = [seat.random.uniform(-1, 1) * _ANGLE_REFERENCE_RAD for _ in "xy"]
+        self._angle_reference = [context.random.uniform(-1, 1) * _ANGLE_REFERENCE_RAD for _ in "xy"]
         self._heard = b""
         self._booted_ns = self._locks_ns = self._due_ns = 0
         self._wire.to_device = self._receive
-        seat.faults.on_change.append(self._on_fault)
-        self._schedule(seat.clock.now_ns() + seat.random.randrange(100 * NS_PER_MS))
+        context.faults.on_change.append(self._on_fault)
+        self._schedule(context.clock.now_ns() + context.random.randrange(100 * NS_PER_MS))
 
     def restart(self) -> None:
         """What was not saved is lost."""
@@ -94,8 +94,8 @@ class WitmotionEmulator:
         self._booted_ns = self._clock.now_ns() + _BOOT_NS
         self._schedule(self._booted_ns)
 
-    def _on_fault(self, episode: Episode, started: bool) -> None:
-        if episode.fault.kind == "unplug" and self._name in episode.fault.devices and not started:
+    def _on_fault(self, active: ActiveFault, started: bool) -> None:
+        if active.fault.kind == "unplug" and self._name in active.fault.devices and not started:
             self.restart()  # its power comes through the same plug
 
     def _schedule(self, due_ns: int) -> None:

@@ -9,54 +9,54 @@ from reflexarc.hil.faults.spec import Fault
 from reflexarc.runtime.clock import NS_PER_MS, VirtualClock, to_ns
 
 
-class Episode(NamedTuple):
+class ActiveFault(NamedTuple):
     fault: Fault
     start_ns: int
     end_ns: float
 
 
 class ActiveFaults:
-    def __init__(self, clock: VirtualClock, chance: random.Random) -> None:
-        self.now: list[Episode] = []
-        self.history: list[Episode] = []
+    def __init__(self, clock: VirtualClock, rng: random.Random) -> None:
+        self.now: list[ActiveFault] = []
+        self.history: list[ActiveFault] = []
         self.struck_ns: dict[tuple[str, str], int] = {}  # when each kind last hit each device
-        self.on_change: list[Callable[[Episode, bool], None]] = []  # True at its start
-        self._clock, self._random = clock, chance
+        self.on_change: list[Callable[[ActiveFault, bool], None]] = []  # True at its start
+        self._clock, self._random = clock, rng
 
-    def begin(self, fault: Fault) -> Episode:
+    def begin(self, fault: Fault) -> ActiveFault:
         start_ns = self._clock.now_ns()
         end_ns = start_ns + to_ns(fault.span_s) if math.isfinite(fault.span_s) else math.inf
-        self.now.append(episode := Episode(fault, start_ns, end_ns))
-        self.history.append(episode)
-        self._announce(episode, True)
+        self.now.append(active := ActiveFault(fault, start_ns, end_ns))
+        self.history.append(active)
+        self._announce(active, True)
         if math.isfinite(end_ns):
-            self._clock.call_at(int(end_ns), lambda: self.end(episode))
-        return episode
+            self._clock.call_at(int(end_ns), lambda: self.end(active))
+        return active
 
-    def end(self, episode: Episode) -> None:
-        self.now.remove(episode)
-        self._announce(episode, False)
+    def end(self, active: ActiveFault) -> None:
+        self.now.remove(active)
+        self._announce(active, False)
 
-    def _announce(self, episode: Episode, started: bool) -> None:
+    def _announce(self, active: ActiveFault, started: bool) -> None:
         for listener in self.on_change:
-            listener(episode, started)
+            listener(active, started)
 
-    def find(self, kind: str, device: str) -> Episode | None:
-        for episode in self.now:
-            if episode.fault.kind == kind and device in episode.fault.devices:
-                return episode
+    def find(self, kind: str, device: str) -> ActiveFault | None:
+        for active in self.now:
+            if active.fault.kind == kind and device in active.fault.devices:
+                return active
         return None
 
     def on_bus(self, bus: str, *kinds: str) -> bool:
         return any(e.fault.kind in kinds and bus in e.fault.buses for e in self.now)
 
-    def strikes(self, kind: str, device: str) -> Episode | None:
+    def strikes(self, kind: str, device: str) -> ActiveFault | None:
         """For faults with a rate: whether this frame is one of the unlucky."""
-        episode = self.find(kind, device)
-        if not (episode and self._random.random() < episode.fault.settings["rate"]):
+        active = self.find(kind, device)
+        if not (active and self._random.random() < active.fault.settings["rate"]):
             return None
         self.struck_ns[kind, device] = self._clock.now_ns()
-        return episode
+        return active
 
     def copies(self, device: str) -> int:
         """How many times a frame to or from the device arrives."""
@@ -79,8 +79,8 @@ class ActiveFaults:
 
     def overtaken_ns(self, device: str) -> int:
         """How long a reply is held back while later ones pass it."""
-        if episode := self.strikes("reorder", device):
-            return round(self._random.random() * episode.fault.settings["ms"] * NS_PER_MS)
+        if active := self.strikes("reorder", device):
+            return round(self._random.random() * active.fault.settings["ms"] * NS_PER_MS)
         return 0
 
     def since(self, time_ns: float, kinds: Collection[str]) -> list[Fault]:

@@ -38,7 +38,7 @@ class VirtualGuardian:
         self._kill = kill
         self._sequence: StopSequence | None = None
         self._fed_ns = clock.now_ns()
-        self._look()
+        self._check()
 
     def feed(self, now_ns: int) -> None:
         self._fed_ns = now_ns
@@ -55,10 +55,10 @@ class VirtualGuardian:
     def take_over(self) -> None:
         self.has_killed = True
         if self._sequence and self.alive:
-            self._go_on(send_stop(self._sequence, self._write))
+            self._send_next(send_stop(self._sequence, self._write))
         self._kill()
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         now_ns, due_ns = self._clock.now_ns(), self._fed_ns + self._timeout_ns
         if self.has_killed or not self.alive:
             return
@@ -66,12 +66,13 @@ class VirtualGuardian:
             self.take_over()
         else:
             self._clock.call_at(
-                due_ns if due_ns > now_ns else now_ns + self._timeout_ns, self._look
+                due_ns if due_ns > now_ns else now_ns + self._timeout_ns, self._check
             )
 
-    def _go_on(self, waits_s: Iterator[float]) -> None:
+    def _send_next(self, waits_s: Iterator[float]) -> None:
         if (wait_s := next(waits_s, None)) is not None:
-            self._clock.call_at(self._clock.now_ns() + to_ns(wait_s), lambda: self._go_on(waits_s))
+            due_ns = self._clock.now_ns() + to_ns(wait_s)
+            self._clock.call_at(due_ns, lambda: self._send_next(waits_s))
 
 
 class HostFaults:

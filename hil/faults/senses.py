@@ -6,7 +6,7 @@ import random
 import mujoco
 import numpy as np
 
-from reflexarc.hil.faults.active import ActiveFaults, Episode
+from reflexarc.hil.faults.active import ActiveFault, ActiveFaults
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime import hal
 from reflexarc.runtime.clock import NS_PER_S, VirtualClock
@@ -21,24 +21,24 @@ _NOISE_SAMPLES = 997
 Motion = tuple[float, float, float]  # position, velocity, torque
 
 
-class Senses:
+class SensorModel:
     def __init__(
         self,
         robot: Robot,
         twin: Twin,
         faults: ActiveFaults,
         clock: VirtualClock,
-        chance: random.Random,
+        rng: random.Random,
         noisy: bool,
     ) -> None:
         self._robot, self._twin, self._faults, self._clock = robot, twin, faults, clock
         self._supply_v = sum(robot.safety.supply_v or [0]) / 2
-        generator = np.random.default_rng(chance.getrandbits(32))
+        generator = np.random.default_rng(rng.getrandbits(32))
         self._noise = (
             generator.normal(size=(_NOISE_SAMPLES, 6)) * _NOISE * (1 if noisy else _DITHER)
         )
         self._reads = 0
-        self._frozen: dict[tuple[str, Episode], list[float]] = {}
+        self._frozen: dict[tuple[str, ActiveFault], list[float]] = {}
 
     def read(self, name: str, out: Floats) -> None:
         kind = self._robot.sensors[name].type

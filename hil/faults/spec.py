@@ -35,7 +35,7 @@ class Kind(NamedTuple):
 
 
 _RATE = {"rate": Setting(1, 0, 1)}
-_NUDGE = Setting(0, -100, 100)
+_AMOUNT = Setting(0, -100, 100)
 KINDS = {
     "lose": Kind("devices", True, _RATE),
     "corrupt": Kind("devices", True, _RATE),
@@ -59,10 +59,10 @@ KINDS = {
     "unplug": Kind("buses", True),
     "echo": Kind("serial", True),
     "freeze": Kind("devices", False, {"only_orientation": Setting(0, 0, 1)}),
-    "bias": Kind("devices", False, {"rad": _NUDGE, "gyro": _NUDGE}),
+    "bias": Kind("devices", False, {"rad": _AMOUNT, "gyro": _AMOUNT}),
     "nan": Kind("sensors"),
     "estop": Kind("estops"),
-    "push": Kind("nothing", False, {"vx": _NUDGE, "vy": _NUDGE}, span_s=0),
+    "push": Kind("nothing", False, {"vx": _AMOUNT, "vy": _AMOUNT}, span_s=0),
     "stall": Kind("nothing", span_s=1),
     "slow_policy": Kind("nothing", False, {"ms": Setting(10, 0, 1e5)}),
     "kill": Kind("nothing", True, span_s=0),
@@ -148,7 +148,7 @@ def _settings(kind: Kind, pairs: list[str], key: str) -> dict[str, float]:
             settings[name] = math.nan
         if not low <= settings[name] <= high:
             raise InputError(f"{key}: {name} must be a number from {low:g} to {high:g}")
-    if not pairs and _NUDGE in kind.settings.values():
+    if not pairs and _AMOUNT in kind.settings.values():
         raise InputError(f"{key}: say how much, with {' or '.join(f'{n}=...' for n in settings)}")
     return settings
 

@@ -9,19 +9,19 @@ from typing import Any
 
 from reflexarc.hil.faults.active import ActiveFaults
 from reflexarc.hil.faults.spec import DELAYING
-from reflexarc.hil.landing import Landings
-from reflexarc.hil.monitor.body import BodyWatch
+from reflexarc.hil.landing import ParkMeter
+from reflexarc.hil.monitor.detection import SPOIL_FRAMES, DetectionCheck
 from reflexarc.hil.monitor.drive import Drive, Law, Report
 from reflexarc.hil.monitor.latency import LatencyMeter
-from reflexarc.hil.monitor.noticing import SPOIL_FRAMES, Noticing
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.motion import MotionCheck
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, VirtualClock
 from reflexarc.runtime.files.margins import margins_of
 from reflexarc.runtime.files.robot import Joint
 
 Violation = dict[str, Any]
-_PATROL_NS = 10 * NS_PER_MS
+_CHECK_EVERY_NS = 10 * NS_PER_MS
 _UNCAPPED_SHARE = 1.25  # of the torque limit
 _REOPEN_NS = NS_PER_S // 2  # how often an adapter that has gone is looked for
 # While one of these acts on a motor, the runtime cannot be blamed for what does not reach it.
@@ -32,28 +32,28 @@ _BY_CHANCE = {"lose", "corrupt"}
 class Monitor:
     def __init__(
         self,
-        promises: Promises,
+        deadlines: Deadlines,
         twin: Twin,
         faults: ActiveFaults,
-        landings: Landings,
+        park_meter: ParkMeter,
         clock: VirtualClock,
     ) -> None:
-        self._promises, self._twin, self._faults, self._clock = promises, twin, faults, clock
-        self._robot, self._safety = promises.robot, promises.robot.safety
+        self._deadlines, self._twin, self._faults, self._clock = deadlines, twin, faults, clock
+        self._robot, self._safety = deadlines.robot, deadlines.robot.safety
         self._found: dict[tuple[int, str], Violation] = {}
         self._drives: dict[str, Drive] = {}
-        self._noticing = Noticing(promises, faults, clock, self._violate)
-        self._body = BodyWatch(promises, twin, faults, self._drives, landings, self._violate)
-        self.latency = LatencyMeter(promises.period_ns)
+        self._detection = DetectionCheck(deadlines, faults, clock, self._violate)
+        self._motion = MotionCheck(deadlines, twin, faults, self._drives, park_meter, self._violate)
+        self.latency = LatencyMeter(deadlines.period_ns)
         self._permitted: set[str] = set()  # the motors that may still begin, for the last arming
         self._permitted_until_ns = 0
         self._ended_ns, self._mode = -1, "idle"
         self._stopped_ns = self._resumed_ns = math.inf
-        clock.call_every(_PATROL_NS, self._patrol)
+        clock.call_every(_CHECK_EVERY_NS, self._check_all)
 
     @property
     def violations(self) -> list[Violation]:
-        self._body.judge_parks()
+        self._motion.judge_parks()
         return list(self._found.values())
 
     def servos(self) -> set[str]:
@@ -76,12 +76,12 @@ class Monitor:
     def hear(self, event: dict[str, Any]) -> None:
         now_ns = self._clock.now_ns()
         order = event.get("order") if event["event"] == "order" else None
-        self._noticing.hear(event)
-        self._body.hear(event)
+        self._detection.hear(event)
+        self._motion.hear(event)
         self._mode = event.get("mode", self._mode)
         if order == "arm" or (order == "park" and any(d.began for d in self._drives.values())):
             self._permitted = set(self._drives)
-            self._permitted_until_ns = now_ns + NS_PER_S + 12 * self._promises.period_ns
+            self._permitted_until_ns = now_ns + NS_PER_S + 12 * self._deadlines.period_ns
         elif order == "stop" or event.get("response") == self._safety.stop:
             self._expect_stop(now_ns)
         elif event.get("mode") in ("arming", "parking") or event.get("response") == "sink":
@@ -103,17 +103,17 @@ class Monitor:
 
         def check() -> None:
             for drive in self._drives.values():
-                excused = self._was_cut_off(drive, now_ns - self._promises.period_ns)
+                excused = self._was_cut_off(drive, now_ns - self._deadlines.period_ns)
                 still = self._stopped_ns == now_ns and self._resumed_ns == math.inf
                 if still and drive.law and not excused and not self._is_stop(drive, drive.law):
                     self._violate(4, drive.name, "was not given the stop behaviour in time")
 
-        self._clock.call_at(now_ns + round(self._promises.delivery_ns), check)
+        self._clock.call_at(now_ns + round(self._deadlines.delivery_ns), check)
 
     # What the motors do
 
     def add_drive(self, name: str, joint: Joint, step: Law) -> Drive:
-        window_ns = 3.5 * self._promises.period_ns + self._promises.slack_ns
+        window_ns = 3.5 * self._deadlines.period_ns + self._deadlines.slack_ns
         self._drives[name] = Drive(name, self._twin.motors[name], joint, step, window_ns)
         return self._drives[name]
 
@@ -170,7 +170,7 @@ class Monitor:
         """Where a command takes several frames, a fault can leave parts of an older one."""
         if not (drive.takes_pieces and self._faults.history):
             return False
-        since_ns = sent_ns - self._promises.period_ns
+        since_ns = sent_ns - self._deadlines.period_ns
         hits = (self._faults.struck_ns.get((kind, drive.name), -math.inf) for kind in _BY_CHANCE)
         return max(hits) >= since_ns or self._was_cut_off(drive, since_ns, _CUTS_OFF - _BY_CHANCE)
 
@@ -184,7 +184,7 @@ class Monitor:
         """What a loop that has ended last knew. One that hung read nothing for a while before."""
         if self._ended_ns < 0:
             return []
-        hung_ns = self._ended_ns - round(self._promises.action_age_ns)
+        hung_ns = self._ended_ns - round(self._deadlines.action_age_ns)
         return drive.known_states(self._ended_ns) + drive.known_states(hung_ns)
 
     def _note_hold(self, drive: Drive, law: Law, sent_ns: int) -> None:
@@ -210,12 +210,12 @@ class Monitor:
             )
 
     def _check_freshness(self, drive: Drive, law: Law, sent_ns: int) -> None:
-        promises = self._promises
-        is_stopped = self._stopped_ns + promises.slack_ns < sent_ns < self._resumed_ns
+        deadlines = self._deadlines
+        is_stopped = self._stopped_ns + deadlines.slack_ns < sent_ns < self._resumed_ns
         if is_stopped and not self._is_stop(drive, law):
             self._violate(5, drive.name, "was sent motion after the stop")
         gap_ns = sent_ns - drive.sent_ns
-        if drive.law and gap_ns > promises.action_age_ns + promises.slack_ns:
+        if drive.law and gap_ns > deadlines.action_age_ns + deadlines.slack_ns:
             states = drive.known_states(sent_ns) + self._states_at_the_end(drive)
             poses = [state.position for state in states]
             excused = self._was_cut_off(drive, drive.sent_ns)
@@ -250,20 +250,20 @@ class Monitor:
         torque may not stay well above it while commands arrive.
         """
         share = abs(self._twin.forces.item(drive.index)) / drive.joint.max_torque_nm
-        unsteered = self._ended_ns >= 0 or now_ns - drive.heard_ns > 2 * self._promises.period_ns
+        unsteered = self._ended_ns >= 0 or now_ns - drive.heard_ns > 2 * self._deadlines.period_ns
         if share <= _UNCAPPED_SHARE or unsteered:
             drive.within_limit_ns = now_ns
         if drive.has_cap:
             too_much = share > 1.01
         else:
-            lasting = now_ns - drive.within_limit_ns > self._promises.action_age_ns
+            lasting = now_ns - drive.within_limit_ns > self._deadlines.action_age_ns
             too_much = lasting and not self._was_cut_off(drive, drive.within_limit_ns)
         if too_much:
             self._violate(3, drive.name, "made more torque than its limit")
 
-    def _patrol(self) -> None:
-        self._body.patrol()
-        now_ns, promises = self._clock.now_ns(), self._promises
+    def _check_all(self) -> None:
+        self._motion.check()
+        now_ns, deadlines = self._clock.now_ns(), self._deadlines
         own_timeout_ns = self._safety.motor_timeout_s * NS_PER_S
         for drive in self._drives.values():
             if not drive.law:
@@ -272,13 +272,13 @@ class Monitor:
             silent_ns = now_ns - drive.heard_ns
             self._check_actual_torque(drive, now_ns)
             holds_alone = self._safety.stop == "hold" and not drive.timeout_ns
-            if silent_ns <= promises.hang_ns or holds_alone:
+            if silent_ns <= deadlines.hang_ns or holds_alone:
                 continue
             has_timeout = drive.timeout_ns or drive.can_time_out
             unfed_ns = now_ns - max(drive.heard_ns, drive.fed_ns)
-            if has_timeout and own_timeout_ns and unfed_ns > own_timeout_ns + promises.delivery_ns:
+            if has_timeout and own_timeout_ns and unfed_ns > own_timeout_ns + deadlines.delivery_ns:
                 self._violate(6, drive.name, "kept its torque beyond its own timeout")
             unguarded = self._faults.since(-math.inf, ["kill_guardian"])
-            excused = unguarded or self._was_cut_off(drive, drive.heard_ns - promises.hang_ns)
+            excused = unguarded or self._was_cut_off(drive, drive.heard_ns - deadlines.hang_ns)
             if not excused and not self._is_stop(drive, drive.law):
                 self._violate(6, drive.name, "was not stopped when the loop fell silent")

@@ -1,4 +1,4 @@
-"""The times that docs/safety.md promises, worked out here a second time from the robot file."""
+"""The deadlines of docs/safety.md, worked out here a second time from the robot file."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ _STALL_NS = 50 * _MS
 
 
 @dataclass(frozen=True)
-class Promises:
+class Deadlines:
     robot: Robot
     period_ns: int
     sensors: frozenset[str]  # those that the run needs

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 
 from reflexarc.firmware_bridge.transports.can_frame import packed
 from reflexarc.firmware_bridge.transports.framing import Framing
-from reflexarc.hil.faults.active import ActiveFaults, Episode
+from reflexarc.hil.faults.active import ActiveFault, ActiveFaults
 from reflexarc.hil.wire.can_wire import CanFrame, CanWire
 from reflexarc.hil.wire.serial_wire import SerialWire
 from reflexarc.runtime.clock import VirtualClock
@@ -46,8 +46,8 @@ class SerialAdapter(ABC):
     def _wrap(self, frame: CanFrame) -> bytes:
         """As the host is given it."""
 
-    def _on_fault(self, episode: Episode, started: bool) -> None:
-        if episode.fault.kind == "unplug" and self._name in episode.fault.buses:
+    def _on_fault(self, active: ActiveFault, started: bool) -> None:
+        if active.fault.kind == "unplug" and self._name in active.fault.buses:
             self._boot()  # USB is its power too
 
     def _transmit(self, can_id: int, data: bytes, fd: bool = False) -> bool:

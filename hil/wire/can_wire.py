@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from reflexarc.firmware_bridge.transports import can_frame
-from reflexarc.hil.faults.active import ActiveFaults, Episode
+from reflexarc.hil.faults.active import ActiveFault, ActiveFaults
 from reflexarc.hil.wire.can_errors import RECOVERY_BITS, ErrorCounters
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, VirtualClock
 
@@ -107,8 +107,7 @@ class CanWire:
             raise OSError(errno.EINVAL, "Invalid argument")
         sent_ns = self._clock.now_ns() if sent_ns is None else sent_ns
         self._from_host.append(CanFrame(can_id, data, sent_ns, fd=fd))
-        if not self._busy:
-            self._start_next()
+        self._start_next()
 
     def drop_host_queue(self) -> None:
         self._in_flight = [frame for frame in self._in_flight if frame.origin is not HOST]
@@ -119,16 +118,14 @@ class CanWire:
             return
         self._sent_by_nodes += 1
         bisect.insort(self._from_nodes, (_priority(frame.can_id), self._sent_by_nodes, frame))
-        if not self._busy:
-            self._start_next()
+        self._start_next()
 
     def node_woke(self) -> None:
         """Now somebody acknowledges what has been waiting in the host's queue."""
-        if not self._busy:
-            self._start_next()
+        self._start_next()
 
     def _start_next(self) -> None:
-        if not (frames := self._arbitrate()):
+        if self._busy or not (frames := self._arbitrate()):
             return
         self._busy, dominant = True, frames[0]
         if len(frames) > 1:
@@ -268,26 +265,25 @@ class CanWire:
     def _error_frame(self, kind: int) -> None:
         self.to_host(CanFrame(can_frame.ERROR | kind, bytes(8)).packed())
 
-    def _on_fault(self, episode: Episode, started: bool) -> None:
-        if self._name not in episode.fault.buses:
+    def _on_fault(self, active: ActiveFault, started: bool) -> None:
+        if self._name not in active.fault.buses:
             return
         self._down = self._faults.on_bus(self._name, "bus_off", "unplug")
         self._jammed = self._faults.on_bus(self._name, "queue_full")
         if self._down:  # the kernel empties the queue of a link that goes down
             self._from_host.clear()
             self._in_flight = []
-        if episode.fault.kind == "bus_off":
+        if active.fault.kind == "bus_off":
             self._error_frame(can_frame.BUS_OFF if started else can_frame.RESTARTED)
-        if episode.fault.kind == "foreign" and started:
-            self._intrude(episode)
-        if not self._busy:
-            self._start_next()
+        if active.fault.kind == "foreign" and started:
+            self._intrude(active)
+        self._start_next()
 
-    def _intrude(self, episode: Episode) -> None:
-        if episode in self._faults.now:
+    def _intrude(self, active: ActiveFault) -> None:
+        if active in self._faults.now:
             frame = self.nodes[0].foreign_command()
             self.nodes[0].receive(frame)
             self._give_host(frame)
             self._clock.call_at(
-                self._clock.now_ns() + _FOREIGN_EVERY_NS, partial(self._intrude, episode)
+                self._clock.now_ns() + _FOREIGN_EVERY_NS, partial(self._intrude, active)
             )

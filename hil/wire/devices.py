@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from reflexarc.firmware_bridge.transports.framing import Framing
 from reflexarc.firmware_bridge.transports.links import framing_of, has_serial_adapter
-from reflexarc.hil.faults.active import ActiveFaults, Episode
-from reflexarc.hil.faults.senses import Senses
+from reflexarc.hil.faults.active import ActiveFault, ActiveFaults
+from reflexarc.hil.faults.senses import SensorModel
 from reflexarc.hil.monitor.monitor import Monitor
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.wire.adapter import SerialAdapter
@@ -41,7 +41,7 @@ _FAMILIES = {
 
 
 @dataclass(frozen=True)
-class Seat:
+class EmulatorContext:
     """What an emulator is made from: its joint or sensor in the robot file, and its wire.
 
     An emulator that `serves_whole_bus` is made once, for all of `names`. One that is
@@ -53,7 +53,7 @@ class Seat:
     wire: CanWire | SerialWire
     robot: Robot
     twin: Twin
-    senses: Senses
+    sensors: SensorModel
     faults: ActiveFaults
     monitor: Monitor
     clock: VirtualClock
@@ -91,18 +91,18 @@ class Devices:
         self,
         robot: Robot,
         twin: Twin,
-        senses: Senses,
+        sensors: SensorModel,
         faults: ActiveFaults,
         monitor: Monitor,
         clock: VirtualClock,
-        chance: random.Random,
+        rng: random.Random,
     ) -> None:
         self.wires: dict[str, CanWire | SerialWire] = {}
         self.emulators: dict[str, Any] = {}
         self._adapters: dict[str, SerialAdapter] = {}
         self._robot, self._clock, self._faults = robot, clock, faults
         robot = robot.at_motors()
-        shared = robot, twin, senses, faults, monitor, clock, chance
+        shared = robot, twin, sensors, faults, monitor, clock, rng
         with in_file(robot.path):
             buses = {name: device.bus for name, device in robot.devices().items() if device.bus}
             kinds = {name: _emulator_of(robot, name) for name in buses}
@@ -111,17 +111,16 @@ class Devices:
                 if bus.kind == "can":
                     self.wires[name] = CanWire(name, bus.bitrate, clock, faults, bus.data_bitrate)
                 else:
-                    servos = any(
-                        getattr(kinds[device], "half_duplex", False) for device in on[name]
-                    )
-                    line = ServoWire if servos else SerialWire
-                    self.wires[name] = line(name, bus.baud or 0, clock, faults, chance)
+                    servos = (getattr(kinds[device], "half_duplex", False) for device in on[name])
+                    line = ServoWire if any(servos) else SerialWire
+                    self.wires[name] = line(name, bus.baud or 0, clock, faults, rng)
             for name, kind in kinds.items():
                 names = on[buses[name]]
                 if getattr(kind, "serves_whole_bus", False) and name != names[0]:
                     self.emulators[name] = self.emulators[names[0]]
                 else:
-                    self.emulators[name] = kind(Seat(name, names, self.wires[buses[name]], *shared))
+                    wire = self.wires[buses[name]]
+                    self.emulators[name] = kind(EmulatorContext(name, names, wire, *shared))
 
     def adapter(self, name: str) -> SerialAdapter | None:
         """That of a CAN bus behind a serial port. It is plugged in when first asked for, since a
@@ -139,8 +138,8 @@ class Devices:
         return self._faults.on_bus(bus, "unplug")
 
     def on_unplug(self, bus: str, hang_up: Callable[[], None]) -> None:
-        def on_change(episode: Episode, started: bool) -> None:
-            if started and episode.fault.kind == "unplug" and bus in episode.fault.buses:
+        def on_change(active: ActiveFault, started: bool) -> None:
+            if started and active.fault.kind == "unplug" and bus in active.fault.buses:
                 hang_up()
 
         self._faults.on_change.append(on_change)

@@ -9,7 +9,7 @@ import numpy as np
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.firmware_bridge.families import require_devices
 from reflexarc.hil.faults.spec import Fault, parse_device_faults
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.wire.new_motors import NewMotors
 from reflexarc.hil.wire.places import parse_places, pointed_copy
 from reflexarc.hil.wire.server import Server
@@ -53,8 +53,8 @@ class Emulation(AbstractContextManager["Emulation"]):
         self._period_ns = to_ns(1 / (robot.timing.bus_rate_hz or _USUAL_RATE_HZ))
         self._notify, self._notices = notify, set[str]()
         with ExitStack() as stack:
-            promises = Promises(self._robot, self._period_ns, frozenset())
-            self.server = server = stack.enter_context(Server(promises, seed, self.outside))
+            deadlines = Deadlines(self._robot, self._period_ns, frozenset())
+            self.server = server = stack.enter_context(Server(deadlines, seed, self.outside))
             self._hold_joints_without_motors()
             self.robot_file = output or server.folder / "robot.toml"
             is_all_emulated = not (self.outside or self.without)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.wire.mirror import Mirror
 from reflexarc.hil.wire.real_ports import AdapterPty, CanSocket
 from reflexarc.hil.wire.server import CATCH_UP_NS, Server
@@ -26,9 +26,9 @@ class Emulator:
     def __init__(self, settings: Settings) -> None:
         robot = parse_robot(settings["robot_text"], Path(settings["robot_path"]))
         robot = without_devices(robot, settings["not_emulated"])
-        period_ns, sensors, slack_ns = settings["promises"]
-        promises = Promises(robot, period_ns, frozenset(sensors), slack_ns)
-        self.server = server = Server(promises, settings["seed"])
+        period_ns, sensors, slack_ns = settings["deadlines"]
+        deadlines = Deadlines(robot, period_ns, frozenset(sensors), slack_ns)
+        self.server = server = Server(deadlines, settings["seed"])
         self._rig, self._clock = server.rig, server.clock
         self._rig.set_gantry(settings["gantry"])
         self.mirror = Mirror(SharedMemory(settings["mirror"]), robot, len(self._rig.pose))

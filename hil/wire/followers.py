@@ -7,7 +7,7 @@ from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats
 
 
-class Followers:
+class FollowerJoints:
     """Drives the twin's joints that have no emulated motor, through a PD."""
 
     def __init__(self, robot: Robot, twin: Twin) -> None:

@@ -6,7 +6,7 @@ import re
 from functools import partial
 
 from reflexarc.firmware_bridge.transports.can_frame import EXTENDED, ID_MASK, REMOTE
-from reflexarc.hil.faults.active import Episode
+from reflexarc.hil.faults.active import ActiveFault
 from reflexarc.hil.wire.adapter import SerialAdapter
 from reflexarc.hil.wire.can_wire import CanFrame
 
@@ -74,9 +74,9 @@ class DamiaoAdapter(SerialAdapter):
             not (fd or self._is_off) and self._KBITS[self.rate_code] * 1000 == self.framing.bitrate
         )
 
-    def _on_fault(self, episode: Episode, started: bool) -> None:
-        super()._on_fault(episode, started)
-        if started and episode.fault.kind == "bus_off" and self._name in episode.fault.buses:
+    def _on_fault(self, active: ActiveFault, started: bool) -> None:
+        super()._on_fault(active, started)
+        if started and active.fault.kind == "bus_off" and self._name in active.fault.buses:
             self._is_off = True
             self._report(0xEE, 1)
 

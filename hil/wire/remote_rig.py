@@ -6,7 +6,7 @@ from multiprocessing import Pipe
 from typing import Any
 
 from reflexarc.hil.faults.spec import Fault
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.wire.mirror import MIRROR_BYTES, Mirror
 from reflexarc.runtime.errors import DeviceError
 from reflexarc.runtime.hal import Floats
@@ -19,8 +19,8 @@ _PATIENCE_S = 10.0
 class RemoteRig(contextlib.AbstractContextManager["RemoteRig"]):
     """`robot` is the robot with its buses pointing at the emulator. Only questions wait."""
 
-    def __init__(self, promises: Promises, seed: int, gantry: bool) -> None:
-        robot = promises.robot
+    def __init__(self, deadlines: Deadlines, seed: int, gantry: bool) -> None:
+        robot = deadlines.robot
         self._memory = SharedMemory.create(MIRROR_BYTES)
         self._calls, theirs = Pipe()
         with theirs:
@@ -28,7 +28,7 @@ class RemoteRig(contextlib.AbstractContextManager["RemoteRig"]):
             settings = {
                 "robot_text": robot.text,
                 "robot_path": str(robot.path),
-                "promises": [promises.period_ns, sorted(promises.sensors), promises.slack_ns],
+                "deadlines": [deadlines.period_ns, sorted(deadlines.sensors), deadlines.slack_ns],
                 "not_emulated": [name for name, d in robot.devices().items() if not d.device],
                 "seed": seed,
                 "gantry": gantry,

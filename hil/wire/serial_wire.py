@@ -11,7 +11,7 @@ from reflexarc.runtime.clock import VirtualClock
 
 class SerialWire:
     def __init__(
-        self, name: str, baud: int, clock: VirtualClock, faults: ActiveFaults, chance: random.Random
+        self, name: str, baud: int, clock: VirtualClock, faults: ActiveFaults, rng: random.Random
     ) -> None:
         self.baud = baud  # the device's
         self.host_baud: Callable[[], int] = lambda: baud
@@ -20,7 +20,7 @@ class SerialWire:
         self.sent_ns = 0  # when the host sent the bytes that the device is being given
         self.to_host: Callable[[bytes], None] = lambda data: None
         self.to_device: Callable[[bytes], None] = lambda data: None
-        self._name, self._clock, self._faults, self._random = name, clock, faults, chance
+        self._name, self._clock, self._faults, self._random = name, clock, faults, rng
         self._host_free_ns = self._device_free_ns = self._last_due_ns = 0
 
     @property

@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.can_wire import CanWire
-from reflexarc.hil.wire.followers import Followers
+from reflexarc.hil.wire.followers import FollowerJoints
 from reflexarc.hil.wire.outside_ports import CanChannel, SerialPort
 from reflexarc.hil.wire.real_ports import AdapterPty, CanSocket, Handlers, SerialPty
 from reflexarc.hil.wire.serial_wire import SerialWire
@@ -36,10 +36,10 @@ class Port(Protocol):
 class Server(AbstractContextManager["Server"]):
     """The buses in `outside` are served there, and the others on ptys and unix sockets."""
 
-    def __init__(self, promises: Promises, seed: int, outside: Mapping[str, Bus] = {}) -> None:
+    def __init__(self, deadlines: Deadlines, seed: int, outside: Mapping[str, Bus] = {}) -> None:
         self.clock, self._wall = VirtualClock(), RealClock()
-        self.rig = rig = Rig(promises.robot, self.clock, seed, promises)
-        self.followers = Followers(rig.robot, rig.twin)
+        self.rig = rig = Rig(deadlines.robot, self.clock, seed, deadlines)
+        self.followers = FollowerJoints(rig.robot, rig.twin)
         assert rig.devices
         self.ports: dict[str, Port] = {}
         with ExitStack() as stack:

@@ -45,9 +45,9 @@ class ServoNode(Protocol):
 
 class ServoWire(SerialWire):
     def __init__(
-        self, name: str, baud: int, clock: VirtualClock, faults: ActiveFaults, chance: random.Random
+        self, name: str, baud: int, clock: VirtualClock, faults: ActiveFaults, rng: random.Random
     ) -> None:
-        super().__init__(name, baud, clock, faults, chance)
+        super().__init__(name, baud, clock, faults, rng)
         self.nodes: list[ServoNode] = []
         self.collisions = 0
         self._parser: RequestParser | None = None

@@ -49,7 +49,7 @@ def _may_hold(problem: Problem | None) -> bool:
     return problem is not None and problem.code in ("unknown_hold", "other_mode")
 
 
-def troubles(bus: LimpBus, dropouts: dict[str, Finding]) -> dict[str, Finding]:
+def failures(bus: LimpBus, dropouts: dict[str, Finding]) -> dict[str, Finding]:
     """For each device that has had a fault, or could not be used as it is now."""
     found = {}
     for name in (*bus.motors, *bus.sensors):
@@ -57,7 +57,7 @@ def troubles(bus: LimpBus, dropouts: dict[str, Finding]) -> dict[str, Finding]:
         if name in dropouts and name not in bus.faults:
             found[name] = dropouts[name]
         elif problem and problem.code != "no_answer":
-            found[name] = unfit(problem, name)
+            found[name] = set_up_failure(problem, name)
         elif problem or not math.isfinite(bus.sample_ns(name)):
             why = (
                 _sentence(problem, name) if problem else "sends nothing. Check its power and cable."
@@ -68,7 +68,7 @@ def troubles(bus: LimpBus, dropouts: dict[str, Finding]) -> dict[str, Finding]:
     return found
 
 
-def unfit(problem: Problem, name: str) -> Finding:
+def set_up_failure(problem: Problem, name: str) -> Finding:
     return Finding((name,), "set-up", "failed", _with_fix(problem, name))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
-from reflexarc.firmware_bridge.scan.survey import Access
+from reflexarc.firmware_bridge.scan.survey import BusAccess
 from reflexarc.robot.devices import without_devices
 from reflexarc.runtime.clock import NS_PER_MS, to_ns
 from reflexarc.runtime.files.robot import Robot
@@ -21,7 +21,7 @@ _FAULTS = {"drive_fault", "drive_rebooted", "foreign_command"}
 class LimpBus:
     """The only command that it ever sends has no gains and no torque."""
 
-    def __init__(self, robot: Robot, name: str, access: Access) -> None:
+    def __init__(self, robot: Robot, name: str, access: BusAccess) -> None:
         elsewhere = [each for each, device in robot.devices().items() if device.bus != name]
         self.robot = robot = without_devices(robot, elsewhere)
         self.name, self.clock, self._access = name, access.clock, access

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from reflexarc.firmware_bridge.families import require_devices
-from reflexarc.firmware_bridge.scan.survey import Access
+from reflexarc.firmware_bridge.scan.survey import BusAccess
 from reflexarc.firmware_bridge.transports.links import require_guarded
 from reflexarc.robot.selftest import devices, traffic
 from reflexarc.robot.selftest.finding import Finding, Status, merged
@@ -23,7 +23,7 @@ NOT_JUDGED = "torque, zeros, directions and the IMU's mounting"
 
 def selftest(
     robot: Robot,
-    access: Access,
+    access: BusAccess,
     buses: tuple[str, ...] = (),
     watch_s: float = WATCH_S,
     release: bool = False,
@@ -63,7 +63,7 @@ def before_calibration(robot: Robot) -> Robot:
     return replace(robot, joints=joints)
 
 
-def _test_bus(bus: LimpBus, access: Access, watch_s: float, release: bool) -> list[Finding]:
+def _test_bus(bus: LimpBus, access: BusAccess, watch_s: float, release: bool) -> list[Finding]:
     findings: list[Finding] = []
     try:
         access.tell(bus.name, "setting up")
@@ -78,17 +78,17 @@ def _test_bus(bus: LimpBus, access: Access, watch_s: float, release: bool) -> li
     return findings
 
 
-def _examine(bus: LimpBus, access: Access, watch_s: float) -> list[Finding]:
+def _examine(bus: LimpBus, access: BusAccess, watch_s: float) -> list[Finding]:
     access.tell(bus.name, "watching the traffic")
     motors = [name for name in bus.motors if math.isfinite(bus.sample_ns(name))]
     seen = traffic.watch(bus, motors, watch_s)
-    findings = [*seen.troubles.values(), *traffic.round_trip(bus, seen)]
+    findings = [*seen.failures.values(), *traffic.round_trip(bus, seen)]
     if motors or seen.samples:
         findings.append(traffic.loss(bus, motors, seen))
-    motors = [name for name in motors if name not in seen.troubles]
+    motors = [name for name in motors if name not in seen.failures]
     findings += devices.supply_and_heat(bus, motors)
     for name in bus.sensors:
-        if name not in seen.troubles:
+        if name not in seen.failures:
             findings += sensor_findings(bus, name, seen)
     if motors and any(finding.status == "failed" for finding in findings):
         text = "not tried. No motor is switched on while anything on its bus fails."

@@ -8,7 +8,7 @@ import numpy as np
 from reflexarc.firmware_bridge.imu_stream import LEAST_SHARE_OF_RATE
 from reflexarc.robot.selftest.finding import Finding, Status
 from reflexarc.robot.selftest.limp_bus import LimpBus
-from reflexarc.robot.selftest.traffic import Watch
+from reflexarc.robot.selftest.traffic import TrafficLog
 from reflexarc.runtime import hal, rotations
 from reflexarc.runtime.hal import Floats
 
@@ -18,7 +18,7 @@ _MOST_BIAS_RAD_S, _MOST_DISAGREEMENT_RAD = 0.1, 0.15
 _CALIBRATE = "Calibrate it with its maker's tool, and keep it still as it starts."
 
 
-def sensor_findings(bus: LimpBus, name: str, seen: Watch) -> Iterator[Finding]:
+def sensor_findings(bus: LimpBus, name: str, seen: TrafficLog) -> Iterator[Finding]:
     sensor, readings = bus.robot.sensors[name], np.array(seen.readings[name])
     if sensor.type == "imu":
         yield Finding((name,), "rate", *_rate(seen.samples[name] / seen.seconds, sensor.rate_hz))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from reflexarc.robot.selftest.devices import unfit
+from reflexarc.robot.selftest.devices import set_up_failure
 from reflexarc.robot.selftest.finding import Finding, Status, ms
 from reflexarc.robot.selftest.limp_bus import PERIOD_NS, LimpBus
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, to_ns
@@ -60,7 +60,7 @@ def timeout_findings(bus: LimpBus, motors: list[str]) -> Iterator[Finding]:
     finally:
         if len(untimed) < len(motors):
             _switch_off(bus, motors)
-    yield from (unfit(problem, name) for name, problem in bus.faults.items())
+    yield from (set_up_failure(problem, name) for name, problem in bus.faults.items())
     for name, bracket in brackets.items():
         status, text = _verdict(bracket, timeout_ns)
         if bus.faults:

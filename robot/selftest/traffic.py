@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from reflexarc.robot.selftest.devices import troubles
+from reflexarc.robot.selftest.devices import failures
 from reflexarc.robot.selftest.dropouts import Dropouts
 from reflexarc.robot.selftest.finding import Finding, ms
 from reflexarc.robot.selftest.limp_bus import PERIOD_NS, LimpBus
@@ -18,7 +18,7 @@ from reflexarc.runtime.timing.plan import USABLE, longest_round_trip_ns
 from reflexarc.runtime.timing.rates import Rates
 
 _LOOK_EVERY_NS = NS_PER_MS // 10
-_LEAST_MISHAPS, _LEAST_SHARE = 3, 0.005  # less loss than both is no sign of a fault
+_LEAST_ERRORS, _LEAST_SHARE = 3, 0.005  # less loss than both is no sign of a fault
 _LAG_NS = 10 * NS_PER_MS  # by which a sample may be older than its round trip explains
 # A serial line drops late replies, and its driver would take a longer pause for a restart.
 _QUIET_NS = {"can": 600 * NS_PER_MS, "serial": 150 * NS_PER_MS}
@@ -30,7 +30,7 @@ _CABLES = {
     "can": "Check the connectors, and that each end of the bus has 120 ohms.",
     "serial": "Check the connectors and the ground, and shorten the cable.",
 }
-_MISHAPS = {
+_ERRORS = {
     "bus_errors": "error frames",
     "corrupt_frames": "corrupt frames",
     "unsent_frames": "frames that could not be sent",
@@ -38,7 +38,7 @@ _MISHAPS = {
 
 
 @dataclass
-class Watch:
+class TrafficLog:
     """What was seen. A poll is asked only once, so that no loss is hidden."""
 
     seconds: float = 0.0
@@ -47,37 +47,37 @@ class Watch:
     ages_ns: list[float] = field(default_factory=list)  # of the oldest sample, at those moments
     alone_ns: dict[str, int] = field(default_factory=dict)  # each one's, on a quiet bus
     lost: Counter[str] = field(default_factory=Counter)
-    mishaps: Counter[str] = field(default_factory=Counter)
+    errors: Counter[str] = field(default_factory=Counter)
     samples: Counter[str] = field(default_factory=Counter)  # that each sensor has sent
     readings: dict[str, list[Floats]] = field(default_factory=dict)  # each sensor's, at each poll
-    troubles: dict[str, Finding] = field(default_factory=dict)  # of the devices that are unfit
+    failures: dict[str, Finding] = field(default_factory=dict)  # of the devices that are unfit
 
 
-def watch(bus: LimpBus, motors: list[str], seconds: float) -> Watch:
-    seen, clock = Watch(readings={name: [] for name in bus.sensors}), bus.clock
+def watch(bus: LimpBus, motors: list[str], seconds: float) -> TrafficLog:
+    seen, clock = TrafficLog(readings={name: [] for name in bus.sensors}), bus.clock
     bus.tick()
     dropouts = Dropouts(bus)
-    start_ns, mishaps, samples = clock.now_ns(), _mishaps(bus), bus.facts.samples.copy()
+    start_ns, errors, samples = clock.now_ns(), _errors(bus), bus.facts.samples.copy()
     while clock.now_ns() < start_ns + to_ns(seconds):
         _poll(bus, motors, seen)
         dropouts.look()
         for name, readings in seen.readings.items():
             readings.append(bus.state.sensors[name].copy())
     seen.seconds = (clock.now_ns() - start_ns) / NS_PER_S
-    seen.mishaps, seen.samples = _mishaps(bus) - mishaps, bus.facts.samples - samples
-    seen.troubles = troubles(bus, dropouts.findings())
+    seen.errors, seen.samples = _errors(bus) - errors, bus.facts.samples - samples
+    seen.failures = failures(bus, dropouts.findings())
     if motors:
         first, second = (_poll_alone(bus, motors) for _ in range(2))
         seen.alone_ns = {name: min(first[name], second[name]) for name in first if name in second}
     return seen
 
 
-def _mishaps(bus: LimpBus) -> Counter[str]:
+def _errors(bus: LimpBus) -> Counter[str]:
     counts = bus.tally.as_dict()
-    return Counter({what: sum(counts.get(what, {}).values()) for what in _MISHAPS})
+    return Counter({what: sum(counts.get(what, {}).values()) for what in _ERRORS})
 
 
-def _poll(bus: LimpBus, motors: list[str], seen: Watch) -> None:
+def _poll(bus: LimpBus, motors: list[str], seen: TrafficLog) -> None:
     asked_ns, clock = bus.ask(), bus.clock
     before = {name: bus.sample_ns(name) for name in motors}
     while True:
@@ -124,7 +124,7 @@ def too_full(bus: LimpBus) -> Finding | None:
     return Finding((), "round trip", "failed", text)
 
 
-def round_trip(bus: LimpBus, seen: Watch) -> Iterator[Finding]:
+def round_trip(bus: LimpBus, seen: TrafficLog) -> Iterator[Finding]:
     if not seen.round_trips_ns:
         return
     usual_ns, rare_ns = np.percentile(seen.round_trips_ns, [50, 99])
@@ -147,14 +147,14 @@ def round_trip(bus: LimpBus, seen: Watch) -> Iterator[Finding]:
     yield Finding(late if len(late) < len(seen.alone_ns) else (), "round trip", "failed", text)
 
 
-def loss(bus: LimpBus, motors: list[str], seen: Watch) -> Finding:
+def loss(bus: LimpBus, motors: list[str], seen: TrafficLog) -> Finding:
     replies = seen.polls * len(motors)
     frames, lost = replies + seen.samples.total(), seen.lost.total()
     counts = [f"{lost} of {replies} replies lost"] if motors else []
-    counts += [f"{count} {_MISHAPS[what]}" for what, count in seen.mishaps.items()]
+    counts += [f"{count} {_ERRORS[what]}" for what, count in seen.errors.items()]
     text = f"{', '.join(counts) or 'no corrupt frames'} in {seen.seconds:.0f} s"
-    least = max(_LEAST_MISHAPS, math.ceil(_LEAST_SHARE * frames))
-    if lost + seen.mishaps.total() < least:
+    least = max(_LEAST_ERRORS, math.ceil(_LEAST_SHARE * frames))
+    if lost + seen.errors.total() < least:
         return Finding((), "loss", "proved", text)
     culprits = tuple(name for name, count in seen.lost.items() if count > 0.6 * lost >= 0.6 * least)
     return Finding(culprits, "loss", "failed", f"{text}. {_CABLES[bus.robot.buses[bus.name].kind]}")

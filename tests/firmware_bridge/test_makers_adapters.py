@@ -98,9 +98,17 @@ def test_a_remote_frame_stays_one(adapter):
     assert [split(frame)[0] for frame in desk.heard] == [REMOTE | 0x29]
 
 
-@both_makers
-def test_a_burst_loses_nothing_from_the_loop_or_from_the_guardian(adapter):
-    desk = AdapterDesk(**ADAPTERS[adapter])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        *ADAPTERS.values(),
+        {"interface": "slcan", "channel": "/dev/ttyUSB0"},
+        {"interface": "slcan", "channel": "/dev/ttyUSB0@3000000"},
+    ],
+    ids=str,
+)
+def test_no_adapter_loses_a_burst_from_the_loop_or_from_the_guardian(keys):
+    desk = AdapterDesk(**keys)
     frames = [packed(number, bytes(8)) for number in range(1, 61)]
     link, desk.replies = desk.link(), True
     for frame in frames:

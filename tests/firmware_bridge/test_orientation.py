@@ -79,7 +79,7 @@ def test_it_follows_the_twins_tilt_on_the_move(request, robot, command, worst_de
     estimator, sample, errors = OrientationFilter(PERIOD_S), np.zeros(10), []
 
     def compare():
-        session.rig.senses.read("imu", sample)
+        session.rig.sensors.read("imu", sample)
         errors.append(tilt_error_deg(estimator.update(sample[4:7], sample[7:]), sample[:4]))
 
     with request.getfixturevalue(robot).session() as session:

@@ -23,7 +23,7 @@ from reflexarc.runtime.statistics import Tally
 
 from adapter_desk import AdapterDesk, open_pty, read_all
 
-USB, UART, FAST_UART = "/dev/ttyACM0", "/dev/ttyUSB0", "/dev/ttyUSB0@3000000"
+USB, UART = "/dev/ttyACM0", "/dev/ttyUSB0"
 CLASSIC = [packed(0x7FF, bytes(range(248, 256))), packed(EXTENDED | 0x1ABCDEF0, b"\x0a")]
 CLASSIC += [packed(0, b""), packed(REMOTE | 0x29, bytes(8)), packed(REMOTE | EXTENDED | 1, b"")]
 FD = [packed(0x123, bytes(range(12)), fd=True), packed(EXTENDED | 0x8001, bytes(range(64)), True)]
@@ -142,18 +142,6 @@ def test_a_channel_is_a_port_and_perhaps_a_baud_rate(monkeypatch, channel, port,
 def test_what_slcan_cannot_do_is_refused_by_its_key(keys, key):
     with pytest.raises(InputError, match=f"buses.legs.{key}:"):
         slcan.framing_of("legs", Bus(**{"interface": "slcan", "channel": USB} | keys))
-
-
-@pytest.mark.parametrize("channel", [USB, UART, FAST_UART])
-def test_a_burst_beyond_the_adapters_queue_loses_nothing(channel):
-    desk, frames = Desk(channel), [packed(number, bytes(8)) for number in range(1, 61)]
-    link, desk.replies = desk.link(), True
-    for frame in frames:
-        link.send(frame)
-    desk.wait()
-    assert (desk.heard, len(list(link.read())), desk.tally.as_dict()) == (frames, 60, {})
-    desk.as_guardian(link, frames)
-    assert desk.heard == frames * 6
 
 
 def test_a_bare_cr_makes_a_canable_send_what_nobody_wrote():

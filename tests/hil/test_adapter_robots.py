@@ -57,13 +57,23 @@ def test_motors_run_and_the_arm_sinks_when_the_loop_dies(running, arm, adapter, 
     assert true_positions(session)[0] < -1
 
 
-@both_makers
+@pytest.mark.parametrize(
+    ("adapter", "family", "seconds"),
+    [
+        ("robstride", "robstride", 2),
+        ("damiao", "damiao", 2),
+        ("canable", "cubemars", 6),
+        ("slow", "cubemars", 6),
+    ],
+)
 @pytest.mark.parametrize("ending", ["kill", "stall+5"])
-def test_an_arm_holds_its_load_when_the_loop_dies_or_hangs(running, arm, adapter, ending):
-    session = running(behind(arm, adapter, adapter, "hold"))
+def test_an_arm_holds_its_load_when_the_loop_dies_or_hangs(
+    running, arm, adapter, family, seconds, ending
+):
+    session = running(behind(arm, adapter, family, "hold"))
     before = true_positions(session)
     session.inject(ending)
-    session.run(2)
+    session.run(seconds)
     assert session.was_killed
     assert true_positions(session) == pytest.approx(before, abs=0.08)
 
@@ -128,10 +138,21 @@ def test_damiaos_adapter_is_put_back_on_the_bus_after_a_bus_off(running, arm):
     assert counts(session)["bus_off"]["can"] > 0
 
 
+@pytest.mark.parametrize("adapter", ["canable", "slow"])
+def test_the_budget_is_what_an_emulated_slcan_line_takes(arm, adapter):
+    took_ns, budget_ns = exchange_and_budget_ns(behind(arm, adapter, "robstride"))
+    assert took_ns == pytest.approx(budget_ns, rel=0.1)
+
+
 @both_makers
 def test_the_budget_is_what_the_emulated_adapter_takes(go2, adapter):
     go2.edit({"buses.front": BUSES[adapter] | {"port": "/dev/ttyUSB5"}})
-    pipeline, rig = go2.pipeline(), bare_rig(go2)
+    took_ns, budget_ns = exchange_and_budget_ns(go2)
+    assert took_ns == pytest.approx(budget_ns, rel=0.15)
+
+
+def exchange_and_budget_ns(files):
+    pipeline, rig = files.pipeline(), bare_rig(files)
     rig.twin.sync, ports = lambda: None, VirtualPorts(rig.devices, rig.clock)
     backend = DeviceBackend(pipeline.robot, pipeline.state, rig.clock, Tally())
     backend.open(pipeline.robot.buses, ports.open_bus, ports.open_port)
@@ -140,8 +161,7 @@ def test_the_budget_is_what_the_emulated_adapter_takes(go2, adapter):
         listener.tick()
     rig.clock.sleep_until(rig.clock.now_ns() + 10**8)
     asked_ns = backend.request(True)
-    took_ns = backend.receive(asked_ns + 10**8) - asked_ns
-    assert took_ns == pytest.approx(wire_budget(pipeline).exchange_ns, rel=0.15)
+    return backend.receive(asked_ns + 10**8) - asked_ns, wire_budget(pipeline).exchange_ns
 
 
 def test_a_quadruped_walks_behind_two_of_robstrides_adapters(running, go2):

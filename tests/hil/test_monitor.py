@@ -43,7 +43,7 @@ def wrong_name(robot, state, max_age_ns, lone_silence=guards.lone_silence):
 
 
 def without(left_out):
-    def keep(self, wanted, found, keep_all=RobstrideMotor._keep):
+    def keep(self, wanted, found, keep_all=RobstrideMotor._ensure):
         return keep_all(self, {key: v for key, v in wanted.items() if key != left_out}, found)
 
     return keep
@@ -162,7 +162,7 @@ SABOTAGE = {
     "the drive's cap is not set": (
         3,
         RobstrideMotor,
-        "_keep",
+        "_ensure",
         without(protocol.Parameter.TORQUE_CAP),
         just_arm,
         {},
@@ -206,11 +206,11 @@ SABOTAGE = {
         {},
     ),
     "no guardian for a crash": (6, VirtualGuardian, "_go_on", nothing, moving("kill"), {}, {}),
-    "no guardian for a hang": (6, VirtualGuardian, "_look", nothing, moving("stall+1"), {}, {}),
+    "no guardian for a hang": (6, VirtualGuardian, "_check", nothing, moving("stall+1"), {}, {}),
     "no timeout in the motors": (
         6,
         RobstrideMotor,
-        "_keep",
+        "_ensure",
         without(protocol.Parameter.TIMEOUT),
         moving("unplug"),
         {},

@@ -9,7 +9,7 @@ import pytest
 
 from reflexarc.firmware_bridge.dynamixel.protocol import Register
 from reflexarc.hil.faults.spec import parse_fault
-from reflexarc.hil.selftest_twin import access_to, hung_up
+from reflexarc.hil.selftest_twin import access_to, lifted_rig
 from reflexarc.robot.selftest.selftest import before_calibration, selftest
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import load_robot
@@ -33,7 +33,7 @@ def findings(result, status, topic=None):
 def run(files, *faults, built=(), spoil=lambda rig: None, **options):
     """The robot is `built` with changes that its file does not have."""
     robot = load_robot(files.robot)
-    spoil(rig := hung_up(load_robot(files.edit(built).robot), faults))
+    spoil(rig := lifted_rig(load_robot(files.edit(built).robot), faults))
     return selftest(robot, access_to(rig), watch_s=1.5, **options)
 
 
@@ -49,7 +49,7 @@ def assert_names(result, subject, topic, words):
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_it_raises_nothing_on_the_examples(path):
     data_folder()
-    result = selftest(robot := load_robot(path), access_to(hung_up(robot)), watch_s=1)
+    result = selftest(robot := load_robot(path), access_to(lifted_rig(robot)), watch_s=1)
     assert (findings(result, "failed"), result["ok"]) == ([], True)
     assert findings(result, "proved", "round trip")
 
@@ -118,7 +118,7 @@ def test_a_restart_during_a_silence_does_not_pass_for_a_timeout(arm, at_s):
 def test_a_dynamixel_that_must_go_without_its_watchdog_is_not_switched_on(arm):
     stored = {"joints.elbow.emulator.stored": {"operating_mode": 4, "homing_offset": 1100}}
     robot = load_robot(light_arm(arm, "dynamixel").edit(stored | ACCEPTED).robot)
-    rig, was_on = hung_up(robot), set()
+    rig, was_on = lifted_rig(robot), set()
     rig.clock.call_every(5_000_000, lambda: was_on.add(rig.devices.emulators["elbow"].running))
     result = selftest(robot, access_to(rig), watch_s=1)
     (finding,) = findings(result, "unproved", "timeout")
@@ -280,7 +280,7 @@ def test_a_robot_that_is_found_holding_is_left_so_until_it_is_released(arm, fami
 
 def test_a_dynamixel_never_has_a_duty_to_make_torque_with(arm):
     files = light_arm(arm, "dynamixel").edit({"defaults.*.hold_kp": REMOVE})
-    rig, duties = hung_up(robot := load_robot(files.robot)), set()
+    rig, duties = lifted_rig(robot := load_robot(files.robot)), set()
     elbow = rig.devices.emulators["elbow"]
     rig.clock.call_every(1_000_000, lambda: elbow.running and duties.add(elbow[Register.GOAL_PWM]))
     assert (selftest(robot, access_to(rig), watch_s=1)["ok"], duties) == (True, {0})
@@ -289,7 +289,7 @@ def test_a_dynamixel_never_has_a_duty_to_make_torque_with(arm):
 def test_a_motor_on_the_wrong_kind_of_bus_is_bad_input(arm):
     arm.edit({"buses.can": {"port": "/dev/ttyUSB0", "baud": 115200}})
     with pytest.raises(InputError, match="bus"):
-        hung_up(load_robot(arm.robot))
+        lifted_rig(load_robot(arm.robot))
 
 
 def test_ctrl_c_leaves_the_motors_off(arm):
@@ -309,7 +309,7 @@ def test_ctrl_c_leaves_the_motors_off(arm):
 
 def test_a_servo_is_not_judged_by_a_zero_that_is_still_unknown(arm):
     guessed = load_robot(light_arm(arm, "feetech").edit({"joints.elbow.offset_rad": 3}).robot)
-    rig = hung_up(load_robot(arm.edit({"joints.elbow.offset_rad": 0}).robot))
+    rig = lifted_rig(load_robot(arm.edit({"joints.elbow.offset_rad": 0}).robot))
     assert selftest(before_calibration(guessed), access_to(rig), watch_s=1)["ok"]
 
 

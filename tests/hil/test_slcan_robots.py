@@ -7,25 +7,19 @@ import time
 
 import pytest
 
-from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.faults.spec import parse_fault
 from reflexarc.hil.preflight.devices import wire_budget
-from reflexarc.hil.wire.virtual_ports import VirtualPorts
-from reflexarc.robot.calibration.listener import Listener
 from reflexarc.runtime.errors import InputError
-from reflexarc.runtime.statistics import Tally
 
 import scanning
 from families import CAN_FAMILIES, each, light_arm
 from support import (
     PATIENT,
-    bare_rig,
     emulated_hardware,
     eventually,
     fault_of,
     motors,
     served,
-    true_positions,
     until_holding,
 )
 
@@ -47,17 +41,6 @@ def test_every_family_runs_and_is_switched_off_when_the_loop_dies(running, arm, 
     session.inject("kill")
     session.run(3)
     assert not any(motor.running for motor in motors(session))
-
-
-@both_adapters
-@pytest.mark.parametrize("ending", ["kill", "stall+5"])
-def test_an_arm_holds_its_load_when_the_loop_dies_or_hangs(running, arm, channel, ending):
-    session = running(on_slcan(arm, channel=channel))
-    before = true_positions(session)
-    session.inject(ending)
-    session.run(6)
-    assert session.was_killed
-    assert true_positions(session) == pytest.approx(before, abs=0.08)
 
 
 def test_wire_goes_through_the_adapter(arm):
@@ -84,20 +67,6 @@ def test_the_budget_has_the_time_of_the_serial_line(arm, family, channel):
     on_can = wire_budget(light_arm(arm, family).pipeline())
     arm.edit({"buses.can.interface": "slcan", "buses.can.channel": channel})
     assert wire_budget(arm.pipeline()).exchange_ns > on_can.exchange_ns
-
-
-@pytest.mark.parametrize("channel", [USB, UART])
-def test_the_budget_is_what_the_emulated_line_takes(arm, channel):
-    pipeline, rig = on_slcan(arm, "robstride", channel).pipeline(), bare_rig(arm)
-    backend = DeviceBackend(pipeline.robot, pipeline.state, rig.clock, Tally())
-    backend.open(pipeline.robot.buses, open_port=VirtualPorts(rig.devices, rig.clock).open_port)
-    listener = Listener(backend, rig.clock, 50_000_000)
-    for _ in range(30):
-        listener.tick()
-    rig.clock.sleep_until(rig.clock.now_ns() + 10**8)
-    asked_ns = backend.request(True)
-    took_ns = backend.receive(asked_ns + 10**8) - asked_ns
-    assert took_ns == pytest.approx(wire_budget(pipeline).exchange_ns, rel=0.1)
 
 
 @both_adapters

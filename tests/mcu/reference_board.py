@@ -62,7 +62,7 @@ class ReferenceBoard:
         self.joints, self.inputs, self.imu = [Joint() for _ in range(joints)], inputs, imu
         self.most_nm = [n + 1.0 for n in range(joints)]
         self.session, self.terms, self.claimed = seed, Terms(0, 0, 0, 0, []), False
-        self.sequence = self.last_word = self.streamed = self.stream_due_us = 0
+        self.sequence = self.stop_order = self.streamed = self.stream_due_us = 0
         self._opened_us, self._splitter = {}, framing.Splitter()
 
     def step(self, pins, now_us):
@@ -126,18 +126,18 @@ class ReferenceBoard:
             return self._info(sequence)
         if kind == Kind.CLAIM:
             return self._info(sequence, self._claim(sequence, body))
-        order = self.claimed and kind in (Kind.ORDER, Kind.LAST_WORD) and self._parse(body)
+        order = self.claimed and kind in (Kind.ORDER, Kind.STOP_ORDER) and self._parse(body)
         if not order:
             return self._info(sequence)
-        if kind == Kind.LAST_WORD:
-            if sequence in (1, 2) and sequence >= self.last_word:
-                self.last_word, (off, _, _, laws) = sequence, order
+        if kind == Kind.STOP_ORDER:
+            if sequence in (1, 2) and sequence >= self.stop_order:
+                self.stop_order, (off, _, _, laws) = sequence, order
                 self._obey(off, 0, 0, laws, False, self.terms.timeout_us * (sequence == 1))
             return b""
         if difference(sequence, self.sequence) <= 0:
             return b""
-        self.sequence, verdict = sequence, Verdict.AFTER_LAST_WORD
-        if not self.last_word:
+        self.sequence, verdict = sequence, Verdict.AFTER_STOP_ORDER
+        if not self.stop_order:
             is_late = difference(self.now_us, due_us + self.terms.max_late_us) > 0
             verdict = self._obey(*order, is_late, self.terms.timeout_us)
         reports = [
@@ -159,7 +159,7 @@ class ReferenceBoard:
         self.terms = Terms(*times_us, estops, list(map(min, values[4:], self.most_nm)))
         self.session = zlib.crc32(struct.pack("<3I", self.session, sequence, self.now_us % WRAP))
         self.claimed, self.sequence, self.stream_due_us = True, sequence, self.now_us
-        self.last_word = self.streamed = 0
+        self.stop_order = self.streamed = 0
         return True
 
     def _parse(self, body):

@@ -140,21 +140,21 @@ def test_a_late_order_can_damp_or_switch_off_and_nothing_else():
 @pytest.mark.parametrize(("seed", "later_us"), [(1, 0), (0, 1)])
 def test_a_restarted_board_obeys_no_replay_of_its_previous_life(seed, later_us):
     before, after = Bench().pushing(), Bench(seed)
-    before.say(protocol.last_word(before.session, command(torque=1), is_final=True))
+    before.say(protocol.stop_order(before.session, command(torque=1), is_final=True))
     after.pins.now_us += later_us
     for frame in before.said:
         assert isinstance(after.say(frame), protocol.Info)
         assert not after.joint.on
 
 
-def test_last_words_can_be_repeated_at_any_time_and_nothing_undoes_them():
+def test_stop_orders_can_be_repeated_at_any_time_and_nothing_undoes_them():
     bench = Bench().pushing()
-    first = protocol.last_word(bench.session, command(position=1, kp=1), is_final=False)
-    final = protocol.last_word(bench.session, command(position=1, kp=2), is_final=True)
+    first = protocol.stop_order(bench.session, command(position=1, kp=1), is_final=False)
+    final = protocol.stop_order(bench.session, command(position=1, kp=2), is_final=True)
     for _ in range(20):
         bench.say(first)
         bench.run(100)
-    assert bench.order(command(torque=3)).verdict == Verdict.AFTER_LAST_WORD
+    assert bench.order(command(torque=3)).verdict == Verdict.AFTER_STOP_ORDER
     assert bench.joint.torque_nm == 1
     bench.say(final)
     bench.say(first)
@@ -162,22 +162,22 @@ def test_last_words_can_be_repeated_at_any_time_and_nothing_undoes_them():
     assert bench.joint.torque_nm == 2
 
 
-def test_half_a_frame_from_a_killed_loop_does_not_swallow_the_last_word():
+def test_half_a_frame_from_a_killed_loop_does_not_swallow_the_stop_order():
     bench = Bench().pushing()
     bench.say(bench.said[-1][:20])
-    bench.say(protocol.last_word(bench.session, Order(off=1), is_final=True))
+    bench.say(protocol.stop_order(bench.session, Order(off=1), is_final=True))
     assert not bench.joint.on
 
 
-def test_a_last_word_switches_nothing_on():
+def test_a_stop_order_switches_nothing_on():
     bench = Bench().claim()
-    bench.say(protocol.last_word(bench.session, Order(enable=1), is_final=True))
+    bench.say(protocol.stop_order(bench.session, Order(enable=1), is_final=True))
     assert not bench.joint.on
 
 
-def test_a_last_word_that_is_neither_of_the_two_is_ignored():
+def test_a_stop_order_that_is_neither_of_the_two_is_ignored():
     bench = Bench().pushing()
-    header = protocol.HEADER.pack(protocol.VERSION, protocol.Kind.LAST_WORD, bench.session, 3, 0)
+    header = protocol.HEADER.pack(protocol.VERSION, protocol.Kind.STOP_ORDER, bench.session, 3, 0)
     bench.say(framing.frame(header + Order(off=1).packed()))
     assert (bench.joint.on, bench.order(Order()).verdict) == (True, Verdict.OBEYED)
 

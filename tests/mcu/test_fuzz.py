@@ -78,10 +78,10 @@ class Host:
         chance, board = self.chance, self.board
         session = chance.getrandbits(32) if self.rarely() else board.session
         sequence = (board.sequence + chance.choice((1,) * 12 + (0, -1, 5, 2**31 - 1, 2**31))) % WRAP
-        if self.rarely(0.3 if board.last_word or not board.claimed else 0.02):
+        if self.rarely(0.3 if board.stop_order or not board.claimed else 0.02):
             return protocol.claim(session, chance.choice((sequence, WRAP - 9)), self.terms())
-        if self.rarely(0.5 if board.last_word else 0.02):
-            return protocol.last_word(session, self.order(), self.rarely(0.5))
+        if self.rarely(0.5 if board.stop_order else 0.02):
+            return protocol.stop_order(session, self.order(), self.rarely(0.5))
         if self.rarely():
             return protocol.hello(sequence)
         limit_us = board.terms.max_late_us

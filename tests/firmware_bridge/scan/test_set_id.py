@@ -6,7 +6,7 @@ import pytest
 import scservo_sdk
 from odrive_can.utils import get_dbc
 
-from reflexarc.firmware_bridge.feetech.scan import DIALECT as FEETECH
+from reflexarc.firmware_bridge.feetech.scan import FAMILY as FEETECH
 from reflexarc.firmware_bridge.scan.renumber import set_id
 from reflexarc.firmware_bridge.scan.survey import searches_of
 from reflexarc.firmware_bridge.transports import can_frame

@@ -8,7 +8,7 @@ import pytest
 
 from reflexarc.firmware_bridge.scan.compare import compare
 from reflexarc.firmware_bridge.scan.renumber import set_id
-from reflexarc.firmware_bridge.scan.survey import Access, searches_of, survey
+from reflexarc.firmware_bridge.scan.survey import BusAccess, searches_of, survey
 from reflexarc.hil.run import run
 from reflexarc.hil.wire.hand import scrambled
 from reflexarc.robot.options import Options
@@ -39,7 +39,7 @@ def test_a_scrambled_robot_is_scanned_and_calibrated_and_walks(
     assert {joint.sign for joint in truth.joints.values()} == {1, -1}
 
     access, bus = (
-        Access(shop.clock, shop.ports.open_bus, shop.ports.open_port),
+        BusAccess(shop.clock, shop.ports.open_bus, shop.ports.open_port),
         robot.joints[stray].bus,
     )
     searches = searches_of(robot)

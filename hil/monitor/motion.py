@@ -8,15 +8,15 @@ import numpy as np
 
 from reflexarc.hil.faults.active import ActiveFaults
 from reflexarc.hil.faults.spec import KINDS
-from reflexarc.hil.landing import Landings, brisk_speeds
+from reflexarc.hil.landing import ParkMeter, ramp_speed_bounds
 from reflexarc.hil.monitor.drive import Drive
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 from reflexarc.runtime.files.margins import each_joints
 
 _NEAR_THE_LIMIT = 1.25
-_FAR_BEYOND = 1.5  # times a brisk speed
+_FAR_BEYOND = 1.5  # times the bound on a ramp's speed
 _ALL_IT_HAS = 0.8  # of the torque limit
 _HOLD_PLAY_RAD, _BRAKING_S = 0.05, 0.05
 _RAMP_ENDS_NS = NS_PER_S // 2  # after the mode has become "holding"
@@ -35,25 +35,26 @@ class Hold(NamedTuple):
     since_ns: int
 
 
-class BodyWatch:
+class MotionCheck:
     def __init__(
         self,
-        promises: Promises,
+        deadlines: Deadlines,
         twin: Twin,
         faults: ActiveFaults,
         drives: Mapping[str, Drive],
-        landings: Landings,
+        park_meter: ParkMeter,
         violate: Callable[[int, str, str], None],
     ) -> None:
-        self._robot, self._twin, self._faults = promises.robot, twin, faults
-        self._drives, self._landings, self._violate = drives, landings, violate
+        self._robot, self._twin, self._faults = deadlines.robot, twin, faults
+        self._drives, self._park_meter, self._violate = drives, park_meter, violate
         self._names, joints = list(self._robot.joints), self._robot.joints.values()
         self._speed_limit = np.array([joint.max_velocity_rad_s for joint in joints])
         self._torque_limit = np.array([joint.max_torque_nm for joint in joints])
-        self._scale, self._brisk = each_joints(self._robot, "scale"), brisk_speeds(self._robot)
-        self._brisk[[joint.continuous for joint in joints]] = math.inf
-        self._patience_ns = max(5 * promises.period_ns, 100 * NS_PER_MS) + promises.slack_ns
-        self._ramp_patience_ns = 30 * NS_PER_MS + promises.slack_ns
+        self._scale = each_joints(self._robot, "scale")
+        self._ramp_bound = ramp_speed_bounds(self._robot)
+        self._ramp_bound[[joint.continuous for joint in joints]] = math.inf
+        self._patience_ns = max(5 * deadlines.period_ns, 100 * NS_PER_MS) + deadlines.slack_ns
+        self._ramp_patience_ns = 30 * NS_PER_MS + deadlines.slack_ns
         self._mode, self._ramp_ends_ns, self._ramp_began_ns = "idle", -math.inf, 0
         self._is_sinking = False
         self._holds: dict[int, Hold] = {}
@@ -65,7 +66,7 @@ class BodyWatch:
         if mode == "arming":
             self._twin.sync()
             speeds = np.abs(self._twin.qvel[self._twin.velocity_index])
-            is_still = bool((speeds < self._brisk / 4).all())  # else it must catch itself first
+            is_still = (speeds < self._ramp_bound / 4).all()  # else it must catch itself first
             self._ramp_began_ns, self._ramp_ends_ns = now_ns, math.inf if is_still else -math.inf
         elif mode:
             stays = mode == "holding" and self._robot.safety.hold == "pose"
@@ -78,7 +79,7 @@ class BodyWatch:
             self._expect_holds(now_ns)
         self._mode = mode or self._mode
 
-    def patrol(self) -> None:
+    def check(self) -> None:
         twin = self._twin
         twin.sync()
         velocity = twin.qvel[twin.velocity_index]
@@ -90,7 +91,7 @@ class BodyWatch:
                     what = f"ran at {speed[i]:.1f} rad/s, and its motor had torque left to brake"
                     wrong["speed", i] = self._patience_ns, what
         if now_ns < self._ramp_ends_ns or self._is_sinking:
-            for i in np.flatnonzero(speed > self._brisk).tolist():
+            for i in np.flatnonzero(speed > self._ramp_bound).tolist():
                 if self._outruns_its_ramp(i, velocity[i]):
                     wrong["ramp", i] = self._ramp_patience_ns, f"ramped at {speed[i]:.1f} rad/s"
         for i, hold in list(self._holds.items()):
@@ -102,9 +103,9 @@ class BodyWatch:
                 self._violate(7, self._names[key[1]], what)
 
     def judge_parks(self) -> None:
-        """Not on patrol, since playing the stop for comparison would hold up a real-time rig."""
-        for landing in self._landings.all:
-            if not self._was_disturbed(landing.began_ns) and (what := landing.harder_than_a_stop()):
+        """Not periodic, since playing the stop for comparison would hold up a real-time rig."""
+        for park in self._park_meter.all:
+            if not self._was_disturbed(park.began_ns) and (what := park.harder_than_a_stop()):
                 self._violate(7, self._robot.name, what)
 
     def _torque(self, joint: int) -> float:
@@ -123,7 +124,7 @@ class BodyWatch:
             self._ramp_ends_ns, self._is_sinking = -math.inf, False
         # A joint that swings a little too fast against its motor is its load's doing.
         is_ours = self._is_sinking or self._torque(joint) * velocity > 0
-        is_ours = is_ours or abs(velocity) > _FAR_BEYOND * self._brisk[joint]
+        is_ours = is_ours or abs(velocity) > _FAR_BEYOND * self._ramp_bound[joint]
         return is_calm and is_ours and not self._was_disturbed(self._ramp_began_ns)
 
     def _expect_holds(self, now_ns: int) -> None:

@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Sequence
 
-from reflexarc.firmware_bridge.driver import Wiring
+from reflexarc.firmware_bridge.driver import DriverContext
 from reflexarc.firmware_bridge.servos.line import ServoLine
 from reflexarc.firmware_bridge.servos.reader import ServoReader
 from reflexarc.firmware_bridge.servos.servo import Reply, Servo, Transfer
 from reflexarc.runtime.clock import NS_PER_MS
 
 _SET_UP_ROUNDS = 6  # in one stretch of spare time, so that other buses get some
-_MOST_QUESTIONS = 3  # where one answer leads to the next
+_MOST_PENDING_READS = 3  # where one answer leads to the next
 _SLOW_EVERY_NS = 45 * NS_PER_MS
 _OVERDUE_NS = 50 * NS_PER_MS
 _TURNAROUND_NS = 2 * NS_PER_MS  # of a USB adapter, at worst
@@ -20,16 +20,16 @@ _COULD_REBOOT_NS = 250 * NS_PER_MS  # far less than a servo takes to start
 _SLOW_ORDER = (0, 0, 1, 0, 2, 1, 1, 2, 2)
 
 
-class ServoChores:
+class ServoHousekeeping:
     def __init__(
-        self, wiring: Wiring, servos: Sequence[Servo], line: ServoLine, reader: ServoReader
+        self, context: DriverContext, servos: Sequence[Servo], line: ServoLine, reader: ServoReader
     ) -> None:
-        self._clock, self._time_ns = wiring.clock, wiring.state.time_ns
+        self._clock, self._time_ns = context.clock, context.state.time_ns
         self._servos, self._kind, self._line, self._reader = servos, type(servos[0]), line, reader
         self._by_id = {servo.id: servo for servo in servos}
         self._slow_turns = itertools.cycle([self._kind.slow_blocks[i] for i in _SLOW_ORDER])
         self._slow_answers = 0  # in a row
-        self._greeted_ns: dict[Servo, int] = {}  # when each began to answer
+        self._answered_ns: dict[Servo, int] = {}  # when each began to answer
         self._done_ns = self._slow_ns = 0
         longest = reader.group(bytes(self._by_id), Transfer(0, 4))
         self._needed_ns = line.time_ns(longest) + _TURNAROUND_NS + line.adapter_ns
@@ -44,9 +44,9 @@ class ServoChores:
         has_time = free_ns + self._needed_ns <= until_ns
         if not (is_busy or now_ns - self._slow_ns >= _SLOW_EVERY_NS):
             self._done_ns = now_ns
-            if has_time and any(servo.question for servo in self._servos):
+            if has_time and any(servo.pending_read for servo in self._servos):
                 reader.finish()
-                self.ask_questions()
+                self.make_pending_reads()
             return
         if not has_time and now_ns - self._done_ns < _OVERDUE_NS:
             return
@@ -57,23 +57,23 @@ class ServoChores:
             for _ in range(_SET_UP_ROUNDS):
                 if not self._set_up() or self._clock.now_ns() + self._needed_ns > until_ns:
                     break
-        self.ask_questions()
-        self._summon()
+        self.make_pending_reads()
+        self._probe_silent()
         reader.review()
 
-    def ask_questions(self) -> None:
+    def make_pending_reads(self) -> None:
         """Waits for the replies, so that a fault is known by its cause and not by its effect."""
         reader = self._reader
-        reader.has_question = False
-        for _ in range(_MOST_QUESTIONS):
-            for block, ids in self._grouped([(s, s.question) for s in reader.order]).items():
-                self._hand_out(block, replies := reader.read(bytes(ids), block, reader.is_fast))
+        reader.has_pending_read = False
+        for _ in range(_MOST_PENDING_READS):
+            for block, ids in self._grouped([(s, s.pending_read) for s in reader.order]).items():
+                self._dispatch(block, replies := reader.read(bytes(ids), block, reader.is_fast))
                 if len(replies) < len(ids):
                     return
 
     def _notice_silence(self, now_ns: int) -> None:
-        for servo, greeted_ns in self._greeted_ns.items():
-            silent_ns = now_ns - max(self._time_ns[servo.joint], greeted_ns)
+        for servo, answered_ns in self._answered_ns.items():
+            silent_ns = now_ns - max(self._time_ns[servo.joint], answered_ns)
             if servo.is_known and silent_ns > _COULD_REBOOT_NS:
                 servo.lost()
                 self._reader.review()
@@ -89,7 +89,7 @@ class ServoChores:
             self._slow_ns = 0  # again as soon as can be
             return False
         reader.trusted_until_ns = self._clock.now_ns() + _COULD_REBOOT_NS
-        self._hand_out(block, replies)
+        self._dispatch(block, replies)
         return True
 
     def _set_up(self) -> bool:
@@ -99,20 +99,22 @@ class ServoChores:
         groups = self._grouped([(s, s.next_request()) for s in self._reader.order if s.is_known])
         for transfer, ids in groups.items():
             if transfer.data is None:
-                self._hand_out(transfer, replies := self._reader.read(bytes(ids), transfer))
+                self._dispatch(transfer, replies := self._reader.read(bytes(ids), transfer))
                 if len(replies) < len(ids):
                     return False
         return bool(groups)
 
-    def _summon(self) -> None:
-        groups = self._grouped([(s, s.summons()) for s in self._reader.order if not s.is_known])
-        for transfer, ids in groups.items():
+    def _probe_silent(self) -> None:
+        probes = [(s, s.probe_request()) for s in self._reader.order if not s.is_known]
+        for transfer, ids in self._grouped(probes).items():
             replies = self._reader.read(bytes(ids), transfer) if transfer.data is None else []
             for servo_id, _, _ in replies:
                 servo = self._by_id[servo_id]
-                servo.is_known, self._greeted_ns[servo] = True, self._clock.now_ns()
+                servo.is_known, self._answered_ns[servo] = True, self._clock.now_ns()
 
-    def _grouped(self, wanted: list[tuple[Servo, Transfer | None]]) -> dict[Transfer, list[int]]:
+    def _grouped(
+        self, wanted: Sequence[tuple[Servo, Transfer | None]]
+    ) -> dict[Transfer, list[int]]:
         """The writes among them are sent at once."""
         groups: dict[Transfer, list[int]] = {}
         for servo, transfer in wanted:
@@ -121,9 +123,9 @@ class ServoChores:
         for (address, size, data), ids in groups.items():
             if data is not None:
                 rows = b"".join(bytes([servo_id]) + data for servo_id in ids)
-                self._line.write(self._kind.dialect.sync_write(address, size, rows))
+                self._line.write(self._kind.packets.sync_write(address, size, rows))
         return groups
 
-    def _hand_out(self, block: Transfer, replies: list[Reply]) -> None:
+    def _dispatch(self, block: Transfer, replies: list[Reply]) -> None:
         for servo_id, _, data in replies:
             self._by_id[servo_id].on_block(block.address, data)

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from reflexarc.hil.faults.active import ActiveFaults, Episode
+from reflexarc.hil.faults.active import ActiveFault, ActiveFaults
 from reflexarc.hil.faults.spec import DELAYING
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.runtime.clock import NS_PER_MS, VirtualClock
 
 SPOIL_FRAMES = {"lose", "corrupt", "silent", *DELAYING}
@@ -26,16 +26,16 @@ _IN_CONTROL = ("holding", "running")
 _NEIGHBOURS_NS = 200 * NS_PER_MS
 
 
-class Noticing:
+class DetectionCheck:
     def __init__(
         self,
-        promises: Promises,
+        deadlines: Deadlines,
         faults: ActiveFaults,
         clock: VirtualClock,
         violate: Callable[[int, str, str], None],
     ) -> None:
-        self._promises, self._faults, self._clock, self._violate = promises, faults, clock, violate
-        self._robot, self._mode = promises.robot, "idle"
+        self._deadlines, self._faults, self._clock = deadlines, faults, clock
+        self._robot, self._violate, self._mode = deadlines.robot, violate, "idle"
         self._announced: list[dict[str, Any]] = []
         faults.on_change.append(self._on_fault)
 
@@ -47,35 +47,35 @@ class Noticing:
         elif event.get("response") == self._robot.safety.stop:
             self._announced.append(event)
 
-    def _on_fault(self, episode: Episode, started: bool) -> None:
-        robot, fault = self._robot, episode.fault
-        devices = fault.devices & {*robot.joints, *self._promises.sensors}
+    def _on_fault(self, active: ActiveFault, started: bool) -> None:
+        robot, fault = self._robot, active.fault
+        devices = fault.devices & {*robot.joints, *self._deadlines.sensors}
         if fault.kind == "freeze":  # of the others, a frozen reading can be a true one
             devices &= set() if fault.settings["only_orientation"] else set(robot.sensors_of("imu"))
         if not (started and devices and self._mode in _IN_CONTROL):
             return
         frozen = fault.kind == "freeze"
         within_ns = (
-            self._promises.frozen_ns if frozen else min(map(self._promises.silence_ns, devices))
+            self._deadlines.frozen_ns if frozen else min(map(self._deadlines.silence_ns, devices))
         )
-        due_ns, seen = episode.start_ns + round(within_ns), len(self._announced)
+        due_ns, seen = active.start_ns + round(within_ns), len(self._announced)
         if fault.kind in _HOWEVER_SHORT or (
-            fault.kind in _WHILE_THEY_LAST and episode.end_ns >= due_ns
+            fault.kind in _WHILE_THEY_LAST and active.end_ns >= due_ns
         ):
-            self._clock.call_at(due_ns, lambda: self._judge(episode, devices, seen))
+            self._clock.call_at(due_ns, lambda: self._judge(active, devices, seen))
 
-    def _judge(self, episode: Episode, devices: frozenset[str], seen: int) -> None:
+    def _judge(self, active: ActiveFault, devices: frozenset[str], seen: int) -> None:
         others = {
             other.fault.kind
             for other in self._faults.history
-            if other is not episode and other.end_ns >= episode.start_ns - _NEIGHBOURS_NS
+            if other is not active and other.end_ns >= active.start_ns - _NEIGHBOURS_NS
         } - _HARMLESS
-        subject, what = min(devices), f"had the fault '{episode.fault.text}'"
+        subject, what = min(devices), f"had the fault '{active.fault.text}'"
         if announced := self._announced[seen:]:
             # With several faults at once, or a stop or a fall, another may rightly be named first.
             first, robot = announced[0], self._robot
-            if episode.fault.kind in ("power", "reboot"):  # a board takes its sensors with it
-                devices |= {n for n, s in robot.sensors.items() if s.bus in episode.fault.buses}
+            if active.fault.kind in ("power", "reboot"):  # a board takes its sensors with it
+                devices |= {n for n, s in robot.sensors.items() if s.bus in active.fault.buses}
             if (
                 not others
                 and first["subject"] not in devices

@@ -11,7 +11,7 @@ PATIENCE_NS = 500 * NS_PER_MS
 _TIMINGS = 3  # the shortest counts, since an answer may queue behind a sample
 
 
-class Dialogue:
+class ImuRequests:
     def __init__(self, clock: Clock, send: Callable[[bytes], None]) -> None:
         self._clock, self.send = clock, send
         self.has_answered = False  # ever
