@@ -9,7 +9,7 @@ from reflexarc.runtime import rotations
 from reflexarc.runtime.rotations import Quaternion
 
 # How fast gravity corrects the gyro. A gyro bias tilts the estimate by bias / gain, and a change
-# of speed by up to gain * change / g. docs/imus.md has the errors that this choice leaves.
+# of speed by up to gain * change / g. docs/performance.md has the errors that remain.
 _GAIN_PER_S = 0.3
 _SETTLING_S = 0.25
 _GRAVITY_M_S2 = 9.80665
