@@ -35,7 +35,8 @@ class BusAccess:
     tell: Callable[[str, str], None] = lambda bus, stage: None
 
     def captured(self, capture: Capture, tell: Callable[[str, str], None]) -> "BusAccess":
-        return BusAccess(self.clock, *capture.wrap(self.clock, self.open_bus, self.open_port), tell)
+        open_bus, open_port = capture.wrap(self.clock, self.open_bus, self.open_port)
+        return replace(self, open_bus=open_bus, open_port=open_port, tell=tell)
 
 
 def searches_of(robot: Robot, **options: Any) -> dict[str, Search]:

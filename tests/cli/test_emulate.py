@@ -185,7 +185,7 @@ def test_a_channel_may_name_its_interface(arm, place, interface, channel):
         ({"places": ["wheels=some/port"]}, "this is a CAN bus"),
         ({"places": ["wheels=virtual:a", "wheels=virtual:b"]}, "one place of its own"),
         ({"without": ["imu"]}, "--without: nothing is named 'imu'"),
-        ({"faults": ["kill@1"]}, "Give it to `reflexarc run`"),
+        ({"faults": ["kill@1"]}, "Use `reflexarc run`"),
         ({"faults": ["silent:left_wheel"], "without": ["left*"]}, "left_wheel is not emulated"),
         ({"faults": ["silent@2"], "duration_s": 1}, "Raise --duration"),
     ],

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from reflexarc.cli import scan as command
 from reflexarc.cli import scan_places
 from reflexarc.deploy.agent.machine import Machine
+from reflexarc.firmware_bridge.scan import survey
 from reflexarc.firmware_bridge.transports.can_link import open_can
 from reflexarc.firmware_bridge.transports.serial_link import open_serial
 from reflexarc.hil.wire.emulation import Emulation
@@ -28,9 +29,7 @@ def shop_of(arm, monkeypatch):
 
     def make(family, built=()):
         shop = Workshop(arm, family, built)
-        monkeypatch.setattr(
-            command, "_showing_progress", lambda: contextlib.nullcontext(shop.access)
-        )
+        monkeypatch.setattr(survey, "BusAccess", lambda: shop.access)
         return shop
 
     return make

@@ -1,6 +1,5 @@
 """Captures of raw traffic, read back with python-can."""
 
-import contextlib
 import json
 import resource
 import signal
@@ -10,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from reflexarc.cli import scan as command
+from reflexarc.firmware_bridge.scan import survey
 from reflexarc.firmware_bridge.transports import can_frame, capture
 from reflexarc.firmware_bridge.transports.can_frame import BUS_OFF, ERROR, EXTENDED, packed
 from reflexarc.firmware_bridge.transports.can_link import CanLink
@@ -30,9 +30,7 @@ def log(tmp_path):
 @pytest.fixture
 def scan(monkeypatch, log):
     def run(shop, *arguments, **keywords):
-        monkeypatch.setattr(
-            command, "_showing_progress", lambda: contextlib.nullcontext(shop.access)
-        )
+        monkeypatch.setattr(survey, "BusAccess", lambda: shop.access)
         words = [shop.robot.path, "--capture", log, *arguments]
         return CliRunner().invoke(command.scan, [*map(str, words)], **keywords)
 
