@@ -205,7 +205,7 @@ SABOTAGE = {
         PATIENT_GUARDIAN,
         {},
     ),
-    "no guardian for a crash": (6, VirtualGuardian, "_go_on", nothing, moving("kill"), {}, {}),
+    "no guardian for a crash": (6, VirtualGuardian, "_send_next", nothing, moving("kill"), {}, {}),
     "no guardian for a hang": (6, VirtualGuardian, "_check", nothing, moving("stall+1"), {}, {}),
     "no timeout in the motors": (
         6,
