@@ -24,7 +24,7 @@ def steps_per_s(env, steps):
             env.step(actions)
         elif any(env.step(actions[0])[2:4]):
             env.reset()
-    return steps * len(env.fleet.seats) / (time.perf_counter() - began_s)
+    return steps * len(env.fleet.controllers) / (time.perf_counter() - began_s)
 
 
 def physics_alone(env):
@@ -32,7 +32,7 @@ def physics_alone(env):
     env.reset(seed=0)
     env.step(np.zeros(env.action_space.shape))
     data, steps = env.fleet.bodies.data(0), 20_000
-    twin, policy = env.fleet.setup.nominal, env.fleet.setup.arena.policy
+    twin, policy = env.fleet.setup.nominal, env.fleet.setup.scenario.policy
     began_s = time.perf_counter()
     mujoco.mj_step(data.model, data, steps)
     return steps * twin.step_ns / policy.period_ns / (time.perf_counter() - began_s)

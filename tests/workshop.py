@@ -8,7 +8,7 @@ from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.hand import Hand
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
-from reflexarc.robot.calibration.procedure import Procedure, Wishes, chosen_parts
+from reflexarc.robot.calibration.procedure import CalibrationOptions, Procedure, chosen_parts
 from reflexarc.robot.calibration.readings import Readings
 from reflexarc.robot.calibration.store import Store
 from reflexarc.robot.options import Options
@@ -64,7 +64,7 @@ class Workshop:
         readings, store = Readings(robot, self.clock), Store(robot, calibration_path(robot))
         readings.backend.open(robot.buses, self.ports.open_bus, self.ports.open_port)
         with closing(readings.backend):
-            procedure = Procedure(robot, readings, self.person, store, Wishes(**wishes))
+            procedure = Procedure(robot, readings, self.person, store, CalibrationOptions(**wishes))
             procedure.run(chosen_parts(robot, only))
         return store.report()
 

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tomlkit
 
-from reflexarc.hil.gate.episode import Player
+from reflexarc.hil.gate.episode import EpisodeRunner
 from reflexarc.hil.gate.job import Job, make_job
 from reflexarc.hil.gate.measured import measure_recordings
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.hil.gate.workers import Task, cores, locally
 from reflexarc.hil.twin import Twin
+from reflexarc.models.gradient_descent import RELU
 from reflexarc.models.importers.toml_text import entry
 from reflexarc.models.policy_folder import PolicyFolder, choose_target
 from reflexarc.models.progress import Progress
@@ -83,10 +84,9 @@ def learn_estimator(
         )
     scaling = mlp.Scaling.of(runs[0].inputs, _LEAST_SPREAD)
     layers = mlp.random_layers([width, *_HIDDEN, 3], random)
-    runs.append(
-        play("walking on the estimate", _fit(layers, scaling, runs, random, progress), second)
-    )
-    model = _fit(layers, scaling, runs, random, progress)
+    layers, model = _fit(layers, scaling, runs, random, progress)
+    runs.append(play("walking on the estimate", model, second))
+    _, model = _fit(layers, scaling, runs, random, progress)
     held_out = play("measuring its error in new episodes", model, unseen)
     _write(policy, target, table, model)
     names = [bounds.name for bounds in policy.commands]
@@ -143,8 +143,8 @@ def _play(job: Job, reader: Policy, seeds: list[int], processes: int, progress: 
     return Runs(*map(np.concatenate, zip(*(by_seed[seed] for seed in seeds), strict=True)))
 
 
-def _episode(player: Player, task: Task) -> tuple[Task, dict[str, Any]]:
-    (seed, reader), job = task, player.job
+def _episode(runner: EpisodeRunner, task: Task) -> tuple[Task, dict[str, Any]]:
+    (seed, reader), job = task, runner.job
     watcher, sensor = Harness(job.robot, reader), estimated_sensor(job.robot, job.policy)
     width, rows = watcher.observation.size, []
 
@@ -158,18 +158,18 @@ def _episode(player: Player, task: Task) -> tuple[Task, dict[str, Any]]:
         estimate = pipeline.estimator.velocity if pipeline.estimator else true * np.nan
         rows.append(np.concatenate([watcher.observation, true, estimate], dtype="f4"))
 
-    passed = player.episode(seed, witness=note)["passed"]
+    passed = runner.episode(seed, witness=note)["passed"]
     columns = np.split(np.reshape(rows, (-1, width + 6)).astype("f4"), [width, width + 3], axis=1)
     return task, {"runs": (*columns, np.array([passed]))}
 
 
 def _fit(
     layers: mlp.Layers, scaling: mlp.Scaling, runs: list[Runs], random: Any, progress: Progress
-) -> bytes:
+) -> tuple[mlp.Layers, bytes]:
     inputs, velocity = (np.vstack([run[part] for run in runs]) for part in range(2))
     progress.begin(f"fitting {len(inputs):,} steps", steps := mlp.steps_for(len(inputs), _PASSES))
-    mlp.improve(layers, scaling(inputs), velocity, steps, random, progress, mlp.RELU, _DECAY)
-    return mlp.to_onnx(layers, scaling, mlp.RELU, output="velocity")
+    layers = mlp.fit(layers, scaling(inputs), velocity, steps, random, progress, RELU, _DECAY)
+    return layers, mlp.to_onnx(layers, scaling, RELU, output="velocity")
 
 
 def _write(policy: Policy, target: Path, table: dict[str, Any], model: bytes) -> None:

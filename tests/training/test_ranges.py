@@ -22,17 +22,17 @@ def test_each_range_widens_as_far_as_the_policy_copes(balancer):
     def copes(name, value):
         return value < 25 if name == "delay_ms" else value > 0.9 if name == "gains" else True
 
-    arena = set_up(*balancer).arena
-    grown = after(Ranges(arena, "auto"), 5000, copes)
+    scenario = set_up(*balancer).scenario
+    grown = after(Ranges(scenario, "auto"), 5000, copes)
     assert grown["delay_ms"][:2] == pytest.approx((0, 25), abs=3.8)
     assert grown["gains"][:2] == pytest.approx((0.9, 1.6), abs=0.03)
     assert grown["push_m_s"][:2] == (0.5, 2)
     assert all(FACTORS[n].allowed[0] <= low <= high for n, (low, high, _) in grown.items())
-    assert after(Ranges(arena, "fixed"), 100, copes) == arena.ranges
+    assert after(Ranges(scenario, "fixed"), 100, copes) == scenario.ranges
 
 
 def test_many_robots_at_one_edge_move_it_only_once(balancer):
-    ranges, random = Ranges(set_up(*balancer).arena, "auto"), np.random.default_rng(0)
+    ranges, random = Ranges(set_up(*balancer).scenario, "auto"), np.random.default_rng(0)
     for pin in [pin for _ in range(2000) if (pin := ranges.draw(random)[1])]:
         ranges.learn(pin, True)
     assert set(ranges.reach.values()) == {0.75}
@@ -40,7 +40,7 @@ def test_many_robots_at_one_edge_move_it_only_once(balancer):
 
 def test_a_value_that_the_user_has_fixed_stays(balancer):
     (path := balancer.robot.with_name("gate.toml")).write_text("format = 1\nranges.delay_ms = 7")
-    ranges = Ranges(set_up(*balancer, settings=path).arena, "auto")
+    ranges = Ranges(set_up(*balancer, settings=path).scenario, "auto")
     assert after(ranges, 2000, lambda *_: True)["delay_ms"][:2] == (7, 7)
 
 

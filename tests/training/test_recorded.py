@@ -32,7 +32,7 @@ def test_starts_have_the_speed_and_the_timing_of_the_recording(balancer, flight)
     assert latency_ms > 2 and np.median(late_ms) == pytest.approx(latency_ms, abs=0.2)
     assert imu_age_ms.max() > 10
     assert is_stale[:, 0].any() and not is_stale[:, 1].any()
-    assert setup.arena.ranges["delay_ms"].low == pytest.approx(latency_ms, abs=0.2)
+    assert setup.scenario.ranges["delay_ms"].low == pytest.approx(latency_ms, abs=0.2)
 
 
 @pytest.mark.parametrize("options, share", [({}, 0.1), ({"recorded_share": 0.5}, 0.5)])

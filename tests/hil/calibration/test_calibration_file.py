@@ -11,7 +11,7 @@ from reflexarc.hil.replay.files import files_for
 from reflexarc.hil.session import TwinSession
 from reflexarc.robot.devices import robot_for
 from reflexarc.robot.options import Options
-from reflexarc.robot.service.aftermath import stop_motors
+from reflexarc.robot.service.after_exit import stop_motors
 from reflexarc.runtime.errors import DeviceError, InputError
 from reflexarc.runtime.files import calibration_place
 from reflexarc.runtime.files.calibration_place import calibrated, calibration_path

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 from reflexarc.hil.gate import margins
 from reflexarc.hil.gate.body import disturb, draw_actuators
-from reflexarc.hil.gate.chance import Chance
-from reflexarc.hil.gate.episode import Player
+from reflexarc.hil.gate.draws import Draws
+from reflexarc.hil.gate.episode import EpisodeRunner
 from reflexarc.hil.gate.factors import FACTORS, Range
 from reflexarc.hil.gate.job import make_job
 from reflexarc.hil.gate.settings import Settings
 from reflexarc.runtime.telemetry.recording import read_recording
 
-from support import example
+from support import change_scene, example, linear_model
 
 
 def job_of(files, command=None, **settings):
@@ -29,17 +29,17 @@ def fixed(**values):
 
 
 def recorded(job, path, topic, duration_s=1, **values):
-    Player(job).play(0, fixed(**values), np.array([job.steady_command]), duration_s, record=path)
+    EpisodeRunner(job).steady(0, fixed(**values), duration_s, record=path)
     return [message for _, message in read_recording(path).messages(topic)]
 
 
 def test_every_factor_changes_an_episode(tmp_path):
     files = example("go1_playground", tmp_path).edit({"joints.FR_calf_joint.actuator": "ak80-6"})
-    player = Player(job := job_of(files))
+    runner = EpisodeRunner(job := job_of(files))
     assert FACTORS.keys() - job.ranges.keys() == {"acceleration_noise_m_s2"}  # it reads none
 
     def seen(**values):
-        return player.play(0, fixed(**values), np.array([job.steady_command]), 0.2)["seen"]
+        return runner.steady(0, fixed(**values), 0.2)["seen"]
 
     plain = seen()
     assert seen() == plain
@@ -49,8 +49,8 @@ def test_every_factor_changes_an_episode(tmp_path):
 
 def test_masses_friction_and_slope_are_those_drawn(balancer):
     job = job_of(balancer)
-    chance = Chance(0, fixed(link_mass=1.15, payload=0.1, floor_friction=0.5, slope_rad=0.1))
-    disturb(model := copy.copy(job.scene), job.robot, chance, job.floor_friction)
+    draws = Draws(0, fixed(link_mass=1.15, payload=0.1, floor_friction=0.5, slope_rad=0.1))
+    disturb(model := copy.copy(job.scene), job.robot, draws, job.floor_friction)
     assert model.body_subtreemass[1] == pytest.approx(1.25 * job.scene.body_subtreemass[1])
     assert sorted(set(model.geom_friction[:, 0])) == [0.1, 0.5]  # the skid stays slippery
     assert math.acos(-model.opt.gravity[2] / 9.81) == pytest.approx(0.1)
@@ -79,7 +79,7 @@ def test_fitted_parameters_are_drawn_by_their_own_spread(arm):
     motor, frictions = job.actuators["elbow"].motor, []
     for seed in range(200):
         model = copy.copy(job.scene)
-        drawn = draw_actuators(model, job.actuators, Chance(seed, job.ranges))["elbow"]
+        drawn = draw_actuators(model, job.actuators, Draws(seed, job.ranges))["elbow"]
         assert model.joint("elbow").frictionloss[0] == pytest.approx(drawn.physics.coulomb_nm)
         frictions.append(drawn.physics.coulomb_nm)
     assert np.std(frictions) == pytest.approx(motor.spread["coulomb_nm"], rel=0.25)
@@ -88,9 +88,9 @@ def test_fitted_parameters_are_drawn_by_their_own_spread(arm):
 @given(st.integers(0, 2**31), st.floats(0.01, 5), st.floats(0, 5))
 def test_every_draw_is_within_its_range_and_apart_from_the_others(seed, low, width):
     ranges = {"gains": Range(low, low + width, "")}
-    each = Chance(seed, ranges).each("gains", 30)
+    each = Draws(seed, ranges).each("gains", 30)
     assert low - 1e-9 <= each.min() <= each.max() <= low + width + 1e-9
-    assert (Chance(seed, ranges | fixed(payload=1)).each("gains", 30) == each).all()
+    assert (Draws(seed, ranges | fixed(payload=1)).each("gains", 30) == each).all()
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_every_draw_is_within_its_range_and_apart_from_the_others(seed, low, wid
 def test_an_arm_is_judged_by_the_criteria_given(arm, criteria, words):
     job = job_of(arm, command=[0.3, 0], criteria=criteria, ranges={"payload": 0.5})
     assert "push_m_s" not in job.ranges
-    reason = Player(job).episode(0)["reason"]
+    reason = EpisodeRunner(job).episode(0)["reason"]
     assert words in reason if words else reason is None
 
 
@@ -112,17 +112,59 @@ def test_a_robot_that_only_stands_there_does_not_pass(balancer):
     terms = balancer.pipeline().policy.observation.terms
     balancer.edit(policy={"observation.terms": [*terms[:-1], terms[-1] | {"scale": 0}]})
     job = job_of(balancer, command={"vx": 0.8}, duration_s=3.0, ranges={"push_m_s": 0})
-    assert "of the speed asked for" in Player(job).episode(0)["reason"]
+    assert "of the speed asked for" in EpisodeRunner(job).episode(0)["reason"]
 
 
 def test_a_robot_that_runs_away_does_not_pass(balancer):
     terms = balancer.pipeline().policy.observation.terms
     balancer.edit(policy={"observation.terms": [*terms[:-1], terms[-1] | {"scale": 6}]})
     job = job_of(balancer, command={"vx": 0.15}, duration_s=3.0, ranges={"push_m_s": 0})
-    assert "worse than standing still" in Player(job).episode(0)["reason"]
+    assert "worse than standing still" in EpisodeRunner(job).episode(0)["reason"]
+
+
+def scale_commands(files, scale):
+    terms = files.pipeline().policy.observation.terms
+    scaled = [
+        t | {"scale": np.multiply(t.get("scale", 1), scale).tolist()}
+        if t["term"] == "command"
+        else t
+        for t in terms
+    ]
+    return files.edit(policy={"observation.terms": scaled})
+
+
+@pytest.mark.parametrize(("scale", "words"), [(-1, "the wrong way"), (0, "of the yaw_rate asked")])
+def test_a_robot_that_does_not_turn_as_told_does_not_pass(balancer, scale, words):
+    job = job_of(scale_commands(balancer, [1, scale]), command={"yaw_rate": 1}, duration_s=2.0)
+    assert words in EpisodeRunner(job).episode(0)["reason"]
+
+
+def test_a_robot_that_steps_to_the_wrong_side_does_not_pass_by_its_forward_speed(go2):
+    job = job_of(scale_commands(go2, [1, -1, 1]), command={"vx": 1, "vy": 0.5}, duration_s=2.0)
+    run = EpisodeRunner(job).undisturbed(2)
+    assert run["progress"] > job.criteria.min_progress
+    assert run["reason"].endswith("of the vy asked for: it goes the wrong way")
+
+
+@pytest.mark.parametrize("may_fall", [False, True])
+def test_a_balancer_that_leans_on_its_skid_does_not_pass(balancer, may_fall):
+    balancer.with_model(linear_model(np.zeros((10, 2))))
+    job = job_of(balancer, command={}, criteria={"may_fall": may_fall})
+    run = EpisodeRunner(job).undisturbed(2)
+    assert (run["contact_by"], run["fell"], run["passed"]) == ("rear_skid", False, may_fall)
+
+
+def test_a_caster_is_a_wheel(balancer):
+    caster = '<geom type="sphere" size="0.02" pos="-0.14 0 -0.05" mass="0.5" condim="1"/>'
+    change_scene(balancer, '<geom name="rear_skid"', f'{caster}<geom name="rear_skid"')
+    change_scene(balancer, "0.98473 0 -0.17411 0", "1 0 0 0")
+    balancer.with_model(linear_model(np.zeros((10, 2))))
+    run = EpisodeRunner(job_of(balancer, command={})).undisturbed(2)
+    assert (run["passed"], run["contact_s"]) == (True, 0)
+    assert run["tilt_rad"] < 0.05
 
 
 def test_upkies_delay_margin_counts_the_delay_that_is_held(tmp_path):
-    player = Player(job_of(example("upkie_mjlab_wheeled", tmp_path)))
-    found = margins.search(player, "delay_ms", "up")
+    runner = EpisodeRunner(job_of(example("upkie_mjlab_wheeled", tmp_path)))
+    found = margins.search(runner, "delay_ms", "up")
     assert (found["holds"], found["fails"]) == (22, 27)
