@@ -8,7 +8,6 @@ from reflexarc.firmware_bridge.damiao import protocol
 from reflexarc.firmware_bridge.damiao.protocol import PARAMETERS_ID, Operation, Register
 from reflexarc.firmware_bridge.motors.mit import Ranges
 from reflexarc.firmware_bridge.scan.can_line import CanLine, Frame
-from reflexarc.firmware_bridge.scan.crowding import is_crowded
 from reflexarc.firmware_bridge.scan.found import Findings, Found
 from reflexarc.runtime.errors import DeviceError, InputError
 
@@ -49,7 +48,7 @@ def _describe(
     firmware, own_rate = protocol.parse_firmware(version), protocol.DATA_BITRATES.get(int(rate))
     model = protocol.model_of(firmware, Ranges(0, velocity, torque))
     position = _request(motor, Operation.READ, Register.POSITION)
-    lacks = _against_master_id(motor, masters)
+    lacks = _master_id_problem(motor, masters)
     if data_bitrate and answers[1] and not own_rate:
         lacks = "is set to classic CAN, and its bus has a `data_bitrate`"
     return Found(
@@ -58,14 +57,14 @@ def _describe(
         () if model else ("damiao",),
         data_bitrate=own_rate,
         is_on=_is_on(line, motor, masters[motor]),
-        is_shared=is_crowded(line, position, lambda frame: _answers(frame, position)),
+        is_shared=line.is_id_shared(position, lambda frame: _answers(frame, position)),
         problem=None if motor in IDS else f"has an id above {IDS[-1]}. Lower it with --set-id.",
         lacks=lacks,
         facts={"master_id": masters[motor]} | ({"firmware": firmware} if firmware else {}),
     )
 
 
-def _against_master_id(motor: int, masters: Mapping[int, int]) -> str | None:
+def _master_id_problem(motor: int, masters: Mapping[int, int]) -> str | None:
     master_id = masters[motor]
     if others := [other for other in masters if other != motor and masters[other] == master_id]:
         return f"has the same master id as id {others[0]}, {master_id:#x}, so their replies collide"

@@ -14,6 +14,7 @@ from reflexarc.firmware_bridge.scan.found import Findings, Search
 from reflexarc.firmware_bridge.scan.serial_line import SerialLine
 from reflexarc.firmware_bridge.transports.adapter_link import AdapterLink
 from reflexarc.firmware_bridge.transports.can_link import open_can
+from reflexarc.firmware_bridge.transports.capture import Capture
 from reflexarc.firmware_bridge.transports.links import OpenBus, OpenPort, framing_of
 from reflexarc.firmware_bridge.transports.serial_link import open_serial
 from reflexarc.runtime.clock import Clock, RealClock
@@ -25,13 +26,17 @@ Line = CanLine | SerialLine
 
 
 @dataclass(frozen=True)
-class Access:
+class BusAccess:
     """How the buses are reached. Opening one fails while a runtime has it."""
 
     clock: Clock = field(default_factory=RealClock)
     open_bus: OpenBus = open_can
     open_port: OpenPort = open_serial
     tell: Callable[[str, str], None] = lambda bus, stage: None
+
+    def captured(self, capture: Capture, tell: Callable[[str, str], None]) -> "BusAccess":
+        open_bus, open_port = capture.wrap(self.clock, self.open_bus, self.open_port)
+        return replace(self, open_bus=open_bus, open_port=open_port, tell=tell)
 
 
 def searches_of(robot: Robot, **options: Any) -> dict[str, Search]:
@@ -44,7 +49,7 @@ def searches_of(robot: Robot, **options: Any) -> dict[str, Search]:
 
 
 @contextmanager
-def searched(name: str, findings: Findings, access: Access) -> Iterator[Line]:
+def searched(name: str, findings: Findings, access: BusAccess) -> Iterator[Line]:
     """Fills the findings in, and keeps the bus open, so that nothing else gets in between."""
     bus, tell = findings.search.bus, partial(access.tell, name)
     if bus.kind == "serial":
@@ -81,7 +86,7 @@ def _why_silent(line: CanLine, findings: Findings) -> list[str]:
     ]
 
 
-def survey(searches: Mapping[str, Search], access: Access) -> dict[str, Findings]:
+def survey(searches: Mapping[str, Search], access: BusAccess) -> dict[str, Findings]:
     """A bus that cannot be used does not keep the others from being scanned."""
     surveyed = {name: Findings(search) for name, search in searches.items()}
     for name, findings in surveyed.items():

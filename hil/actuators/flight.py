@@ -10,8 +10,8 @@ import numpy as np
 
 from reflexarc.analysis.actuator_log import ActuatorLog
 from reflexarc.analysis.blocks import Event
+from reflexarc.firmware_bridge.back_emf import servo_of
 from reflexarc.hil.actuators.body import Body
-from reflexarc.hil.actuators.placing import servo_of
 from reflexarc.models.actuators.logs.log import Notify, overlap
 from reflexarc.models.actuators.runs import Run, Span
 from reflexarc.robot.excitation.patterns import DONE

@@ -1,15 +1,15 @@
 """The twin, served in real time to a program that it knows nothing about."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
+from reflexarc.firmware_bridge.families import require_devices
 from reflexarc.hil.faults.spec import Fault, parse_device_faults
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.wire.new_motors import NewMotors
 from reflexarc.hil.wire.places import parse_places, pointed_copy
 from reflexarc.hil.wire.server import Server
@@ -27,7 +27,7 @@ _WATCH_GAINS_NS = 10 * NS_PER_MS
 _FULL_TORQUE_RAD, _FULL_TORQUE_RAD_S = 0.5, 20.0
 
 
-class Emulation:
+class Emulation(AbstractContextManager["Emulation"]):
     """Its monitor hears no operator, so the findings mean nothing and are never shown."""
 
     def __init__(
@@ -53,8 +53,8 @@ class Emulation:
         self._period_ns = to_ns(1 / (robot.timing.bus_rate_hz or _USUAL_RATE_HZ))
         self._notify, self._notices = notify, set[str]()
         with ExitStack() as stack:
-            promises = Promises(self._robot, self._period_ns, frozenset())
-            self.server = server = stack.enter_context(Server(promises, seed, self.outside))
+            deadlines = Deadlines(self._robot, self._period_ns, frozenset())
+            self.server = server = stack.enter_context(Server(deadlines, seed, self.outside))
             self._hold_joints_without_motors()
             self.robot_file = output or server.folder / "robot.toml"
             is_all_emulated = not (self.outside or self.without)
@@ -113,20 +113,13 @@ class Emulation:
                 self._notices.add(notice)
                 self._notify(notice)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self._closing.close()
 
 
 def check_devices(robot: Robot) -> None:
     """The drivers know best which settings their devices can have. Making them opens nothing."""
-    if not any(device.bus for device in robot.devices().values()):
-        raise InputError(
-            f"{robot.path}: nothing has a `device`, so there is nothing to emulate. "
-            "Give its joints a device and a bus."
-        )
+    require_devices(robot, "emulate")
     DeviceBackend(robot, RobotState(robot), VirtualClock(), Tally())
 
 
