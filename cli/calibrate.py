@@ -59,9 +59,11 @@ def calibrate(robot: Path, as_json: bool, **given: Any) -> None:
     from reflexarc.robot.calibration.store import Store
     from reflexarc.runtime.files.calibration_place import calibration_path, is_deployed
     from reflexarc.runtime.files.robot import load_robot
+    from reflexarc.runtime.files.robot_checks import require_buses
 
     _refuse_mixtures(given)
     machine = load_robot(robot)
+    require_buses(machine, "`reflexarc calibrate`")
     if given["print_guide"]:
         require_extra("sim", "mujoco")
         guides = directions.guides_from_model(machine)

@@ -45,6 +45,7 @@ SECTIONS = {
         "train": "Train a policy on the twin.",
     },
     "For other programs": {
+        "stream": "Take joint targets from another program, under all guards.",
         "schema": "Print a JSON Schema of either file, for an editor.",
         "completion": "Print Tab completion for a shell.",
         "service": "What the systemd unit runs.",

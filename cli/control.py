@@ -39,25 +39,29 @@ def _is_setting_up(status: dict[str, Any]) -> bool:
     return status["state"] == "idle" and status["waiting_for"] is not None
 
 
+def _is_stalled(status: dict[str, Any]) -> bool:
+    return bool(status.get("tick_age_ms", 0) > _STALLED_MS)
+
+
 def _fresh_status(client: Client) -> dict[str, Any]:
     status = client.status()
-    if status.get("tick_age_ms", 0) > _STALLED_MS:
+    if _is_stalled(status):
         raise RefusedError("the loop is not responding. Use the hardware e-stop.")
     return status
 
 
-def _gave_way(order: str, status: dict[str, Any]) -> RefusedError:
+def _interrupted(order: str, status: dict[str, Any]) -> RefusedError:
     why = f": {status['faults'][-1]['message']}" if status["faults"] else ""
     return RefusedError(f"{order}ing gave way to {status['state']}{why}")
 
 
-def _see_through(client: Client, order: str) -> str:
+def _wait_until_done(client: Client, order: str) -> str:
     while (status := _fresh_status(client))["state"] == f"{order}ing":
         if order == "park" and status["waiting_for"]:
             raise RefusedError(f"not parked yet: {status['waiting_for']}")
         time.sleep(_POLL_S)
     if status["state"] != _ENDS_IN[order]:
-        raise _gave_way(order, status)
+        raise _interrupted(order, status)
     return _ENDS_IN[order]
 
 
@@ -77,9 +81,9 @@ def _order_command(name: str, summary: str) -> click.Command:
                 time.sleep(_POLL_S)
             state = client.ask(name)["state"]
             if name in _ENDS_IN and not no_wait:
-                state = _see_through(client, name)
+                state = _wait_until_done(client, name)
             elif (name, state) == ("release", "parking") and not no_wait:
-                state = _see_through(client, "park")
+                state = _wait_until_done(client, "park")
         if as_json:
             print_json({"ok": True, "state": state})
         else:
@@ -100,7 +104,7 @@ def switch(policy: str, no_wait: bool, socket: Path | None, as_json: bool) -> No
         while _is_switching(found := _fresh_status(client)) and not no_wait:
             time.sleep(_POLL_S)
     if found["state"] in ("fault", "parking") and not no_wait:
-        raise _gave_way("switch", found)
+        raise _interrupted("switch", found)
     if as_json:
         print_json({"ok": True, "state": found["state"], "policy": policy})
     else:
@@ -118,8 +122,7 @@ def status(socket: Path | None, as_json: bool) -> None:
     """Show the running robot's state. Exits with 1 if it is in a fault."""
     with Client(socket) as client:
         found = client.status()
-    stalled = found.get("tick_age_ms", 0) > _STALLED_MS
-    ok = not (found["fault"] or stalled)
+    ok = not (found["fault"] or _is_stalled(found))
     if as_json:
         print_json({"ok": ok, **found})
     else:
@@ -128,7 +131,7 @@ def status(socket: Path | None, as_json: bool) -> None:
 
 
 def print_status(found: dict[str, Any]) -> None:
-    stalled = found.get("tick_age_ms", 0) > _STALLED_MS
+    stalled = _is_stalled(found)
     click.echo(f"{found['robot']} on {found['world']}: {click.style(found['state'], bold=True)}\n")
     rows = [("loop", f"no tick for {found['tick_age_ms'] / 1000:.1f} s")] if stalled else []
     if found["fault"]:

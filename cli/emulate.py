@@ -92,8 +92,10 @@ def _as_built(path: Path, scramble: bool, keep_ids: bool, given: dict[str, Any])
     from reflexarc.hil.wire.new_motors import with_factory_ids
     from reflexarc.runtime.files.calibration_place import calibrated
     from reflexarc.runtime.files.robot import load_robot
+    from reflexarc.runtime.files.robot_checks import require_buses
 
     robot = load_robot(path)
+    require_buses(robot, "`reflexarc emulate`")
     if scramble and given["without"]:
         raise InputError("--scramble is for rehearsals, and --without means real motors. Drop one.")
     if keep_ids and not scramble:

@@ -34,6 +34,7 @@ from reflexarc.cli import (
     scan,
     selftest,
     service,
+    stream,
     train,
 )
 from reflexarc.cli.contents import Contents
@@ -68,6 +69,7 @@ for command in (
     demo.demo,
     init.init,
     run.run,
+    stream.stream,
     check.check,
     gate.gate,
     train.train,
@@ -117,14 +119,14 @@ def _fail(message: str, status: int, is_shown: bool = False) -> NoReturn:
     for_programs = (
         json.dumps({"ok": False, "error": message}) + "\n" if "--json" in sys.argv else ""
     )
-    for stream, text in (sys.stderr, for_people), (sys.stdout, for_programs):
+    for file, text in (sys.stderr, for_people), (sys.stdout, for_programs):
         try:
-            click.echo(text, stream, nl=False)
+            click.echo(text, file, nl=False)
         except OSError:
-            _discard(stream)
+            _discard(file)
     sys.exit(status)
 
 
-def _discard(stream: TextIO) -> None:
+def _discard(file: TextIO) -> None:
     """Or Python would fail on what is still unwritten as it exits."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())

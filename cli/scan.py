@@ -82,6 +82,7 @@ def scan(
     from reflexarc.firmware_bridge.scan.survey import FAMILIES, survey
     from reflexarc.firmware_bridge.transports.capture import Capture
     from reflexarc.runtime.files.robot import load_robot
+    from reflexarc.runtime.files.robot_checks import require_buses
 
     for family in set(wishes["families"]) - set(FAMILIES):
         raise InputError(f"--family: there is no '{family}'. {suggest(family, FAMILIES)}")
@@ -90,6 +91,8 @@ def scan(
     if assign and (change is not None or not robot):
         raise InputError("--assign takes the ids from a robot file. Give one, and no --set-id.")
     loaded = load_robot(robot) if robot else None
+    if loaded:
+        require_buses(loaded, "`reflexarc scan`")
     searches = scan_places.searches(loaded, places, bitrate, wishes)
     with Capture(capture, [shlex.join(sys.argv), *([loaded.text] if loaded else [])]) as captured:
         reach = partial(_reach, captured)

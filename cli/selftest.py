@@ -60,8 +60,10 @@ def selftest(
     from reflexarc.firmware_bridge.transports.capture import Capture
     from reflexarc.robot.selftest.selftest import selftest as test
     from reflexarc.runtime.files.robot import load_robot
+    from reflexarc.runtime.files.robot_checks import require_buses
 
     machine = load_robot(robot)
+    require_buses(machine, "`reflexarc selftest`")
     for name in set(buses) - machine.buses.keys():
         raise InputError(f"--bus: no bus is named '{name}'. {suggest(name, machine.buses)}")
     if not 1 <= duration <= _LONGEST_WATCH_S:

@@ -51,14 +51,18 @@ def _milliseconds(durations: dict[str, float]) -> str:
 
 def _actuator_rows(actuators: dict[str, dict[str, Any]]) -> list[tuple[str, str]]:
     models = Counter(actuator["model"] for actuator in actuators.values())
-    used = ", ".join(f"{model} on {count}" for model, count in models.items())
+    used = ", ".join(
+        f"{model} on {count} joint{'s' if count > 1 else ''}" for model, count in models.items()
+    )
     if actuators and all((a["outside_data"] or 0) > 0.995 for a in actuators.values()):
-        return [("actuator models", f"{used}, physics alone")]
+        return [("actuator models", f"{used}, with physics only and no network")]
     shares = sorted((-(a["outside_data"] or 0), name) for name, a in actuators.items())
     outside = [f"{name} {-share:.0%}" for share, name in shares if share <= -0.005]
-    more = f" and {len(outside) - 3} more" * (len(outside) > 3)
-    fallen_back = f"physics alone, outside the data: {', '.join(outside[:3])}{more}"
-    return [("actuator models", used)] * bool(used) + [("", fallen_back)] * bool(outside)
+    rows = [("actuator models", used)] if used else []
+    if outside:
+        more = f" and {len(outside) - 3} more" if len(outside) > 3 else ""
+        rows.append(("", f"network unused, outside its data: {', '.join(outside[:3])}{more}"))
+    return rows
 
 
 def describe_drift(drift: dict[str, Any] | None) -> list[tuple[str, str]]:
@@ -103,7 +107,7 @@ def _rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
             (f"age of {name}", _milliseconds(age)) for name, age in summary["sensor_age_ms"].items()
         ]
     if summary["world"] == "wire" and not summary["violations"]:
-        watched = ", where the motors are emulated" * bool(summary["real_joints"])
+        watched = ", where the motors are emulated" if summary["real_joints"] else ""
         rows.append(("safety monitor", f"no violations{watched}"))
     if collisions := summary.get("collisions"):
         counted = ", ".join(f"{count} on bus '{bus}'" for bus, count in collisions.items())

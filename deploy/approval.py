@@ -73,10 +73,13 @@ def approve(
         return pipelines, [*warnings, "it was not tried on the twin"]
     if pipelines[0].inputs_from_clients:
         return pipelines, [*warnings, "it was not tried on the twin, where no client sends inputs"]
-    progress.begin(f"running it over the wire for {_WIRE_S:g} s")
-    options = Options(on="wire", duration_s=_WIRE_S, other_policies=policies[1:])
+    where = "in the simulator" if robot.backend else "over the wire"
+    progress.begin(f"running it {where} for {_WIRE_S:g} s")
+    options = Options(
+        on="sim" if robot.backend else "wire", duration_s=_WIRE_S, other_policies=policies[1:]
+    )
     summary = run(Pipeline(robot, policies[0]), options)
     if not summary["ok"]:
         first = next(iter(summary["faults"] + summary["violations"]), {"message": "it fell"})
-        raise RefusedError(f"the run over the wire failed: {first['message']}\n{_UNTRIED}")
+        raise RefusedError(f"the run {where} failed: {first['message']}\n{_UNTRIED}")
     return pipelines, warnings

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from reflexarc.robot.options import Options
 from reflexarc.runtime.clock import NS_PER_S, to_ns
-from reflexarc.runtime.control.inbox import Inbox
+from reflexarc.runtime.control.server_channel import ServerChannel
 from reflexarc.runtime.core.modes import ORDERS
 from reflexarc.runtime.drift.link import DriftLink
 from reflexarc.runtime.errors import require_extra
@@ -22,6 +22,7 @@ from reflexarc.runtime.hal import Floats
 from reflexarc.runtime.loop import Loop
 from reflexarc.runtime.policy.controller import runners_of
 from reflexarc.runtime.policy.processor import processor
+from reflexarc.runtime.stream import StreamedTargets
 from reflexarc.runtime.telemetry.feed import Field, policy_topics
 from reflexarc.runtime.telemetry.publisher import Publisher, Reader
 
@@ -141,14 +142,29 @@ class Helpers:
         robot, state = self._loop.robot, self._loop.state
         external = [name for name, sensor in robot.sensors.items() if sensor.external]
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._loop.before_tick.append(Inbox(self._loop, stack.enter_context(ours)))
+        self._loop.before_tick.append(ServerChannel(self._loop, stack.enter_context(ours)))
+        tick_signal = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        stack.callback(os.close, tick_signal)
+        self._loop.after_tick.append(lambda: os.eventfd_write(tick_signal, 1))
+        controller, rules, timeout_ns = (
+            self._loop.controller,
+            {},
+            to_ns(robot.safety.command_timeout_s),
+        )
+        if isinstance(controller, StreamedTargets):
+            rules, timeout_ns = controller.rules, controller.timeout_ns
         with theirs:
-            shared = {"listener": control.listener.fileno(), "channel": theirs.fileno()}
+            shared = {
+                "listener": control.listener.fileno(),
+                "channel": theirs.fileno(),
+                "tick_signal": tick_signal,
+            }
             settings = {
                 "orders": ORDERS,
                 "commands": control.accepted,
                 "tested": control.tested,
-                "command_timeout_ns": to_ns(robot.safety.command_timeout_s),
+                "target_rules": rules,
+                "timeout_ns": timeout_ns,
                 "input_sizes": {name: len(state.sensors[name]) for name in external},
                 "deploy_marker": self._options.deploy_marker and str(self._options.deploy_marker),
                 "estops": robot.sensors_of("estop"),

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from reflexarc.robot.options import Options, WorldName
+from reflexarc.runtime.backend_plugin import RobotBackend, make_plugin, require_stoppable
 from reflexarc.runtime.clock import Clock, RealClock, to_ns
 from reflexarc.runtime.controller import Controller
 from reflexarc.runtime.core.guards.samples import watched_sensors
@@ -12,7 +13,8 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.calibration_place import require_applied, require_calibrated
 from reflexarc.runtime.files.placeholders import refuse_placeholders
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.hal import Backend
+from reflexarc.runtime.files.robot_checks import require_buses
+from reflexarc.runtime.hal import Backend, RobotState
 from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.timing.rates import rates_for
 
@@ -21,7 +23,7 @@ from reflexarc.runtime.timing.rates import rates_for
 class World:
     clock: Clock
     backend: Backend
-    real_joints: Sequence[str] = ()  # those on the robot file's own buses
+    real_joints: Sequence[str] = ()  # those whose motors are real
     notices: Sequence[str] = ()
 
     def hold_in_pose(self, pose: Mapping[str, float], wait: Callable[[], None]) -> None:
@@ -36,21 +38,35 @@ def open_hardware(
 ) -> World:
     require_devices(controller.robot, controller.sensors_used, "hardware")
     require_fit_for_torque(controller.robot)
-    return open_hardware_unarmed(controller, options, tally, stack)
+    world = open_hardware_unarmed(controller, options, tally, stack)
+    if isinstance(world.backend, RobotBackend):
+        require_stoppable(world.backend, is_open=True)
+    return world
 
 
 def open_hardware_unarmed(
     controller: Controller, options: Options, tally: Tally, stack: ExitStack
 ) -> World:
     """For a caller that never switches a motor on, and so may have any adapter and any limits."""
+    robot, clock = controller.robot, real_clock(controller)
+    require_devices(robot, controller.sensors_used, "hardware")
+    require_applied(robot)
+    return World(clock, open_backend(robot, controller.state, clock, tally, stack), [*robot.joints])
+
+
+def open_backend(
+    robot: Robot, state: RobotState, clock: Clock, tally: Tally, stack: ExitStack
+) -> Backend:
+    """The plugin that the robot file names, or else the drivers on its buses."""
     from reflexarc.firmware_bridge.backend import DeviceBackend  # `sim` needs no python-can
 
-    robot, clock = controller.robot, real_clock(controller)
-    require_devices(controller.robot, controller.sensors_used, "hardware")
-    require_applied(robot)
-    devices = stack.enter_context(closing(DeviceBackend(robot, controller.state, clock, tally)))
+    if robot.backend:
+        plugin = stack.enter_context(closing(make_plugin(robot, state, clock, tally)))
+        plugin.open()
+        return plugin
+    devices = stack.enter_context(closing(DeviceBackend(robot, state, clock, tally)))
     devices.open(robot.buses)
-    return World(clock, devices, list(robot.joints))
+    return devices
 
 
 def real_clock(controller: Controller) -> RealClock:
@@ -64,12 +80,16 @@ def require_fit_for_torque(robot: Robot, only: Collection[str] | None = None) ->
     from reflexarc.firmware_bridge.transports.links import require_guarded
 
     require_guarded(robot)
+    if robot.backend:
+        require_stoppable(make_plugin(robot, RobotState(robot), RealClock(), Tally()))
     refuse_placeholders(robot, only)
     require_applied(robot, only)
     require_calibrated(robot, only)
 
 
 def require_devices(robot: Robot, sensors_used: Collection[str], world: WorldName) -> None:
+    if world == "wire":
+        require_buses(robot, "--on wire")
     sensors = watched_sensors(robot, sensors_used)
     sim_only = [name for name in sensors if robot.sensors[name].sim_only]
     if sim_only and world == "hardware":
@@ -79,6 +99,8 @@ def require_devices(robot: Robot, sensors_used: Collection[str], world: WorldNam
             f"{robot.path}: sensors.{sim_only[0]}: is sim_only, and this run needs it. No real "
             f"sensor gives this input: {fix}, or use a policy that does not read it."
         )
+    if robot.backend:
+        return
     for name in (*robot.joints, *sensors):
         external = name in robot.sensors and robot.sensors[name].external
         if robot.devices()[name].device is None and name not in sim_only and not external:

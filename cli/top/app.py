@@ -24,14 +24,14 @@ def watch(link: Link, driver: Driver | None = None) -> str | None:
         with full_screen() as terminal, contextlib.ExitStack() as stack:
             if driver:
                 stack.callback(driver.rest)
-            last_words = _attend(terminal, link, driver, signals)
+            stop_result = _run_screen(terminal, link, driver, signals)
         link.refresh()
         state = "not answering" if link.trouble else link.status["state"]
-    parting = f"{last_words}{link.status['robot']} on {link.status['world']} is {state}"
+    parting = f"{stop_result}{link.status['robot']} on {link.status['world']} is {state}"
     return printable(parting) if terminal.is_open else None
 
 
-def _attend(
+def _run_screen(
     terminal: Terminal, link: Link, driver: Driver | None, signals: Callable[[], int]
 ) -> str:
     orders, screen, frame_due_s = Orders(link), Screen(), 0.0

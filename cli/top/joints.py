@@ -75,7 +75,7 @@ def _why(joint: dict[str, Any], motion: Three, is_speed: bool, told: bool, statu
     if not joint["enabled"]:
         return Why("off", "drive off", BAD if status["state"] in ("holding", "running") else DIM)
     if limits := [_LIMITS.get(limit, limit) for limit in joint.get("limits", ())]:
-        return Why(limits[0], "+".join(limits) + " limit" * (len(limits) == 1), WARN)
+        return Why(limits[0], "+".join(limits) + (" limit" if len(limits) == 1 else ""), WARN)
     if not told:
         is_left_on = status["state"] in ("idle", "fault")
         return Why("on", "found on", WARN) if is_left_on else Why("limp", "limp", DIM)
@@ -100,7 +100,7 @@ def _three(values: Three, width: int, digits: int, why: Why) -> Line:
 
 
 def _names(rows: list[Row], width: int) -> list[str]:
-    mark = " /s" * any(row.is_speed for row in rows)
+    mark = " /s" if any(row.is_speed for row in rows) else ""
     names = short_names([row.name for row in rows], width - len(mark))
     return [pad(name + mark * row.is_speed, width) for name, row in zip(names, rows, strict=True)]
 
@@ -108,13 +108,13 @@ def _names(rows: list[Row], width: int) -> list[str]:
 def full_table(rows: list[Row], width: int) -> list[Line]:
     """A heading, then one line for each joint."""
     has_volts = width >= 100
-    room = width - 60 - 6 * has_volts
+    room = width - (66 if has_volts else 60)
     name_width = min(max((len(row.name) + 3 * row.is_speed for row in rows), default=0), room)
     name_width = max(name_width, 10)
     heading = pad("joint", name_width - 1) + " rad req   appl   meas  Nm req  appl  meas   C"
-    lines: list[Line] = [[(heading + "     V" * has_volts + "  why", DIM)]]
+    lines: list[Line] = [[(heading + ("     V  why" if has_volts else "  why"), DIM)]]
     for name, row in zip(_names(rows, name_width), rows, strict=True):
-        health = number(row.temperature, 4, 0) + number(row.voltage, 6, 1) * has_volts
+        health = number(row.temperature, 4, 0) + (number(row.voltage, 6, 1) if has_volts else "")
         lines.append(
             [
                 (name, PLAIN),

@@ -66,7 +66,8 @@ class Screen:
         rows = joints.rows_of(status)
         is_wide = width >= joints.FULL_WIDTH
         fits = is_wide and len(rows) < room
-        self._pages = ["joints", *["torques", *["details"] * is_wide] * (not fits), "events"]
+        more_pages = ["torques", "details"] if is_wide else ["torques"]
+        self._pages = ["joints", "events"] if fits else ["joints", *more_pages, "events"]
         if self._page not in self._pages:
             self._page = "joints"
         notes = list(vitals.findings(status))
@@ -79,7 +80,8 @@ class Screen:
         else:
             table = joints.brief_table(rows, width, self._page == "torques")
         body = self._scrolled(table, room)
-        body += [[]] * (room - len(body) > 2)
+        if room - len(body) > 2:
+            body.append([])
         unshown = notes if len(body) >= room else []
         body += [line for note in notes for line in wrapped(*note, width)]
         return body[: max(room, 0)], unshown
@@ -97,7 +99,9 @@ class Screen:
 
 def _title(status: Status, trouble: str | None) -> Line:
     state = "unknown" if trouble else status["state"]
-    policy = f"policy {status['policy']} ({status['precision']})"
+    policy = status["policy"]
+    if status["policies"]:
+        policy = f"policy {policy} ({status['precision']})"
     if status.get("blend", 1) < 1:
         policy += f", blending in {status['blend']:.0%}"
     minutes, seconds = divmod(int(status.get("time_s", 0)), 60)
@@ -115,11 +119,13 @@ def _headline(status: Status, trouble: str | None) -> Span:
     if fault := status["fault"]:
         text = f"{fault['message']} ({_RESPONSES.get(fault['response'], fault['response'])})"
         is_other = waiting_for and waiting_for != fault["message"]
-        return text + f". Not ready: {waiting_for}" * bool(is_other), BAD
+        return f"{text}. Not ready: {waiting_for}" if is_other else text, BAD
     if state == "idle":
         return (f"not ready: {waiting_for}", WARN) if waiting_for else ("ready to arm", GOOD)
     if state == "parking" and waiting_for:
         return "IT CANNOT LIE DOWN. Hold it or hang it up, then press r.", BAD
+    if not status["policies"]:
+        return "this runtime has no policy", DIM
     if command := status.get("command"):
         values = (f"{name} {value:+z.2f}" for name, value in command.items())
         return "command " + "  ".join(values), PLAIN

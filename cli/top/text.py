@@ -63,7 +63,7 @@ def to_ansi(line: Line, width: int, encoding: str) -> bytes:
             style = re.sub(r";?3\d", "", style)
         parts.append(f"\x1b[{style}m{text}\x1b[m" if style else text)
     # Erasing from a full line would take its last character too.
-    return ("".join(parts) + "\x1b[K" * (width > 0)).encode()
+    return ("".join(parts) + ("\x1b[K" if width > 0 else "")).encode()
 
 
 def short_names(names: Sequence[str], width: int) -> list[str]:

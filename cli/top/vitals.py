@@ -31,7 +31,7 @@ class Trends:
         risen_s = now_s if count > before else risen_s if count else -math.inf
         self._seen[label] = count, risen_s
         is_rising = now_s - risen_s < _RISING_S
-        return f"{label} {count}" + " rising" * is_rising, WARN if is_rising else PLAIN
+        return (f"{label} {count} rising", WARN) if is_rising else (f"{label} {count}", PLAIN)
 
 
 def pace(status: Status, trends: Trends) -> Iterator[Span]:

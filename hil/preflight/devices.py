@@ -8,6 +8,7 @@ from reflexarc.models.check.contract import refusal
 from reflexarc.models.check.findings import Check, Finding, skipped, some_of
 from reflexarc.robot.calibration.procedure import partners
 from reflexarc.robot.devices import without_devices
+from reflexarc.runtime.backend_plugin import make_plugin, require_stoppable
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.core.guards.samples import watched_sensors
 from reflexarc.runtime.errors import InputError
@@ -55,7 +56,30 @@ def _unplugged(pipeline: Pipeline, clock: VirtualClock, tally: Tally) -> DeviceB
 
 
 def check_devices(pipeline: Pipeline) -> list[Check]:
+    if pipeline.robot.backend:
+        return _check_plugin(pipeline)
     return [*_check_drivers(pipeline), _check_torque(pipeline.robot)]
+
+
+def _check_plugin(pipeline: Pipeline) -> list[Check]:
+    robot, clock, tally, findings = pipeline.robot, VirtualClock(), Tally(), []
+    try:
+        backend = make_plugin(robot, pipeline.state, clock, tally)
+        Loop(PolicyController(PolicySet(pipeline)), backend, clock, tally)  # hands it the gains
+        require_stoppable(backend)
+    except InputError as error:
+        findings.append(refusal(error, f"{robot.path}: ", code="device"))
+    return [
+        Check("motors", "the backend's options, gains and ways to stop", findings),
+        skipped("buses", "the robot has a backend"),
+        Check("hardware", "placeholders", _placeholders(robot)),
+    ]
+
+
+def _placeholders(robot: Robot) -> list[Finding]:
+    if found := placeholders.placeholders(robot):
+        return [Finding("placeholder", "robot", placeholders.describe(found), "warning")]
+    return []
 
 
 def _check_torque(robot: Robot) -> Check:
@@ -67,8 +91,7 @@ def _check_torque(robot: Robot) -> Check:
         require_guarded(robot)
     except InputError as error:
         findings.append(refusal(error, f"{robot.path}: ", code="guardian"))
-    if found := placeholders.placeholders(robot):
-        findings.append(Finding("placeholder", "robot", placeholders.describe(found), "warning"))
+    findings += _placeholders(robot)
     if not any(joint.device for joint in robot.joints.values()):
         return Check("hardware", "the robot file names no motors yet", findings, was_skipped=True)
     if why := _calibration_problem(robot):

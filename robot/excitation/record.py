@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from reflexarc.robot.excitation.patterns import PATTERNS, Band, band_for, wheel_band
 from reflexarc.robot.excitation.plan import ExcitationPlan
 from reflexarc.robot.excitation.script import ExcitationScript
+from reflexarc.robot.gains import GainSources, choose_gains
 from reflexarc.robot.options import Options
 from reflexarc.robot.run import Interruptions, Summary, arm_and_start, summarize
 from reflexarc.robot.session import FOREVER_S, Session, SessionMaker
@@ -42,10 +43,10 @@ def make_plan(
 ) -> ExcitationPlan:
     """Looks at the robot first, with no torque, to learn where it is."""
     chosen = {n for p in settings.joints or ["*"] for n in matching(p, [*robot.joints], "--joint")}
-    joints = {
-        name: _gains(robot, name, settings, name in chosen, options.has_real_motors)
-        for name in robot.joints
-    }
+    given, joints = GainSources(settings.policy, settings.kp, settings.kd), {}
+    for name, joint in robot.joints.items():
+        gains = choose_gains(robot, name, given, options.has_real_motors, name in chosen)
+        joints[name] = JointSetting(min(max(0.0, joint.travel[0]), joint.travel[1]), *gains)
     rate_hz, measured = _look(robot, joints, settings.rate_hz, options, make_session)
     bands: dict[str, Band] = {}
     for name, joint in robot.joints.items():
@@ -61,32 +62,6 @@ def make_plan(
             amplitude_rad = min(settings.amplitude_rad, allowed_rad / 2)
             bands[name] = band_for(name, joint, joints[name].kp, pose, amplitude_rad)
     return ExcitationPlan(joints, bands, settings.patterns, rate_hz)
-
-
-def _gains(
-    robot: Robot, name: str, settings: RecordSettings, is_chosen: bool, is_real: bool
-) -> JointSetting:
-    joint = robot.joints[name]
-    trained = settings.policy.joints.get(name) if settings.policy else None
-    is_wheel = joint.continuous and not joint.hold_kp  # driven by speed: its position may wrap
-    choices = [
-        (settings.kp, settings.kd) if is_chosen else (None, None),
-        (trained.kp, trained.kd) if trained and (trained.kp or is_wheel) else (None, None),
-        (joint.hold_kp, joint.hold_kd),
-        (settings.kp, settings.kd),
-    ]
-    kp = 0.0 if is_wheel else next((kp for kp, _ in choices if kp), None)
-    kd = next((kd for _, kd in choices if kd or (kd == 0 and not is_wheel)), None)
-    if is_real and None in (kp, kd):
-        raise InputError(
-            f"{name} lacks a gain, and gains are not guessed for real motors. "
-            "Give --policy, or --kp and --kd, or `hold_kp` and `hold_kd` in the robot file."
-        )
-    kp = 1.5 * joint.max_torque_nm if kp is None else kp
-    if kd is None:
-        kd = kp / 30 or joint.max_torque_nm / joint.max_velocity_rad_s
-    low, high = joint.travel
-    return JointSetting(min(max(0.0, low), high), kp, kd)
 
 
 def _look(

@@ -5,11 +5,10 @@ import socket
 import sys
 import time
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from reflexarc.deploy.agent.machine import DEPLOY_MARKER
-from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.robot.options import Options
 from reflexarc.robot.run import Interruptions
 from reflexarc.robot.service.files import (
@@ -20,7 +19,7 @@ from reflexarc.robot.service.files import (
 )
 from reflexarc.robot.service.notify import Notifier
 from reflexarc.robot.session import Session
-from reflexarc.robot.world import require_fit_for_torque
+from reflexarc.robot.world import open_backend, require_fit_for_torque
 from reflexarc.runtime.clock import RealClock
 from reflexarc.runtime.control.address import WAITING, default_socket
 from reflexarc.runtime.core.modes import Mode
@@ -86,9 +85,8 @@ def _wait_for_buses(
                 pipeline = with_calibration(released)
                 require_calibrated(pipeline.robot, path=calibration_file())
                 require_fit_for_torque(pipeline.robot)
-                backend = DeviceBackend(pipeline.robot, pipeline.state, RealClock(), Tally())
-                with closing(backend):
-                    backend.open(pipeline.robot.buses)
+                with ExitStack() as stack:
+                    open_backend(pipeline.robot, pipeline.state, RealClock(), Tally(), stack)
                 return pipeline
             except (DeviceError, InputError) as error:
                 if str(error) != said:

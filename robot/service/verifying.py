@@ -6,6 +6,7 @@ from pathlib import Path
 from reflexarc.deploy.agent.manifest import digest_of
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.robot.service.files import load_release
+from reflexarc.runtime.backend_plugin import make_plugin
 from reflexarc.runtime.clock import RealClock
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.toml_file import read_bytes
@@ -23,7 +24,8 @@ def verify(release: Path) -> dict[str, float]:
         if digest_of(read_bytes(release / path, MAX_MODEL_BYTES)) != digest:
             raise InputError(f"{release / path} does not match its digest. Deploy again.")
     pipelines = PolicySet(pipeline, others).pipelines
-    DeviceBackend(pipeline.robot, pipeline.state, clock := RealClock(), Tally())
+    make_backend = make_plugin if pipeline.robot.backend else DeviceBackend
+    make_backend(pipeline.robot, pipeline.state, clock := RealClock(), Tally())
     for module in _HELPERS:
         importlib.import_module(f"reflexarc.runtime.{module}")
     return {name: each.measure_ns(clock) / 1e6 for name, each in pipelines.items()}

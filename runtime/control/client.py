@@ -4,12 +4,22 @@ import contextlib
 import json
 import socket
 import threading
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from reflexarc.runtime.control.address import find_socket
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError
+
+JointValues = Mapping[str, float | None] | Iterable[float | None] | None
+
+
+def _as_floats(values: JointValues) -> object:
+    """So that numpy's arrays and numbers can be sent."""
+    if isinstance(values, Mapping):
+        return {name: None if value is None else float(value) for name, value in values.items()}
+    return None if values is None else [None if each is None else float(each) for each in values]
 
 
 class Client:
@@ -74,6 +84,40 @@ class Client:
             raise InputError("give a command's values in order or by name, not both")
         by_name = {name: float(value) for name, value in named.items()}
         self.ask("command", values=[float(value) for value in values] or by_name)
+
+    def send_targets(
+        self,
+        position: JointValues = None,
+        velocity: JointValues = None,
+        torque: JointValues = None,
+        kp: JointValues = None,
+        kd: JointValues = None,
+    ) -> None:
+        """For `reflexarc stream`: each by joint name, or in the robot file's order.
+
+        A position that is left out stays as it was, a gain is the session's, and the rest are 0.
+        """
+        given = {"position": position, "velocity": velocity, "torque": torque, "kp": kp, "kd": kd}
+        try:
+            fields = {field: _as_floats(values) for field, values in given.items()}
+        except (TypeError, ValueError):
+            raise InputError("give targets as a dict by joint name, or a list of numbers") from None
+        self.ask("targets", **fields)
+
+    def subscribe(self, rate_hz: float | None = None) -> Iterator[dict[str, Any]]:
+        """The state at every tick, or at most so often. A slow reader always gets the newest."""
+        if rate_hz is not None and not rate_hz > 0:
+            raise InputError(f"rate_hz must be above 0, not {rate_hz}")
+        return self._states(1 / rate_hz if rate_hz else 0.0)
+
+    def _states(self, period_s: float) -> Iterator[dict[str, Any]]:
+        with Client(self.path, self._timeout_s) as own:  # so that waiting delays no order
+            due_s = time.monotonic()
+            while not self._is_closed:
+                yield own.ask("subscribe")
+                now_s = time.monotonic()
+                due_s = max(due_s + period_s, now_s)
+                time.sleep(due_s - now_s)
 
     def send_input(self, sensor: str, values: Iterable[float]) -> None:
         """Give a reading to a sensor that the robot file declares `external`."""

@@ -16,7 +16,7 @@ _LINES_PER_TURN = 50  # then the other clients have theirs
 Reply = bytes | Callable[[], Awaitable[bytes]]  # the latter is made when its turn comes
 
 
-class Arrival(NamedTuple):
+class Requests(NamedTuple):
     """Requests that were read together."""
 
     lines: list[bytes]
@@ -25,7 +25,7 @@ class Arrival(NamedTuple):
 
 
 class Handler(Protocol):
-    def admit(self, lines: list[bytes]) -> Arrival:
+    def admit(self, lines: list[bytes]) -> Requests:
         """Called as soon as they are read, whatever is still waiting."""
 
     def handle(self, client: "Connection", line: bytes, number: int, time_ns: int) -> Reply: ...
@@ -40,12 +40,13 @@ class Connection:
 
     def __init__(self, peer: socket.socket, handler: Handler) -> None:
         self._peer, self._handler = peer, handler
-        self._arrivals: asyncio.Queue[Arrival | None] = asyncio.Queue(_MAX_UNHANDLED_READS)
+        self._unhandled: asyncio.Queue[Requests | None] = asyncio.Queue(_MAX_UNHANDLED_READS)
         self._replies: deque[Reply] = deque()
         self._has_replies = asyncio.Event()
-        self._is_deaf = self._is_finished = False
+        self._replies_ended = self._is_finished = False
         self.heard_ns = time.monotonic_ns()
         self.has_left = False
+        self.state_ns = 0.0  # the time of the last state that `subscribe` gave it
 
     async def serve(self) -> None:
         with self._peer:
@@ -63,18 +64,18 @@ class Connection:
                 *lines, unended = (unended + data).split(b"\n")
                 unended = unended[: MAX_LINE_BYTES + 1]  # enough to be refused for its length
                 self.heard_ns = time.monotonic_ns()
-                await self._arrivals.put(self._handler.admit(lines))
+                await self._unhandled.put(self._handler.admit(lines))
                 await asyncio.sleep(0)
         self.has_left = True
         if unended:
-            await self._arrivals.put(self._handler.admit([unended]))
-        await self._arrivals.put(None)
+            await self._unhandled.put(self._handler.admit([unended]))
+        await self._unhandled.put(None)
 
     async def _handle(self) -> None:
-        while arrival := await self._arrivals.get():
-            for number, line in enumerate(arrival.lines, arrival.first_number):
-                self._queue(self._handler.handle(self, line, number, arrival.time_ns))
-                if (number - arrival.first_number + 1) % _LINES_PER_TURN == 0:
+        while requests := await self._unhandled.get():
+            for number, line in enumerate(requests.lines, requests.first_number):
+                self._queue(self._handler.handle(self, line, number, requests.time_ns))
+                if (number - requests.first_number + 1) % _LINES_PER_TURN == 0:
                     await asyncio.sleep(0)
         self._is_finished = True
         self._has_replies.set()
@@ -82,7 +83,7 @@ class Connection:
     def _queue(self, reply: Reply) -> None:
         if len(self._replies) >= MAX_UNREAD_REPLIES:
             self._end_replies()
-        if not self._is_deaf:
+        if not self._replies_ended:
             self._replies.append(reply)
             self._has_replies.set()
 
@@ -106,7 +107,7 @@ class Connection:
 
     def _end_replies(self) -> None:
         """Its requests are still obeyed."""
-        self._is_deaf = True
+        self._replies_ended = True
         self._replies.clear()
         with contextlib.suppress(OSError):
             self._peer.shutdown(socket.SHUT_WR)

@@ -1,10 +1,11 @@
-"""The answer to `status`, put together from the loop's feed without asking the loop."""
+"""The answers to `status` and `subscribe`, made from the loop's feed without asking the loop."""
 
 import array
 import math
 import time
 from typing import Any
 
+from reflexarc.runtime.control.targets import FIELDS
 from reflexarc.runtime.files.command import Bounds, Policies
 from reflexarc.runtime.statistics import Histogram
 from reflexarc.runtime.telemetry.feed import EVENT, TICK, Feed, policy_topics
@@ -24,7 +25,7 @@ def _describe(command: Bounds, tested: Bounds) -> dict[str, Any]:
 
 
 def _command_of(joint: str, topic: dict[str, Any]) -> dict[str, float | None]:
-    values = {key: topic[key][joint] for key in ("position", "velocity", "kp", "kd", "torque")}
+    values = {key: topic[key][joint] for key in FIELDS}
     return {key: value and round(value, 5) for key, value in values.items()}
 
 
@@ -56,7 +57,7 @@ class RecentLimits:
         ]
 
 
-class StatusBoard:
+class StatusCache:
     def __init__(self, feed: Feed, commands: Policies, tested: Policies) -> None:
         self._feed = feed
         self._commands = {
@@ -87,7 +88,7 @@ class StatusBoard:
 
     @property
     def tick_ns(self) -> float:
-        return float(self._feed.topics(self._tick)["loop"]["time_ns"]) if self._tick else 0.0
+        return Feed.time_ns(self._tick) if self._tick else 0.0
 
     def take(self, kind: int, message: bytes) -> None:
         if kind == TICK:
@@ -131,6 +132,22 @@ class StatusBoard:
                 self._from_events["budget"] = event
             case "count":
                 self._counts.setdefault(event["what"], {})[event["subject"]] = event["count"]
+
+    def brief_state(self) -> dict[str, Any]:
+        assert self._tick
+        topics = self._feed.topics(self._tick)
+        time_ns, joints = topics["loop"]["time_ns"], topics["joints"]
+        return {
+            "time_s": round((time_ns - self._feed.about["started_ns"]) / 1e9, 6),
+            "monotonic_ns": time_ns,
+            "mode": self.state,
+            "fault": self._from_events["fault"],
+            "joints": {
+                name: {key: joints[key][name] for key in ("position", "velocity", "torque")}
+                for name in joints["position"]
+            },
+            "sensors": topics.get("sensors", {}),
+        }
 
     def status(self) -> dict[str, Any]:
         about = self._feed.about

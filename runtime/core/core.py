@@ -351,6 +351,8 @@ class Core:
 
     def _parking(self) -> Iterator[Problem | None]:
         if self.is_controlled:
+            if self.spec.needs_a_tick_to_park:
+                yield None
             yield from self._motions.settle()
         if not self.has_hold:
             yield from self._motions.take_hold()

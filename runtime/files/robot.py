@@ -213,6 +213,7 @@ class Safety(Table):
     hang_timeout_s: Seconds | None = None
     motor_timeout_s: Annotated[float, Field(ge=0, le=60)] = 0.2
     accept_no_motor_timeout: bool = False
+    accept_no_guardian: bool = False
     needs_calibration: bool = True
     command_timeout_s: Seconds = 0.5
     max_missed_share: Annotated[float, Field(gt=0, le=1)] = 0.25
@@ -238,6 +239,13 @@ class TwinSettings(Table):
     timestep_s: Annotated[float, Field(ge=1e-5, le=0.05)] | None = None
 
 
+class BackendSettings(Table):
+    """A plugin that serves the whole robot, in place of devices and buses."""
+
+    name: Annotated[str, Field(min_length=1, max_length=64)]
+    options: dict[str, Any] = {}  # the plugin checks these
+
+
 class Guide(Table):
     """What `calibrate` needs of the scene, for a computer that has no MuJoCo."""
 
@@ -252,6 +260,7 @@ class RobotFile(Table):
     safety: Safety
     timing: Timing = Timing()
     twin: TwinSettings | None = None
+    backend: BackendSettings | None = None
     buses: dict[str, Bus] = {}
     defaults: dict[str, dict[str, Any]] = {}
     joints: Annotated[dict[str, dict[str, Any]], Field(min_length=1, max_length=MAX_JOINTS)]
@@ -282,6 +291,7 @@ class Robot:
     sensors: dict[str, Sensor]
     timing: Timing
     couplings: dict[str, Coupling] = field(default_factory=dict)
+    backend: BackendSettings | None = None
     notices: tuple[str, ...] = ()  # about what the file says, and may not mean
     guide: dict[str, Guide] = field(default_factory=dict, compare=False)
     calibration: Calibrated | None = None
@@ -345,7 +355,9 @@ def parse_robot(text: str, path: Path) -> Robot:
         buses = {name: _with_adapter(name, bus, devices) for name, bus in file.buses.items()}
         parts = file.safety, file.twin, buses, joints, file.sensors, file.timing
         notices = _dropped_options(file, joints)
-        robot = Robot(path, text, file.name, *parts, file.couplings, notices, file.guide)
+        robot = Robot(
+            path, text, file.name, *parts, file.couplings, notices, file.guide, backend=file.backend
+        )
         check_robot(robot)
         return robot
 

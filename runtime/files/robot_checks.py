@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 
 def check_robot(robot: Robot) -> None:
+    _check_backend(robot)
     _check_names(robot)
     _check_rest_pose(robot)
     _check_couplings(robot)
@@ -27,6 +28,31 @@ def robot_notices(robot: Robot) -> list[str]:
                     f"since they must also keep the other limit of couplings.{coupling_name}"
                 )
     return notices
+
+
+def require_buses(robot: Robot, what: str) -> None:
+    if robot.backend:
+        raise InputError(
+            f"{robot.path}: backend: {what} needs devices on buses, and this robot is reached "
+            f"through the backend '{robot.backend.name}'. It runs with --on sim or --on hardware."
+        )
+
+
+def _check_backend(robot: Robot) -> None:
+    """Only the drivers apply these keys, and a sign that is ignored could break a robot."""
+    if not robot.backend:
+        if robot.safety.accept_no_guardian:
+            raise InputError("safety.accept_no_guardian: is only for a [backend]. Remove it.")
+        return
+    unused = [key for key in ("buses", "couplings") if getattr(robot, key)]
+    for name, device in robot.devices().items():
+        keys = device.model_fields_set & {"device", "sign", "gear", "offset_rad", "mounting"}
+        unused += [f"{robot.key_of(name)}.{key}" for key in sorted(keys)]
+    if unused:
+        raise InputError(
+            f"{unused[0]}: has no effect with a [backend], which serves all joints and sensors "
+            "in the robot's own units and frames. Remove one of the two."
+        )
 
 
 def _check_names(robot: Robot) -> None:

@@ -9,12 +9,13 @@ from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.hal import Problem
 from reflexarc.runtime.loop import Loop
 from reflexarc.runtime.policy.controller import PolicyController
+from reflexarc.runtime.stream import StreamedTargets
 
 MAX_BATCH_BYTES = 1 << 17
 _NO_SERVER = Problem("control_lost", "control", "the control server ended, so no order can arrive")
 
 
-class Inbox:
+class ServerChannel:
     """Clients talk to the server process, which alone talks to this."""
 
     def __init__(self, loop: Loop, channel: socket.socket) -> None:
@@ -41,9 +42,13 @@ class Inbox:
 
     def _take_batch(self) -> str | None:
         """Returns why its order was refused."""
-        order, commands, commanded_ns, readings = marshal.loads(self._buffer)
-        if isinstance(policies := self._loop.controller, PolicyController):
-            policies.set_commands(commands, expires=True, age_ns=time.monotonic_ns() - commanded_ns)
+        order, commands, commanded_ns, streamed, readings = marshal.loads(self._buffer)
+        controller, now_ns = self._loop.controller, time.monotonic_ns()
+        if isinstance(controller, PolicyController):
+            controller.set_commands(commands, expires=True, age_ns=now_ns - commanded_ns)
+        elif isinstance(controller, StreamedTargets) and streamed:
+            targets, received_ns, sender = streamed
+            controller.set_targets(targets, now_ns - received_ns, sender)
         for sensor, (values, time_ns) in readings.items():
             self._loop.state.set_sensor(sensor, values, time_ns)
         try:
