@@ -146,12 +146,8 @@ class Helpers:
         tick_signal = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         stack.callback(os.close, tick_signal)
         self._loop.after_tick.append(lambda: os.eventfd_write(tick_signal, 1))
-        controller, rules, timeout_ns = (
-            self._loop.controller,
-            {},
-            to_ns(robot.safety.command_timeout_s),
-        )
-        if isinstance(controller, StreamedTargets):
+        rules, timeout_ns = {}, to_ns(robot.safety.command_timeout_s)
+        if isinstance(controller := self._loop.controller, StreamedTargets):
             rules, timeout_ns = controller.rules, controller.timeout_ns
         with theirs:
             shared = {

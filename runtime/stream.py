@@ -1,5 +1,7 @@
 """A controller whose joint targets come from a client. See docs/streaming.md."""
 
+from itertools import compress
+
 import numpy as np
 
 from reflexarc.runtime.clock import NS_PER_S, to_ns
@@ -9,7 +11,7 @@ from reflexarc.runtime.core.modes import Mode
 from reflexarc.runtime.files.control import ControlSpec
 from reflexarc.runtime.files.margins import each_joints
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.hal import JointCommand, Problem, RobotState
+from reflexarc.runtime.hal import Floats, JointCommand, Problem, RobotState
 from reflexarc.runtime.timing.rates import slots_for
 
 _NEAR_RAD = 0.1  # a target that moves past the approach within this distance has been caught
@@ -29,6 +31,10 @@ class StreamedTargets(Controller):
         self._travel = np.array([joint.travel for joint in joints]).T
         self._is_gripper = np.array([joint.gripper for joint in joints])
         self._may_balance = bool(robot.sensors_of("imu")) or robot.safety.hold == "policy"
+        # More would make no more torque, and could overflow a drive's frame.
+        self._max_torque = np.array([joint.max_torque_nm for joint in joints])
+        stretch = [2 * j.max_torque_nm / (spec.joints[n].kp or np.inf) for n, j in robot.joints.items()]
+        self._reach = self._travel + np.outer([-1, 1], stretch)
         self._wanted = JointCommand(len(joints))  # a position is NaN until the client gives one
         self._last_position = np.zeros(len(joints))  # that was wanted, a tick ago
         self._has_caught_up = np.zeros(len(joints), bool)
@@ -36,7 +42,7 @@ class StreamedTargets(Controller):
         self._has_targets = self._is_new = self._should_freeze = False
 
     def attach(self, context: LoopContext) -> None:
-        self._clock, self._held = context.clock, context.held
+        self._clock, self._held, self._tally = context.clock, context.held, context.tally
         self._slots = slots_for(self.fastest, context.budget.rates)
 
     def set_targets(self, targets: Targets, age_ns: int = 0, sender: int = 0) -> None:
@@ -46,9 +52,16 @@ class StreamedTargets(Controller):
             return
         if sender != self._sender:
             self._sender, self._has_caught_up[:] = sender, False
-        values = np.array(targets, float)
-        np.copyto(self._wanted.values, values, where=~np.isnan(values))
+        values, wanted = np.array(targets, float), self._wanted
+        np.copyto(wanted.values, values, where=~np.isnan(values))
+        self._clip(wanted.position, self._reach[0], self._reach[1], "position_limit")
+        self._clip(wanted.torque, -self._max_torque, self._max_torque, "torque_limit")
         self._heard_ns, self._has_targets, self._is_new = heard_ns, True, True
+
+    def _clip(self, values: Floats, low: Floats, high: Floats, counted_as: str) -> None:
+        for name in compress(self.robot.joints, (values < low) | (values > high)):
+            self._tally.add(counted_as, name)
+        np.clip(values, low, high, out=values)
 
     def is_due(self, slot: int) -> bool:
         return slot % self._slots == 0

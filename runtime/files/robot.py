@@ -356,7 +356,7 @@ def parse_robot(text: str, path: Path) -> Robot:
         parts = file.safety, file.twin, buses, joints, file.sensors, file.timing
         notices = _dropped_options(file, joints)
         robot = Robot(
-            path, text, file.name, *parts, file.couplings, notices, file.guide, backend=file.backend
+            path, text, file.name, *parts, file.couplings, file.backend, notices, file.guide
         )
         check_robot(robot)
         return robot
