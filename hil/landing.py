@@ -135,6 +135,7 @@ class Landing:
         model.actuator_forcerange[joints] = np.outer(limits, [-1, 1])
         data.ctrl[joints] = kp * data.qpos[twin.position_index]
         peaks, steps = _Peaks(model, data, twin, self._floor_m), max(_SAMPLE_NS // twin.step_ns, 1)
+        peaks.joint_speeds[:] = np.abs(data.qvel[twin.velocity_index])  # the park began with these
         while data.time < _STOP_S:
             mujoco.mj_step(model, data, steps)
             peaks.sample()

@@ -33,7 +33,9 @@ class StreamedTargets(Controller):
         self._may_balance = bool(robot.sensors_of("imu")) or robot.safety.hold == "policy"
         # More would make no more torque, and could overflow a drive's frame.
         self._max_torque = np.array([joint.max_torque_nm for joint in joints])
-        stretch = [2 * j.max_torque_nm / (spec.joints[n].kp or np.inf) for n, j in robot.joints.items()]
+        stretch = [
+            2 * j.max_torque_nm / (spec.joints[n].kp or np.inf) for n, j in robot.joints.items()
+        ]
         self._reach = self._travel + np.outer([-1, 1], stretch)
         self._wanted = JointCommand(len(joints))  # a position is NaN until the client gives one
         self._last_position = np.zeros(len(joints))  # that was wanted, a tick ago

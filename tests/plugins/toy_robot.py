@@ -16,7 +16,9 @@ def encode(**values):
 
 
 def encode_command(command):
-    return encode(position=command.position.tolist(), kp=command.kp.tolist(), kd=command.kd.tolist())
+    return encode(
+        position=command.position.tolist(), kp=command.kp.tolist(), kd=command.kd.tolist()
+    )
 
 
 class Port:

@@ -67,7 +67,10 @@ def test_the_guardian_stops_a_backend_whose_loop_is_killed(toy, socket_path):
 
 @pytest.mark.parametrize(
     ("name", "key"),
-    [("toy_without_ports", "accept_no_guardian"), ("toy_without_timeout", "accept_no_motor_timeout")],
+    [
+        ("toy_without_ports", "accept_no_guardian"),
+        ("toy_without_timeout", "accept_no_motor_timeout"),
+    ],
 )
 def test_motors_that_might_not_stop_need_the_robot_files_consent(toy, name, key):
     with pytest.raises(InputError, match=f"safety.{key}: this backend"):
@@ -105,7 +108,9 @@ def test_sim_never_loads_the_backend(toy):
         until_holding(session)
 
 
-@pytest.mark.parametrize("command", ["scan", "selftest", "calibrate", "emulate", "stream --on wire"])
+@pytest.mark.parametrize(
+    "command", ["scan", "selftest", "calibrate", "emulate", "stream --on wire"]
+)
 def test_what_needs_buses_says_so(toy, command):
     result = reflexarc(*command.split(), toy.robot)
     assert (result.returncode, "needs devices on buses" in result.stderr) == (2, True)

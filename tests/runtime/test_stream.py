@@ -151,6 +151,19 @@ def test_a_park_freezes_an_arm_whatever_its_client_does(arm, settle_s):
         assert (session.mode, codes(session), session.outcome()["violations"]) == ("idle", [], [])
 
 
+@pytest.mark.parametrize("seed", [4, 8, 17])
+def test_an_erratic_client_and_a_park_at_speed_break_no_safety_rule(arm, seed):
+    random = np.random.default_rng(seed)
+    with session_of(arm) as session:
+        start(session)
+        stream_for(session, 0.1, position=session.state.position.tolist())
+        for _ in range(12):
+            position = random.uniform(-3, 3, 2).tolist()
+            stream_for(session, random.uniform(0.02, 0.4), position=position)
+        session.wind_down()
+        assert (codes(session), session.outcome()["violations"]) == ([], [])
+
+
 def test_a_park_lets_no_still_load_sag(arm):
     with session_of(arm.edit({"safety.settle_s": 1})) as session:
         start(session)
