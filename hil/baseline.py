@@ -50,6 +50,10 @@ def make_baseline(
     """Of the policy that ran longest, unless one is named."""
     first, *others = recordings = [read_recording(path) for path in paths]
     robot, policies = recorded_robot(first), {p.name: p for p in recorded_policies(first)}
+    if not policies:
+        raise InputError(
+            f"{first.path} is of a run without a policy. Give a recording of a policy."
+        )
     if policy_name and policy_name not in policies:
         hint = suggest(policy_name, policies)
         raise InputError(f"--policy: {first.path} has no policy named '{policy_name}'. {hint}")

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reflexarc.hil.session import TwinSession
+from reflexarc.hil.session import TwinSession, hanging_session
+from reflexarc.robot.excitation.record import RecordSettings, make_plan, record
 from reflexarc.robot.gains import GainSources
 from reflexarc.robot.options import Options
 from reflexarc.robot.streaming import make_stream
@@ -279,3 +280,11 @@ def test_a_streams_recording_replays_and_has_a_report(arm, tmp_path):
     page = tmp_path / "report.html"
     assert reflexarc("report", path, "-o", page).returncode == 0
     assert "no client has sent joint targets" in page.read_text()
+    assert "without a policy" in reflexarc("baseline", path, "-o", tmp_path / "b.json").stderr
+
+
+def test_an_actuator_recording_replays(arm, tmp_path):
+    robot, options = load_robot(arm.robot), Options(on="wire", record=tmp_path / "a.mcap")
+    settings = RecordSettings(joints=["elbow"], patterns=["release"], rate_hz=50)
+    record(robot, make_plan(robot, settings, options, hanging_session), options, hanging_session)
+    assert "bit for bit" in reflexarc("replay", options.record).stdout
