@@ -69,9 +69,9 @@ def drive(
     socket: Path | None,
 ) -> None:
     """Drive the robot by keyboard or gamepad, on the screen of `top`. Letting go means rest."""
-    from reflexarc.cli.drive.driver import Driver
     from reflexarc.cli.drive.gamepad import Gamepad
     from reflexarc.cli.drive.keyboard import Keyboard
+    from reflexarc.cli.drive.teleop import Teleop
     from reflexarc.cli.top.app import watch
     from reflexarc.cli.top.link import Link
     from reflexarc.cli.top.terminal import require_terminal
@@ -84,7 +84,7 @@ def drive(
     controls = Keyboard() if pad is None else Gamepad(path, dead_zone, max_still or math.inf)
     with contextlib.closing(controls):
         link = Link(socket)
-        if parting := watch(link, Driver(link, controls, axes, speed)):
+        if parting := watch(link, Teleop(link, controls, axes, speed)):
             click.echo(parting)
 
 

@@ -18,7 +18,7 @@ class Sticks(NamedTuple):
     turn_left: float = 0.0
 
 
-class Wish(NamedTuple):
+class OperatorInput(NamedTuple):
     sticks: Sticks | None  # None unless somebody is driving
     note: str
     stop: bool = False
@@ -31,9 +31,9 @@ class Controls(Protocol):
     def descriptors(self) -> Sequence[int]:
         """Those that should wake the loop."""
 
-    def read(self, keys: Sequence[str], now_s: float) -> Wish: ...
+    def read(self, keys: Sequence[str], now_s: float) -> OperatorInput: ...
 
-    def distrust(self) -> None:
+    def require_release(self) -> None:
         """Whatever is held now counts for nothing, until it has been let go."""
 
 
@@ -69,7 +69,7 @@ def shares_for(
     return {name: share / length for name, share in shares.items()}
 
 
-def risen(before: float, wanted: float, step: float) -> float:
+def ramped(before: float, wanted: float, step: float) -> float:
     """Away from rest by no more than a step, and towards it at once."""
     start = abs(before) if before * wanted > 0 else 0.0
     return math.copysign(min(abs(wanted), start + step), wanted)

@@ -1,11 +1,11 @@
-"""A gamepad's events into a wish: sticks behind a dead-man button, and buttons that stop."""
+"""Reading a gamepad: sticks behind a dead-man button, and buttons that stop."""
 
 import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from reflexarc.cli.drive import evdev
-from reflexarc.cli.drive.controls import Sticks, Wish, past_dead_zone
+from reflexarc.cli.drive.controls import OperatorInput, Sticks, past_dead_zone
 from reflexarc.runtime.errors import DeviceError, ReflexarcError
 
 _SEARCH_EVERY_S = 0.5
@@ -60,15 +60,15 @@ class Gamepad:
         self._report: list[tuple[int, int, int]] = []
         self._is_dropping = False
         self._stop |= bool(node.buttons.face & self._held)
-        self.distrust()
+        self.require_release()
 
     def descriptors(self) -> Sequence[int]:
         return [self._node.descriptor] if self._node else []
 
-    def distrust(self) -> None:
+    def require_release(self) -> None:
         self._is_trusted = False
 
-    def read(self, keys: Sequence[str], now_s: float) -> Wish:
+    def read(self, keys: Sequence[str], now_s: float) -> OperatorInput:
         if not self._node and now_s >= self._search_due_s:
             self._search_due_s = now_s + _SEARCH_EVERY_S
             with contextlib.suppress(ReflexarcError):
@@ -82,8 +82,8 @@ class Gamepad:
                 self.close()
         stop, self._stop = self._stop, False
         if stop:
-            self.distrust()
-        return self._wish(now_s)._replace(stop=stop)
+            self.require_release()
+        return self._input(now_s)._replace(stop=stop)
 
     def _take(self, node: evdev.Pad, now_s: float) -> None:
         data = self._unread + node.read()
@@ -113,25 +113,25 @@ class Gamepad:
                 self._axes[code] = self._axes[code]._replace(value=value)
         self._report, self._heard_s = [], now_s
 
-    def _wish(self, now_s: float) -> Wish:
+    def _input(self, now_s: float) -> OperatorInput:
         if not self._node:
-            return Wish(None, "PAD LOST: it cannot stop", is_lost=True)
+            return OperatorInput(None, "PAD LOST: it cannot stop", is_lost=True)
         if self._is_dropping:
-            return Wish(None, "the pad's events were dropped")
+            return OperatorInput(None, "the pad's events were dropped")
         raw = (0.0 if code is None else deflection(self._axes[code]) for code in self._codes)
         sticks = Sticks(*(past_dead_zone(value, self._dead_zone) for value in raw))
         is_held = self._node.buttons.left_shoulder in self._held
         # This also keeps a trigger that was taken for a stick from driving off.
         self._is_trusted |= not is_held and not any(sticks)
         if not self._is_trusted:
-            return Wish(None, "let go of LB/L1 and the sticks")
+            return OperatorInput(None, "let go of LB/L1 and the sticks")
         if not is_held:
-            return Wish(None, "hold LB/L1")
+            return OperatorInput(None, "hold LB/L1")
         # It fades out over the second half of the longest silence.
         share = min(2 * (1 - (now_s - self._heard_s) / self._max_still_s), 1.0)
         if any(sticks) and share <= 0:
-            return Wish(None, "the pad is silent: move a stick")
-        return Wish(Sticks(*(share * value for value in sticks)), str(self._name))
+            return OperatorInput(None, "the pad is silent: move a stick")
+        return OperatorInput(Sticks(*(share * value for value in sticks)), str(self._name))
 
     def close(self) -> None:
         for node in (self._node, self._motion_sensor):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from reflexarc.cli.drive.controls import Sticks, Wish
+from reflexarc.cli.drive.controls import OperatorInput, Sticks
 
 _MOVES = {  # as in ROS's teleop_twist_keyboard
     **dict.fromkeys(("i", "up"), Sticks(1, 0, 0)),
@@ -33,15 +33,15 @@ class Keyboard:
     def descriptors(self) -> Sequence[int]:
         return ()
 
-    def distrust(self) -> None:
+    def require_release(self) -> None:
         self._is_trusted = self._repeats = False
 
     def close(self) -> None:
         pass
 
-    def read(self, keys: Sequence[str], now_s: float) -> Wish:
+    def read(self, keys: Sequence[str], now_s: float) -> OperatorInput:
         if len(keys) >= _BACKLOG:
-            self.distrust()
+            self.require_release()
         if not keys and now_s - self._seen_s > LET_GO_S:
             self._is_trusted = True
         if keys:
@@ -51,7 +51,7 @@ class Keyboard:
             self._key = keys[-1]
             self._seen_s = now_s if self._key in _MOVES else -math.inf
         if not self._is_trusted and self._key in _MOVES:
-            return Wish(None, "let go of the key first")
+            return OperatorInput(None, "let go of the key first")
         if self._repeats and now_s - self._seen_s <= HELD_S:
-            return Wish(_MOVES[self._key], "keyboard")
-        return Wish(None, "hold a key")
+            return OperatorInput(_MOVES[self._key], "keyboard")
+        return OperatorInput(None, "hold a key")

@@ -30,8 +30,8 @@ class Link:
         return None
 
     @property
-    def situation(self) -> tuple[object, ...]:
-        """What an operator's consent holds for."""
+    def context(self) -> tuple[object, ...]:
+        """A confirmation or a held stick counts only while this stays the same."""
         return self.trouble is None, *(self.status[key] for key in ("pid", "state", "policy"))
 
     def refresh(self) -> None:

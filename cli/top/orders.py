@@ -42,7 +42,7 @@ def offered(status: Status) -> list[str]:
 class Question(NamedTuple):
     order: Order
     policy: str | None
-    situation: tuple[object, ...]
+    context: tuple[object, ...]
     asked_s: float
 
 
@@ -90,7 +90,7 @@ class Orders:
                 return self._say("cannot switch: the runtime has one policy", BAD, now_s)
             at = others.index(before.policy) + 1 if before and before.policy else 0
             policy = others[at % len(others)]
-        self._question = Question(order, policy, self._link.situation, now_s)
+        self._question = Question(order, policy, self._link.context, now_s)
         return None
 
     def _give(self, question: Question, now_s: float) -> None:
@@ -104,7 +104,7 @@ class Orders:
     def _expire(self, now_s: float) -> None:
         if not (question := self._question):
             return
-        if question.situation != self._link.situation:
+        if question.context != self._link.context:
             self._say(f"{question.order.name}: cancelled, since the state changed", PLAIN, now_s)
         elif now_s - question.asked_s > _QUESTION_S:
             self._say(f"{question.order.name}: not confirmed in time", PLAIN, now_s)

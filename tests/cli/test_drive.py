@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reflexarc.cli import operate
-from reflexarc.cli.drive import driver, evdev
+from reflexarc.cli.drive import evdev, teleop
 from reflexarc.cli.drive.controls import Sticks, command_for, parse_axes, past_dead_zone, shares_for
-from reflexarc.cli.drive.driver import RISE_S, Driver
 from reflexarc.cli.drive.gamepad import Gamepad
 from reflexarc.cli.drive.keyboard import Keyboard
+from reflexarc.cli.drive.teleop import RISE_S, Teleop
 from reflexarc.cli.top.text import to_ansi
 from reflexarc.runtime.errors import DeviceError, InputError, RefusedError
 
@@ -34,7 +34,7 @@ AHEAD = REST | {"vx": pytest.approx(0.6)}
 @pytest.fixture(autouse=True)
 def no_ramp(monkeypatch):
     """Most tests are about what is asked for, and not about how fast."""
-    monkeypatch.setattr(driver, "RISE_S", 1e-9)
+    monkeypatch.setattr(teleop, "RISE_S", 1e-9)
 
 
 @pytest.fixture
@@ -59,22 +59,22 @@ def plug(tmp_path, monkeypatch):
 
 
 class Seat:
-    """A driver on a clock of its own."""
+    """Driving, on a clock of its own."""
 
     def __init__(self, controls=None, max_still_s=4, **status):
         self.link, self.now_s, self.stops = NotingLink(**status), 0.0, 0
-        self.driver = Driver(self.link, controls or Gamepad(None, 0.15, max_still_s), None, 0.3)
+        self.teleop = Teleop(self.link, controls or Gamepad(None, 0.15, max_still_s), None, 0.3)
         self.after(0.04)
 
     def after(self, seconds=0.04, keys=(), step_s=0.04):
         """The last command that was sent, with these keys in each step."""
         for _ in range(round(seconds / step_s)):
             self.now_s += step_s
-            self.stops += self.driver.step(keys, self.now_s)
+            self.stops += self.teleop.step(keys, self.now_s)
         return self.link.asked[-1][1] if self.link.asked else None
 
     def shown(self):
-        return b"".join(to_ansi(line, 80, "ascii") for line in self.driver.lines(80)).decode()
+        return b"".join(to_ansi(line, 80, "ascii") for line in self.teleop.lines(80)).decode()
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def driving(plug):
     pad.report(HOLD, FORWARD)
     assert seat.after() == AHEAD
     yield pad, seat
-    seat.driver.controls.close()
+    seat.teleop.controls.close()
 
 
 def needs_letting_go(pad, seat):
@@ -218,7 +218,7 @@ def test_a_stick_at_its_end_stop_drives_on_while_the_pads_own_motion_sensor_is_h
 def test_the_kernel_reports_a_thumbs_tremor_only_while_the_pad_is_ours(plug):
     pad, seat = plug(), Seat()
     assert set(pad.fuzzes.values()) == {0}
-    seat.driver.controls.close()
+    seat.teleop.controls.close()
     assert set(pad.fuzzes.values()) == {16}
 
 
@@ -255,7 +255,7 @@ def test_speed_goes_in_steps_and_never_beyond_the_policys_range(driving):
 
 
 def test_a_command_rises_gently_and_falls_at_once(driving, monkeypatch):
-    monkeypatch.setattr(driver, "RISE_S", RISE_S)
+    monkeypatch.setattr(teleop, "RISE_S", RISE_S)
     pad, seat = driving
     pad.report((3, 1, 32767))
     assert [seat.after()["vx"] for _ in range(3)] == pytest.approx([-0.02, -0.04, -0.06])
@@ -282,9 +282,9 @@ class SessionLink(NotingLink):
 def test_sticks_thrown_from_end_to_end_at_full_speed_fell_no_robot(
     name, plug, running, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(driver, "RISE_S", RISE_S)
+    monkeypatch.setattr(teleop, "RISE_S", RISE_S)
     pad, session = plug(), running(example(name, tmp_path), "sim")
-    seat = Driver(SessionLink(session), Gamepad(None, 0.15, 9), None, 1.0)
+    seat = Teleop(SessionLink(session), Gamepad(None, 0.15, 9), None, 1.0)
     seat.step((), session.time_s)
     for end in (-32768, 32767, -32768, 32767):
         pad.report(HOLD, *((3, code, end) for code in (0, 1, 3)))

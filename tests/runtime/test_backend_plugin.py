@@ -77,7 +77,7 @@ def test_motors_that_might_not_stop_need_the_robot_files_consent(toy, name, key)
     assert heard(toy) == []
     with toy.edit({f"safety.{key}": True}).session("hardware") as session:
         until_holding(session)
-    assert [check.findings for check in check_devices(toy.pipeline())] == [[], [], []]
+    assert not any(check.findings for check in check_devices(toy.pipeline()))
 
 
 @pytest.mark.parametrize(

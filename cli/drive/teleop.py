@@ -1,4 +1,4 @@
-"""Sends the operator's wish for as long as it is fresh, and rest the moment that it is not."""
+"""Sends the operator's input as a command while it is fresh, and rest as soon as it is not."""
 
 import contextlib
 import math
@@ -11,8 +11,8 @@ from reflexarc.cli.drive.controls import (
     command_for,
     drivable,
     parse_axes,
+    ramped,
     reach,
-    risen,
     shares_for,
 )
 from reflexarc.cli.top.link import Link
@@ -26,14 +26,14 @@ _REFUSAL_SHOWN_S = 3.0
 _SPEED_KEYS = {"+": 0.1, "=": 0.1, "-": -0.1}
 
 
-class Driver:
+class Teleop:
     def __init__(self, link: Link, controls: Controls, axes: str | None, speed: float) -> None:
         policies = link.status.get("commands")
         if not policies or any("span" not in c for p in policies.values() for c in p.values()):
             raise InputError("the runtime is too old to tell its commands' ranges. Deploy again.")
         self._axes = parse_axes(axes, policies)
         self._link, self.controls, self._speed = link, controls, speed
-        self._situation = link.situation
+        self._context = link.context
         self._stepped_s = self._sent_s = -math.inf
         self._is_driving = False
         self._shares: dict[str, float] = {}  # as last sent
@@ -49,31 +49,31 @@ class Driver:
     def step(self, keys: Sequence[str], now_s: float) -> bool:
         """Returns whether the operator wants a stop."""
         # A stick that is held through a start, a switch or a restart must not make a lurch.
-        if self._situation != self._link.situation or now_s - self._stepped_s > FROZEN_S:
-            self.controls.distrust()
-        self._situation, self._stepped_s = self._link.situation, now_s
+        if self._context != self._link.context or now_s - self._stepped_s > FROZEN_S:
+            self.controls.require_release()
+        self._context, self._stepped_s = self._link.context, now_s
         if change := _SPEED_KEYS.get(keys[-1] if keys else ""):
             slowest = min(self._speed, 0.1)
             self._speed = min(max(round(self._speed + change, 2), slowest), 1.0)
-        wish = self.controls.read(keys, now_s)
-        obstacle = self._obstacle()
-        self._note = obstacle if obstacle and not wish.is_lost else wish.note
-        if wish.sticks is None or obstacle:
-            if not wish.stop:  # which goes first
+        given = self.controls.read(keys, now_s)
+        obstacle = self._why_not_drivable()
+        self._note = obstacle if obstacle and not given.is_lost else given.note
+        if given.sticks is None or obstacle:
+            if not given.stop:  # which goes first
                 self.rest()
         elif now_s - self._sent_s >= SEND_EVERY_S:
             elapsed_s = now_s - self._sent_s if self._is_driving else SEND_EVERY_S
             self._is_driving, self._sent_s = True, now_s
             try:
-                self._send(wish.sticks, elapsed_s / RISE_S)
+                self._send(given.sticks, elapsed_s / RISE_S)
                 self._refused_s = -math.inf
             except ReflexarcError as error:  # as when another client has the command
                 self._refusal, self._refused_s = str(error), now_s
-                self.controls.distrust()
+                self.controls.require_release()
                 self.rest()
-        if now_s - self._refused_s < _REFUSAL_SHOWN_S and not (obstacle or wish.is_lost):
+        if now_s - self._refused_s < _REFUSAL_SHOWN_S and not (obstacle or given.is_lost):
             self._note = self._refusal
-        return wish.stop
+        return given.stop
 
     def rest(self) -> None:
         """Once, so that another client can command. If it is lost, the last one expires."""
@@ -85,11 +85,11 @@ class Driver:
     def _send(self, sticks: Sticks, rise: float) -> None:
         wanted = shares_for(sticks, self._axes, self._speed, self._declared)
         self._shares = {
-            name: risen(self._shares.get(name, 0.0), share, rise) for name, share in wanted.items()
+            name: ramped(self._shares.get(name, 0.0), share, rise) for name, share in wanted.items()
         }
         self._link.ask("command", values=command_for(self._shares, self._declared))
 
-    def _obstacle(self) -> str | None:
+    def _why_not_drivable(self) -> str | None:
         if self._link.trouble:
             return "no runtime"
         if self._link.status["state"] != "running":
