@@ -32,7 +32,7 @@ class Gamepad:
         self._node: evdev.Pad | None = None
         self._motion_sensor: evdev.Node | None = None
         self._name: str | None = None
-        self._is_trusted = self._stop = False
+        self._was_released = self._stop = False
         self._heard_s = self._search_due_s = 0.0
         self._connect()
 
@@ -66,7 +66,7 @@ class Gamepad:
         return [self._node.descriptor] if self._node else []
 
     def require_release(self) -> None:
-        self._is_trusted = False
+        self._was_released = False
 
     def read(self, keys: Sequence[str], now_s: float) -> OperatorInput:
         if not self._node and now_s >= self._search_due_s:
@@ -122,8 +122,8 @@ class Gamepad:
         sticks = Sticks(*(past_dead_zone(value, self._dead_zone) for value in raw))
         is_held = self._node.buttons.left_shoulder in self._held
         # This also keeps a trigger that was taken for a stick from driving off.
-        self._is_trusted |= not is_held and not any(sticks)
-        if not self._is_trusted:
+        self._was_released |= not is_held and not any(sticks)
+        if not self._was_released:
             return OperatorInput(None, "let go of LB/L1 and the sticks")
         if not is_held:
             return OperatorInput(None, "hold LB/L1")

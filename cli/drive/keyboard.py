@@ -28,13 +28,13 @@ class Keyboard:
     def __init__(self) -> None:
         self._key, self._seen_s = "", -math.inf
         self._repeats = False
-        self._is_trusted = True
+        self._was_released = True
 
     def descriptors(self) -> Sequence[int]:
         return ()
 
     def require_release(self) -> None:
-        self._is_trusted = self._repeats = False
+        self._was_released = self._repeats = False
 
     def close(self) -> None:
         pass
@@ -43,14 +43,14 @@ class Keyboard:
         if len(keys) >= _BACKLOG:
             self.require_release()
         if not keys and now_s - self._seen_s > LET_GO_S:
-            self._is_trusted = True
+            self._was_released = True
         if keys:
             # Keys that arrive together show nothing of a finger that is there now.
             self._repeats = keys[-1] == self._key and now_s - self._seen_s <= HELD_S
             self._repeats &= len(set(keys)) == 1
             self._key = keys[-1]
             self._seen_s = now_s if self._key in _MOVES else -math.inf
-        if not self._is_trusted and self._key in _MOVES:
+        if not self._was_released and self._key in _MOVES:
             return OperatorInput(None, "let go of the key first")
         if self._repeats and now_s - self._seen_s <= HELD_S:
             return OperatorInput(_MOVES[self._key], "keyboard")

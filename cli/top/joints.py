@@ -4,16 +4,17 @@ from typing import Any, NamedTuple
 
 from reflexarc.cli.top.link import Status
 from reflexarc.cli.top.text import BAD, DIM, PLAIN, WARN, Line, number, pad, short_names
+from reflexarc.runtime.control.targets import FIELDS
 
 _CLOSE_RAD, _CLOSE_RAD_S, _MOVING_RAD_S = 0.05, 1.0, 0.3
 _SILENT_MS = 100
 _LIMITS = {"position": "travel", "velocity": "speed", "torque": "torque"}
-_NOTHING = dict.fromkeys(("position", "velocity", "kp", "kd", "torque"), 0.0)
+_NOTHING = dict.fromkeys(FIELDS, 0.0)
 BRIEF_WIDTH, FULL_WIDTH = 40, 72
-Three = tuple[float | None, float | None, float | None]  # requested, applied, measured
+Triple = tuple[float | None, float | None, float | None]  # requested, applied, measured
 
 
-class Why(NamedTuple):
+class Cause(NamedTuple):
     word: str = ""
     phrase: str = ""
     style: str = PLAIN
@@ -21,12 +22,12 @@ class Why(NamedTuple):
 
 class Row(NamedTuple):
     name: str
-    motion: Three
+    motion: Triple
     is_speed: bool  # the motion is in rad/s, as for a wheel
-    torque: Three
+    torque: Triple
     temperature: float | None
     voltage: float | None
-    why: Why
+    why: Cause
 
 
 def rows_of(status: Status) -> list[Row]:
@@ -36,7 +37,7 @@ def rows_of(status: Status) -> list[Row]:
 def _row(name: str, joint: dict[str, Any], status: Status) -> Row:
     requested, applied = (_whole(joint.get(key)) for key in ("requested", "applied"))
     only_damps = bool(requested["kd"]) and not (requested["kp"] or requested["torque"])
-    is_speed = only_damps and _follows(status)
+    is_speed = only_damps and _is_controlled(status)
     key = "velocity" if is_speed else "position"
     aims = is_speed or requested["kp"]
     motion = (requested[key], applied[key], joint[key]) if aims else (None, None, joint[key])
@@ -45,9 +46,10 @@ def _row(name: str, joint: dict[str, Any], status: Status) -> Row:
     return Row(name, motion, is_speed, torque, joint["temperature"], joint["voltage"], why)
 
 
-def _follows(status: Status) -> bool:
+def _is_controlled(status: Status) -> bool:
     """Otherwise a command without stiffness is only damping."""
-    return status.get("command") is not None
+    is_without_policy = status["state"] == "running" and not status["policies"]
+    return is_without_policy or status.get("command") is not None
 
 
 def _whole(command: dict[str, Any] | None) -> dict[str, float]:
@@ -62,35 +64,37 @@ def _torque(command: dict[str, float], joint: dict[str, Any]) -> float | None:
     return spring + damper + command["torque"]
 
 
-def _silence(name: str, status: Status) -> Why | None:
+def _silence(name: str, status: Status) -> Cause | None:
     if (age_ms := status["sample_age_ms"][name]) is None:
-        return Why("silent", "never heard", BAD)
+        return Cause("silent", "never heard", BAD)
     period_ms = 1000 / status.get("budget", {}).get("policy_rate_hz", 50)
     if age_ms > max(_SILENT_MS, 3 * period_ms):
-        return Why("silent", f"silent {age_ms / 1000:.1f} s", BAD)
+        return Cause("silent", f"silent {age_ms / 1000:.1f} s", BAD)
     return None
 
 
-def _why(joint: dict[str, Any], motion: Three, is_speed: bool, told: bool, status: Status) -> Why:
+def _why(
+    joint: dict[str, Any], motion: Triple, is_speed: bool, is_commanded: bool, status: Status
+) -> Cause:
     if not joint["enabled"]:
-        return Why("off", "drive off", BAD if status["state"] in ("holding", "running") else DIM)
+        return Cause("off", "drive off", BAD if status["state"] in ("holding", "running") else DIM)
     if limits := [_LIMITS.get(limit, limit) for limit in joint.get("limits", ())]:
-        return Why(limits[0], "+".join(limits) + (" limit" if len(limits) == 1 else ""), WARN)
-    if not told:
+        return Cause(limits[0], "+".join(limits) + (" limit" if len(limits) == 1 else ""), WARN)
+    if not is_commanded:
         is_left_on = status["state"] in ("idle", "fault")
-        return Why("on", "found on", WARN) if is_left_on else Why("limp", "limp", DIM)
+        return Cause("on", "found on", WARN) if is_left_on else Cause("limp", "limp", DIM)
     _, target, measured = motion
     if target is None or measured is None:
-        return Why() if _follows(status) else Why("damped", "damped", DIM)
+        return Cause() if _is_controlled(status) else Cause("damped", "damped", DIM)
     error = target - measured
     if abs(error) < (_CLOSE_RAD_S if is_speed else _CLOSE_RAD):
-        return Why()
+        return Cause()
     # A PD drive makes force only by being off its target, so a joint that stays off bears a load.
     word = "lag" if is_speed or abs(joint["velocity"]) > _MOVING_RAD_S else "load"
-    return Why(word, f"{word} {error:+.2f}")
+    return Cause(word, f"{word} {error:+.2f}")
 
 
-def _three(values: Three, width: int, digits: int, why: Why) -> Line:
+def _triple_cells(values: Triple, width: int, digits: int, why: Cause) -> Line:
     requested, applied, measured = (number(value, width, digits) for value in values)
     return [
         (requested, PLAIN),
@@ -102,15 +106,16 @@ def _three(values: Three, width: int, digits: int, why: Why) -> Line:
 def _names(rows: list[Row], width: int) -> list[str]:
     mark = " /s" if any(row.is_speed for row in rows) else ""
     names = short_names([row.name for row in rows], width - len(mark))
-    return [pad(name + mark * row.is_speed, width) for name, row in zip(names, rows, strict=True)]
+    marks = [mark if row.is_speed else "" for row in rows]
+    return [pad(name + its_mark, width) for name, its_mark in zip(names, marks, strict=True)]
 
 
 def full_table(rows: list[Row], width: int) -> list[Line]:
     """A heading, then one line for each joint."""
     has_volts = width >= 100
     room = width - (66 if has_volts else 60)
-    name_width = min(max((len(row.name) + 3 * row.is_speed for row in rows), default=0), room)
-    name_width = max(name_width, 10)
+    longest = max((len(row.name) + (3 if row.is_speed else 0) for row in rows), default=0)
+    name_width = max(min(longest, room), 10)
     heading = pad("joint", name_width - 1) + " rad req   appl   meas  Nm req  appl  meas   C"
     lines: list[Line] = [[(heading + ("     V  why" if has_volts else "  why"), DIM)]]
     for name, row in zip(_names(rows, name_width), rows, strict=True):
@@ -118,9 +123,9 @@ def full_table(rows: list[Row], width: int) -> list[Line]:
         lines.append(
             [
                 (name, PLAIN),
-                *_three(row.motion, 7, 3, row.why),
+                *_triple_cells(row.motion, 7, 3, row.why),
                 ("  ", PLAIN),
-                *_three(row.torque, 6, 2, row.why),
+                *_triple_cells(row.torque, 6, 2, row.why),
                 (health + "  ", PLAIN),
                 (row.why.phrase, row.why.style),
             ]
@@ -136,7 +141,7 @@ def brief_table(rows: list[Row], width: int, shows_torque: bool) -> list[Line]:
     cells = [
         [
             (name, PLAIN),
-            *_three(row.torque if shows_torque else row.motion, 6, 2, row.why),
+            *_triple_cells(row.torque if shows_torque else row.motion, 6, 2, row.why),
             (" " + pad(row.why.word, 7), row.why.style),
         ]
         for name, row in zip(_names(rows, name_width), rows, strict=True)

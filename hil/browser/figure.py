@@ -36,9 +36,9 @@ class Figure:
         self._places = {name: model.joint(name).qposadr[0] for name in robot.joints}
         root, free = base_of(model, robot)
         self.floats = free is not None
-        at = model.jnt_qposadr[free] if self.floats else 0
-        self._base = self._data.qpos[at : at + 7 * self.floats]
-        self._base[:] = [0, 0, 0, 1, 0, 0, 0][: len(self._base)]
+        if self.floats:
+            self._base = self._data.qpos[model.jnt_qposadr[free] :][:7]
+            self._base[:] = 0, 0, 0, 1, 0, 0, 0
         self._imu = next(iter(robot.sensors_of("imu")), None) if self.floats else None
         self.bodies: list[int] = np.flatnonzero(model.body_rootid == root).tolist()
         kinds = {int(getattr(mujoco.mjtGeom, f"mjGEOM_{k.upper()}")): k for k in _KINDS}

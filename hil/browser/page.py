@@ -121,7 +121,8 @@ class Page:
         points = self._outline(self._figure.measured({}))
         low, high = points.min(axis=0), points.max(axis=0)
         size, middle = max(float(np.linalg.norm(high - low)), 0.1), (low + high) / 2
-        middle[2] -= low[2] * self._figure.floats
+        if self._figure.floats:
+            middle[2] -= low[2]
         self._server.initial_camera.look_at = middle
         self._server.initial_camera.position = middle + size * np.array([0.7, -0.8, 0.3])
         self._server.scene.add_grid("/floor", 6, 6, cell_size=0.1, section_size=0.5)
@@ -139,7 +140,7 @@ class Page:
                 return
             measured = self._figure.measured(status)
             # Nothing measures height, so a robot that floats is stood on its lowest point.
-            lift = -self._outline(measured)[:, 2].min() * self._figure.floats
+            lift = -self._outline(measured)[:, 2].min() if self._figure.floats else 0.0
             requested = self._figure.requested(status) if self._wants_ghost.value else None
             for name, poses in (("measured", measured), ("requested", requested)):
                 self._roots[name].visible = poses is not None

@@ -18,7 +18,7 @@ _WHEEL_REACH, _MOST_SPIN_RAD_S = 0.4, 10.0
 _STEP_SHARE, _STRAIN_SHARE = 0.35, 0.7  # of the torque limit
 _CHIRP_S, _CHIRP_HZ, _FADE_S = 8.0, (0.3, 8.0), 0.3
 _STEPS = (1, -1, 0.3, -0.2, 0.8, -0.6, 0.1, 0, -1, 0)
-_RELEASE_S, _FORESIGHT_S = 0.6, 0.15
+_RELEASE_S, _LOOKAHEAD_S = 0.6, 0.15
 _RELEASE_TICK_S, _RELEASE_REACH_RAD = 0.021, 0.2
 Targets = Iterator[float | None]
 
@@ -133,8 +133,8 @@ class Exciter:
             yield from self.glide(band.centre_rad + side * 0.4 * band.reach_rad, size * 1.2)
             for _ in range(round(_RELEASE_S / self._tick_s)):
                 position, velocity = self._measure()
-                foreseen = position + _FORESIGHT_S * velocity - band.centre_rad
-                if abs(foreseen) > band.reach_rad or abs(velocity) > band.speed_rad_s / 2:
+                predicted = position + _LOOKAHEAD_S * velocity - band.centre_rad
+                if abs(predicted) > band.reach_rad or abs(velocity) > band.speed_rad_s / 2:
                     break
                 self.target = position
                 yield None

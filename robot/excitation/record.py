@@ -23,7 +23,7 @@ from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.scripted import ScriptedMotion
 
 _RATES_HZ = 100.0, 50.0
-_LOOK_S = 5.0
+_READY_S = 5.0
 _NAME = "excitation"
 
 
@@ -47,7 +47,9 @@ def make_plan(
     for name, joint in robot.joints.items():
         gains = choose_gains(robot, name, given, options.has_real_motors, name in chosen)
         joints[name] = JointSetting(min(max(0.0, joint.travel[0]), joint.travel[1]), *gains)
-    rate_hz, measured = _look(robot, joints, settings.rate_hz, options, make_session)
+    rate_hz, measured = _measure_rate_and_pose(
+        robot, joints, settings.rate_hz, options, make_session
+    )
     bands: dict[str, Band] = {}
     for name, joint in robot.joints.items():
         if not joints[name].kp:
@@ -64,7 +66,7 @@ def make_plan(
     return ExcitationPlan(joints, bands, settings.patterns, rate_hz)
 
 
-def _look(
+def _measure_rate_and_pose(
     robot: Robot,
     joints: Mapping[str, JointSetting],
     rate_hz: float | None,
@@ -88,7 +90,7 @@ def _look(
 def _pose(session: Session) -> dict[str, float]:
     with session:
         core = session.loop.core
-        session.run(_LOOK_S, lambda: core.problem is None)
+        session.run(_READY_S, lambda: core.problem is None)
         if problem := core.fault or core.problem:
             raise RefusedError(f"the robot is not ready: {problem.message}")
         return dict(zip(session.robot.joints, session.state.position.tolist(), strict=True))

@@ -50,6 +50,7 @@ OUTPUTS = [
     (f"run {FILES} --duration 1 --record out/a.mcap", "out/a.mcap"),
     ("scan --bus ./absent --capture out/a.log", "out/a.log"),
     ("selftest robot.toml --on wire --capture out/a.log", "out/a.log"),
+    ("stream robot.toml --duration 0.1 --socket ../sock --record out/a.mcap", "out/a.mcap"),
     (TRAIN, "out/checkpoint.pt"),
     (TRAIN, "out/progress.csv"),
     (TRAIN, "out/policy.toml"),

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reflexarc.cli.top.joints import rows_of
 from reflexarc.hil.session import TwinSession, hanging_session
 from reflexarc.robot.excitation.record import RecordSettings, make_plan, record
 from reflexarc.robot.gains import GainSources
@@ -19,6 +20,7 @@ from reflexarc.runtime.hal import JointCommand
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 from body import Trace, codes
+from operating import status
 from support import (
     REMOVE,
     ROOT,
@@ -256,6 +258,14 @@ def test_what_a_drive_cannot_obey_is_refused(arm, device, fields):
     robot = load_robot(arm.edit({"defaults.*.device": device}).robot)
     with pytest.raises(InputError, match="of elbow must be"):
         parse_targets(fields, make_stream(robot, GainSources(), is_real=True).rules)
+
+
+def test_top_shows_the_speed_that_a_client_asks_of_a_wheel():
+    asked = {"position": 0, "velocity": 3.0, "kp": 0, "kd": 1.0, "torque": 0}
+    shown = status(["wheel"], policies=[], command=None, state="running")
+    shown["joints"]["wheel"] |= {"requested": asked, "applied": asked}
+    (row,) = rows_of(shown)
+    assert (row.is_speed, row.motion[0]) == (True, 3.0)
 
 
 def test_gains_are_never_guessed_for_real_motors(arm):
