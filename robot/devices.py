@@ -37,8 +37,6 @@ def without_devices(robot: Robot, names: Collection[str]) -> Robot:
 
 def robot_for(robot: Robot, on: WorldName, real: Sequence[str] = ()) -> Robot:
     """With its calibration, for those of its devices that are real."""
-    if real and on != "wire":
-        raise InputError("--real mixes real motors with emulated ones. Use it with --on wire.")
     if on == "hardware":
         return calibrated(robot)
     return calibrated(robot, choose_joints(robot, real, "--real")) if real else robot

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 
@@ -31,6 +32,10 @@ class Options:
     other_policies: Sequence[Policy] = ()  # to which the operator can switch
     twin_robot: Robot | None = None  # the robot as it really is, where its file is to be wrong
     after_step: Callable[[], None] | None = None  # called whenever the policy has run
+
+    def __post_init__(self) -> None:
+        if self.real and self.on != "wire":
+            raise InputError("--real mixes real motors with emulated ones. Use it with --on wire.")
 
     @property
     def real_time(self) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from reflexarc.cli.drive.controls import Sticks, Wish
+from reflexarc.cli.drive.controls import OperatorInput, Sticks
 
 _MOVES = {  # as in ROS's teleop_twist_keyboard
     **dict.fromkeys(("i", "up"), Sticks(1, 0, 0)),
@@ -28,30 +28,30 @@ class Keyboard:
     def __init__(self) -> None:
         self._key, self._seen_s = "", -math.inf
         self._repeats = False
-        self._is_trusted = True
+        self._was_released = True
 
     def descriptors(self) -> Sequence[int]:
         return ()
 
-    def distrust(self) -> None:
-        self._is_trusted = self._repeats = False
+    def require_release(self) -> None:
+        self._was_released = self._repeats = False
 
     def close(self) -> None:
         pass
 
-    def read(self, keys: Sequence[str], now_s: float) -> Wish:
+    def read(self, keys: Sequence[str], now_s: float) -> OperatorInput:
         if len(keys) >= _BACKLOG:
-            self.distrust()
+            self.require_release()
         if not keys and now_s - self._seen_s > LET_GO_S:
-            self._is_trusted = True
+            self._was_released = True
         if keys:
             # Keys that arrive together show nothing of a finger that is there now.
             self._repeats = keys[-1] == self._key and now_s - self._seen_s <= HELD_S
             self._repeats &= len(set(keys)) == 1
             self._key = keys[-1]
             self._seen_s = now_s if self._key in _MOVES else -math.inf
-        if not self._is_trusted and self._key in _MOVES:
-            return Wish(None, "let go of the key first")
+        if not self._was_released and self._key in _MOVES:
+            return OperatorInput(None, "let go of the key first")
         if self._repeats and now_s - self._seen_s <= HELD_S:
-            return Wish(_MOVES[self._key], "keyboard")
-        return Wish(None, "hold a key")
+            return OperatorInput(_MOVES[self._key], "keyboard")
+        return OperatorInput(None, "hold a key")
