@@ -10,7 +10,7 @@ from pathlib import Path
 
 import _shared
 
-from reflexarc.hil.baseline import make_baseline
+from reflexarc.analysis.baseline import make_baseline
 from reflexarc.hil.run import start_in_gantry
 from reflexarc.hil.session import TwinSession
 from reflexarc.robot.options import Options

@@ -38,13 +38,14 @@ SECTIONS = {
     },
     "Learn from it": {
         "report": "Make a page of a recording or of a gate's result.",
-        "replay": "Put a recording through the tick again.",
+        "replay": "Run a recording through the controller again, and compare.",
         "baseline": "Learn its healthy behaviour, for the drift monitor.",
         "actuator": "Record a motor, and fit, score or export its model.",
         "estimator": "Learn the base velocity that no sensor gives.",
         "train": "Train a policy on the twin.",
     },
     "For other programs": {
+        "stream": "Take joint targets from another program, under all guards.",
         "schema": "Print a JSON Schema of either file, for an editor.",
         "completion": "Print Tab completion for a shell.",
         "service": "What the systemd unit runs.",

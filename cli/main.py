@@ -6,6 +6,7 @@ import io
 import json
 import os
 import sys
+from importlib.util import find_spec
 from typing import Any, NoReturn, TextIO
 
 import click
@@ -34,10 +35,11 @@ from reflexarc.cli import (
     scan,
     selftest,
     service,
+    stream,
     train,
 )
 from reflexarc.cli.contents import Contents
-from reflexarc.runtime.errors import ReflexarcError
+from reflexarc.runtime.errors import NOT_IN_A_RELEASE, ReflexarcError
 
 _CLOSED_PIPE = 141  # as a shell reports a program that SIGPIPE has ended
 
@@ -68,6 +70,7 @@ for command in (
     demo.demo,
     init.init,
     run.run,
+    stream.stream,
     check.check,
     gate.gate,
     train.train,
@@ -105,6 +108,10 @@ def main() -> None:
         _fail(error.format_message(), error.exit_code, is_shown=True)
     except ReflexarcError as error:
         _fail(str(error), error.exit_status)
+    except ImportError as error:
+        if find_spec("reflexarc.hil") or not (error.name or "").startswith("reflexarc."):
+            raise
+        _fail(NOT_IN_A_RELEASE, 2)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
@@ -117,14 +124,14 @@ def _fail(message: str, status: int, is_shown: bool = False) -> NoReturn:
     for_programs = (
         json.dumps({"ok": False, "error": message}) + "\n" if "--json" in sys.argv else ""
     )
-    for stream, text in (sys.stderr, for_people), (sys.stdout, for_programs):
+    for file, text in (sys.stderr, for_people), (sys.stdout, for_programs):
         try:
-            click.echo(text, stream, nl=False)
+            click.echo(text, file, nl=False)
         except OSError:
-            _discard(stream)
+            _discard(file)
     sys.exit(status)
 
 
-def _discard(stream: TextIO) -> None:
+def _discard(file: TextIO) -> None:
     """Or Python would fail on what is still unwritten as it exits."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())

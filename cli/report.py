@@ -1,11 +1,14 @@
 """`reflexarc report`"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from reflexarc.cli import new_file, options
 from reflexarc.cli.output import print_json
+from reflexarc.cli.twin import open_twin
+from reflexarc.runtime.errors import require_extra
 
 _VIDEO_S = 15
 
@@ -42,12 +45,18 @@ def report(
     as_json: bool,
 ) -> None:
     """Make one page of FILE, which is a recording or the result of `gate -o`."""
+    from reflexarc.analysis.report.making import make_report
     from reflexarc.cli.progress import Progress
-    from reflexarc.hil.report.making import make_report
 
     video_s = video_length or (_VIDEO_S if video else None)
+    settings: dict[str, Any] = {"robot": robot, "at_s": at, "video_s": video_s}
+    if video_s:
+        require_extra("video", "mujoco", "av")
+        from reflexarc.hil.evidence.opengl import choose_opengl
+
+        settings["choose_opengl"] = choose_opengl
     with Progress() as progress:
-        made = make_report(file, output, robot=robot, at_s=at, video_s=video_s, progress=progress)
+        made = make_report(file, output, open_twin, progress=progress, **settings)
     if as_json:
         print_json(made)
         return

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 
@@ -24,13 +25,17 @@ class Options:
     baseline: Path | None = None  # the drift monitor's
     gate: Path | None = None  # a gate's result: the monitor's too, and what commands were tested
     drift_is_optional: bool = False  # then a bad one of those two is a notice, and not an error
-    view: bool = False
+    view: str | None = None  # the module of a helper process that shows the run in a window
     console: bool = False
     duration_s: float | None = None
     real: Sequence[str] = ()  # in `wire`: names or patterns of joints whose motors are real
     other_policies: Sequence[Policy] = ()  # to which the operator can switch
     twin_robot: Robot | None = None  # the robot as it really is, where its file is to be wrong
     after_step: Callable[[], None] | None = None  # called whenever the policy has run
+
+    def __post_init__(self) -> None:
+        if self.real and self.on != "wire":
+            raise InputError("--real mixes real motors with emulated ones. Use it with --on wire.")
 
     @property
     def real_time(self) -> bool:

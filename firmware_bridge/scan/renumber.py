@@ -9,10 +9,10 @@ from reflexarc.firmware_bridge.moteus import scan as moteus
 from reflexarc.firmware_bridge.odrive import scan as odrive
 from reflexarc.firmware_bridge.robstride import scan as robstride
 from reflexarc.firmware_bridge.scan.can_line import CanLine
-from reflexarc.firmware_bridge.scan.compare import FACTORY_IDS, crowd_on, names_of
+from reflexarc.firmware_bridge.scan.compare import FACTORY_IDS, names_of, shared_id_text
 from reflexarc.firmware_bridge.scan.found import Findings, Found, Search
-from reflexarc.firmware_bridge.scan.serial_search import DIALECTS
-from reflexarc.firmware_bridge.scan.survey import Access, searched
+from reflexarc.firmware_bridge.scan.serial_search import SERVO_FAMILIES
+from reflexarc.firmware_bridge.scan.survey import BusAccess, searched
 from reflexarc.firmware_bridge.servos import scan as servos
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.robot import Joint
@@ -25,6 +25,7 @@ _CAN_IDS = {
     "moteus": moteus.IDS,
 }
 _SETTERS = {"robstride": robstride.set_id, "odrive": odrive.set_id, "moteus": moteus.set_id}
+_OR_NAME_IT = ", or give --set-id OLD=NEW"
 _ELSEWHERE = {
     "cubemars": "a CubeMars's id cannot be set over CAN. Use CubeMars's tool, on its serial port.",
     "bridge": "a bridge's ids are its channels. Change the `id` in the file, or its firmware.",
@@ -53,7 +54,7 @@ def assigning_order(joints: Mapping[str, Joint]) -> list[str]:
 def set_id(
     bus: str,
     search: Search,
-    access: Access,
+    access: BusAccess,
     new: int | str,
     old_id: int | None = None,
     new_baud: int | None = None,
@@ -79,13 +80,13 @@ def set_id(
         new_baud = new_baud or found.baud
         _check_request(found.family, new, new_baud)
         if joint and not found.fits(joint) and not found.is_shared:
-            raise RefusedError(f"the {found} is no {joint.device}. Check the motor and the file.")
+            raise RefusedError(f"the {found} is not a {joint.device}. Check it and the file.")
         _check_motor(found, findings, new)
         access.tell(bus, f"giving the {found} id {new}")
         if (new, new_baud) == (found.id, found.baud) and not is_unfinished(found):
             remark = "It had that already, so nothing was written."
         elif not isinstance(line, CanLine):
-            remark = servos.set_id(line, DIALECTS[found.family], found, new, new_baud or 0)
+            remark = servos.set_id(line, SERVO_FAMILIES[found.family], found, new, new_baud or 0)
         elif found.family == "damiao":
             remark = damiao.set_id(line, found, new, findings)
         else:
@@ -101,13 +102,13 @@ def is_unfinished(found: Found) -> bool:
 def _check_request(family: str, new_id: int, new_baud: int | None) -> None:
     if family not in FACTORY_IDS:
         raise RefusedError(_ELSEWHERE.get(family, f"use its maker's tool for a {family}'s id."))
-    dialect = DIALECTS.get(family)
-    if new_id not in (ids := dialect.ids if dialect else _CAN_IDS[family]):
+    servo = SERVO_FAMILIES.get(family)
+    if new_id not in (ids := servo.ids if servo else _CAN_IDS[family]):
         raise InputError(f"a {family} cannot have id {new_id}. Use {ids[0]} to {ids[-1]}.")
-    if new_baud and not dialect:
+    if new_baud and not servo:
         raise InputError("--set-baud is for serial servos. Set a CAN rate with the maker's tool.")
-    if dialect and new_baud not in dialect.bauds:
-        choices = ", ".join(map(str, sorted(dialect.bauds)))
+    if servo and new_baud not in servo.bauds:
+        choices = ", ".join(map(str, sorted(servo.bauds)))
         raise InputError(f"a {family} has no baud rate {new_baud}. Use {choices}.")
 
 
@@ -127,25 +128,21 @@ def _choose(
     if len(choices) == 1:
         return choices[0]
     if choices:
-        listed = ", ".join(
-            f"id {one.id}" + f" at {one.baud} baud" * bool(one.baud) for one in choices
-        )
-        fix = "Connect only one of them" + ", or give --set-id OLD=NEW" * (old_id is None)
+        listed = ", ".join(f"id {one.id}{one.at_baud}" for one in choices)
+        fix = "Connect only one of them" + (_OR_NAME_IT if old_id is None else "")
         raise RefusedError(f"several motors could be meant: {listed}. {fix}.")
     if motors:
         what = "no new motor answers" if old_id is None else f"nothing answers on id {old_id}"
-        fix = "Check its power and its cable" + ", or give --set-id OLD=NEW" * (settled is None)
+        fix = "Check its power and its cable" + (_OR_NAME_IT if settled is None else "")
         raise RefusedError(f"{what}, only {', '.join(f'id {m.id}' for m in motors)}. {fix}.")
     why = findings.unasked.get("damiao")
-    raise RefusedError(
-        "no motor answers. Check its power and its cable."
-        + f" Damiao was not asked: {why}" * bool(why)
-    )
+    unasked = f" Damiao was not asked: {why}" if why else ""
+    raise RefusedError(f"no motor answers. Check its power and its cable.{unasked}")
 
 
 def _check_motor(found: Found, findings: Findings, new_id: int) -> None:
     if found.is_shared:
-        raise RefusedError(f"{crowd_on(found)}. Disconnect all but one.")
+        raise RefusedError(f"{shared_id_text(found)}. Disconnect all but one.")
     for other in findings.found:
         if other.id == new_id and other is not found:
             raise RefusedError(f"id {new_id} is taken by a {other.device}. Move that one first.")

@@ -9,12 +9,12 @@ from reflexarc.firmware_bridge.hipnuc import scan as hipnuc
 from reflexarc.firmware_bridge.hipnuc.protocol import baud_advice as hipnuc_baud_advice
 from reflexarc.firmware_bridge.loopback import scan as loopback
 from reflexarc.firmware_bridge.scan.found import Findings, Found, Search
-from reflexarc.firmware_bridge.scan.serial_line import SerialLine
+from reflexarc.firmware_bridge.scan.serial_line import GLITCH_BYTES, SerialLine
 from reflexarc.firmware_bridge.servos import scan as servos
 from reflexarc.firmware_bridge.witmotion import scan as witmotion
 from reflexarc.firmware_bridge.witmotion.protocol import baud_advice as witmotion_baud_advice
 
-DIALECTS = {"feetech": feetech.DIALECT, "dynamixel": dynamixel.DIALECT}
+SERVO_FAMILIES = {"feetech": feetech.FAMILY, "dynamixel": dynamixel.FAMILY}
 BAUDS: dict[str, tuple[int, ...]] = {
     "feetech": feetech.BAUDS,
     "dynamixel": dynamixel.BAUDS,
@@ -32,7 +32,6 @@ _ALONE = {
     "loopback": loopback.find,
 }
 _LISTEN_S = 0.25  # two samples of a WitMotion from the factory
-_GLITCH_BYTES = 3  # that opening a port may make
 _USUAL_BAUD = 1_000_000
 Tell = Callable[[str], None]
 
@@ -41,7 +40,7 @@ def search_serial(line: SerialLine, findings: Findings, tell: Tell) -> None:
     search, found = findings.search, findings.found
     named = [family for family in BAUDS if family in search.families]
     tell("listening")
-    if len(heard := line.listen(_LISTEN_S, _streamer)) > _GLITCH_BYTES:
+    if len(heard := line.listen(_LISTEN_S, _streamer)) > GLITCH_BYTES:
         found += _overhear(line, search, heard, tell)
         if not (found or named):
             findings.notes.append(
@@ -51,7 +50,7 @@ def search_serial(line: SerialLine, findings: Findings, tell: Tell) -> None:
         if found or not named:
             return
     families = named or [f for f in BAUDS if f != "hipnuc" or search.names(f)]
-    for family, baud in _plan(search, families):
+    for family, baud in _search_order(search, families):
         if found and (family != found[0].family or _is_enough(findings)):
             continue
         tell(f"{family} at {baud} baud")
@@ -68,7 +67,7 @@ def _streamer(stream: bytes) -> str | None:
 
 
 def _overhear(line: SerialLine, search: Search, heard: bytes, tell: Tell) -> list[Found]:
-    bauds = iter(dict.fromkeys(baud for _, baud in _plan(search, _STREAMS)))
+    bauds = iter(dict.fromkeys(baud for _, baud in _search_order(search, _STREAMS)))
     while not (family := _streamer(heard)):
         if (baud := next(bauds, None)) is None:
             return []
@@ -77,13 +76,13 @@ def _overhear(line: SerialLine, search: Search, heard: bytes, tell: Tell) -> lis
     return bridge.find(line) if family == "bridge" else [Found(family, baud=line.baud)]
 
 
-def _plan(search: Search, families: Collection[str]) -> list[tuple[str, int]]:
+def _search_order(search: Search, families: Collection[str]) -> list[tuple[str, int]]:
     """What is expected comes first, and then each family's likeliest rate, and its next."""
     steps = []
     for family in families:
-        is_named, own = search.names(family), search.bus.baud or 0
-        bauds = dict.fromkeys(search.bauds or [own] * bool(search.expected) + [*BAUDS[family]])
-        fitting = [baud for baud in bauds if family not in DIALECTS or baud in BAUDS[family]]
+        is_named, own = search.names(family), [search.bus.baud or 0] if search.expected else []
+        bauds = dict.fromkeys(search.bauds or [*own, *BAUDS[family]])
+        fitting = [baud for baud in bauds if family not in SERVO_FAMILIES or baud in BAUDS[family]]
         is_last = family == "loopback" and not is_named  # servos may be behind an echo
         steps += [(is_last, not is_named, i, family, baud) for i, baud in enumerate(fitting)]
     return [(family, baud) for *_, family, baud in sorted(steps, key=lambda step: step[:3])]
@@ -92,7 +91,7 @@ def _plan(search: Search, families: Collection[str]) -> list[tuple[str, int]]:
 def _is_enough(findings: Findings) -> bool:
     """Servos may be at several rates. But a wrong rate is noise, which one that holds is spared."""
     search, found = findings.search, findings.found
-    if found[0].family not in DIALECTS:
+    if found[0].family not in SERVO_FAMILIES:
         return True
     expected = search.ids(found[0].family)
     has_all = bool(expected) and {one.id for one in found} >= {*expected} and not search.thorough
@@ -108,4 +107,4 @@ def _ask(line: SerialLine, search: Search, family: str, is_first: bool) -> list[
     own = search.bus.baud if search.expected else None
     is_likely = is_first and line.baud in (own, BAUDS[family][0], _USUAL_BAUD)
     all_ids = search.thorough or is_likely or line.baud in search.bauds
-    return servos.find(line, DIALECTS[family], search.ids(family), all_ids)
+    return servos.find(line, SERVO_FAMILIES[family], search.ids(family), all_ids)

@@ -3,7 +3,6 @@
 import math
 import struct
 from functools import partial
-from typing import ClassVar
 
 from reflexarc.firmware_bridge.odrive import protocol
 from reflexarc.firmware_bridge.odrive.protocol import FLOATS, Command
@@ -22,7 +21,7 @@ from reflexarc.hil.emulators.motor import EmulatedCanMotor
 from reflexarc.hil.emulators.shaft import Shaft
 from reflexarc.hil.monitor.drive import Law
 from reflexarc.hil.wire.can_wire import CanFrame
-from reflexarc.hil.wire.devices import Seat
+from reflexarc.hil.wire.devices import EmulatorContext
 from reflexarc.runtime.clock import NS_PER_MS, to_ns
 
 _STEP = Law(1e-5, math.tau / 1000, 1e-4, 1e-6, 0.001)
@@ -52,31 +51,28 @@ _SETPOINTS = Command.SET_POSITION, Command.SET_VELOCITY, Command.SET_TORQUE
 class OdriveEmulator(EmulatedCanMotor):
     """`stored` is its saved configuration, and `parameters` its RAM."""
 
-    FIRMWARES: ClassVar[tuple[str, ...]] = (
+    FIRMWARES = (
         *("0.6.11", "0.6.10", "0.6.8"),
         *("0.5.6", "0.5.5", "0.5.4", "0.5.3"),
     )
     boot_ns = 500 * NS_PER_MS  # assumed
 
-    def __init__(self, seat: Seat) -> None:
-        spec, options, _, self._endpoints = settings = settings_of(seat.robot, seat.name)
-        self.version = config.version_of(seat, settings, self.FIRMWARES)
+    def __init__(self, context: EmulatorContext) -> None:
+        spec, options, _, self._endpoints = settings = settings_of(context.robot, context.name)
+        self.version = config.version_of(context, settings, self.FIRMWARES)
         self.is_old, self._bitrate = self.version <= _LAST_OF_0_5, spec.bus.bitrate
-        self.stored = config.stored_settings(seat, settings, self.version)
+        self.stored = config.stored_settings(context, settings, self.version)
         self.stored_id, self.serial = int(self.stored[config.NODE_ID]), _FIRST_SERIAL + spec.index
         self.counts_per_turn = max(1, int(self.stored[config.ENCODER_CPR]))
-        super().__init__(seat, Shaft(seat, _STEP, options.lost_turn_rad))
+        super().__init__(context, Shaft(context, _STEP, options.lost_turn_rad))
         self.shaft.watched.takes_pieces = True
         self.shaft.watched.can_time_out = bool(options.watchdog_s or options.endpoints)
         heartbeat_ms = int(self.stored[config.HEARTBEAT_MS])
         for period_ms, command in (heartbeat_ms, Command.HEARTBEAT), (10, Command.ESTIMATES):
-            every = partial(
-                self._clock.call_every, period_ms * NS_PER_MS, partial(self._say, command)
-            )
             if period_ms > 0:
-                self._clock.call_at(
-                    self._clock.now_ns() + self._random.randrange(10 * NS_PER_MS), every
-                )
+                say, phase_ns = partial(self._say, command), self._random.randrange(10 * NS_PER_MS)
+                every = partial(self._clock.call_every, period_ms * NS_PER_MS, say)
+                self._clock.call_at(self._clock.now_ns() + phase_ns, every)
 
     def _boot(self) -> None:
         self.id, self.parameters, self.error = self.stored_id, dict(self.stored), 0
@@ -216,7 +212,7 @@ class OdriveEmulator(EmulatedCanMotor):
         (target, velocity, torque), kd = self._input, self._kd
         if self.mode == protocol.TORQUE_MODE:
             return Law(0, 0, 0, 0, torque)
-        gain = self._position_gain * (self.mode == protocol.POSITION_MODE)
+        gain = self._position_gain if self.mode == protocol.POSITION_MODE else 0.0
         return Law(target, velocity, gain * kd, kd, torque)
 
     def _steer(self) -> None:
@@ -262,12 +258,10 @@ class OdriveEmulator(EmulatedCanMotor):
     def _say(self, command: int) -> None:
         is_mute = self.id == protocol.BROADCAST and command != Command.ADDRESS  # unaddressed
         if self.powered and not is_mute and (data := self._reading(command)):
-            has_motion = command == Command.ENCODER_COUNT or (
-                command == Command.ESTIMATES and not self._is_blind
-            )
-            self._send(
-                self.id << 5 | command, data, self.shaft.measure()[:2] if has_motion else None
-            )
+            is_estimate = command == Command.ESTIMATES and not self._is_blind
+            has_motion = is_estimate or command == Command.ENCODER_COUNT
+            motion = self.shaft.measure()[:2] if has_motion else None
+            self._send(self.id << 5 | command, data, motion)
 
     @property
     def _is_blind(self) -> bool:
@@ -294,7 +288,7 @@ class OdriveEmulator(EmulatedCanMotor):
 
     def _reading(self, command: int) -> bytes | None:
         position, velocity, torque = self.shaft.measure()
-        volts, celsius = self._senses.supply_v(self.name), self._senses.temperature_c(self.name)
+        volts, celsius = self._sensors.supply_v(self.name), self._sensors.temperature_c(self.name)
         hard_max_nm = self.parameters[HARD_MAX] * self.parameters[TORQUE_CONSTANT]
         for cause, is_so in (
             ("overcurrent", self.running and not self.is_old and abs(torque) > hard_max_nm),
@@ -304,7 +298,7 @@ class OdriveEmulator(EmulatedCanMotor):
         ):
             if is_so:
                 self._trip(cause)
-        torque *= self.running
+        torque = torque if self.running else 0.0
         match command, self.is_old:
             case Command.HEARTBEAT, _:
                 state = protocol.CLOSED_LOOP if self.running else protocol.IDLE
@@ -316,7 +310,7 @@ class OdriveEmulator(EmulatedCanMotor):
             case Command.SUPPLY, _:
                 return FLOATS.pack(volts, torque * velocity / max(volts, 1))
             case Command.ERROR, True:
-                return struct.pack("<Q", 0x1000 * bool(self.error & 0x40))
+                return struct.pack("<Q", 0x1000 if self.error & 0x40 else 0)
             case Command.ERROR, False:
                 return struct.pack("<II", 0, self.error)
             case other, True if other == _ENCODER_ERROR:

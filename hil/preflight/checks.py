@@ -89,18 +89,18 @@ def _drive(pipeline: Pipeline, body: Kinematics, progress: Progress, tries_repai
     from reflexarc.hil.trial import trial
 
     if sent := pipeline.inputs_from_clients:
-        return skipped("drive", f"nothing here sends {some_of(sent)}")
+        return skipped("drive", f"it needs a client that sends {some_of(sent)}")
     try:
         return check_drive(pipeline, trial, body, progress, tries_repairs)
     except InputError as error:
-        return Check("drive", "it cannot begin", [Finding("drive", "twin", str(error))])
+        return Check("drive", "the twin cannot run it", [Finding("drive", "twin", str(error))])
 
 
 def _park(pipeline: Pipeline, drive: Check) -> Check:
     from reflexarc.hil.preflight.parking import check_park
 
     if drive.status in ("failed", "skipped"):
-        return skipped("park", "the drive comes first")
+        return skipped("park", "it needs the check `drive` to pass")
     return check_park(pipeline)
 
 

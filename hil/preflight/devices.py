@@ -8,6 +8,7 @@ from reflexarc.models.check.contract import refusal
 from reflexarc.models.check.findings import Check, Finding, skipped
 from reflexarc.robot.calibration.procedure import partners
 from reflexarc.robot.devices import without_devices
+from reflexarc.runtime.backend_plugin import make_plugin, require_stoppable
 from reflexarc.runtime.clock import VirtualClock
 from reflexarc.runtime.core.guards.samples import watched_sensors
 from reflexarc.runtime.errors import InputError
@@ -56,7 +57,30 @@ def _unplugged(pipeline: Pipeline, clock: VirtualClock, tally: Tally) -> DeviceB
 
 
 def check_devices(pipeline: Pipeline) -> list[Check]:
+    if pipeline.robot.backend:
+        return _check_plugin(pipeline)
     return [*_check_drivers(pipeline), _check_torque(pipeline.robot)]
+
+
+def _check_plugin(pipeline: Pipeline) -> list[Check]:
+    robot, clock, tally, findings = pipeline.robot, VirtualClock(), Tally(), []
+    try:
+        backend = make_plugin(robot, pipeline.state, clock, tally)
+        Loop(PolicyController(PolicySet(pipeline)), backend, clock, tally)  # hands it the gains
+        require_stoppable(backend)
+    except InputError as error:
+        findings.append(refusal(error, f"{robot.path}: ", code="device"))
+    return [
+        Check("motors", "the backend's options, gains and ways to stop", findings),
+        skipped("buses", "the robot has a backend"),
+        Check("hardware", "placeholders", _placeholders(robot)),
+    ]
+
+
+def _placeholders(robot: Robot) -> list[Finding]:
+    if found := placeholders.placeholders(robot):
+        return [Finding("placeholder", "robot", placeholders.describe(found), "warning")]
+    return []
 
 
 def _check_torque(robot: Robot) -> Check:
@@ -68,8 +92,7 @@ def _check_torque(robot: Robot) -> Check:
         require_guarded(robot)
     except InputError as error:
         findings.append(refusal(error, f"{robot.path}: ", code="guardian"))
-    if found := placeholders.placeholders(robot):
-        findings.append(Finding("placeholder", "robot", placeholders.describe(found), "warning"))
+    findings += _placeholders(robot)
     if not any(joint.device for joint in robot.joints.values()):
         return Check("hardware", "the robot file names no motors yet", findings, was_skipped=True)
     if why := _calibration_problem(robot):
@@ -95,12 +118,15 @@ def _check_drivers(pipeline: Pipeline) -> list[Check]:
         backend = _unplugged(pipeline, clock, tally)
     except InputError:
         motors = Check("motors", summary, _refusals(pipeline))
-        return [motors, skipped("buses", "the devices come first")]
+        return [motors, skipped("buses", "it needs the check `motors` to pass")]
     try:
         budget = Budget(robot, pipeline.policy, backend.traffic, 0)
     except InputError as error:
         found = refusal(error, prefix, f"{pipeline.policy.path}: ", code="budget")
-        return [skipped("motors", "the buses come first"), Check("buses", "wire time", [found])]
+        return [
+            skipped("motors", "it needs the check `buses` to pass"),
+            Check("buses", "wire time", [found]),
+        ]
     findings = [*_refusals(pipeline), *_absent_devices(pipeline)]
     findings += _notes("device", robot_notices(robot))
     buses = Check("buses", _fullest(budget), _notes("budget", budget.notices()))

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from reflexarc.hil.monitor.promises import Promises
+import numpy as np
+
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.wire.mirror import Mirror
 from reflexarc.hil.wire.real_ports import AdapterPty, CanSocket
 from reflexarc.hil.wire.server import CATCH_UP_NS, Server
@@ -24,9 +26,9 @@ class Emulator:
     def __init__(self, settings: Settings) -> None:
         robot = parse_robot(settings["robot_text"], Path(settings["robot_path"]))
         robot = without_devices(robot, settings["not_emulated"])
-        period_ns, sensors, slack_ns = settings["promises"]
-        promises = Promises(robot, period_ns, frozenset(sensors), slack_ns)
-        self.server = server = Server(promises, settings["seed"])
+        period_ns, sensors, slack_ns = settings["deadlines"]
+        deadlines = Deadlines(robot, period_ns, frozenset(sensors), slack_ns)
+        self.server = server = Server(deadlines, settings["seed"])
         self._rig, self._clock = server.rig, server.clock
         self._rig.set_gantry(settings["gantry"])
         self.mirror = Mirror(SharedMemory(settings["mirror"]), robot, len(self._rig.pose))
@@ -41,14 +43,13 @@ class Emulator:
     def _reflect(self) -> None:
         self.mirror.pose[:] = self._rig.pose
         for name, values in self.mirror.sensors.items():
-            self.mirror.time_ns[name][0] = self.server.epoch_ns + self._rig.read_sensor(
-                name, values
-            )
+            sampled_ns = self._rig.read_sensor(name, values)
+            self.mirror.time_ns[name][0] = self.server.epoch_ns + sampled_ns
 
     def _follow(self) -> None:
         positions, velocities, times_ns = self.mirror.measured.copy()
         is_fresh = self.server.epoch_ns + self._clock.now_ns() - times_ns < _SPEED_LASTS_NS
-        self.server.followers.follow(positions, velocities * is_fresh)
+        self.server.followers.follow(positions, np.where(is_fresh, velocities, 0))
 
     def run(self) -> None:
         self.server.take_priority()

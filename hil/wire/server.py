@@ -4,15 +4,15 @@ import os
 import select
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol
 
-from reflexarc.hil.monitor.promises import Promises
+from reflexarc.hil.monitor.promises import Deadlines
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.can_wire import CanWire
-from reflexarc.hil.wire.followers import Followers
+from reflexarc.hil.wire.followers import FollowerJoints
 from reflexarc.hil.wire.outside_ports import CanChannel, SerialPort
 from reflexarc.hil.wire.real_ports import AdapterPty, CanSocket, Handlers, SerialPty
 from reflexarc.hil.wire.serial_wire import SerialWire
@@ -33,13 +33,13 @@ class Port(Protocol):
     def close(self) -> None: ...
 
 
-class Server:
+class Server(AbstractContextManager["Server"]):
     """The buses in `outside` are served there, and the others on ptys and unix sockets."""
 
-    def __init__(self, promises: Promises, seed: int, outside: Mapping[str, Bus] = {}) -> None:
+    def __init__(self, deadlines: Deadlines, seed: int, outside: Mapping[str, Bus] = {}) -> None:
         self.clock, self._wall = VirtualClock(), RealClock()
-        self.rig = rig = Rig(promises.robot, self.clock, seed, promises)
-        self.followers = Followers(rig.robot, rig.twin)
+        self.rig = rig = Rig(deadlines.robot, self.clock, seed, deadlines)
+        self.followers = FollowerJoints(rig.robot, rig.twin)
         assert rig.devices
         self.ports: dict[str, Port] = {}
         with ExitStack() as stack:
@@ -89,9 +89,6 @@ class Server:
 
     def close(self) -> None:
         self._closing.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

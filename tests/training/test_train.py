@@ -16,7 +16,7 @@ def reward(motion):
 """
 
 
-class Listener(Quiet):
+class Poller(Quiet):
     def __init__(self, updates=np.inf):
         self.notices, self.updates = [], updates
         self.notify = self.notices.append
@@ -32,12 +32,12 @@ def task(files, text):
     return path
 
 
-def train(files, listener=None, **changes):
+def train(files, poller=None, **changes):
     from reflexarc.training.train import Training, TrainingConfig  # torch is slow to import
 
     small = {"envs": 8, "hidden": [16], "jobs": 1, "quantize": False, "steps": 512}
     plan = TrainingConfig(*files, files.robot.with_name("out"), **small | changes)
-    return Training(plan, listener or Listener()).run()
+    return Training(plan, poller or Poller()).run()
 
 
 def test_ppo_learns_and_the_loop_gets_that_network(arm):
@@ -62,15 +62,15 @@ def test_one_command_goes_from_a_teacher_to_an_int8_policy_that_balances(balance
 
 def test_an_interrupted_training_goes_on_where_it_was(balancer):
     with pytest.raises(KeyboardInterrupt):
-        train(balancer, listener := Listener(updates=2), steps=1024, randomize="auto")
-    assert "saved at step 512" in listener.notices[-1]
+        train(balancer, poller := Poller(updates=2), steps=1024, randomize="auto")
+    assert "saved at step 512" in poller.notices[-1]
     before = train(balancer, steps=512, randomize="auto")
     model = Files(balancer.robot, before["float_policy"]).pipeline().digest
     assert train(balancer, steps=512, randomize="auto") == before
     assert Files(balancer.robot, before["float_policy"]).pipeline().digest == model
 
-    after = train(balancer, listener := Listener(), steps=1024, randomize="auto")
-    assert "going on from step 512" in listener.notices[0]
+    after = train(balancer, poller := Poller(), steps=1024, randomize="auto")
+    assert "going on from step 512" in poller.notices[0]
     assert Files(balancer.robot, after["float_policy"]).pipeline().digest != model
     rows = balancer.robot.with_name("out").joinpath("progress.csv").read_text().splitlines()
     assert [row.split(",")[0] for row in rows] == ["steps", "256", "512", "768", "1024"]

@@ -1,0 +1,90 @@
+"""Half of rule 4: an injected fault that cannot be ridden through is announced in time, by name."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from reflexarc.hil.faults.active import ActiveFault, ActiveFaults
+from reflexarc.hil.faults.spec import DELAYING
+from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.runtime.clock import NS_PER_MS, VirtualClock
+
+SPOIL_FRAMES = {"lose", "corrupt", "silent", *DELAYING}
+_WHILE_THEY_LAST = {
+    "silent",
+    "bus_off",
+    "queue_full",
+    "unplug",
+    "nan",
+    "estop",
+    "foreign",
+    "freeze",
+}
+_HOWEVER_SHORT = {"reboot", "power", "drive_fault"}
+_HARMLESS = {"duplicate", "disk_full", "echo"}
+_IN_CONTROL = ("holding", "running")
+_NEIGHBOURS_NS = 200 * NS_PER_MS
+
+
+class DetectionCheck:
+    def __init__(
+        self,
+        deadlines: Deadlines,
+        faults: ActiveFaults,
+        clock: VirtualClock,
+        violate: Callable[[int, str, str], None],
+    ) -> None:
+        self._deadlines, self._faults, self._clock = deadlines, faults, clock
+        self._robot, self._violate, self._mode = deadlines.robot, violate, "idle"
+        self._announced: list[dict[str, Any]] = []
+        faults.on_change.append(self._on_fault)
+
+    def hear(self, event: dict[str, Any]) -> None:
+        if event["event"] == "mode":
+            self._mode = event["mode"]
+        elif event["event"] == "ended":
+            self._mode = "ended"
+        elif event.get("response") == self._robot.safety.stop:
+            self._announced.append(event)
+
+    def _on_fault(self, active: ActiveFault, started: bool) -> None:
+        robot, fault = self._robot, active.fault
+        devices = fault.devices & {*robot.joints, *self._deadlines.sensors}
+        if fault.kind == "freeze":  # of the others, a frozen reading can be a true one
+            devices &= set() if fault.settings["only_orientation"] else set(robot.sensors_of("imu"))
+        if not (started and devices and self._mode in _IN_CONTROL):
+            return
+        frozen = fault.kind == "freeze"
+        within_ns = (
+            self._deadlines.frozen_ns if frozen else min(map(self._deadlines.silence_ns, devices))
+        )
+        due_ns, seen = active.start_ns + round(within_ns), len(self._announced)
+        if fault.kind in _HOWEVER_SHORT or (
+            fault.kind in _WHILE_THEY_LAST and active.end_ns >= due_ns
+        ):
+            self._clock.call_at(due_ns, lambda: self._judge(active, devices, seen))
+
+    def _judge(self, active: ActiveFault, devices: frozenset[str], seen: int) -> None:
+        others = {
+            other.fault.kind
+            for other in self._faults.history
+            if other is not active and other.end_ns >= active.start_ns - _NEIGHBOURS_NS
+        } - _HARMLESS
+        subject, what = min(devices), f"had the fault '{active.fault.text}'"
+        if announced := self._announced[seen:]:
+            # With several faults at once, or a stop or a fall, another may rightly be named first.
+            first, robot = announced[0], self._robot
+            if active.fault.kind in ("power", "reboot"):  # a board takes its sensors with it
+                devices |= {n for n, s in robot.sensors.items() if s.bus in active.fault.buses}
+            if (
+                not others
+                and first["subject"] not in devices
+                and first["code"] not in ("stop", "exit", "tilt", "outside_travel")
+            ):
+                self._violate(4, subject, f"{what}, but {first['subject']} was named")
+        elif (
+            self._mode in _IN_CONTROL
+            and not others & (SPOIL_FRAMES | {"reorder", "stall", "slow_policy"})
+            and not self._faults.since(-math.inf, ["kill", "stall"])
+        ):
+            self._violate(4, subject, f"{what}, and it was not noticed in time")
