@@ -12,9 +12,9 @@ from functools import cache
 import _shared
 import numpy as np
 
-from reflexarc.hil.false_stops import run_healthy
+from reflexarc.hil.faults.false_stops import run_healthy
+from reflexarc.hil.faults.sweep import run_scenario
 from reflexarc.hil.gate.workers import end_with_parent
-from reflexarc.hil.sweep import run_scenario
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot

@@ -8,7 +8,7 @@ import numpy as np
 from _usual_script import UsualScript
 
 from reflexarc.firmware_bridge.transports.can_frame import frame_time_ns
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.hil.session import TwinSession
 from reflexarc.hil.wire.remote_rig import RemoteRig
 from reflexarc.robot.options import Options

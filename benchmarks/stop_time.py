@@ -16,7 +16,7 @@ from pathlib import Path
 import _shared
 import tomlkit
 
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.hil.wire.remote_rig import RemoteRig
 from reflexarc.runtime.control.client import Client
 from reflexarc.runtime.errors import RefusedError

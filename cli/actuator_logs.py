@@ -39,7 +39,7 @@ def read_logs(
     paths: Sequence[Path], given: dict[str, Any], usual: "Setup", notify: Callable[[str], None]
 ) -> tuple[list["Run"], "Setup"]:
     """The options change the setup file, or without one the `usual` setup."""
-    from reflexarc.hil.actuators.flight import read_flight
+    from reflexarc.hil.actuators.recorded_runs import recorded_runs
     from reflexarc.models.actuators.logs.reading import read_runs, with_scene_inside
     from reflexarc.models.actuators.setup import load_setup
     from reflexarc.runtime.files.names import matching
@@ -50,7 +50,7 @@ def read_logs(
     setup = load_setup(given["setup"]) if given["setup"] else usual
     setup = with_scene_inside(setup.changed(_changes(given, setup)))
     robot = load_robot(given["robot"]) if given["robot"] else None
-    runs = read_runs(paths, setup, partial(read_flight, given=robot), notify, given["joint"])
+    runs = read_runs(paths, setup, partial(recorded_runs, given=robot), notify, given["joint"])
     names = list(dict.fromkeys(name for run in runs for name in run.traces))
     chosen = {name for p in given["joint"] or ["*"] for name in matching(p, names, "--joint")}
     return [run.only(chosen) for run in runs if chosen & run.traces.keys()], setup

@@ -92,7 +92,7 @@ def _robot_and_access(
 
     if on == "wire":
         require_extra("sim", "mujoco")
-        from reflexarc.hil.selftest_twin import access_to, lifted_rig
+        from reflexarc.hil.wire.selftest_twin import access_to, lifted_rig
 
         return robot, access_to(lifted_rig(robot, faults, seed))
     if faults:

@@ -28,8 +28,8 @@ from reflexarc.runtime.hal import (
     Floats,
     Gains,
     JointCommand,
-    Moment,
     RobotState,
+    SampleTime,
     Traffic,
 )
 from reflexarc.runtime.statistics import Tally
@@ -139,7 +139,7 @@ class DeviceBackend(Backend):
             driver.transmit(1)
         return max([driver.transmit() for driver in self._motor_drivers], default=0)
 
-    def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
+    def receive(self, deadline_ns: int, moment: SampleTime | None = None) -> int:
         answered_ns = self._await_replies(deadline_ns)
         if moment:
             for driver, _ in self._streaming:

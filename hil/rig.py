@@ -4,11 +4,11 @@ import random
 from typing import Any, Protocol
 
 from reflexarc.hil.faults.active import ActiveFault, ActiveFaults
-from reflexarc.hil.faults.senses import SensorModel
+from reflexarc.hil.faults.sensor_model import SensorModel
 from reflexarc.hil.faults.spec import Fault
-from reflexarc.hil.landing import ParkMeter
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.hil.monitor.monitor import Monitor
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.park import ParkMeter
 from reflexarc.hil.odometer import Odometer
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.twin_check import fit_twin

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from reflexarc.firmware_bridge.cutouts import assume_factory_cutouts
-from reflexarc.hil.faults.senses import AMBIENT_C
+from reflexarc.hil.faults.sensor_model import AMBIENT_C
 from reflexarc.hil.rig import Rig, RigControl
 from reflexarc.runtime.clock import Clock
-from reflexarc.runtime.hal import Backend, DriveOrder, JointCommand, Moment, RobotState
+from reflexarc.runtime.hal import Backend, DriveOrder, JointCommand, RobotState, SampleTime
 
 
 class SimSensors(Backend):
@@ -15,7 +15,7 @@ class SimSensors(Backend):
     def __init__(self, rig: RigControl, state: RobotState, names: Sequence[str]) -> None:
         self._rig, self._state, self._names = rig, state, names
 
-    def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
+    def receive(self, deadline_ns: int, moment: SampleTime | None = None) -> int:
         state = self._state
         for name in self._names:
             state.sensor_time_ns[name] = self._rig.read_sensor(name, state.sensors[name])
@@ -33,7 +33,7 @@ class SimJoints(Backend):
         self._enabled = False
         assume_factory_cutouts(rig.robot, state)
 
-    def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
+    def receive(self, deadline_ns: int, moment: SampleTime | None = None) -> int:
         twin, state, faults = self._twin, self._state, self._rig.faults
         now_ns = self._catch_up()
         twin.sync()

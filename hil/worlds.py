@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.robot.devices import choose_joints, without_devices
 from reflexarc.robot.options import Options
 from reflexarc.robot.world import World, real_clock, require_devices, require_fit_for_torque

@@ -134,7 +134,7 @@ def summarize(session: Session, measured: Summary) -> Summary:
         "latency_ms": meter.latency.summary_ms(),
         "sensor_age_ms": {name: ages.summary_ms() for name, ages in meter.sensor_ages.items()},
         "stages_us": meter.stages.summary_us(),
-        "budget": loop.budget.as_dict(loop.pacer.armed_plan),
+        "budget": loop.budget.as_dict(loop.pacer.armed_layout),
         "counts": loop.tally.as_dict(),
         "devices": loop.origins,
         "real_joints": list(session.real_joints),

@@ -51,7 +51,7 @@ class Traffic(NamedTuple):
     timer_file: str = ""  # where that is set, quoted for a shell
 
 
-class Moment(NamedTuple):
+class SampleTime(NamedTuple):
     """Under a held delay, the time that the state is to be of."""
 
     sample_ns: int
@@ -203,7 +203,7 @@ class Backend:
     traffic: Sequence[Traffic] = ()
     ports: Sequence[MotorPorts] = ()
 
-    def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
+    def receive(self, deadline_ns: int, moment: SampleTime | None = None) -> int:
         """Put the answers in the state, once all have come or at the deadline. Returns when that
         was, or 0 if there is no bus to wait for. A deadline of 0 takes only what is there.
 
@@ -247,7 +247,7 @@ class CombinedBackend(Backend):
         self.traffic = [bus for part in parts for bus in part.traffic]
         self.ports = [ports for part in parts for ports in part.ports]
 
-    def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
+    def receive(self, deadline_ns: int, moment: SampleTime | None = None) -> int:
         return max(part.receive(deadline_ns, moment) for part in self._parts)
 
     def send(self, command: JointCommand) -> int:

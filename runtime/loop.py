@@ -16,7 +16,7 @@ from reflexarc.runtime.core.timeouts import timeouts_for
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.guardian.link import Guardian
 from reflexarc.runtime.guardian.stop_frames import StopFrames
-from reflexarc.runtime.hal import Backend, DriveOrder, JointCommand, Moment, Problem
+from reflexarc.runtime.hal import Backend, DriveOrder, JointCommand, Problem, SampleTime
 from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.timing.budget import Budget
 from reflexarc.runtime.timing.meter import Meter, TickRecord
@@ -28,7 +28,7 @@ Event = dict[str, Any]
 def join(controller: Controller, budget: Budget, clock: Clock, tally: Tally) -> Core:
     """Make the core for a controller, and attach the controller to it."""
     robot, rates, specs = controller.robot, budget.rates, list(controller.specs.values())
-    timeouts = timeouts_for(robot, rates.safety_ns, budget.calm.slots * rates.bus_ns)
+    timeouts = timeouts_for(robot, rates.safety_ns, budget.idle.slots * rates.bus_ns)
     core = Core(robot, controller.state, specs, controller.sensors_used, rates, timeouts, tally)
     controller.attach(LoopContext(clock, budget, timeouts.action_ns, core.held, tally, core.warn))
     return core
@@ -100,30 +100,35 @@ class Loop:
         """Fill the state."""
         pacer, output, backend = self.pacer, self.core.output, self._backend
         record.asked_ns = asked_ns = self.clock.now_ns()
-        plan = pacer.sensing_plan(asked_ns - output.sent_ns)
+        layout = pacer.sensing_layout(asked_ns - output.sent_ns)
         self.core.begin_tick(asked_ns)
         self._send_outputs()
-        record.polled_ns = polled_ns = backend.request(plan.polls) or asked_ns
+        record.polled_ns = polled_ns = backend.request(layout.polls) or asked_ns
         moment = None
-        if plan.holds:
-            sample_ns = pacer.sample_time_ns(polled_ns if plan.polls else output.sent_ns)
-            moment = Moment(sample_ns, polled_ns + plan.settle_ns)
-        waits = record.is_step_due or plan.polls or not self.budget.rates.can_miss_a_reply
-        answered_ns = backend.receive(polled_ns + plan.listen_ns if waits else 0, moment)
-        if plan.polls:
+        if layout.holds:
+            sample_ns = pacer.sample_time_ns(polled_ns if layout.polls else output.sent_ns)
+            moment = SampleTime(sample_ns, polled_ns + layout.settle_ns)
+        waits = record.is_step_due or layout.polls or not self.budget.rates.can_miss_a_reply
+        answered_ns = backend.receive(polled_ns + layout.listen_ns if waits else 0, moment)
+        if layout.polls:
             pacer.round_trip.add(max(answered_ns - polled_ns, 0))
         record.received_ns = self.clock.now_ns()
         record.sample_ns = moment.sample_ns if moment else record.received_ns
 
     def _control(self, record: TickRecord) -> JointCommand | None:
         """The controller's command, at the time to send it. None while it does not have control."""
-        core, controller, plan, now = self.core, self.controller, self.pacer.plan, self.clock.now_ns
+        core, controller, layout, now = (
+            self.core,
+            self.controller,
+            self.pacer.layout,
+            self.clock.now_ns,
+        )
         record.checked_ns = now()
-        tick = ControlTick(core.mode, self.schedule.slot, plan.lag_slots, record.sample_ns)
+        tick = ControlTick(core.mode, self.schedule.slot, layout.lag_slots, record.sample_ns)
         step_controller(core, controller, tick, record.checked_ns)
         self._send_outputs()
         record.decided_ns, record.has_stepped = now(), controller.has_stepped
-        if plan.holds and core.has_hold:
+        if layout.holds and core.has_hold:
             self.clock.sleep_until(self.pacer.send_time_ns(record.polled_ns))
         record.acted_ns = now()
         if not core.is_controlled:
@@ -143,7 +148,7 @@ class Loop:
             self.reviewed_ns = now_ns
             too_slow = None if self.core.is_armed else pacer.against_arming()
             missed = schedule.missed, schedule.missed_ns
-            health = LoopHealth(pacer.plan.polls, *missed, self.has_lost_guardian, too_slow)
+            health = LoopHealth(pacer.layout.polls, *missed, self.has_lost_guardian, too_slow)
             self.core.review(now_ns, health)
             self._send_outputs()
         record.ended_ns = self.clock.now_ns()
@@ -190,7 +195,7 @@ class Loop:
             return
         with self._reporting("switch", name=name):
             core.switch(self.clock.now_ns(), incoming)
-        controller.switch(name, self.schedule.slot, self.pacer.plan.lag_slots, core.requested)
+        controller.switch(name, self.schedule.slot, self.pacer.layout.lag_slots, core.requested)
         core.note_blend(controller.is_blending)
         self.report("policy", name=name)
 

@@ -5,7 +5,7 @@ from reflexarc.firmware_bridge.scan.found import Search
 from reflexarc.firmware_bridge.scan.renumber import set_id
 from reflexarc.firmware_bridge.scan.survey import searches_of, survey
 from reflexarc.hil.faults.spec import parse_faults
-from reflexarc.hil.selftest_twin import access_to
+from reflexarc.hil.wire.selftest_twin import access_to
 from reflexarc.runtime.clock import to_ns
 from reflexarc.runtime.files.robot import load_robot
 

@@ -16,7 +16,7 @@ import pytest
 import tomlkit
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.session import TwinSession
 from reflexarc.hil.wire.remote_rig import RemoteRig

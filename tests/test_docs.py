@@ -1,6 +1,7 @@
 """The manual names files, tests and settings. These keep it from naming what is not there."""
 
 import re
+import textwrap
 
 import pytest
 
@@ -35,6 +36,18 @@ def test_every_link_leads_somewhere(path):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_tick_on_the_architecture_page_is_the_real_one():
+    shown = page("architecture.md").split("```")[1].removeprefix("python\n")
+    assert textwrap.indent(shown, " " * 8) in (ROOT / "runtime/loop.py").read_text()
+
+
+def test_every_file_on_the_architecture_page_exists():
+    named = re.findall(r"`(\w+/[\w/.]*)`", page("architecture.md"))
+    assert [
+        name for name in named if not any(ROOT.glob(f"*/{name}")) and not (ROOT / name).exists()
+    ] == []
 
 
 def test_every_test_in_the_fault_table_exists():

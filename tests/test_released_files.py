@@ -10,7 +10,7 @@ import tomllib
 import pytest
 
 from reflexarc.analysis.baseline import make_baseline
-from reflexarc.hil.actuators.flight import read_flight
+from reflexarc.hil.actuators.recorded_runs import recorded_runs
 from reflexarc.hil.evidence.weighing import weigh
 from reflexarc.models.actuators.model_file import load_model
 from reflexarc.models.quantize.recorded import recorded_observations
@@ -146,4 +146,4 @@ def test_the_recording_serves_the_readers_that_learn_from_it(released):
     with pytest.raises(InputError, match=r"runs for [12] s with fresh samples"):
         make_baseline([folder / "run.mcap"])
     with pytest.raises(InputError, match="no limb is ever clear of the ground"):
-        read_flight(folder / "run.mcap", print)
+        recorded_runs(folder / "run.mcap", print)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.directions import guides_from_model
 from reflexarc.hil.faults.host import VirtualGuardian
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.hand import Hand
 from reflexarc.hil.wire.virtual_ports import VirtualPorts

@@ -27,8 +27,8 @@ from reflexarc.runtime.files.command import VELOCITY_COMMANDS
 from reflexarc.runtime.files.policy import EstimatorSettings, Policy
 from reflexarc.runtime.files.robot import Robot, Sensor
 from reflexarc.runtime.policy.estimator import as_policy, estimated_sensor
-from reflexarc.runtime.policy.harness import Harness
 from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.policy_io import PolicyIO
 from reflexarc.training import mlp
 
 EPISODES = 600
@@ -62,7 +62,7 @@ def learn_estimator(
     target, robot = choose_target(policy, folder, "estimator"), _with_true_velocity(robot, policy)
     pipeline, table = Pipeline(robot, replace(policy, estimator=None)), _table(robot, policy)
     estimating = replace(policy, estimator=EstimatorSettings.parse(table))
-    width = Harness(robot, as_policy(estimating)).observation.size
+    width = PolicyIO(robot, as_policy(estimating)).observation.size
     if (size := 4 * width * episodes * settings.duration_s * policy.rate_hz) > _MAX_BYTES:
         raise InputError(f"so many episodes would need {size / 2**30:.0f} GB. Lower --episodes.")
     measured, random = measure_recordings(pipeline, recordings).ranges, np.random.default_rng(seed)
@@ -145,7 +145,7 @@ def _play(job: Job, reader: Policy, seeds: list[int], processes: int, progress: 
 
 def _episode(runner: EpisodeRunner, task: Task) -> tuple[Task, dict[str, Any]]:
     (seed, reader), job = task, runner.job
-    watcher, sensor = Harness(job.robot, reader), estimated_sensor(job.robot, job.policy)
+    watcher, sensor = PolicyIO(job.robot, reader), estimated_sensor(job.robot, job.policy)
     width, rows = watcher.observation.size, []
 
     def note(pipeline: Pipeline, twin: Twin) -> None:

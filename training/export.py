@@ -25,7 +25,7 @@ from reflexarc.runtime.files.outputs import (
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats
-from reflexarc.runtime.policy.harness import Harness
+from reflexarc.runtime.policy.policy_io import PolicyIO
 from reflexarc.training.mjcf import identified_scene
 
 SCENE, TABLE = "identified.xml", "identified.csv"
@@ -47,9 +47,9 @@ def export(
 ) -> dict[str, Any]:
     check_output(folder / SCENE, EXPORTED_SCENE, [scene_path(robot)])
     check_output(folder / TABLE, EXPORTED_TABLE)
-    harness = Harness(robot, policy)
-    measured = measure_recordings(harness, recordings)
-    scenario = make_scenario(harness, settings, measured.ranges)
+    policy_io = PolicyIO(robot, policy)
+    measured = measure_recordings(policy_io, recordings)
+    scenario = make_scenario(policy_io, settings, measured.ranges)
     twin = scenario.nominal_twin()
     found = {name: value for name, (value, _) in measured.robot_values.items()}
     held_ms = 1000 * (policy.timing.delay_s or 0)

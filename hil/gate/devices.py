@@ -11,7 +11,7 @@ from reflexarc.hil.sim_backend import SimJoints, SimSensors
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.worlds import TwinWorld
 from reflexarc.runtime.clock import NS_PER_MS, VirtualClock
-from reflexarc.runtime.hal import CombinedBackend, Floats, JointCommand, Moment, RobotState
+from reflexarc.runtime.hal import CombinedBackend, Floats, JointCommand, RobotState, SampleTime
 from reflexarc.runtime.policy.pipeline import Pipeline
 
 
@@ -43,7 +43,7 @@ class _FlawedJoints(SimJoints):
             rig.twin.set_torque_cap(index, joint.max_torque_nm * flaws.strength[index])
         self._applied, self._arrives_ns, self._switch_offs = JointCommand(len(self._names)), 0, 0
 
-    def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
+    def receive(self, deadline_ns: int, moment: SampleTime | None = None) -> int:
         joints, before = self._state.joints, self._state.joints.copy()
         super().receive(deadline_ns, moment)
         lost = self._flaws.distort_joints(joints, self._random)
@@ -76,7 +76,7 @@ class _FlawedSensors(SimSensors):
         super().__init__(rig, state, list(self._kinds))
         self._flaws, self._random = flaws, random
 
-    def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
+    def receive(self, deadline_ns: int, moment: SampleTime | None = None) -> int:
         super().receive(deadline_ns, moment)
         for name, kind in self._kinds.items():
             self._flaws.distort_sensor(kind, self._state.sensors[name], self._random)

@@ -12,8 +12,8 @@ from reflexarc.hil.gate.factors import FACTORS, Range
 from reflexarc.hil.gate.flaws import loss_for
 from reflexarc.hil.preflight.devices import wire_budget
 from reflexarc.runtime.errors import InputError
-from reflexarc.runtime.policy.harness import Harness
 from reflexarc.runtime.policy.pipeline import Pipeline
+from reflexarc.runtime.policy.policy_io import PolicyIO
 from reflexarc.runtime.telemetry.recording import read_recording
 
 _MOST_TICKS, _LEAST_TICKS = 30_000, 50  # of each recording
@@ -30,17 +30,17 @@ def measure(pipeline: Pipeline, recordings: Sequence[Path]) -> Measured:
     """For a gate. What an emulator made up says nothing about the robot."""
     ranges, found = measure_recordings(pipeline, recordings, only_real=True)
     if "delay_ms" not in found and (budget := wire_budget(pipeline)):
-        found["delay_ms"] = budget.plan().latency_ns / 1e6, "calculated for its buses"
+        found["delay_ms"] = budget.layout().latency_ns / 1e6, "calculated for its buses"
     return Measured(ranges, found)
 
 
 def measure_recordings(
-    harness: Harness, recordings: Sequence[Path], only_real: bool = False
+    policy_io: PolicyIO, recordings: Sequence[Path], only_real: bool = False
 ) -> Measured:
     """A measurement moves a range, and never narrows it: one day's robot is not every day's."""
     found: dict[str, tuple[float, str]] = {}
     for path in recordings:
-        values, how = _of_recording(harness.robot.name, path)
+        values, how = _of_recording(policy_io.robot.name, path)
         if only_real and how != _REAL:
             continue
         found |= {n: (v, how) for n, v in values.items() if v >= found.get(n, (0, ""))[0]}
@@ -48,7 +48,7 @@ def measure_recordings(
     for name, (value, _) in found.items():
         low, high = FACTORS[name].default
         if name == "delay_ms":  # the loop itself holds a declared delay
-            own = max(value - 1000 * (harness.policy.timing.delay_s or 0), 0)
+            own = max(value - 1000 * (policy_io.policy.timing.delay_s or 0), 0)
             low, high = own + low, own + high
         else:
             low, high = max(low, value), max(high, 2 * value)

@@ -19,7 +19,7 @@ from reflexarc.runtime.clock import Clock, VirtualClock
 from reflexarc.runtime.errors import InputError, suggest
 from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.policy.harness import Harness
+from reflexarc.runtime.policy.policy_io import PolicyIO
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,16 @@ class Scenario:
         return Twin(self.robot, clock, actuators=actuators, model=model)
 
 
-def make_scenario(harness: Harness, settings: Settings, measured: Mapping[str, Range]) -> Scenario:
+def make_scenario(
+    policy_io: PolicyIO, settings: Settings, measured: Mapping[str, Range]
+) -> Scenario:
     """The file's ranges beat the measured ones, and those the defaults."""
-    robot, policy = harness.robot, harness.policy
-    if sent := harness.inputs_from_clients:
+    robot, policy = policy_io.robot, policy_io.policy
+    if sent := policy_io.inputs_from_clients:
         raise InputError(f"{policy.path} reads {', '.join(sent)}, which nothing sends to the twin")
     twin = Twin(robot, VirtualClock())
     friction = floor_friction(twin)
-    has = {robot.sensors[name].type for name in harness.sensors_used} | {"anything"}
+    has = {robot.sensors[name].type for name in policy_io.sensors_used} | {"anything"}
     has |= {table["term"] for table in policy.terms}
     has |= {"floor"} if friction else set()
     has |= {"models"} if any(a.motor and a.motor.spread for a in twin.actuators.values()) else set()

@@ -6,7 +6,7 @@ from typing import Any
 
 from reflexarc.hil.faults.active import ActiveFault, ActiveFaults
 from reflexarc.hil.faults.spec import DELAYING
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.runtime.clock import NS_PER_MS, VirtualClock
 
 SPOIL_FRAMES = {"lose", "corrupt", "silent", *DELAYING}

@@ -9,12 +9,12 @@ from typing import Any
 
 from reflexarc.hil.faults.active import ActiveFaults
 from reflexarc.hil.faults.spec import DELAYING
-from reflexarc.hil.landing import ParkMeter
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.hil.monitor.detection import SPOIL_FRAMES, DetectionCheck
 from reflexarc.hil.monitor.drive import Drive, Law, Report
 from reflexarc.hil.monitor.latency import LatencyMeter
 from reflexarc.hil.monitor.motion import MotionCheck
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.park import ParkMeter
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, VirtualClock
 from reflexarc.runtime.files.margins import margins_of

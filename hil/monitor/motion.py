@@ -8,9 +8,9 @@ import numpy as np
 
 from reflexarc.hil.faults.active import ActiveFaults
 from reflexarc.hil.faults.spec import KINDS
-from reflexarc.hil.landing import ParkMeter, ramp_speed_bounds
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.hil.monitor.drive import Drive
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.park import ParkMeter, ramp_speed_bounds
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S
 from reflexarc.runtime.files.margins import each_joints

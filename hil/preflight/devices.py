@@ -182,7 +182,7 @@ def _notes(code: str, notices: list[str]) -> list[Finding]:
 
 
 def _fullest(budget: Budget) -> str:
-    figures = budget.as_dict(budget.plan())
+    figures = budget.as_dict(budget.layout())
     if not figures["exchange_ms"]:
         return "no bus has motors"
     bus, ms = max(figures["exchange_ms"].items(), key=lambda item: item[1])

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from reflexarc.hil.landing import Park
+from reflexarc.hil.monitor.park import Park
 from reflexarc.hil.run import run
 from reflexarc.models.check.findings import Check, Finding, skipped
 from reflexarc.robot.options import Options

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from reflexarc.firmware_bridge.transports.framing import Framing
 from reflexarc.firmware_bridge.transports.links import framing_of, has_serial_adapter
 from reflexarc.hil.faults.active import ActiveFault, ActiveFaults
-from reflexarc.hil.faults.senses import SensorModel
+from reflexarc.hil.faults.sensor_model import SensorModel
 from reflexarc.hil.monitor.monitor import Monitor
 from reflexarc.hil.twin import Twin
 from reflexarc.hil.wire.adapter import SerialAdapter

@@ -9,7 +9,7 @@ import numpy as np
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.firmware_bridge.families import require_devices
 from reflexarc.hil.faults.spec import Fault, parse_device_faults
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.hil.wire.new_motors import NewMotors
 from reflexarc.hil.wire.places import parse_places, pointed_copy
 from reflexarc.hil.wire.server import Server

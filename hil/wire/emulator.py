@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.hil.wire.mirror import Mirror
 from reflexarc.hil.wire.real_ports import AdapterPty, CanSocket
 from reflexarc.hil.wire.server import CATCH_UP_NS, Server

@@ -3,7 +3,7 @@
 import numpy as np
 
 from reflexarc.runtime.files.robot import Robot
-from reflexarc.runtime.hal import Backend, Moment, RobotState, sensor_labels
+from reflexarc.runtime.hal import Backend, RobotState, SampleTime, sensor_labels
 from reflexarc.runtime.shared_memory import SharedMemory
 
 MIRROR_BYTES = 1 << 18
@@ -32,7 +32,7 @@ class MeasuredToMirror(Backend):
         self._motion, self._time_ns = state.joints[:2], state.time_ns
         self._mirrored_motion, self._mirrored_time_ns = mirror.measured[:2], mirror.measured[2]
 
-    def receive(self, deadline_ns: int, moment: Moment | None = None) -> int:
+    def receive(self, deadline_ns: int, moment: SampleTime | None = None) -> int:
         self._mirrored_motion[...] = self._motion
         self._mirrored_time_ns[...] = self._time_ns
         return 0

@@ -6,7 +6,7 @@ from multiprocessing import Pipe
 from typing import Any
 
 from reflexarc.hil.faults.spec import Fault
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.hil.wire.mirror import MIRROR_BYTES, Mirror
 from reflexarc.runtime.errors import DeviceError
 from reflexarc.runtime.hal import Floats

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.can_wire import CanWire
 from reflexarc.hil.wire.followers import FollowerJoints

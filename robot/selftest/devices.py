@@ -8,8 +8,8 @@ import numpy as np
 from reflexarc.robot.calibration.poller import refuse_torque
 from reflexarc.robot.selftest.finding import Finding
 from reflexarc.robot.selftest.limp_bus import PERIOD_NS, LimpBus
+from reflexarc.runtime.core.guards.heat_and_supply import Supply, Temperature
 from reflexarc.runtime.core.guards.samples import sensor_delay
-from reflexarc.runtime.core.guards.wear import Supply, Temperature
 from reflexarc.runtime.core.timeouts import timeouts_for
 from reflexarc.runtime.hal import Problem
 

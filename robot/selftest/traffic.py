@@ -14,7 +14,7 @@ from reflexarc.robot.selftest.limp_bus import PERIOD_NS, LimpBus
 from reflexarc.runtime.clock import NS_PER_MS, NS_PER_S, to_ns
 from reflexarc.runtime.core.timeouts import STALL_NS
 from reflexarc.runtime.hal import Floats
-from reflexarc.runtime.timing.plan import USABLE, longest_round_trip_ns
+from reflexarc.runtime.timing.layout import USABLE, longest_round_trip_ns
 from reflexarc.runtime.timing.rates import Rates
 
 _LOOK_EVERY_NS = NS_PER_MS // 10

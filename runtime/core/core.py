@@ -13,7 +13,7 @@ import numpy as np
 
 from reflexarc.runtime.clock import NS_PER_S, Instant
 from reflexarc.runtime.core.guards.guard_set import GuardSet
-from reflexarc.runtime.core.guards.wear import Level
+from reflexarc.runtime.core.guards.heat_and_supply import Level
 from reflexarc.runtime.core.messages import Checkpoint, Event, LoopHealth, Output
 from reflexarc.runtime.core.modes import Mode
 from reflexarc.runtime.core.motions import Motions
@@ -135,17 +135,17 @@ class Core:
 
     def review(self, now_ns: int, health: LoopHealth) -> None:
         """The guards that watch trends. They run after the send, where they add no latency."""
-        self._now.ns, guards, wear = now_ns, self.guards, self.guards.wear
+        self._now.ns, guards, strain = now_ns, self.guards, self.guards.strain
         self.output.review()
         guards.review(now_ns, health)
         unguarded = _NO_GUARDIAN if health.has_lost_guardian else None
         if guards.trend and self.is_armed:
             self._trip(guards.trend)
-        elif reason := wear.at(Level.PARK) or unguarded:
+        elif reason := strain.at(Level.PARK) or unguarded:
             self._park_because(reason)
-            if self.mode is Mode.PARKING and wear.at(Level.URGENT):
+            if self.mode is Mode.PARKING and strain.at(Level.URGENT):
                 self._motions.is_hurried = True
-        if reason := wear.at(Level.CRITICAL if self._needs_support else Level.PARK):
+        if reason := strain.at(Level.CRITICAL if self._needs_support else Level.PARK):
             self._sink_because(reason)
         if not self.is_armed:
             problem = self._unusable or unguarded or guards.against_arming()

@@ -9,7 +9,7 @@ import numpy as np
 
 from reflexarc.runtime.controller import Origin
 from reflexarc.runtime.hal import Floats, JointCommand
-from reflexarc.runtime.policy.harness import Harness
+from reflexarc.runtime.policy.policy_io import PolicyIO
 
 _GAINS = slice(2, 4)  # rows of a command
 
@@ -19,8 +19,8 @@ def fill(array: Floats, values: Iterator[float]) -> None:
 
 
 class ActionQueue:
-    def __init__(self, harness: Harness, slots_per_step: int) -> None:
-        policy, self._request = harness.policy, harness.request.values
+    def __init__(self, policy_io: PolicyIO, slots_per_step: int) -> None:
+        policy, self._request = policy_io.policy, policy_io.request.values
         self.slots_per_step, self._interpolates = slots_per_step, policy.timing.interpolate
         self.slot = 0  # the present one
         depth = math.ceil((policy.timing.delay_s or 0) * policy.rate_hz) + 4
@@ -34,7 +34,7 @@ class ActionQueue:
         self._goal_slot = -1
 
     def push(self, due_slot: int, origin: Origin | None) -> None:
-        """Keep the harness's present request until that slot."""
+        """Keep the policy's present request until that slot."""
         buffer = next(self._buffers)
         buffer[...] = self._request
         self._queue.append((due_slot, buffer, origin))

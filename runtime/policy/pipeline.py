@@ -11,12 +11,12 @@ from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.files.toml_file import in_file
 from reflexarc.runtime.hal import Floats, Problem
-from reflexarc.runtime.policy.harness import Harness
 from reflexarc.runtime.policy.network import Network, read_model
+from reflexarc.runtime.policy.policy_io import PolicyIO
 from reflexarc.runtime.policy.reference import check_reference
 
 
-class Pipeline(Harness):
+class Pipeline(PolicyIO):
     """A policy joined to a robot. Making one checks all that can be checked without torque.
 
     Fill `state` and `command`, call `step`, read `request`. It has no clock and does no I/O.

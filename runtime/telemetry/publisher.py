@@ -79,7 +79,7 @@ class Publisher:
         self._runners = runners_of(loop.controller)
         self._turns = np.zeros((len(self._runners), 2))  # whether each observed, and acted
         self._for_replay = np.zeros(len(REPLAY_TIMES) + len(REPLAY_PACE) + 2 * len(self._runners))
-        self.fields, self._parts = self._layout(extras)
+        self.fields, self._parts = self._describe(extras)
         self._tick = np.concatenate(self._parts)
         self._tick_bytes = self._tick.data.cast("B")
         edges = np.cumsum([0, *(runner.pipeline.snapshot().size for runner in self._runners)])
@@ -88,10 +88,10 @@ class Publisher:
         self._readers: list[Reader] = []
         self.taps: list[Callable[[int, bytes], None]] = []  # readers in this process
         self._counts_due_ns = self._snapshot_due_ns = 0
-        self._plan: object = None
+        self._reported_layout: object = None
         self._origins: dict[str, str] = {}
 
-    def _layout(self, extras: Sequence[tuple[Field, Floats]]) -> tuple[list[Field], list[Floats]]:
+    def _describe(self, extras: Sequence[tuple[Field, Floats]]) -> tuple[list[Field], list[Floats]]:
         robot, state, output = self._loop.robot, self._loop.state, self._loop.core.output
 
         def by_joint(topic: str, names: Sequence[str]) -> list[Field]:
@@ -148,8 +148,8 @@ class Publisher:
             core.guards.trends_due_ns - zero_ns,
             core.guards.wear_due_ns - zero_ns,
             loop.schedule.slot,
-            loop.pacer.plan.lag_slots,
-            loop.pacer.plan.polls,
+            loop.pacer.layout.lag_slots,
+            loop.pacer.layout.polls,
             loop.schedule.missed_ns,
             *[runner.results for runner in self._runners],
             *[runner.input.expiries for runner in self._runners],
@@ -250,9 +250,9 @@ class Publisher:
                 reader.has_ended = True
                 name = reader.helper.what
                 loop.warn(Problem("helper_ended", name, f"the {name} process has ended"))
-        if self._plan is not loop.pacer.armed_plan:
-            self._plan = loop.pacer.armed_plan
-            loop.report("budget", **loop.budget.as_dict(self._plan))
+        if self._reported_layout is not loop.pacer.armed_layout:
+            self._reported_layout = loop.pacer.armed_layout
+            loop.report("budget", **loop.budget.as_dict(self._reported_layout))
         for what, subject, count in loop.tally.changes():
             loop.report("count", what=what, subject=subject, count=count)
         if len(self._origins) < len(loop.robot.joints) + len(self._sensor_times):

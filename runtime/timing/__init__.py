@@ -1,1 +1,1 @@
-"""When things happen: the rates, the budget, the plan of a tick, and how long each stage took."""
+"""When things happen: the rates, the budget, the layout of a tick, and how long each stage took."""

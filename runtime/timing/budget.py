@@ -9,13 +9,13 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.control import ControlSpec
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Problem, Traffic
-from reflexarc.runtime.timing.plan import (
+from reflexarc.runtime.timing.layout import (
     USABLE,
     Durations,
-    Plan,
-    calm_plan,
-    freshest_plan,
-    held_plan,
+    TickLayout,
+    freshest_layout,
+    held_layout,
+    idle_layout,
     longest_round_trip_ns,
 )
 from reflexarc.runtime.timing.rates import LEAST_BUS_HZ, least_slots, rates_for
@@ -38,7 +38,7 @@ class Budget:
         self.exchange_ns = max((bus.exchange_ns for bus in asked), default=0)
         self._spread_ns = max((bus.spread_ns for bus in asked), default=0)
         self._delay_ns = None if spec.timing.delay_s is None else to_ns(spec.timing.delay_s)
-        self.calm = calm_plan(self.rates, self.exchange_ns)
+        self.idle = idle_layout(self.rates, self.exchange_ns)
         room_ns = USABLE * self.rates.bus_ns - self.exchange_ns
         can_wait = self.rates.slots_per_step > 1 or spec.chunk.steps > 1
         # Half, since the loop has work of its own, and inference is slower on cold caches.
@@ -46,10 +46,10 @@ class Budget:
         self.beside = is_slow if spec.timing.beside is None else spec.timing.beside
         self._check_wires()
         self._check_inference(room_ns)
-        if excess := self._too_slow_for_delay(self.plan()):
+        if excess := self._too_slow_for_delay(self.layout()):
             raise InputError(f"{spec.path}: timing.delay_s: {excess}")
 
-    def plan(self, round_trip_ns: int = 0, own_ns: int = 0) -> Plan:
+    def layout(self, round_trip_ns: int = 0, own_ns: int = 0) -> TickLayout:
         """For a robot under control, given what the loop has learnt of its bus and its own work."""
         waits = self.beside and self._spec.chunk.steps == 1
         took = Durations(
@@ -60,12 +60,12 @@ class Budget:
             self._inference_slots if waits else 0,
         )
         if self._delay_ns is None:
-            return freshest_plan(self.rates, took)
-        return held_plan(self.rates, took, self._delay_ns)
+            return freshest_layout(self.rates, took)
+        return held_layout(self.rates, took, self._delay_ns)
 
     def against_arming(self, round_trip_ns: int, own_ns: int) -> Problem | None:
         """What only measuring shows: an adapter that adds its own time to the wire's."""
-        listen_ns = self.calm.listen_ns
+        listen_ns = self.idle.listen_ns
         if self._asked and round_trip_ns >= longest_round_trip_ns(self.rates, self.exchange_ns):
             took = f"over {_ms(listen_ns)}" if round_trip_ns >= listen_ns else _ms(round_trip_ns)
             key = "timing.bus_rate_hz" if self._has_spare_slots else "the policy's rate_hz"
@@ -76,7 +76,7 @@ class Budget:
                 f"too long for {self._bus_hz:g} Hz. Use an adapter that does not buffer, give it "
                 f"a USB port of its own, or lower {key}.",
             )
-        if excess := self._too_slow_for_delay(self.plan(round_trip_ns, own_ns)):
+        if excess := self._too_slow_for_delay(self.layout(round_trip_ns, own_ns)):
             return Problem("budget", "delay", f"the policy's timing.delay_s {excess}")
         return None
 
@@ -94,31 +94,31 @@ class Budget:
         notices = [advice for bus in self._traffic if (advice := _timer_advice(bus))]
         if self._wanted_hz and not math.isclose(self._wanted_hz, self._bus_hz, rel_tol=2e-3):
             notices.append(f"the bus rate is {self._bus_hz:g} Hz, a multiple of the policy's")
-        held_ns = self.plan().latency_ns
+        held_ns = self.layout().latency_ns
         if self._delay_ns is not None and abs(held_ns - self._delay_ns) > NS_PER_MS / 10:
             notices.append(f"the delay is held at {_ms(held_ns)}, the nearest that the buses allow")
         return notices
 
-    def as_dict(self, plan: Plan) -> dict[str, Any]:
+    def as_dict(self, layout: TickLayout) -> dict[str, Any]:
         return {
             "bus_rate_hz": self._bus_hz,
             "policy_rate_hz": self._spec.rate_hz,
-            "sensing": "poll" if plan.polls else "command",
+            "sensing": "poll" if layout.polls else "command",
             "inference": "beside" if self.beside else "inline",
             "inference_ms": _number(self.inference_ns),
             "exchange_ms": {bus.bus: _number(bus.exchange_ns) for bus in self._asked},
             "oldest_sample_ms": {b.sensor: _number(b.oldest_ns) for b in self._traffic if b.sensor},
-            "expected_latency_ms": _number(plan.latency_ns + self._wait_for_a_chunk_ns(plan)),
-            "delay_is_held": plan.holds,
+            "expected_latency_ms": _number(layout.latency_ns + self._wait_for_a_chunk_ns(layout)),
+            "delay_is_held": layout.holds,
         }
 
-    def _wait_for_a_chunk_ns(self, plan: Plan) -> int:
+    def _wait_for_a_chunk_ns(self, layout: TickLayout) -> int:
         """What the steps that are dropped add to the latency of the first that is played."""
         if not self.beside or self._spec.chunk.steps == 1:
             return 0
         slots = self._inference_slots
         whole_steps = slots - slots % self.rates.slots_per_step
-        return max(slots - plan.lag_slots, whole_steps) * self.rates.bus_ns
+        return max(slots - layout.lag_slots, whole_steps) * self.rates.bus_ns
 
     @property
     def _inference_slots(self) -> int:
@@ -202,12 +202,12 @@ class Budget:
                 f"computer, and there is time for {_ms(allowed_ns)}. {fix}"
             )
 
-    def _too_slow_for_delay(self, plan: Plan) -> str | None:
-        if self._delay_ns is None or plan.latency_ns <= self._delay_ns + DELAY_TOLERANCE_NS:
+    def _too_slow_for_delay(self, layout: TickLayout) -> str | None:
+        if self._delay_ns is None or layout.latency_ns <= self._delay_ns + DELAY_TOLERANCE_NS:
             return None
         return (
             f"is {_ms(self._delay_ns)}, and the nearest that can be held is "
-            f"{_ms(plan.latency_ns)}. Spread the motors over more buses, change the bus rate, or "
+            f"{_ms(layout.latency_ns)}. Spread the motors over more buses, change the bus rate, or "
             "leave the delay out to get the freshest state."
         )
 

@@ -5,7 +5,7 @@ from collections import deque
 from reflexarc.runtime.clock import NS_PER_MS
 from reflexarc.runtime.hal import Problem
 from reflexarc.runtime.timing.budget import DELAY_TOLERANCE_NS, Budget
-from reflexarc.runtime.timing.plan import Plan
+from reflexarc.runtime.timing.layout import TickLayout
 from reflexarc.runtime.timing.schedule import Schedule
 
 _REMEMBERED = 9
@@ -27,14 +27,14 @@ class Recent:
 
 
 class Pacer:
-    """The plan for a robot under control is fixed when control begins, so that a passing
+    """The layout for a robot under control is fixed when control begins, so that a passing
     disturbance cannot make the delay jump between two layouts.
     """
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self.schedule = Schedule(budget.rates.bus_ns)
-        self.plan, self.armed_plan = budget.calm, budget.plan()
+        self.layout, self.armed_layout = budget.idle, budget.layout()
         self.round_trip, self.guards, self.sending = Recent(), Recent(), Recent()
 
     def _learnt(self) -> tuple[int, int]:
@@ -45,28 +45,28 @@ class Pacer:
         return self.budget.against_arming(*self._learnt())
 
     def choose_slot(self, now_ns: int, has_hold: bool) -> None:
-        """Choose the next tick's plan and slot."""
-        schedule, last = self.schedule, self.plan
+        """Choose the next tick's layout and slot."""
+        schedule, last = self.schedule, self.layout
         slots = last.slots
         if not has_hold:
-            self.plan = self.budget.calm
-        elif last is self.budget.calm:
-            self.plan = self.armed_plan = self.budget.plan(*self._learnt())
+            self.layout = self.budget.idle
+        elif last is self.budget.idle:
+            self.layout = self.armed_layout = self.budget.layout(*self._learnt())
             free_ns = now_ns + self.round_trip.usual_ns()
             slots = min(slots, (free_ns - schedule.start_ns) // schedule.slot_ns + 1)
         # Where ticks do not wait for replies, a step may borrow from the short tick after it.
-        borrows = not self.plan.polls and self.budget.rates.slots_per_step > 1
+        borrows = not self.layout.polls and self.budget.rates.slots_per_step > 1
         schedule.aim(now_ns, slots, schedule.slot_ns // 2 if borrows else 0)
 
-    def sensing_plan(self, command_age_ns: int) -> Plan:
+    def sensing_layout(self, command_age_ns: int) -> TickLayout:
         """After a stall, the replies to the last command are too old to act on: poll anew."""
         rates = self.budget.rates
-        if self.plan.polls or 2 * command_age_ns <= max(3 * rates.bus_ns, rates.safety_ns):
-            return self.plan
-        return self.budget.calm
+        if self.layout.polls or 2 * command_age_ns <= max(3 * rates.bus_ns, rates.safety_ns):
+            return self.layout
+        return self.budget.idle
 
     def wake_time_ns(self, steps: bool) -> int:
-        return self.schedule.start_ns - (self.plan.early_ns if steps else 0)
+        return self.schedule.start_ns - (self.layout.early_ns if steps else 0)
 
     def sample_time_ns(self, asked_ns: int) -> int:
         """When the motors heard a request: an adapter's time is taken to be half each way."""
@@ -74,12 +74,12 @@ class Pacer:
 
     def send_time_ns(self, polled_ns: int) -> int:
         """Under a held delay. A poll that woke late sampled late, so it sends late."""
-        plan, schedule = self.plan, self.schedule
-        if not plan.polls:
-            return schedule.start_ns + plan.send_after_ns
+        layout, schedule = self.layout, self.schedule
+        if not layout.polls:
+            return schedule.start_ns + layout.send_after_ns
         lead_ns = self.sending.usual_ns()  # until the first frame has left
         latest_ns = schedule.start_ns + schedule.slot_ns - self.budget.exchange_ns - 2 * lead_ns
-        return min(polled_ns + plan.send_after_ns - lead_ns, latest_ns)
+        return min(polled_ns + layout.send_after_ns - lead_ns, latest_ns)
 
     def review_patience_ns(self, near_a_step: bool, now_ns: int) -> int:
         """A tick that is short of time leaves the review to a later one, away from a step."""
@@ -90,5 +90,5 @@ class Pacer:
 
     def missed_the_delay(self, latency_ns: float, dropped_steps: int) -> bool:
         """A chunk's later actions are due whole steps later."""
-        due_ns = self.plan.latency_ns + dropped_steps * self.budget.rates.policy_ns
-        return self.plan.holds and latency_ns > due_ns + DELAY_TOLERANCE_NS
+        due_ns = self.layout.latency_ns + dropped_steps * self.budget.rates.policy_ns
+        return self.layout.holds and latency_ns > due_ns + DELAY_TOLERANCE_NS

@@ -13,7 +13,7 @@ from mcap.reader import make_reader
 from reflexarc.analysis import baseline
 from reflexarc.analysis.replay.replaying import replay
 from reflexarc.analysis.report.making import make_report
-from reflexarc.hil.actuators.flight import read_flight
+from reflexarc.hil.actuators.recorded_runs import recorded_runs
 from reflexarc.hil.evidence.replaying import Replayer
 from reflexarc.hil.evidence.weighing import weigh
 from reflexarc.models.quantize.recorded import recorded_observations
@@ -179,7 +179,7 @@ def test_an_actuator_log_keeps_its_topics_in_step_across_the_damage(arm, tmp_pat
             session.set_command([0.2 * (step % 2), 0.1 * (step % 3)])
             session.run(0.5)
     paths, notes = (tmp_path / "run.mcap", without_chunk_at(tmp_path / "run.mcap", 4)), []
-    before, after = (read_flight(path, notes.append)[0].traces["shoulder"] for path in paths)
+    before, after = (recorded_runs(path, notes.append)[0].traces["shoulder"] for path in paths)
     assert after.motion.time_s[-1] == before.motion.time_s[-1]
     assert (after[2][:, -100:] == before[2][:, -100:]).all()
     assert any("gap" in note for note in notes)

@@ -56,11 +56,8 @@ def test_on_hardware_a_recording_waits_for_the_operator_and_a_park_ends_it(arm, 
         eventually(lambda: client.status()["joints"]["shoulder"]["position"] > -1.5)
         client.park()
         summary = json.loads(process.communicate(timeout=30)[0])
-    assert (summary["ok"], summary["complete"], summary["recording"]["complete"]) == (
-        True,
-        False,
-        True,
-    )
+    assert (summary["ok"], summary["complete"], summary["interrupted"]) == (False, False, True)
+    assert (summary["faults"], summary["recording"]["complete"]) == ([], True)
 
 
 def test_a_csv_file_is_scored_with_the_rig_given_as_options(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from mcu.robots import BUTTON, arm_on_a_board, balancer_on_a_board, balancer_on_two_boards
 from mcu.toolchain import needs_cc  # noqa: F401
 
-from reflexarc.hil.sweep import run_scenario
+from reflexarc.hil.faults.sweep import run_scenario
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot

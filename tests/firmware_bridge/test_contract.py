@@ -7,8 +7,8 @@ import re
 import numpy as np
 import pytest
 
+from reflexarc.hil.faults.sweep import run_scenario
 from reflexarc.hil.run import run
-from reflexarc.hil.sweep import run_scenario
 from reflexarc.robot.options import Options
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.policy import load_policy
@@ -160,7 +160,7 @@ def test_speeds_have_their_size_and_sign(running, files):
 def test_it_keeps_a_fast_bus_or_a_held_delay(running, files, timing):
     session = running(files.edit(timing, {} if timing else {"timing.delay_s": 0.012}))
     assert (session.mode, session.loop.schedule.missed, counts(session)) == ("running", 0, {})
-    expected_ms = session.loop.budget.as_dict(session.loop.pacer.plan)["expected_latency_ms"]
+    expected_ms = session.loop.budget.as_dict(session.loop.pacer.layout)["expected_latency_ms"]
     assert session.loop.meter.latency.summary_ms()["p50"] == pytest.approx(expected_ms, abs=1)
 
 

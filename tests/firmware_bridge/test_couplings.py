@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reflexarc.firmware_bridge.coupled_pair import CoupledPair
-from reflexarc.hil.sweep import run_scenario
+from reflexarc.hil.faults.sweep import run_scenario
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.policy import load_policy
 from reflexarc.runtime.files.robot import load_robot

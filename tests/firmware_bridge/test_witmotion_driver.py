@@ -11,7 +11,7 @@ from reflexarc.hil.run import run
 from reflexarc.robot.options import Options
 from reflexarc.runtime import rotations
 from reflexarc.runtime.errors import InputError, RefusedError
-from reflexarc.runtime.hal import Moment
+from reflexarc.runtime.hal import SampleTime
 
 from body import SILENCE_S
 from support import PERIOD_S, counts, noticed, true_tilt, until_holding, until_ready
@@ -272,7 +272,7 @@ def test_under_a_held_delay_it_gives_the_nearest_sample_even_one_still_to_come(b
         loop, times_ns = session.loop, session.pipeline.state.sensor_time_ns
         for ahead_ms in range(-30, 5):
             wanted_ns = loop.clock.now_ns() + ahead_ms * 1_000_000
-            loop._backend.receive(0, Moment(wanted_ns, wanted_ns + 10_000_000))
+            loop._backend.receive(0, SampleTime(wanted_ns, wanted_ns + 10_000_000))
             assert abs(times_ns["imu"] - wanted_ns) <= 2_510_000
             session.run(0.04)
 

@@ -8,8 +8,8 @@ import pytest
 
 from reflexarc.firmware_bridge.backend import DeviceBackend
 from reflexarc.hil.faults.spec import parse_fault
+from reflexarc.hil.faults.sweep import run_scenario
 from reflexarc.hil.preflight.devices import wire_budget
-from reflexarc.hil.sweep import run_scenario
 from reflexarc.hil.wire.emulation import Emulation
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
 from reflexarc.robot.calibration.poller import Poller

@@ -61,8 +61,8 @@ def test_the_suite_fails_a_policy_that_falls(balancer):
     [
         ("arm", "speed.SpeedGovernor.govern", "speed_limit"),
         ("go2", "motions.Motions.lie_down", "does_not_fell"),
-        ("arm", "patience.FaultTimer.exhausted_by", "limp"),
-        ("arm", "wear.Supply.check", "supply"),
+        ("arm", "guards.fault_timer.FaultTimer.exhausted_by", "limp"),
+        ("arm", "guards.heat_and_supply.Supply.check", "supply"),
     ],
 )
 def test_the_suite_catches_a_protection_that_does_not_protect(request, robot, switched_off, test):
@@ -70,8 +70,8 @@ def test_the_suite_catches_a_protection_that_does_not_protect(request, robot, sw
     if robot == "arm":
         files.edit({"defaults.*.max_velocity_rad_s": 2}, {"action.rate_limit": REMOVE})
     files.robot.with_name("sabotage.py").write_text(
-        f"from reflexarc.runtime.core import {switched_off.split('.')[0]}\n"
-        f"{switched_off} = lambda *_: {'()' if robot == 'go2' else None}\n"
+        f"import reflexarc.runtime.core.{switched_off.rsplit('.', 2)[0]}\n"
+        f"reflexarc.runtime.core.{switched_off} = lambda *_: {'()' if robot == 'go2' else None}\n"
     )
     tally, output = pytest_on(files, *SUITE, "-p", "sabotage", "-k", test)
     assert (tally.get("failed"), "passed" in tally) == (1, False), output

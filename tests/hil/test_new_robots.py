@@ -8,9 +8,9 @@ import pytest
 from reflexarc.cli.scan_ids import assign
 from reflexarc.firmware_bridge.scan.compare import compare
 from reflexarc.firmware_bridge.scan.survey import searches_of, survey
-from reflexarc.hil.selftest_twin import access_to
 from reflexarc.hil.wire.hand import scrambled
 from reflexarc.hil.wire.new_motors import NewMotors, with_factory_ids
+from reflexarc.hil.wire.selftest_twin import access_to
 from reflexarc.robot.options import Options
 from reflexarc.robot.selftest.selftest import before_calibration, selftest
 from reflexarc.robot.session import Session

@@ -13,9 +13,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from reflexarc.hil.false_stops import run_healthy
+from reflexarc.hil.faults.false_stops import run_healthy
 from reflexarc.hil.faults.spec import KINDS, parse_fault, parse_faults
-from reflexarc.hil.sweep import random_fault, run_scenario
+from reflexarc.hil.faults.sweep import random_fault, run_scenario
 from reflexarc.runtime.core.modes import ORDERS
 from reflexarc.runtime.errors import InputError, RefusedError
 from reflexarc.runtime.files.policy import load_policy

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reflexarc.hil.actuators.flight import read_flight
+from reflexarc.hil.actuators.recorded_runs import recorded_runs
 from reflexarc.hil.actuators.scoring import score
 from reflexarc.hil.run import run
 from reflexarc.hil.session import hanging_session
@@ -110,7 +110,7 @@ def test_a_recording_over_the_wire_is_explained_best_by_the_hidden_delay(arm, fa
     light_arm(arm, family).edit({"joints.elbow.actuator": HIDDEN})
     summary, path = recorded(arm, "wire", joints=["elbow"], patterns=["steps"])
     assert summary["ok"]
-    first, _ = read_flight(path, print)
+    first, _ = recorded_runs(path, print)
     assert (list(first.traces), list(first.others), first.origin) == (
         ["elbow"],
         ["shoulder"],
@@ -129,7 +129,7 @@ def test_a_recording_over_the_wire_is_explained_best_by_the_hidden_delay(arm, fa
 def test_a_walk_is_fitted_where_a_leg_swings_free(go2):
     options = Options(duration_s=6, record=go2.robot.with_name("walk.mcap"))
     assert run(go2.edit({"timing.bus_rate_hz": 200}).pipeline(), options, [0.8, 0, 0])["ok"]
-    legs = read_flight(options.record, print)
+    legs = recorded_runs(options.record, print)
     assert [len(leg.traces) for leg in legs] == [3] * 4
     assert all(0.3 < leg.seconds < 3.6 for leg in legs)
     scenes = {"coulomb_nm": 0.2, "armature_kg_m2": 0.01, "viscous_nm_s": 0.1}
@@ -140,7 +140,7 @@ def test_wheels_that_never_leave_the_ground_cannot_be_fitted(balancer):
     options = Options(duration_s=1, record=balancer.robot.with_name("drive.mcap"))
     run(balancer.pipeline(), options)
     with pytest.raises(InputError, match="no limb is ever clear of the ground"):
-        read_flight(options.record, print)
+        recorded_runs(options.record, print)
 
 
 def test_a_light_servo_that_follows_a_sweep_is_not_taken_for_limp(arm):

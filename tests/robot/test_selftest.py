@@ -9,7 +9,7 @@ import pytest
 
 from reflexarc.firmware_bridge.dynamixel.protocol import Register
 from reflexarc.hil.faults.spec import parse_fault
-from reflexarc.hil.selftest_twin import access_to, lifted_rig
+from reflexarc.hil.wire.selftest_twin import access_to, lifted_rig
 from reflexarc.robot.selftest.selftest import before_calibration, selftest
 from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import load_robot

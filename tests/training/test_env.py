@@ -86,7 +86,7 @@ def test_it_gives_the_observations_and_targets_of_the_loop(make, name, robot, po
     for observation, action, target, applied in rows:
         assert seen.ravel() == pytest.approx(observation, abs=tolerance)
         seen = env.step(action[None] if alone else action)[0]
-        assert controller.harness.target == pytest.approx(target, abs=1e-9)
+        assert controller.policy_io.target == pytest.approx(target, abs=1e-9)
         assert controller.applied.values == pytest.approx(applied, abs=tolerance, rel=tolerance)
     assert np.ptp([row[2] for row in rows], axis=0).max() > 0.1
 

@@ -7,7 +7,7 @@ from reflexarc.runtime.files.policy import Policy
 from reflexarc.runtime.files.robot import Robot
 from reflexarc.runtime.hal import Floats, JointCommand
 from reflexarc.runtime.policy.action_queue import ActionQueue
-from reflexarc.runtime.policy.harness import Harness
+from reflexarc.runtime.policy.policy_io import PolicyIO
 from reflexarc.runtime.statistics import Tally
 from reflexarc.runtime.timing.rates import Rates
 
@@ -16,20 +16,20 @@ class RobotController:
     """Made of the loop's own parts, so that training sees what the robot will."""
 
     def __init__(self, robot: Robot, policy: Policy, rates: Rates) -> None:
-        self.harness = harness = Harness(robot, policy)
-        self.playback = ActionQueue(harness, rates.slots_per_step)
-        stop_kd = Postures(robot, [policy], harness.state).stop_kd
-        self._governor = SpeedGovernor(robot, harness.state, stop_kd, rates)
-        self.limiter = Limiter(robot, harness.state, Tally(), self._governor)
+        self.policy_io = policy_io = PolicyIO(robot, policy)
+        self.playback = ActionQueue(policy_io, rates.slots_per_step)
+        stop_kd = Postures(robot, [policy], policy_io.state).stop_kd
+        self._governor = SpeedGovernor(robot, policy_io.state, stop_kd, rates)
+        self.limiter = Limiter(robot, policy_io.state, Tally(), self._governor)
         self.requested, self.applied = (JointCommand(len(robot.joints)) for _ in range(2))
         self._unlisted = [i for i, name in enumerate(robot.joints) if name not in policy.joints]
 
     def begin(self, command: Floats) -> None:
-        self.harness.reset()
+        self.policy_io.reset()
         self.playback.clear()
         self.requested.values[...] = command
         self._governor.start_from(self.requested)
-        self.harness.request.values[:, self._unlisted] = command[:, self._unlisted]
+        self.policy_io.request.values[:, self._unlisted] = command[:, self._unlisted]
 
     def tick(self, slot: int) -> Floats:
         """The command that leaves in this slot of the bus."""

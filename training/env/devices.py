@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from reflexarc.hil.faults.senses import AMBIENT_C
+from reflexarc.hil.faults.sensor_model import AMBIENT_C
 from reflexarc.hil.gate.factors import Draws
 from reflexarc.hil.gate.flaws import Flaws, draw_flaws
 from reflexarc.hil.twin import Twin
 from reflexarc.runtime import hal
 from reflexarc.runtime.clock import NS_PER_MS
 from reflexarc.runtime.hal import Floats, RobotState
-from reflexarc.runtime.policy.harness import Harness
+from reflexarc.runtime.policy.policy_io import PolicyIO
 from reflexarc.training.env.batch import Simulator
 from reflexarc.training.env.recorded import MOST_IMU_AGE_MS, Timing
 from reflexarc.training.env.twins import Indices
 
 
 class Devices:
-    def __init__(self, like: Harness, nominal: Twin, simulator: Simulator, count: int) -> None:
+    def __init__(self, like: PolicyIO, nominal: Twin, simulator: Simulator, count: int) -> None:
         self._robot, self._nominal, self._bodies = like.robot, nominal, simulator
         self._used, joints = sorted(like.sensors_used), len(like.robot.joints)
         terms = [table["term"] for table in like.policy.terms]

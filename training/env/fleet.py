@@ -45,9 +45,9 @@ class Fleet:
         self._rates = rates = rates_for(robot, policy)
         self._lag_slots, self._held_ns = divmod(to_ns(policy.timing.delay_s or 0), rates.bus_ns)
         self.controllers = [RobotController(robot, policy, rates) for _ in range(count)]
-        self._states = [controller.harness.state for controller in self.controllers]
-        self.all, harness = np.arange(count), self.controllers[0].harness
-        self._devices = Devices(harness, twin, simulator, count)
+        self._states = [controller.policy_io.state for controller in self.controllers]
+        self.all, policy_io = np.arange(count), self.controllers[0].policy_io
+        self._devices = Devices(policy_io, twin, simulator, count)
         self.ranges = Ranges(scenario, setup.randomize)
         self._scorer, self._rewards = Scorer(robot, policy, twin, count), np.zeros(count)
         most_tilt_rad = min(robot.safety.max_tilt_rad, policy.max_tilt_rad or math.inf)
@@ -61,7 +61,7 @@ class Fleet:
         self.action_size = len(scenario.policy.actions)
         self._actions = np.zeros((2, count, self.action_size))  # newest first
         self._commands = np.zeros((count, len(scenario.commands)))
-        self.observations = np.zeros((count, harness.observation.size), np.float32)
+        self.observations = np.zeros((count, policy_io.observation.size), np.float32)
         self._slot = 0
 
     def reset(self, random: np.random.Generator, start: Start | None = None) -> None:
@@ -85,7 +85,7 @@ class Fleet:
         actions = numbers(actions, self._actions[0].shape, "the action")
         self._actions[:] = actions, self._actions[0].copy()
         for controller, action in zip(self.controllers, actions, strict=True):
-            controller.harness.apply(action)
+            controller.policy_io.apply(action)
             controller.playback.push(self._slot + self._lag_slots, None)
         for tick in range(self._rates.slots_per_step):
             if tick:  # the limits act on each tick's own state
@@ -218,10 +218,10 @@ class Fleet:
         self._devices.read_sensors(robots, self._states)
         steps, now_ns = self._steps.tolist(), self._now_ns
         for index in robots.tolist():
-            harness, commands = self.controllers[index].harness, self.episodes[index].commands
+            policy_io, commands = self.controllers[index].policy_io, self.episodes[index].commands
             leg = min(steps[index] * len(commands) // self._most_steps, len(commands) - 1)
-            harness.command[...] = self._commands[index] = commands[leg]
-            harness.time_ns[0] = now_ns
-            if problem := harness.observe():
+            policy_io.command[...] = self._commands[index] = commands[leg]
+            policy_io.time_ns[0] = now_ns
+            if problem := policy_io.observe():
                 raise InputError(problem.message)
-            self.observations[index] = harness.observation
+            self.observations[index] = policy_io.observation

@@ -43,7 +43,7 @@ FlightReader = Callable[[Path, Notify], list[Run]]
 def read_runs(
     paths: Sequence[Path],
     setup: Setup,
-    read_flight: FlightReader,
+    recorded_runs: FlightReader,
     notify: Notify,
     wanted: Sequence[str] = (),
 ) -> list[Run]:
@@ -58,7 +58,7 @@ def read_runs(
             notify(f"{path.name}: {message}")
 
         if path.suffix.lower() == ".mcap":
-            found = read_flight(path, notify_here)
+            found = recorded_runs(path, notify_here)
         else:
             log = _read_log(path, setup, notify_here)
             with in_file(path):

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 
 from reflexarc.runtime.clock import NS_PER_MS
 from reflexarc.runtime.core.guards import plausibility, progress, samples
-from reflexarc.runtime.core.guards.punctuality import Punctuality
+from reflexarc.runtime.core.guards.heat_and_supply import HeatAndSupply, Level
+from reflexarc.runtime.core.guards.lateness import Lateness
 from reflexarc.runtime.core.guards.samples import first_problem
-from reflexarc.runtime.core.guards.wear import Level, Wear
 from reflexarc.runtime.core.messages import Checkpoint, LoopHealth
 from reflexarc.runtime.core.output import MotorOutput
 from reflexarc.runtime.core.timeouts import Timeouts
@@ -58,11 +58,11 @@ class GuardSet:
         # The command that the motors were obeying when this tick's state was sampled.
         self._applied, self._standing = output.applied, JointCommand(len(robot.joints))
         self._last_sent = JointCommand(len(robot.joints))
-        self._punctuality, self._checked_ns = Punctuality(robot, state, self.sensors, timeouts), 0
+        self._lateness, self._checked_ns = Lateness(robot, state, self.sensors, timeouts), 0
         self.overruns = progress.Overruns(robot.safety.max_missed_share)
         self._health = LoopHealth()
         self._trends: list[samples.Guard] = [
-            lambda _: self._punctuality.check(self._checked_ns),
+            lambda _: self._lateness.check(self._checked_ns),
             plausibility.repeated_jumps([*robot.joints, *imus], self._jumps),
             *(plausibility.frozen_imu(name, state, robot.safety.max_frozen_s) for name in imus),
             plausibility.frozen_joints(robot, state, self._standing),
@@ -77,7 +77,7 @@ class GuardSet:
             for name in self.sensors
         ]
         self._warn, self._device_warnings, self._warned = warn, state.warnings, 0
-        self.wear = Wear(robot, state, warn)
+        self.strain = HeatAndSupply(robot, state, warn)
         self.trends_due_ns = self.wear_due_ns = 0
         self.trend: Problem | None = None
 
@@ -85,7 +85,7 @@ class GuardSet:
         self._checked_ns = now_ns
         if has_hold:
             return first_problem(self._when_on, now_ns)
-        self._punctuality.forget()
+        self._lateness.forget()
         for jumps in self._jumps:
             jumps.accept()
         return first_problem(self._when_off, now_ns)
@@ -98,7 +98,7 @@ class GuardSet:
             self.trend = next(filter(None, findings), None)
         if now_ns >= self.wear_due_ns:
             self.wear_due_ns = now_ns + _WEAR_EVERY_NS
-            self.wear.check(now_ns)
+            self.strain.check(now_ns)
             for problem in self._device_warnings[self._warned :]:
                 self._warn(problem)
             self._warned = len(self._device_warnings)
@@ -116,5 +116,5 @@ class GuardSet:
         return first_problem(self._estops, 0)
 
     def against_arming(self) -> Problem | None:
-        late = self._punctuality.late or first_problem(self._delays, 0)
-        return late or self.trend or self.wear.at(Level.WARNING)
+        late = self._lateness.late or first_problem(self._delays, 0)
+        return late or self.trend or self.strain.at(Level.WARNING)

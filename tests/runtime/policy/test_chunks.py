@@ -163,7 +163,7 @@ def test_a_slow_chunks_latency_is_as_the_budget_expects_and_its_delay_is_not_mis
     session.inject("slow_policy,ms=50")
     session.run(1)
     loop = session.loop
-    expected_ms = loop.budget.as_dict(loop.pacer.plan)["expected_latency_ms"]
+    expected_ms = loop.budget.as_dict(loop.pacer.layout)["expected_latency_ms"]
     assert [expected_ms, loop.meter.latency.summary_ms()["max"]] == pytest.approx(
         [latency_ms] * 2, 0.01
     )

@@ -50,7 +50,7 @@ def test_a_bus_rate_below_the_policys_is_refused(arm):
 
 def test_a_slow_policy_gets_a_bus_rate_at_which_ramps_are_smooth(arm):
     with arm.edit(policy={"rate_hz": 3}).session() as session:
-        assert session.loop.budget.as_dict(session.loop.pacer.plan)["bus_rate_hz"] == 21
+        assert session.loop.budget.as_dict(session.loop.pacer.layout)["bus_rate_hz"] == 21
     assert "Raise it to 21" in refusal(arm.edit({"timing.bus_rate_hz": 20}))
 
 
@@ -76,7 +76,7 @@ def test_a_network_too_slow_for_the_bus_period_goes_beside_the_loop(
 ):
     inference_takes(ms)
     with arm.edit(FAST).session() as session:
-        assert session.loop.budget.as_dict(session.loop.pacer.plan)["inference"] == where
+        assert session.loop.budget.as_dict(session.loop.pacer.layout)["inference"] == where
 
 
 def test_a_network_that_may_not_go_beside_the_loop_is_refused_if_it_is_slow(arm, inference_takes):

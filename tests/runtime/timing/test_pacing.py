@@ -211,7 +211,7 @@ def test_after_a_stall_the_policy_goes_on_from_a_fresh_state_and_does_not_sprint
     session.run(1)
     assert session.mode == "running"
     assert loop.schedule.missed_ns == pytest.approx(to_ns(0.078), abs=2 * loop.schedule.slot_ns)
-    assert loop.meter.latency.summary_ms()["max"] < loop.pacer.plan.latency_ns / 1e6 + 1
+    assert loop.meter.latency.summary_ms()["max"] < loop.pacer.layout.latency_ns / 1e6 + 1
     assert np.diff(steps_ns).min() >= to_ns(0.01)
 
 

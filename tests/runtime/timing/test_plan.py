@@ -1,7 +1,13 @@
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from reflexarc.runtime.timing.plan import USABLE, Durations, calm_plan, freshest_plan, held_plan
+from reflexarc.runtime.timing.layout import (
+    USABLE,
+    Durations,
+    freshest_layout,
+    held_layout,
+    idle_layout,
+)
 from reflexarc.runtime.timing.rates import Rates
 
 US = 1000
@@ -21,8 +27,8 @@ def feasible(draw):
 
 def test_it_polls_where_two_exchanges_fit_and_otherwise_lets_the_command_ask():
     roomy, tight = (
-        freshest_plan(Rates(20_000 * US, 1), GO2),
-        freshest_plan(Rates(4000 * US, 5), GO2),
+        freshest_layout(Rates(20_000 * US, 1), GO2),
+        freshest_layout(Rates(4000 * US, 5), GO2),
     )
     assert (roomy.polls, roomy.early_ns, roomy.latency_ns) == (True, 0, 3000 * US)
     assert (tight.polls, tight.early_ns, tight.latency_ns) == (False, 2000 * US, 3000 * US)
@@ -31,7 +37,7 @@ def test_it_polls_where_two_exchanges_fit_and_otherwise_lets_the_command_ask():
 @given(feasible(), st.integers(0, 500_000))
 def test_a_held_command_leaves_after_the_replies_and_clears_the_wire_for_the_next_poll(case, us):
     rates, took = case
-    plan = held_plan(rates, took, us * US)
+    plan = held_layout(rates, took, us * US)
     assert plan.lag_slots >= 0
     assert took.work_ns <= plan.send_after_ns <= rates.bus_ns
     if plan.polls:
@@ -44,10 +50,10 @@ def test_a_held_command_leaves_after_the_replies_and_clears_the_wire_for_the_nex
 def test_any_delay_of_a_period_or_more_is_met_to_half_a_period(case, us):
     rates, took = case
     delay_ns = rates.bus_ns + took.spread_ns + us * US
-    assert abs(held_plan(rates, took, delay_ns).latency_ns - delay_ns) <= rates.bus_ns / 2
+    assert abs(held_layout(rates, took, delay_ns).latency_ns - delay_ns) <= rates.bus_ns / 2
 
 
 @given(feasible())
 def test_an_idle_robots_ticks_have_room_for_a_poll_and_a_setting(case):
     rates, took = case
-    assert calm_plan(rates, took.exchange_ns).slots * rates.bus_ns >= 2 * took.exchange_ns
+    assert idle_layout(rates, took.exchange_ns).slots * rates.bus_ns >= 2 * took.exchange_ns

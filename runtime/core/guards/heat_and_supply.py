@@ -190,7 +190,7 @@ class Supply:
         )
 
 
-class Wear:
+class HeatAndSupply:
     """`worst` is the present finding, if there is one. Even a warning refuses arming."""
 
     def __init__(self, robot: Robot, state: RobotState, warn: Callable[[Problem], None]) -> None:

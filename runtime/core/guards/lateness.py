@@ -13,7 +13,7 @@ from reflexarc.runtime.hal import Problem, RobotState
 _PATIENCE_S = 0.25  # several stalls
 
 
-class Punctuality:
+class Lateness:
     def __init__(
         self, robot: Robot, state: RobotState, sensors: Sequence[str], timeouts: Timeouts
     ) -> None:

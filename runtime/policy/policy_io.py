@@ -17,7 +17,7 @@ from reflexarc.runtime.policy.terms import Sources
 _MAX_EXTRAPOLATION_S = 0.025
 
 
-class Harness:
+class PolicyIO:
     """Fill `state` and `command`, `observe`, then `apply` an action and read `request`.
 
     `observation` is a network's own input, which the terms must fill exactly. One that
@@ -29,7 +29,7 @@ class Harness:
         robot: Robot,
         policy: Policy,
         observation: Tensor | None = None,
-        shares_with: "Harness | None" = None,
+        shares_with: "PolicyIO | None" = None,
         estimator: bytes | None = None,
     ) -> None:
         self.robot, self.policy = robot, policy

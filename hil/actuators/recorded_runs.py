@@ -20,7 +20,7 @@ from reflexarc.runtime.errors import InputError
 from reflexarc.runtime.files.robot import Robot
 
 
-def read_flight(path: Path, notify: Notify, given: Robot | None = None) -> list[Run]:
+def recorded_runs(path: Path, notify: Notify, given: Robot | None = None) -> list[Run]:
     """`given` is the robot file as it is now, for its twin."""
     log = ActuatorLog(path, notify)
     robot = log.robot

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from reflexarc.firmware_bridge.scan.survey import BusAccess
 from reflexarc.hil.faults.spec import parse_device_faults
-from reflexarc.hil.monitor.promises import Deadlines
+from reflexarc.hil.monitor.deadlines import Deadlines
 from reflexarc.hil.rig import Rig
 from reflexarc.hil.wire.emulation import check_devices
 from reflexarc.hil.wire.virtual_ports import VirtualPorts
