@@ -119,7 +119,7 @@ class Session:
         if not self.options.real_time:  # a process can watch only the real clock
             return
         frames, timeout_ns = self.loop.stop_frames, self.loop.core.timeouts.hang_ns
-        frames.guardian = guardian = GuardianProcess(frames.descriptors(), timeout_ns)
+        frames.guardian = guardian = GuardianProcess(frames.descriptors, timeout_ns)
         stack.callback(guardian.close)
 
     def _collect_garbage(self) -> None:

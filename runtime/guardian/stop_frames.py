@@ -16,9 +16,7 @@ class StopFrames:
         self.guardian: Guardian | None = None
         self._ports, self._clock = ports, clock
         self._sequence: StopSequence | None = None
-
-    def descriptors(self) -> list[int]:
-        return [descriptor for ports in self._ports for descriptor in ports.descriptors()]
+        self.descriptors = [descriptor for each in ports for descriptor in each.descriptors()]
 
     def write(self, descriptor: int, frame: bytes) -> None:
         for ports in self._ports:

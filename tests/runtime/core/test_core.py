@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 from reflexarc.runtime.clock import to_ns
-from reflexarc.runtime.core.messages import Checkpoint
-from reflexarc.runtime.core.modes import Mode
 from reflexarc.runtime.errors import InputError, RefusedError
 
 from support import (
@@ -263,10 +261,3 @@ def test_a_measurement_that_cannot_be_one_refuses_arming(balancer, device, value
         state = session.pipeline.state
         (state.sensors["imu"][:4] if device == "imu" else state.joints[:3, 0])[:] = values
         assert session.loop.core.guards.check(session.loop.tick_ns, False)[:2] == (code, device)
-
-
-def test_a_core_that_resumes_from_a_recording_sends_nothing_for_that(arm):
-    with arm.session("sim") as session:
-        core, nothing = session.loop.core, np.zeros((5, 2))
-        core.resume(0, core.spec, Checkpoint(Mode.RUNNING, nothing, nothing, 0, 0, 0))
-        assert (core.is_controlled, core.has_hold, list(core.outputs)) == (True, True, [])

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from reflexarc.runtime.core.core import Core
-from reflexarc.runtime.core.messages import Event, Fallback, LoopHealth
+from reflexarc.runtime.core.messages import Checkpoint, Event, Fallback, LoopHealth
+from reflexarc.runtime.core.modes import Mode
 from reflexarc.runtime.core.timeouts import timeouts_for
 from reflexarc.runtime.files.control import ControlSpec, JointSetting
 from reflexarc.runtime.files.robot import load_robot
@@ -18,10 +19,10 @@ PERIOD_NS = 20_000_000
 class Desk:
     """Joints that stay where they are, and drives that obey each order by the next tick."""
 
-    def __init__(self, files):
+    def __init__(self, files, **declared):
         robot = load_robot(files.edit({"safety.settle_s": 0}).robot)
         joints = dict.fromkeys(robot.joints, JointSetting(np.nan, 20, 1))
-        spec = ControlSpec(name="test", path=robot.path, rate_hz=50, joints=joints)
+        spec = ControlSpec(name="test", path=robot.path, rate_hz=50, joints=joints, **declared)
         self.state, self.now_ns, self.sent = RobotState(robot), 0, []
         timing = Rates(PERIOD_NS, 1), timeouts_for(robot, PERIOD_NS)
         self.core = Core(robot, self.state, [spec], (), *timing, Tally())
@@ -77,3 +78,23 @@ def test_a_park_catches_a_joint_that_its_controller_had_let_go(arm):
     sent = desk.tick("park")
     assert sent.kp == pytest.approx(desk.core.gains[0].hold_kp)
     assert sent.position == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize("needs_a_tick", [False, True])
+def test_a_controller_can_have_a_parks_first_tick_even_with_no_time_to_settle(arm, needs_a_tick):
+    desk = Desk(arm, needs_a_tick_to_park=needs_a_tick).start()
+    desk.tick("park", far_and_stiff())
+    assert (desk.core.requested.position == 1).all() == needs_a_tick
+
+
+@pytest.mark.parametrize(
+    ("mode", "was_commanded"), [(Mode.IDLE, False), (Mode.FAULT, True), (Mode.RUNNING, True)]
+)
+def test_resuming_from_a_recording_sends_nothing_until_the_next_tick(arm, mode, was_commanded):
+    desk, command = Desk(arm), np.full((5, 2), 0.1 if was_commanded else 0)
+    desk.tick()
+    desk.state.enabled[:] = was_commanded
+    checkpoint = Checkpoint(mode, command, command, desk.now_ns, 0, 0)
+    desk.core.resume(desk.now_ns, desk.core.spec, checkpoint)
+    assert not desk.core.outputs
+    assert (desk.tick() is not None, desk.core.mode) == (was_commanded, mode)
