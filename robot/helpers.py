@@ -177,12 +177,12 @@ class Helpers:
 
     def recording_summary(self) -> dict[str, Any] | None:
         """Whole only after the session has been closed."""
-        if self.recorder is None:
+        if self.recorder is None or (path := self._options.record) is None:
             return None
         return {
-            "path": str(self._options.record),
+            "path": str(path),
             "dropped_ticks": self.recorder.dropped,
-            "complete": self.recorder.helper.process.returncode == 0,
+            "complete": self.recorder.helper.process.returncode == 0 and path.exists(),
         }
 
 

@@ -3,6 +3,7 @@ judge with this.
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ Measures = dict[str, Any]
 _LEAST_SPEED_M_S = 0.1  # many policies rightly stand still below it
 _LEAST_COMMANDS = {"vx": 0.2, "vy": 0.2, "yaw_rate": 0.4}  # a push or a drift outweighs less
 _EXCESS_ERROR_M_S, _EXCESS_ERROR_RAD_S = 0.3, 1.0
+MOST_PROGRESS = 1.75
+_POSITIVE = [f"positive {name}" for name in VELOCITY_COMMANDS]
+_NEGATIVE = [f"negative {name}" for name in VELOCITY_COMMANDS]
 _CONTACT_DECAY = 0.25  # seconds in a second, so that a part which bounces along still adds up
 
 
@@ -42,6 +46,8 @@ class Scorer:
         # Steps, limited steps, three commands times what was made of them, their three squares,
         # and the sizes of the command and of the error, each in m/s and in rad/s.
         self._sums, self._joint_squares = np.zeros((count, 12)), np.zeros((count, len(twin.torque)))
+        # For each of the three: the same two sums over positive commands, the command, the speed.
+        self._axis_sums = np.zeros((count, 4, 3))
         self._start_m, self.fell = np.zeros(count), np.zeros(count, bool)
         self._contact_s = [0.0] * count
         self._longest_contact = [(0.0, -1)] * count  # its seconds, and its geom
@@ -49,6 +55,7 @@ class Scorer:
 
     def begin(self, index: int, qpos: Floats) -> None:
         """`qpos` is the pose against whose height a fall is judged."""
+        self._axis_sums[index] = 0
         self._sums[index] = self._joint_squares[index] = self.tilt_rad[index] = 0
         self._contact_s[index], self._longest_contact[index], self.fell[index] = 0, (0.0, -1), False
         self._start_m[index] = qpos[self._twin.base_places][2] if self._twin.floats else 0
@@ -68,7 +75,10 @@ class Scorer:
         forward, left, _ = rotations.rotate(rotations.inverse(pose[3:]), velocity[:3])
         gravity = rotations.gravity(pose[3:])
         turning = -sum(g * w for g, w in zip(gravity, velocity[3:], strict=True))
-        vx, vy, yaw_rate = columns(commands @ self._to_velocities)
+        asked, made = commands @ self._to_velocities, np.array([forward, left, turning]).T
+        vx, vy, yaw_rate = columns(asked)
+        for row, values in enumerate((made * (up := np.maximum(asked, 0)), up * up, asked, made)):
+            self._axis_sums[:, row] += values
         along, squares = (forward * vx, left * vy, turning * yaw_rate), (vx**2, vy**2, yaw_rate**2)
         off = np.hypot(forward - vx, left - vy), abs(turning - yaw_rate)
         sums[:, 2:] += np.array([*along, *squares, np.hypot(vx, vy), abs(yaw_rate), *off]).T
@@ -91,6 +101,7 @@ class Scorer:
         moves, turns = bool({"vx", "vy"} & set(self._judged)), "yaw_rate" in self._judged
         is_asked = sum(squares[:2]) >= _LEAST_SPEED_M_S**2
         contact_s, geom = self._longest_contact[index]
+        along_up, squares_up, asked, made = (self._axis_sums[index] / steps).tolist()
         return {
             "fell": bool(self.fell[index]),
             "progress": round(sum(along[:2]) / sum(squares[:2]), 4) if is_asked else None,
@@ -98,10 +109,13 @@ class Scorer:
             "tracking_error_mps": round(error_mps, 4) if moves else None,
             "asked_rad_s": round(turning, 4),
             "turning_error_rad_s": round(error_rad_s, 4) if turns else None,
-            "followed": {
-                name: {"progress": round(made / square, 4), "rms": round(math.sqrt(square), 4)}
-                for name, made, square in zip(VELOCITY_COMMANDS, along, squares, strict=True)
-                if square
+            "followed": _progress(VELOCITY_COMMANDS, along, squares),
+            "directions": _progress(_POSITIVE, along_up, squares_up)
+            | _progress(_NEGATIVE, np.subtract(along, along_up), np.subtract(squares, squares_up)),
+            "unasked": {
+                name: round(speed - sorted((0, speed, MOST_PROGRESS * command))[1], 4)
+                for name, command, speed in zip(VELOCITY_COMMANDS, asked, made, strict=True)
+                if name in self._judged
             },
             "contact_s": round(contact_s, 2),
             "contact_by": self._feet.name(geom) if contact_s else None,
@@ -109,6 +123,15 @@ class Scorer:
             "tilt_rad": round(float(self.tilt_rad[index]), 4),
             "limited_share": round(means[1], 4),
         }
+
+
+def _progress(names: Iterable[str], along: Iterable[float], squares: Iterable[float]) -> Measures:
+    """The share of each command that was made, and its RMS size, where any was asked for."""
+    return {
+        name: {"progress": round(float(made / square), 4), "rms": round(math.sqrt(square), 4)}
+        for name, made, square in zip(names, along, squares, strict=True)
+        if square > 1e-12
+    }
 
 
 def fall(measures: Measures, criteria: Criteria) -> str | None:

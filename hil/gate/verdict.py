@@ -1,5 +1,6 @@
 """What a gate's episodes show together, and what they leave open."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,22 +8,20 @@ import numpy as np
 from reflexarc.hil.gate import statistics
 from reflexarc.hil.gate.episode import Result
 from reflexarc.hil.gate.job import Job
-from reflexarc.hil.gate.scorer import describe_progress, judged_commands
+from reflexarc.hil.gate.scorer import MOST_PROGRESS, describe_progress, judged_commands
 
 PASSED, FAILED, TOO_FEW = "passed", "failed", "too few episodes"
 NOT_JUDGED, CRITERIA_MET = "not judged", "criteria met"
 _LEAST_RMS, _LEAST_EPISODES = 0.1, 5  # below these, drift and pushes outweigh a command
+_SIGMAS = 3
+Progress = dict[str, dict[str, float]]
 
 
 def judge(job: Job, runs: list[Result]) -> dict[str, Any]:
     """`ok` says that nothing failed. Only `outcome` says whether that proves anything."""
     passed, required = sum(run["passed"] for run in runs), job.criteria.pass_rate
-    judged, followed = judged_commands(job.policy, job.floats), _followed(runs)
-    ignored = [
-        describe_progress(name, each["progress"])
-        for name, each in followed.items()
-        if each["rms"] >= _LEAST_RMS and each["progress"] < job.criteria.min_progress
-    ]
+    judged, followed = judged_commands(job.policy, job.floats), _followed(runs, "followed")
+    ignored = [*_misfollowed(followed, _followed(runs, "directions"), job), *_unasked(runs)]
     needed = statistics.episodes_needed(required)
     rate = f"{passed / len(runs):.1%} of the episodes pass, and {required:.0%} must"
     if passed / len(runs) < required:
@@ -38,6 +37,8 @@ def judge(job: Job, runs: list[Result]) -> dict[str, Any]:
         outcome, why = CRITERIA_MET, "the twin cannot measure whether it does its task"
     else:
         outcome, why = PASSED, rate
+        if unknown := not_judged(job):
+            why += f". {', '.join(unknown)} was not judged: only vx, vy and yaw_rate can be"
     return {
         "ok": outcome != FAILED,
         "outcome": outcome,
@@ -54,6 +55,30 @@ def judge(job: Job, runs: list[Result]) -> dict[str, Any]:
     }
 
 
+def _misfollowed(followed: Progress, directions: Progress, job: Job) -> Iterator[str]:
+    least = job.criteria.min_progress
+    for name, each in followed.items():
+        if each["rms"] >= _LEAST_RMS and each["progress"] < least:
+            yield describe_progress(name, each["progress"])
+    # Each direction has less evidence, so it fails only where chance cannot explain it.
+    for name, each in directions.items():
+        doubt = _SIGMAS * each["error"]
+        # A robot may rightly stand still under a small command, but not go the other way.
+        is_low = each["progress"] + doubt < (least if each["rms"] >= _LEAST_RMS else -least)
+        is_high = each["progress"] - doubt > MOST_PROGRESS and each["rms"] >= _LEAST_RMS
+        if is_low or is_high:
+            yield describe_progress(name, each["progress"])
+
+
+def _unasked(runs: list[Result]) -> Iterator[str]:
+    """Motion that no command explains, such as circling when it is told to go straight."""
+    for name in runs[0]["unasked"]:
+        most, unit = (0.4, "rad/s") if name == "yaw_rate" else (0.2, "m/s")
+        speeds = np.array([run["unasked"][name] for run in runs])
+        if abs(speeds.mean()) - _SIGMAS * speeds.std() / np.sqrt(len(runs)) > most:
+            yield f"its {name} is {speeds.mean():+.2f} {unit} beyond anything that was asked for"
+
+
 def is_judged(job: Job) -> bool:
     """By a command, or by a limit of the user's on something that this twin can exceed."""
     measurable = {"joint_error_rad", "limited_share"} | ({"tilt_rad"} if job.floats else set())
@@ -67,16 +92,22 @@ def not_judged(job: Job) -> list[str]:
     return [bounds.name for bounds, span in given if bounds.name not in judged and any(span)]
 
 
-def _followed(runs: list[Result]) -> dict[str, dict[str, float]]:
-    """Each command's progress over all episodes, as if they were one."""
+def _followed(runs: list[Result], key: str) -> Progress:
+    """Each command's progress over all episodes as if they were one, with its standard error."""
     found = {}
-    for name in dict.fromkeys(name for run in runs for name in run["followed"]):
-        asked = [(r["followed"][name], r["time_s"]) for r in runs if name in r["followed"]]
+    for name in dict.fromkeys(name for run in runs for name in run[key]):
+        asked = [(run[key][name], run["time_s"]) for run in runs if name in run[key]]
         weights = np.array([each["rms"] ** 2 * time_s for each, time_s in asked])
         if weights.any():
-            progress = np.average([each["progress"] for each, _ in asked], weights=weights)
-            rms = np.sqrt(weights.sum() / sum(time_s for _, time_s in asked))
-            found[name] = {"progress": round(float(progress), 4), "rms": round(float(rms), 4)}
+            shares = np.array([each["progress"] for each, _ in asked])
+            progress = np.average(shares, weights=weights)
+            error = np.linalg.norm(weights * (shares - progress)) / weights.sum()
+            values = {
+                "progress": progress,
+                "rms": np.sqrt(weights.sum() / sum(time_s for _, time_s in asked)),
+                "error": error if len(asked) >= _LEAST_EPISODES else 1e3,
+            }
+            found[name] = {what: round(float(value), 4) for what, value in values.items()}
     return found
 
 

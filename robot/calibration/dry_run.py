@@ -48,6 +48,12 @@ class DryRun:
         if options.on == "wire" and options.real_time:
             self._pose = {}
             self._notices.append("nothing holds a real-time twin, so its pose is not judged")
+        if asleep := [name for name in self._pose if _wakes_elsewhere(pipeline, name)]:
+            self._notices.append(
+                f"{asleep[0]} is taken to start within its `wake_range_rad`, and may read wrong if "
+                "it did not. Start the dry run with the robot as it lies at power-on, and pose it "
+                "while it runs."
+            )
         self._inputs = inputs_of(pipeline, options.gate, self._site_up(guides), self._pose)
         self._newest = np.argsort(pipeline.input_order)[: len(self._inputs)]
         self._offset, self._scale = np.array([(i.offset, i.scale) for i in self._inputs]).T
@@ -153,6 +159,11 @@ class DryRun:
             "problems": problems,
             "notices": [*self._notices, DRIFT],
         }
+
+
+def _wakes_elsewhere(pipeline: Pipeline, name: str) -> bool:
+    low, high = pipeline.robot.joints[name].wake_range_rad or ANY
+    return not low <= pipeline.policy.joints[name].default_rad <= high
 
 
 def _judged(each: Input, value: float, least: float, most: float) -> dict[str, Any]:

@@ -24,8 +24,8 @@ _ADVICE = {
     "angular_velocity": "Keep the robot still. If it is, the gyro has a bias or the wrong unit.",
     "acceleration": "Upright and still, it is 9.81 on z. Check the IMU's mounting and unit.",
     "joint_position": (
-        "Hold the robot in the policy's default pose. If it is in that pose, a zero or a direction "
-        "is wrong: calibrate again."
+        "Hold the robot in the policy's default pose. If it is in that pose, and was within any "
+        "`wake_range_rad` when this run began, a zero or a direction is wrong: calibrate again."
     ),
     "joint_velocity": "Keep the joint still. If it is, check `gear` and the motor's model.",
     "joint_torque": "A motor that is off should report none. Check its model.",

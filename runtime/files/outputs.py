@@ -20,6 +20,7 @@ from reflexarc.runtime.files.cache import cache_folder
 from reflexarc.runtime.files.toml_file import write_atomically, writing
 
 _HEAD_BYTES = 1 << 20
+_when_checked: dict[Path, str] = {}  # each output's digest, to notice another run's result
 
 
 class Kind(NamedTuple):
@@ -67,6 +68,7 @@ def check_place(path: Path, inputs: Iterable[Path] = ()) -> None:
 
 def check_output(path: Path, kind: Kind, inputs: Iterable[Path] = ()) -> None:
     check_place(path, inputs)
+    _when_checked[path.resolve()] = _remembered(path)
     with writing(path):
         if _is_replaceable(path, kind):
             return
@@ -83,7 +85,9 @@ def write_output(path: Path, kind: Kind, data: bytes) -> None:
     """If a file has appeared or changed there during the work, both it and the work are kept."""
     check_place(path)
     with writing(path):
-        is_foreign = not _is_replaceable(path, kind) and path.read_bytes() != data
+        digest = _remembered(path)
+        is_newer = _when_checked.pop(path.resolve(), digest) != digest and path.exists()
+        is_foreign = (is_newer or not _is_replaceable(path, kind)) and path.read_bytes() != data
     if is_foreign:
         preserve(path)
     write_atomically(path, data)

@@ -24,11 +24,11 @@ from mcap.stream_reader import get_chunk_data_stream
 MAGIC = b"\x89MCAP0\r\n"
 MAX_RECORD_BYTES = 256 << 20
 _PREFIX = struct.Struct("<BQ")  # of every record: its opcode and its length
-_MESSAGE_HEAD = struct.Struct("<H20x")  # its channel, and then its sequence number and times
+_MESSAGE_HEAD = struct.Struct("<HI16x")  # its channel and sequence number, and then its times
 _CHUNK_START = re.compile(rb"\x06.{36}(?:\x04\0\0\0zstd|\x03\0\0\0lz4)", re.DOTALL)
 _DATA_END_BYTES = _PREFIX.size + 4
 _FOOTER = struct.Struct("<Q12x8s")  # where the summary starts, and the closing magic
-Record = Metadata | Attachment | Channel | tuple[int, bytes]  # the last is a message, by channel
+Record = Metadata | Attachment | Channel | tuple[int, int, bytes]  # a message, after its head
 
 
 class Loss(Enum):
@@ -106,8 +106,8 @@ def _records_in(chunk: Chunk) -> list[Record]:
         start = at + _PREFIX.size
         at = start + length
         if opcode == message_code:
-            (channel,) = _MESSAGE_HEAD.unpack_from(data, start)
-            found.append((channel, data[start + _MESSAGE_HEAD.size : at]))
+            channel, sequence = _MESSAGE_HEAD.unpack_from(data, start)
+            found.append((channel, sequence, data[start + _MESSAGE_HEAD.size : at]))
         elif opcode == Opcode.CHANNEL:
             found.append(Channel.read(ReadDataStream(BytesIO(data[start:at]))))
     return found

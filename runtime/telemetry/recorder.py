@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
@@ -79,7 +80,7 @@ class Recorder:
         numbers = {"type": "array", "items": _NUMBER}
         schemas |= {"events": _EVENT, "pipeline": {"memory": numbers}, "bookmark": {"at": numbers}}
         schemas["stages"] = dict.fromkeys(STAGES, _HISTOGRAM)
-        self._stages = StageHistograms()
+        self._stages, self._counts = StageHistograms(), Counter[str]()
         self._budget: dict[str, Any] | None = None
         self._channels = {topic: self._register(topic, keys) for topic, keys in schemas.items()}
 
@@ -121,7 +122,8 @@ class Recorder:
     def _add(self, topic: str, values: dict[str, Any], log_ns: int) -> None:
         data = json.dumps(values, separators=(",", ":")).encode()
         log_ns = max(log_ns, self._first_ns)
-        self._writer.add_message(self._channels[topic], log_ns, data, log_ns)
+        self._counts[topic] += 1  # by which a reader knows that messages are missing
+        self._writer.add_message(self._channels[topic], log_ns, data, log_ns, self._counts[topic])
 
     def sync(self, finish: bool = False) -> None:
         if finish or self._log_ns >= self._stages_due_ns:

@@ -22,7 +22,8 @@ from reflexarc.runtime.telemetry.recorder import FORMAT, METADATA_NAME
 Message = dict[str, Any]
 Group = dict[str, bytes]  # JSON by topic: a whole tick, or one message from between two ticks
 _BETWEEN_TICKS = {"/events", "/stages", "/pipeline", "/bookmark"}
-_FIRST_OF_TICK, _LAST_OF_TICK = "/loop", "/replay"
+_FIRST_OF_TICK, _LAST_OF_TICK, _LAST_OF_FILE = "/loop", "/replay", "/stages"
+_IN_EVERY_TICK = {"/joints", "/requested", "/applied"}
 _ABOUT = {"release", "robot", "robot_path", "world", "clock", "processor", "started_ns"}
 
 
@@ -121,7 +122,7 @@ class Recording:
                 tick = {topic: data}
             elif tick:
                 tick[topic] = data
-                if topic == _LAST_OF_TICK:
+                if topic == _LAST_OF_TICK and tick.keys() >= _IN_EVERY_TICK:
                     if damage:
                         damage.end_s = self._time_s(tick)
                         self._warn(damage)
@@ -148,15 +149,27 @@ class Recording:
     def _raw_messages(self) -> Iterator[tuple[str, bytes] | Loss]:
         with open_plain_file(self.path) as file:
             topics: dict[int, str] = {}
+            counts: dict[int, int] = {}  # by channel. A message that is not counted has 0
+            last: str | Loss = Loss.CUT
             for record in records_of(file):
                 if isinstance(record, tuple):
-                    topic = topics.get(record[0])
-                    yield (topic, record[1]) if topic else Loss.DAMAGED
+                    channel, count, data = record
+                    before = counts.get(channel, count - 1)
+                    if 0 < count <= before:  # it is there twice
+                        continue
+                    if count > before + 1:
+                        counts.clear()
+                        yield Loss.DAMAGED
+                    counts[channel], last = count, topics.get(channel, Loss.DAMAGED)
+                    yield (last, data) if isinstance(last, str) else last
                 elif isinstance(record, records.Channel):
                     topics[record.id] = record.topic
                 elif isinstance(record, Loss):
                     topics = topics or topics_in_summary(file)  # the first chunk names them
-                    yield record
+                    counts.clear()
+                    yield (last := record)
+            if isinstance(last, str) and last != _LAST_OF_FILE:
+                yield Loss.DAMAGED
 
     def _time_s(self, tick: Group | None) -> float | None:
         if tick is None:

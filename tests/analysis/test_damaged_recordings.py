@@ -183,3 +183,23 @@ def test_an_actuator_log_keeps_its_topics_in_step_across_the_damage(arm, tmp_pat
     assert after.motion.time_s[-1] == before.motion.time_s[-1]
     assert (after[2][:, -100:] == before[2][:, -100:]).all()
     assert any("gap" in note for note in notes)
+
+
+@pytest.mark.parametrize("which", [1, -1])
+def test_a_chunk_that_is_missing_without_a_trace_is_damage(whole, which):
+    chunk, data = chunks_of(whole)[which], whole.read_bytes()
+    end = chunk.chunk_start_offset + chunk.chunk_length + chunk.message_index_length
+    (copy := whole.with_name("short.mcap")).write_bytes(
+        data[: chunk.chunk_start_offset] + data[end:]
+    )
+    result = replay(copy)
+    assert (result["ok"], result["whole"], len(result["damage"])) == (True, False, 1)
+
+
+def test_a_chunk_that_is_there_twice_is_read_once(whole):
+    chunk, data = chunks_of(whole)[1], whole.read_bytes()
+    end = chunk.chunk_start_offset + chunk.chunk_length + chunk.message_index_length
+    (copy := whole.with_name("long.mcap")).write_bytes(
+        data[:end] + data[chunk.chunk_start_offset :]
+    )
+    assert groups_of(copy) == groups_of(whole)

@@ -17,6 +17,7 @@ from reflexarc.deploy.pulling import pull_recordings
 from reflexarc.models.policy_folder import PolicyFolder, choose_target
 from reflexarc.models.progress import Quiet
 from reflexarc.runtime.errors import InputError
+from reflexarc.runtime.files import outputs
 from reflexarc.runtime.files.cache import cache_folder
 from reflexarc.runtime.files.outputs import BASELINE, GATE_RESULT, check_output, write_output
 from reflexarc.runtime.files.policy import load_policy
@@ -150,6 +151,15 @@ def test_another_commands_file_is_refused():
     write_output(path := Path("a.json"), BASELINE, b"{}")
     with pytest.raises(InputError, match="is not a gate's result"):
         check_output(path, GATE_RESULT)
+
+
+def test_the_result_of_a_run_that_overlaps_this_one_is_kept(tmp_path, monkeypatch):
+    outputs.check_output(path := tmp_path / "gate.json", outputs.GATE_RESULT)
+    with monkeypatch.context() as in_another_process:
+        in_another_process.setattr(outputs, "_when_checked", {})
+        outputs.write_output(path, outputs.GATE_RESULT, b"theirs")
+    outputs.write_output(path, outputs.GATE_RESULT, b"ours")
+    assert (path.read_bytes(), path.with_stem("gate.1").read_bytes()) == (b"ours", b"theirs")
 
 
 def test_a_file_that_appears_during_the_work_is_kept_and_a_link_stays_a_link():

@@ -6,7 +6,7 @@ import pytest
 from reflexarc.firmware_bridge.witmotion import protocol
 from reflexarc.firmware_bridge.witmotion.driver import ArrivalClock
 from reflexarc.firmware_bridge.witmotion.protocol import Register
-from reflexarc.hil.faults import senses
+from reflexarc.hil.faults import sensor_model
 from reflexarc.hil.run import run
 from reflexarc.robot.options import Options
 from reflexarc.runtime import rotations
@@ -234,7 +234,9 @@ def test_a_silence_that_the_robot_file_allows_is_ridden_through(running, go2):
 def test_a_quiet_unit_at_rest_is_not_taken_for_frozen_and_a_frozen_one_is(
     arm, options, monkeypatch
 ):
-    monkeypatch.setattr(senses, "_NOISE", np.array([0.002] * 3 + [0.0024] * 3))  # half a count
+    monkeypatch.setattr(
+        sensor_model, "_NOISE", np.array([0.002] * 3 + [0.0024] * 3)
+    )  # half a count
     imu = {"type": "imu", "bus": "imu", "mounting": ["forward", "left", "up"]}
     arm.edit({"sensors.imu": imu, "buses.imu.port": "unused", "safety.max_tilt_rad": 3})
     with arm.edit(WITMOTION | options).session() as session:

@@ -240,7 +240,9 @@ def test_the_real_guardian_stops_motors_through_an_adapter_that_was_plugged_in_a
         time.sleep(2)
         eventually(lambda: not client.status()["waiting_for"])
         client.arm()
-        eventually(lambda: client.status()["state"] == "holding" and rig.pose[0] > -0.5)
+        eventually(lambda: client.status()["state"] != "arming")
+        assert client.status()["faults"] == []
+        eventually(lambda: rig.pose[0] > -0.5)
         process.send_signal(number)
         assert "The motors were sent their stop" in process.stderr.read()
         eventually(lambda: not any(drive["law"] for drive in rig.drives().values()))

@@ -47,11 +47,13 @@ class Cells(NamedTuple):
                 )
             yield line, row + [""] * (width - len(row))
 
-    def titles(self) -> str:
-        """What stands above the header."""
-        names = set(self.header) - {""}
-        rows = (row for _, row in self._head() if names.isdisjoint(map(str.strip, row)))
-        return "\n".join(" ".join(row) for row in rows)
+    def remarks(self) -> str:
+        """The titles above the header, the comments, and what a column of units begins with."""
+        names, (_, first) = set(self.header) - {""}, next(self.rows(), (0, []))
+        titles = [" ".join(row) for _, row in self._head() if names.isdisjoint(map(str.strip, row))]
+        cells = zip(map(plain, self.header), first, strict=False)
+        units = [f"unit {cell}" for name, cell in cells if name.endswith(("unit", "units"))]
+        return "\n".join([*titles, *re.findall(r"^#.*", self.text, re.MULTILINE), *units])
 
     def _head(self) -> Iterator[tuple[int, list[str]]]:
         rows = _rows(self.text, self.delimiter)

@@ -13,6 +13,7 @@ from reflexarc.models.actuators.logs.units import (
     FACTORS,
     Heading,
     factor_to_si,
+    other_angle_unit,
     parse_heading,
     plain,
 )
@@ -39,7 +40,6 @@ _USUAL_NAMES: dict[Role, str] = {
 _COMMANDS: tuple[Role, ...] = ("target", "target_velocity", "torque")
 _ANGLES: tuple[Role, ...] = ("position", "target", "target_velocity")
 _CURRENT = re.compile(r"(^|_)(current|iq)(_|$)|_a$")
-_DEGREES_IN_TITLE = re.compile(r"\b(in|units?|angles?|positions?)\W+(deg(ree)?s?\b|\u00b0)", re.I)
 
 
 def read_csv(text: str, setup: Setup, notify: Notify) -> Log:
@@ -108,10 +108,8 @@ def _units(label: str, columns: dict[Role, int], cells: Cells, setup: Setup) -> 
         advice = "If it is in degrees, say so with --degrees; if not, add its unit, as in [rad]."
         if other := [texts[role] for role in ("position", "target") if factors.get(role, 1) != 1]:
             raise InputError(f"'{other[0]}' has a unit, and '{unstated[0]}' has none. {advice}")
-        if _DEGREES_IN_TITLE.search(cells.titles()):
-            raise InputError(
-                f"its title speaks of degrees, and '{unstated[0]}' has no unit. {advice}"
-            )
+        if stated := other_angle_unit(cells.remarks()):
+            raise InputError(f"it speaks of {stated}, and '{unstated[0]}' has no unit. {advice}")
     return units
 
 

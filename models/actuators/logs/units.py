@@ -59,6 +59,14 @@ _UNIT_IN_NAME = re.compile(rf"_(?:in_)?({_ANY_UNIT})$")
 _ANGLE_BEFORE_JOINT = re.compile(
     rf"(?:^|_)(?:in_)?({'|'.join([*_RADIAN_OR_DEGREE, 'ticks', 'counts'])})(?=[_\d{{])"
 )
+_NOT_RADIANS = [unit for unit, factor in _ANGLE.items() if factor != 1] + [
+    "ticks",
+    "counts",
+    "steps",
+]
+_STATED_ANGLE = re.compile(
+    rf"\b(?:in|units?|angles?|positions?)\W+?({'|'.join(_NOT_RADIANS)})(?!\w)", re.IGNORECASE
+)
 _MOST_TARGET_RAD, _MOST_RAD_S = 4 * math.pi, 60.0
 
 
@@ -88,6 +96,12 @@ def parse_heading(text: str) -> Heading:
 
 def is_unit(text: str) -> bool:
     return plain(text.lower()) in _KNOWN
+
+
+def other_angle_unit(remarks: str) -> str | None:
+    """One that is not radians, as in "angles in degrees" or "unit: rev"."""
+    found = _STATED_ANGLE.search(remarks)
+    return found[1] if found else None
 
 
 def factor_to_si(role: Role, unit: str, heading: str) -> float:

@@ -191,6 +191,28 @@ def test_a_command_too_small_to_fail_an_episode_is_judged_over_all_of_them(balan
     assert result["why"].endswith("of the yaw_rate asked for: it goes the wrong way")
 
 
+@pytest.mark.parametrize(
+    ("term", "yaw_rate", "why"),
+    [
+        ({"scale": [1, -0.5]}, [-0.12, 0.12], "it goes the wrong way"),
+        ({"clip": [0, 2]}, [-0.35, 0.35], "of the negative yaw_rate"),
+        ({"scale": [1, 1.1]}, [-0.7, 0.7], "of the positive yaw_rate"),
+        ({"offset": [0, 0.7]}, 0, "rad/s beyond anything that was asked for"),
+        ({}, [-0.35, 0.35], "of the episodes pass"),
+    ],
+)
+def test_turning_is_judged_in_each_direction_for_too_much_and_unasked(
+    balancer, term, yaw_rate, why
+):
+    terms = balancer.pipeline().policy.observation.terms
+    balancer.edit(policy={"observation.terms": [*terms[:-1], terms[-1] | term]})
+    commands, criteria = {"vx": 0, "yaw_rate": yaw_rate}, {"pass_rate": 0.5}
+    result = gate(
+        balancer, Settings(episodes=10, duration_s=5, commands=commands, criteria=criteria)
+    )
+    assert (result["ok"], why in result["why"]) == (not term, True), result["why"]
+
+
 def test_a_killed_gate_takes_its_workers_with_it(balancer):
     command = [*COMMAND, "gate", *balancer, "--jobs=2", "--no-margins", "--episodes=10000"]
     saved = Path(os.environ["XDG_CACHE_HOME"])
