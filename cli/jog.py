@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from reflexarc.cli.calibrate_terminal import Terminal
     from reflexarc.robot.jog import Jog
 
+_BEYOND_RAD = 0.1  # a goal this near its end is taken for that end
 _WAYS = {"\x1b[C": 1, "\x1bOC": 1, "+": 1, "=": 1, "\x1b[D": -1, "\x1bOD": -1, "-": -1}
 
 
@@ -60,6 +61,12 @@ def jog(robot: Path, joint: str, yes: bool, as_json: bool, **given: Any) -> None
     whole = calibration_place.calibrated(whole, partners(whole, joint))
     limits = whole.joints[joint] if "to" in moves else None
     angle = next((parse_angle(text, f"--{key}", limits) for key, text in moves.items()), None)
+    low, high = whole.joints[joint].travel
+    if "to" in moves and angle is not None and not low - _BEYOND_RAD <= angle <= high + _BEYOND_RAD:
+        raise InputError(
+            f"--to: {angle:g} rad is outside the travel of {joint}, {low:g} to {high:g}. "
+            "For degrees, write it as in 45deg."
+        )
     weak = weakened(whole, joint, given["torque"])
     socket = given["socket"] or default_socket(whole.name, "hardware")
     try:

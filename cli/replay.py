@@ -102,7 +102,7 @@ def _print(result: dict[str, Any]) -> None:
         )
         colour = "yellow"
     click.echo(click.style(verdict, fg=colour, bold=True) + "\n")
-    compared = f"{ticks['compared']} of {ticks['recorded']}, {ticks['with_policy']} with a policy"
+    compared = f"{ticks['compared']} of {ticks['recorded']}, {ticks['with_policy']} under control"
     rows.append(("ticks compared", compared + (f", {ticks['parted']} differing" if first else "")))
     if result["changed"]:
         rows.append(("changed", ", ".join(result["changed"])))
@@ -110,7 +110,7 @@ def _print(result: dict[str, Any]) -> None:
         text = f"{most['by']:.3g} {UNITS[name]}, {most['joint']} at {most['time_s']:.3f} s"
         rows.append((f"largest in {name}", text))
     for fault in result["faults"]:
-        source = "as recorded" if fault["given"] else "found by the guards"
+        source = "as recorded" if fault["given"] else "found again"
         rows.append(("fault", f"at {fault['time_s']:.3f} s, {source}: {fault['message']}"))
     print_table(rows + [("notice", notice) for notice in result["notices"]])
 

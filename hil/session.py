@@ -50,7 +50,7 @@ class TwinSession(Session):
         self._is_commanded = False  # by a script
         super().__init__(controller, options, opener)
 
-    def _join(self, world: World) -> Floats:
+    def _attach_world(self, world: World) -> Floats:
         assert isinstance(world, TwinWorld)
         self.rig, loop = world.rig, self.loop
         self.notices += self.rig.fit(loop.core.max_kp, loop.core.max_kd, loop.schedule.slot_ns)

@@ -71,7 +71,7 @@ class Session:
             for runner in runners_of(self.controller):
                 self._start_worker(runner, stack)
         loop.before_tick.append(self._do_due)
-        twin_pose = self._join(world)
+        twin_pose = self._attach_world(world)
         self.estimate_error = EstimateError(loop)
         if after_step := options.after_step:
             loop.after_tick.append(lambda: after_step() if loop.controller.has_stepped else None)
@@ -101,7 +101,7 @@ class Session:
         self._accepted = tested if options.has_real_motors else policies.commands
         return drift, tested
 
-    def _join(self, world: World) -> Floats | None:
+    def _attach_world(self, world: World) -> Floats | None:
         """For a world that has more than a backend. Returns the pose of its twin."""
         return None
 

@@ -25,7 +25,7 @@ from reflexarc.runtime.timing.pacer import Pacer
 Event = dict[str, Any]
 
 
-def join(controller: Controller, budget: Budget, clock: Clock, tally: Tally) -> Core:
+def make_core(controller: Controller, budget: Budget, clock: Clock, tally: Tally) -> Core:
     """Make the core for a controller, and attach the controller to it."""
     robot, rates, specs = controller.robot, budget.rates, list(controller.specs.values())
     timeouts = timeouts_for(robot, rates.safety_ns, budget.idle.slots * rates.bus_ns)
@@ -57,7 +57,7 @@ class Loop:
 
         step_ns = controller.measure_step_ns(clock)
         self.budget = budget = Budget(self.robot, controller.fastest, backend.traffic, step_ns)
-        self.core = core = join(controller, budget, clock, tally)
+        self.core = core = make_core(controller, budget, clock, tally)
         for gains in core.gains:
             backend.prepare(gains)
         budget.check_sensors({n: core.timeouts.sensors[n].usual_ns for n in core.guards.sensors})
@@ -87,7 +87,7 @@ class Loop:
 
     def _wait_for_slot(self, record: TickRecord) -> None:
         core, clock = self.core, self.clock
-        self.pacer.choose_slot(clock.now_ns(), core.has_hold)
+        self.pacer.choose_slot(clock.now_ns(), core.is_commanding)
         record.is_step_due = core.is_controlled and self.controller.is_due(self.schedule.slot)
         wake_ns = self.pacer.wake_time_ns(record.is_step_due)
         self._backend.use_spare_time(wake_ns)
@@ -97,7 +97,7 @@ class Loop:
         record.late_ns = self.tick_ns - wake_ns
 
     def _sense(self, record: TickRecord) -> None:
-        """Fill the state."""
+        """Fill the state. Asking may repeat the last command, so the core first sees its age."""
         pacer, output, backend = self.pacer, self.core.output, self._backend
         record.asked_ns = asked_ns = self.clock.now_ns()
         layout = pacer.sensing_layout(asked_ns - output.sent_ns)
@@ -105,7 +105,7 @@ class Loop:
         self._send_outputs()
         record.polled_ns = polled_ns = backend.request(layout.polls) or asked_ns
         moment = None
-        if layout.holds:
+        if layout.holds_delay:
             sample_ns = pacer.sample_time_ns(polled_ns if layout.polls else output.sent_ns)
             moment = SampleTime(sample_ns, polled_ns + layout.settle_ns)
         waits = record.is_step_due or layout.polls or not self.budget.rates.can_miss_a_reply
@@ -128,7 +128,7 @@ class Loop:
         step_controller(core, controller, tick, record.checked_ns)
         self._send_outputs()
         record.decided_ns, record.has_stepped = now(), controller.has_stepped
-        if layout.holds and core.has_hold:
+        if layout.holds_delay and core.is_commanding:
             self.clock.sleep_until(self.pacer.send_time_ns(record.polled_ns))
         record.acted_ns = now()
         if not core.is_controlled:
@@ -154,7 +154,7 @@ class Loop:
         record.ended_ns = self.clock.now_ns()
 
     def _send_outputs(self) -> int:
-        """The only place that writes to motors. Returns when a command will have arrived, or 0."""
+        """Carry out what the core has queued. Returns when a command will have arrived, or 0."""
         outputs, delivered_ns = self.core.outputs, 0
         while outputs:
             output = outputs.popleft()
@@ -210,8 +210,10 @@ class Loop:
     def close(self) -> None:
         """Stop the motors. Only a hold outlasts the loop."""
         self.core.shut_down(self.clock.now_ns())
-        self._send_outputs()
-        self.stop_frames.send_now()
+        try:
+            self._send_outputs()
+        finally:  # a backend that fails must not keep the ready-made stop from the motors
+            self.stop_frames.send_now()
 
     @contextmanager
     def _reporting(self, order: str, **details: str) -> Iterator[None]:

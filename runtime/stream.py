@@ -30,7 +30,7 @@ class StreamedTargets(Controller):
         self._ramp_speed, self._scale = (each_joints(robot, m) for m in ("ramp_rad_s", "scale"))
         self._travel = np.array([joint.travel for joint in joints]).T
         self._is_gripper = np.array([joint.gripper for joint in joints])
-        self._may_balance = bool(robot.sensors_of("imu")) or robot.safety.hold == "policy"
+        self._has_imu = bool(robot.sensors_of("imu"))
         # More would make no more torque, and could overflow a drive's frame.
         self._max_torque = np.array([joint.max_torque_nm for joint in joints])
         stretch = [
@@ -54,6 +54,7 @@ class StreamedTargets(Controller):
             return
         if sender != self._sender:
             self._sender, self._has_caught_up[:] = sender, False
+            self._wanted.position[:] = np.nan  # the last client's goals end with it
         values, wanted = np.array(targets, float), self._wanted
         np.copyto(wanted.values, values, where=~np.isnan(values))
         self._clip(wanted.position, self._reach[0], self._reach[1], "position_limit")
@@ -76,10 +77,12 @@ class StreamedTargets(Controller):
             self._has_caught_up[:] = self._has_targets = self._is_new = False
         self.is_on, self._slot = True, tick.slot
         self.has_stepped, self._is_new = self._is_new, False
-        self._should_freeze = tick.mode is Mode.PARKING and not self._may_balance
-        # A robot that stands only while it is controlled cannot wait for the first targets.
-        needs_targets = self._has_targets or self.robot.safety.hold == "policy"
-        if not needs_targets or self._should_freeze or now_ns - self._heard_ns <= self.timeout_ns:
+        is_silent = now_ns - self._heard_ns > self.timeout_ns
+        # A robot that stands only while it is controlled can neither wait for targets nor freeze.
+        must_balance = self.robot.safety.hold == "policy"
+        is_free_to_freeze = not must_balance and (is_silent or not self._has_imu)
+        self._should_freeze = tick.mode is Mode.PARKING and is_free_to_freeze
+        if self._should_freeze or not (is_silent and (self._has_targets or must_balance)):
             return None
         message = f"no client has sent joint targets for {self.timeout_ns / NS_PER_S:g} s"
         return Problem("stream_timeout", "client", message)
@@ -98,11 +101,15 @@ class StreamedTargets(Controller):
 
     def _follow(self, command: JointCommand, elapsed_s: float) -> None:
         """Each joint's target approaches the client's at the ramp speed, until it has caught up.
-        A joint without stiffness may be anywhere, so it approaches again once it has some.
+        A soft joint may be far from its target, so it approaches again as it is stiffened.
         """
         wanted, caught = self._wanted, self._has_caught_up
         is_stiff = wanted.kp > 0
-        start = np.where(is_stiff & (command.kp > 0), command.position, self.state.position)
+        # As the stiffness rises, the last target comes nearer, so that it pulls no harder.
+        kept = np.minimum(command.kp / np.where(is_stiff, wanted.kp, np.inf), 1)
+        slack = (1 - kept) * (command.position - self.state.position)
+        start = command.position - slack
+        caught &= np.abs(slack) <= _NEAR_RAD * self._scale
         gap = np.clip(wanted.position, *self._travel) - start  # NaN where none is wanted
         step = self._ramp_speed * elapsed_s
         moved = np.nan_to_num(np.abs(wanted.position - self._last_position))

@@ -17,7 +17,7 @@ from reflexarc.runtime.core.messages import Checkpoint, Event, LoopHealth
 from reflexarc.runtime.core.modes import MODES, Mode
 from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.hal import Floats, Problem, RobotState
-from reflexarc.runtime.loop import join, step_controller
+from reflexarc.runtime.loop import make_core, step_controller
 from reflexarc.runtime.policy.action_queue import fill
 from reflexarc.runtime.policy.controller import PolicyController, runners_of
 from reflexarc.runtime.policy.runner import PolicyRunner
@@ -32,7 +32,7 @@ _FOUND_AT_ONCE |= {"tilt", "drive_off", "estop", "stop", "late_loop", "out_of_ac
 _ALSO_FOUND_LATER = {"stale_joint", "stale_sensor", "outside_travel"}
 _FOUND_LATER = {"frozen", "limp", "tracking", "overspeed", "overruns"}
 # These go by what the drives said of their cut-outs too, which is not recorded.
-_OF_WEAR = {"temperature", "sustained_torque", "supply"}
+_OF_HEAT_OR_SUPPLY = {"temperature", "sustained_torque", "supply"}
 
 
 class ReplayLoop:
@@ -53,7 +53,7 @@ class ReplayLoop:
         budget = Budget(files.robot, controller.fastest, [], 0)
         # That was chosen by the speed of the computer that recorded.
         budget.beside = self._beside = (tick.budget or {}).get("inference") == "beside"
-        self.core = join(controller, budget, self._clock, Tally())
+        self.core = make_core(controller, budget, self._clock, Tally())
         self._runners, self._inferences = runners_of(controller), []
         self.topics = dict(
             zip(self._runners, policy_topics(p.name for p in files.policies).values(), strict=True)
@@ -130,7 +130,8 @@ class ReplayLoop:
         self.events, self.injected_faults, self.corrections = [], [], {}
         self._expect_results(inputs)
         self._set_commands(inputs)
-        if isinstance(controller, RecordedController):
+        # In a fault's tick the stop has replaced the request, so the last one stands in for it.
+        if isinstance(controller, RecordedController) and tick.mode is not Mode.FAULT:
             controller.requested.values[...] = tick.command("requested", self._joints)
         self._apply_orders(inputs)
         core.begin_tick(ns["asked"])
@@ -171,8 +172,8 @@ class ReplayLoop:
         if self._files.robot_is_changed:  # then it is for the new settings to find it, or not
             return code == "guardian"
         if code in _FOUND_LATER or code in _ALSO_FOUND_LATER:
-            return not (self._has_history and self._files.is_this_release)
-        return code == "guardian" or code in _OF_WEAR
+            return not (self._has_history and self._files.is_this_release and self._runners)
+        return code == "guardian" or code in _OF_HEAT_OR_SUPPLY
 
     def _faults(self) -> list[Message]:
         return [event for event in self._tick.events if event["event"] == "fault"]
@@ -224,7 +225,7 @@ class ReplayLoop:
             code, files = fault["code"], self._files
             # Another release may have had shorter timeouts than this one.
             is_its_own = code in _ALSO_FOUND_LATER | {"late_loop"} and not files.is_this_release
-            is_unseen = code not in _FOUND_AT_ONCE | _FOUND_LATER | _OF_WEAR
+            is_unseen = code not in _FOUND_AT_ONCE | _FOUND_LATER | _OF_HEAT_OR_SUPPLY
             is_its_own |= code == "stale_joint"
             is_given = is_unseen or (is_its_own and not files.robot_is_changed)
             if is_given and fault["response"] != "park":

@@ -88,9 +88,9 @@ class Core:
         return self.mode is not Mode.IDLE and self.mode is not Mode.FAULT
 
     @property
-    def has_hold(self) -> bool:
+    def is_commanding(self) -> bool:
         """Armed, and commanding every joint."""
-        return self._motions.has_hold
+        return self._motions.is_commanding
 
     @property
     def energised(self) -> bool:
@@ -109,7 +109,7 @@ class Core:
         self._now.ns = now_ns
         # If the loop has stalled since it asked, that time is no device's fault.
         heard_by_ns = min(now_ns, self._asked_ns + self.timeouts.period_ns // 2)
-        self._unusable = problem = self.guards.check(heard_by_ns, self.has_hold)
+        self._unusable = problem = self.guards.check(heard_by_ns, self.is_commanding)
         if problem and not self.fault and (self.is_armed or problem.code == "estop"):
             self._trip(problem)
         elif self.fault and not self.energised:
@@ -207,7 +207,7 @@ class Core:
         self.requested.values[...] = self.held.values[...] = checkpoint.requested
         self.applied.values[...], output.sent_ns = checkpoint.applied, checkpoint.sent_ns
         self._enter(checkpoint.mode)
-        self._motions.has_hold = self.is_armed
+        self._motions.is_commanding = self.is_armed
         self.fault = _EARLIER if self.mode is Mode.FAULT else None
         self._unusable = self.problem = None
         if self.is_armed or checkpoint.requested.any():
@@ -337,7 +337,7 @@ class Core:
         self.mode, self._motion = mode, motion or iter(())
         self.awaits_support = self._is_sinking = self._motions.is_hurried = False
         if not self.is_armed:
-            self._motions.has_hold = False
+            self._motions.is_commanding = False
             self._unusable = self.problem = _NOT_YET  # the drives have just been told something new
         self._report("mode", mode=mode.value)
 
@@ -354,7 +354,7 @@ class Core:
             if self.spec.needs_a_tick_to_park:
                 yield None
             yield from self._motions.settle()
-        if not self.has_hold:
+        if not self.is_commanding:
             yield from self._motions.take_hold()
         alarm_ns = 0
         while self.awaits_support:  # it stays up as it was: by its controller, or in its last pose

@@ -30,7 +30,7 @@ class Motions:
         self._output, self._postures, self._now = output, postures, now
         self._state, self._settings, self._names = state, robot.safety, list(robot.joints)
         self.held = JointCommand(len(self._names))  # for joints that no controller drives
-        self.has_hold = False  # of every joint, since the robot was last idle
+        self.is_commanding = False  # of every joint, since the robot was last idle
         self.is_hurried = False  # a drive may soon drop its load
         room = (_HURRIED_RAD_S * postures.scale / postures.ramp_speed).min()
         self._hurry = min(max(float(room), 1.0), _MOST_HURRY)
@@ -54,7 +54,7 @@ class Motions:
         self._postures.in_place(output.requested)
         np.copyto(output.requested.torque, state.torque, where=was_holding)
         output.energise()
-        self.has_hold = True
+        self.is_commanding = True
         yield None
 
     def go_to_default(self, spec: ControlSpec) -> Iterator[None]:

@@ -109,7 +109,7 @@ class Budget:
             "exchange_ms": {bus.bus: _number(bus.exchange_ns) for bus in self._asked},
             "oldest_sample_ms": {b.sensor: _number(b.oldest_ns) for b in self._traffic if b.sensor},
             "expected_latency_ms": _number(layout.latency_ns + self._wait_for_a_chunk_ns(layout)),
-            "delay_is_held": layout.holds,
+            "delay_is_held": layout.holds_delay,
         }
 
     def _wait_for_a_chunk_ns(self, layout: TickLayout) -> int:

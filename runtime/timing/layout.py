@@ -25,7 +25,7 @@ class TickLayout(NamedTuple):
     listen_ns: int  # how long it waits for replies, at most
     polls: bool = True  # otherwise the last tick's command serves as the request
     early_ns: int = 0  # by which a policy step starts ahead of its slot
-    holds: bool = False  # whether the delay is held
+    holds_delay: bool = False  # whether the delay is held
     lag_slots: int = 0  # from the tick that observes to the one that sends
     send_after_ns: int = 0  # from that tick's start
     settle_ns: int = 0  # from a poll: how long it can wait for stragglers and still send in time
@@ -67,7 +67,7 @@ def held_layout(rates: Rates, took: Durations, delay_ns: int) -> TickLayout:
     bus_ns, work_ns = rates.bus_ns, round(_WORK_MARGIN * took.work_ns)
     wanted_ns = delay_ns - took.spread_ns  # from the request to the command's sending
     # A late reply is still awaited: the sample before it is a whole period older.
-    held = partial(TickLayout, slots=1, listen_ns=bus_ns // 2, holds=True)
+    held = partial(TickLayout, slots=1, listen_ns=bus_ns // 2, holds_delay=True)
     layouts = []
     if _can_poll(bus_ns, took):
         latest_ns = bus_ns - max(took.exchange_ns + work_ns, bus_ns // 50)

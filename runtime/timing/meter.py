@@ -49,7 +49,7 @@ class Meter:
             times.received_ns - times.asked_ns,
             times.checked_ns - times.received_ns,
             times.decided_ns - times.checked_ns if times.has_stepped else nan,
-            times.acted_ns - times.decided_ns if pacer.layout.holds else nan,
+            times.acted_ns - times.decided_ns if pacer.layout.holds_delay else nan,
             times.sent_ns - times.acted_ns if delivered_ns else nan,
             times.ended_ns - times.sent_ns,
         )

@@ -44,11 +44,11 @@ class Pacer:
     def against_arming(self) -> Problem | None:
         return self.budget.against_arming(*self._learnt())
 
-    def choose_slot(self, now_ns: int, has_hold: bool) -> None:
+    def choose_slot(self, now_ns: int, is_commanding: bool) -> None:
         """Choose the next tick's layout and slot."""
         schedule, last = self.schedule, self.layout
         slots = last.slots
-        if not has_hold:
+        if not is_commanding:
             self.layout = self.budget.idle
         elif last is self.budget.idle:
             self.layout = self.armed_layout = self.budget.layout(*self._learnt())
@@ -91,4 +91,4 @@ class Pacer:
     def missed_the_delay(self, latency_ns: float, dropped_steps: int) -> bool:
         """A chunk's later actions are due whole steps later."""
         due_ns = self.layout.latency_ns + dropped_steps * self.budget.rates.policy_ns
-        return self.layout.holds and latency_ns > due_ns + DELAY_TOLERANCE_NS
+        return self.layout.holds_delay and latency_ns > due_ns + DELAY_TOLERANCE_NS

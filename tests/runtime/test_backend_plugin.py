@@ -126,6 +126,11 @@ def test_a_jog_moves_one_joint_of_a_backend(toy, socket_path):
     assert {len(frame["kp"]) for frame in heard(toy) if "kp" in frame} == {1}
 
 
+def test_a_jog_to_an_angle_that_was_meant_in_degrees_is_refused(toy):
+    result = reflexarc("jog", toy.robot, "elbow", "--to", 90, "--yes")
+    assert (result.returncode, "45deg" in result.stderr, heard(toy)) == (2, True, [])
+
+
 def test_the_service_waits_for_a_backends_robot(toy, tmp_path, monkeypatch):
     monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path))
     port_of(toy).unlink()

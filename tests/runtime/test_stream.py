@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reflexarc.analysis.replay.replaying import replay
 from reflexarc.cli.top.joints import rows_of
 from reflexarc.hil.session import TwinSession, hanging_session
 from reflexarc.robot.excitation.record import RecordSettings, make_plan, record
@@ -88,6 +89,42 @@ def test_a_joint_that_was_limp_or_another_clients_is_approached_again(arm, first
         stream_for(session, 1.5, position={"elbow": 1.5})
         assert true_positions(session)[1] == pytest.approx(1.5, abs=0.05)
         assert trace.top_speed < 1.35 * RAMP_RAD_S
+
+
+def test_a_joint_that_was_too_soft_to_follow_is_approached_again(arm):
+    with session_of(arm) as session:
+        start(session)
+        stream_for(session, 1, position={"elbow": 1.5}, kp={"elbow": 0.01})
+        trace = Trace(session)
+        stream_for(session, 1.5, position={"elbow": 1.5})
+        assert true_positions(session)[1] == pytest.approx(1.5, abs=0.05)
+        assert trace.top_speed < 1.35 * RAMP_RAD_S
+
+
+def test_a_new_client_does_not_inherit_the_last_ones_goals(arm):
+    with session_of(arm) as session:
+        start(session)
+        stream_for(session, 0.1, position={"elbow": 1.5})
+        stream_for(session, 1, sender=1, position={"shoulder": -1.5})
+        assert true_positions(session)[1] < 0.35
+
+
+def test_a_quadruped_whose_client_orders_a_park_and_leaves_lies_down(go2):
+    with session_of(go2, "sim", load_policy(go2.policy)) as session:
+        start(session)
+        session.let_go()
+        stream_for(session, 1, position=session.loop.core.requested.position.tolist())
+        session.wind_down()
+        assert (codes(session), session.outcome()["fell"]) == ([], False)
+
+
+def test_a_streams_fault_that_is_found_after_its_command_replays(arm, tmp_path):
+    with session_of(arm, "sim", record=tmp_path / "stream.mcap") as session:
+        start(session)
+        session.inject("limp:shoulder@0.5")
+        stream_for(session, 2, position={"shoulder": 0})
+        assert codes(session) == [("limp", "hold")]
+    assert replay(tmp_path / "stream.mcap")["ok"]
 
 
 def test_targets_from_before_a_start_or_a_stop_never_act(arm):

@@ -63,6 +63,7 @@ class GuardSet:
         self._health = LoopHealth()
         self._trends: list[samples.Guard] = [
             lambda _: self._lateness.check(self._checked_ns),
+            samples.future_samples(robot, state),
             plausibility.repeated_jumps([*robot.joints, *imus], self._jumps),
             *(plausibility.frozen_imu(name, state, robot.safety.max_frozen_s) for name in imus),
             plausibility.frozen_joints(robot, state, self._standing),
@@ -81,9 +82,9 @@ class GuardSet:
         self.trends_due_ns = self.wear_due_ns = 0
         self.trend: Problem | None = None
 
-    def check(self, now_ns: int, has_hold: bool) -> Problem | None:
+    def check(self, now_ns: int, is_commanding: bool) -> Problem | None:
         self._checked_ns = now_ns
-        if has_hold:
+        if is_commanding:
             return first_problem(self._when_on, now_ns)
         self._lateness.forget()
         for jumps in self._jumps:
@@ -108,7 +109,7 @@ class GuardSet:
 
     def resume(self, now_ns: int, checkpoint: Checkpoint) -> None:
         """Take the state as the last good sample, and the applied command as the standing one."""
-        self.check(now_ns, has_hold=False)
+        self.check(now_ns, is_commanding=False)
         self._standing.values[...] = self._last_sent.values[...] = self._applied.values
         self.trends_due_ns, self.wear_due_ns = checkpoint.trends_due_ns, checkpoint.wear_due_ns
 

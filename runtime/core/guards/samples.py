@@ -16,6 +16,7 @@ from reflexarc.runtime.hal import Problem, RobotState
 
 Guard = Callable[[int], Problem | None]  # takes the time now
 _ENOUGH_REQUESTS = 5
+_MOST_AHEAD_NS = 500 * NS_PER_MS
 _SPREAD_NS = 10 * NS_PER_MS  # between the samples of one bus in one tick
 
 
@@ -82,6 +83,21 @@ def lone_silence(robot: Robot, state: RobotState, max_age_ns: int) -> Guard:
         if now_ns - since_ns[i := since_ns.argmin()] <= max_age_ns:
             return None
         return _silence("stale_joint", names[i], now_ns - state.time_ns[i])
+
+    return check
+
+
+def future_samples(robot: Robot, state: RobotState) -> Guard:
+    """A backend that dates its samples on another clock would never seem to be late."""
+    names = [*robot.joints, *state.sensor_time_ns]
+
+    def check(now_ns: int) -> Problem | None:
+        times_ns = [*state.time_ns.tolist(), *state.sensor_time_ns.values()]
+        if (latest_ns := max(times_ns)) <= now_ns + _MOST_AHEAD_NS:
+            return None
+        name = names[times_ns.index(latest_ns)]
+        message = f"{name} has a sample from the future. Its backend must use the loop's clock."
+        return Problem("bad_time", name, message)
 
     return check
 

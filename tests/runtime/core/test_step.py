@@ -7,6 +7,7 @@ from reflexarc.runtime.core.core import Core
 from reflexarc.runtime.core.messages import Checkpoint, Event, Fallback, LoopHealth
 from reflexarc.runtime.core.modes import Mode
 from reflexarc.runtime.core.timeouts import timeouts_for
+from reflexarc.runtime.errors import RefusedError
 from reflexarc.runtime.files.control import ControlSpec, JointSetting
 from reflexarc.runtime.files.robot import load_robot
 from reflexarc.runtime.hal import DriveOrder, JointCommand, RobotState
@@ -24,6 +25,7 @@ class Desk:
         joints = dict.fromkeys(robot.joints, JointSetting(np.nan, 20, 1))
         spec = ControlSpec(name="test", path=robot.path, rate_hz=50, joints=joints, **declared)
         self.state, self.now_ns, self.sent = RobotState(robot), 0, []
+        self.ahead_ns = 0  # of the samples' dates
         timing = Rates(PERIOD_NS, 1), timeouts_for(robot, PERIOD_NS)
         self.core = Core(robot, self.state, [spec], (), *timing, Tally())
 
@@ -33,7 +35,7 @@ class Desk:
         if order:
             core.order(self.now_ns, order)
         core.begin_tick(self.now_ns)
-        state.joints[:3], state.time_ns[:] = [[0.1], [0], [0]], self.now_ns
+        state.joints[:3], state.time_ns[:] = [[0.1], [0], [0]], self.now_ns + self.ahead_ns
         core.guard(self.now_ns)
         core.limit(self.now_ns, command)
         core.review(self.now_ns, LoopHealth())
@@ -70,6 +72,14 @@ def test_a_controllers_command_is_ignored_until_it_has_control_and_limited_from_
     sent = desk.start().tick(command=far_and_stiff())
     torque = sent.kp * (sent.position - 0.1) + sent.kd * sent.velocity + sent.torque
     assert (torque > 0).all() and (torque <= 15.001).all()
+
+
+def test_samples_that_are_dated_on_another_clock_refuse_arming(arm):
+    desk = Desk(arm)
+    desk.ahead_ns = 1_700_000_000 * 10**9
+    desk.tick()
+    with pytest.raises(RefusedError, match="shoulder has a sample from the future"):
+        desk.tick("arm")
 
 
 def test_a_park_catches_a_joint_that_its_controller_had_let_go(arm):
