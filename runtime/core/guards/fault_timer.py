@@ -1,5 +1,7 @@
 """How long a trouble may go on. A guard that any good sample resets misses what comes and goes."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,7 +17,10 @@ class FaultTimer:
     the time exhausts it in the end.
     """
 
-    def __init__(self, count: int, limit_s: float, forgiving: float = 0.25) -> None:
+    def __init__(
+        self, count: int, limit_s: float, forgiving: float = 0.25, longest_look_s: float = math.inf
+    ) -> None:
+        self._longest_look_s = longest_look_s  # a longer gap was a stall, in which nothing was seen
         self._troubled_s, self._limit_s, self._forgiving = np.zeros(count), limit_s, forgiving
         self._last_ns: int | None = None
 
@@ -25,6 +30,7 @@ class FaultTimer:
         self._last_ns, troubled_s = now_ns, self._troubled_s
         if not (in_trouble.any() or troubled_s.any()):
             return None
+        elapsed_s = min(elapsed_s, self._longest_look_s)
         troubled_s += np.where(in_trouble, elapsed_s, -self._forgiving * elapsed_s)
         worst = int(np.argmax(troubled_s * in_trouble))
         is_exhausted = in_trouble[worst] and troubled_s[worst] > self._limit_s

@@ -67,7 +67,7 @@ class GuardSet:
             plausibility.repeated_jumps([*robot.joints, *imus], self._jumps),
             *(plausibility.frozen_imu(name, state, robot.safety.max_frozen_s) for name in imus),
             plausibility.frozen_joints(robot, state, self._standing),
-            progress.limp_drives(robot, state, self._standing, max_kp),
+            progress.limp_drives(robot, state, self._standing, max_kp, timeouts.period_ns),
             progress.tracking(robot, state, output.requested),
             progress.overspeed(robot, state),
             progress.overtravel(robot, state),

@@ -55,7 +55,9 @@ def tracking(robot: Robot, state: RobotState, requested: JointCommand) -> Guard:
     return check
 
 
-def limp_drives(robot: Robot, state: RobotState, standing: JointCommand, kp: Floats) -> Guard:
+def limp_drives(
+    robot: Robot, state: RobotState, standing: JointCommand, kp: Floats, period_ns: int
+) -> Guard:
     """A drive can say that it is healthy and make no torque. A gait asks little of it for much
     of each stride, so only a torque that it does make clears it of suspicion.
     """
@@ -66,7 +68,8 @@ def limp_drives(robot: Robot, state: RobotState, standing: JointCommand, kp: Flo
     unresolved = np.outer([_ENCODER_RAD, _ENCODER_RAD_S], scale)
     firm = np.clip(stretched, _RESOLVED_SHARE * limit, _FIRM_SHARE * limit)
     speed_limit = np.array([joint.max_velocity_rad_s for joint in joints])
-    timer = FaultTimer(len(names), _LIMP_TIME * robot.safety.tracking_s, forgiving=0.02)
+    look_s = 1.25 * max(period_ns / NS_PER_S, 0.02)
+    timer = FaultTimer(len(names), _LIMP_TIME * robot.safety.tracking_s, 0.02, look_s)
     is_gripper = np.array([joint.gripper for joint in joints])
     at_rest, last_torque = np.zeros((2, len(names)))
     earlier: deque[Floats] = deque(maxlen=_LAGGING_LOOKS)

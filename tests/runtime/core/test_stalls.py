@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from reflexarc.runtime.clock import to_ns
+from reflexarc.runtime.core.guards.fault_timer import FaultTimer
 
 from families import each, light_arm
 from support import ESTOP, counts, fault_of, noticed, true_tilt
@@ -126,3 +127,9 @@ def test_an_encoder_that_keeps_glitching_is_named(running, arm):
     session.run(2)
     assert fault_of(session) == ("jump", "elbow")
     assert counts(session)["rejected_samples"]["elbow"] > 10
+
+
+def test_one_bad_look_after_a_stall_does_not_count_for_the_whole_stall():
+    timer, in_trouble = FaultTimer(1, 0.07, longest_look_s=0.025), np.array([True])
+    found = [timer.exhausted_by(in_trouble, to_ns(s)) for s in (0, 0.06, 0.08, 0.1, 0.12)]
+    assert found == [None, None, None, None, 0]
